@@ -96,6 +96,7 @@ type Reply struct {
 
 // App is the main process of an image.
 type App struct {
+	// Args is empty for a guest that runs no app, and only serves commands.
 	Args []string `json:"args"`
 	// Env holds KEY=value pairs, of which the last for a key wins. HOME and PATH have defaults.
 	Env []string `json:"env"`
@@ -105,6 +106,10 @@ type App struct {
 	User string `json:"user"`
 	// AllCapabilities grants every capability instead of Docker's usual ones.
 	AllCapabilities bool `json:"allCapabilities"`
+	// Setuid lets set-user-id and set-group-id programs gain privileges, which AWS forbids.
+	Setuid bool `json:"setuid,omitempty"`
+	// Volumes are the image's VOLUMEs. Each that is missing is made, as a plain directory.
+	Volumes []string `json:"volumes,omitempty"`
 	// Root is a certificate, in PEM, that it must trust besides the image's own.
 	Root string `json:"root,omitempty"`
 }

@@ -163,7 +163,7 @@ func (a *agent) start(request guest.Request) error {
 	if a.app != nil || request.App == nil {
 		return errors.New("a guest starts exactly one app")
 	}
-	if err := prepareRoot(request.Files); err != nil {
+	if err := prepareRoot(request.Files, request.App.Volumes); err != nil {
 		return err
 	}
 	if err := addRoot(request.App); err != nil {

@@ -30,9 +30,6 @@ type program struct {
 }
 
 func resolve(app guest.App) (*program, error) {
-	if len(app.Args) == 0 {
-		return nil, errors.New("the image has no command")
-	}
 	owner, err := user.GetExecUserPath(app.User, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
 	if err != nil {
 		return nil, fmt.Errorf("USER %s: %w", app.User, err)
@@ -46,7 +43,9 @@ func resolve(app guest.App) (*program, error) {
 		return nil, fmt.Errorf("WORKDIR: %w", err)
 	}
 	p.Env = lastOfEachKey(append([]string{"PATH=" + defaultPath, "HOME=" + owner.Home}, app.Env...))
-	p.path, err = findProgram(app.Args[0], p.WorkingDir, strings.TrimPrefix(p.Env[0], "PATH="))
+	if len(app.Args) > 0 {
+		p.path, err = findProgram(app.Args[0], p.WorkingDir, strings.TrimPrefix(p.Env[0], "PATH="))
+	}
 	return p, err
 }
 
@@ -56,6 +55,9 @@ func (a *agent) startApp(app guest.App) (*child, error) {
 		return nil, err
 	}
 	a.appOwner = tree.Owner{UID: int(p.owner.Uid), GID: int(p.owner.Gid)}
+	if len(app.Args) == 0 {
+		return &child{}, nil // which never ends, and takes no signal
+	}
 	var stdio [3]*os.File
 	if stdio[0], err = os.Open(os.DevNull); err != nil {
 		return nil, err

@@ -20,9 +20,8 @@ type children struct {
 	mu      sync.Mutex
 	running map[int]*child
 	// cgroup, unless nil, is the directory of the one in which they start.
-	cgroup *os.File
-	// forkers are by whether their children get all capabilities.
-	forkers map[bool]forker
+	cgroup  *os.File
+	forkers map[privileges]forker
 }
 
 type child struct {
@@ -32,7 +31,7 @@ type child struct {
 }
 
 func newChildren() *children {
-	c := &children{running: map[int]*child{}, forkers: map[bool]forker{}}
+	c := &children{running: map[int]*child{}, forkers: map[privileges]forker{}}
 	endings := make(chan os.Signal, 1)
 	signal.Notify(endings, unix.SIGCHLD)
 	go func() {
@@ -82,12 +81,13 @@ func (c *children) signalGroup(child *child, s unix.Signal) bool {
 func (c *children) start(p *program, stdio [3]*os.File, attr syscall.SysProcAttr) (*child, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.forkers[p.AllCapabilities] == nil {
-		f, err := newForker(p.AllCapabilities)
+	allowed := privileges{p.AllCapabilities, p.Setuid}
+	if c.forkers[allowed] == nil {
+		f, err := newForker(allowed)
 		if err != nil {
 			return nil, explainStart(p, err)
 		}
-		c.forkers[p.AllCapabilities] = f
+		c.forkers[allowed] = f
 	}
 	restore, err := limitOpenFiles(p.AllCapabilities)
 	if err != nil {
@@ -100,7 +100,7 @@ func (c *children) start(p *program, stdio [3]*os.File, attr syscall.SysProcAttr
 		attr.UseCgroupFD, attr.CgroupFD = true, int(c.cgroup.Fd())
 	}
 	started := &child{ended: make(chan struct{})}
-	started.pid, err = c.forkers[p.AllCapabilities].forkExec(p, &syscall.ProcAttr{
+	started.pid, err = c.forkers[allowed].forkExec(p, &syscall.ProcAttr{
 		Dir:   p.WorkingDir,
 		Env:   p.Env,
 		Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()},

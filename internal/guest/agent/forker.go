@@ -17,11 +17,14 @@ const usualCapabilities = 0xa80425fb
 // runs nothing else. It is kept, since making one takes some fifty system calls, which are slow under gVisor.
 type forker chan<- func()
 
-func newForker(allCapabilities bool) (forker, error) {
+// privileges are what a forker's children may have.
+type privileges struct{ allCapabilities, setuid bool }
+
+func newForker(allowed privileges) (forker, error) {
 	jobs, restricted := make(chan func()), make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		err := restrictThread(allCapabilities)
+		err := restrictThread(allowed)
 		if restricted <- err; err != nil {
 			return
 		}
@@ -42,8 +45,8 @@ func (f forker) forkExec(p *program, attr *syscall.ProcAttr) (pid int, err error
 	return pid, err
 }
 
-func restrictThread(allCapabilities bool) error {
-	for capability := 0; capability <= unix.CAP_LAST_CAP && !allCapabilities; capability++ {
+func restrictThread(allowed privileges) error {
+	for capability := 0; capability <= unix.CAP_LAST_CAP && !allowed.allCapabilities; capability++ {
 		if uint64(usualCapabilities)&(1<<capability) != 0 {
 			continue
 		}
@@ -51,6 +54,9 @@ func restrictThread(allCapabilities bool) error {
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0); err != nil && err != unix.EINVAL {
 			return fmt.Errorf("dropping capability %d: %w", capability, err)
 		}
+	}
+	if allowed.setuid {
+		return nil
 	}
 	return unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 }

@@ -13,13 +13,18 @@ import (
 )
 
 // prepareRoot adds what a container expects and an image does not hold.
-func prepareRoot(files map[string]string) error {
+func prepareRoot(files map[string]string, volumes []string) error {
 	unix.Umask(0o022)
 	// gVisor covers an empty /tmp with memory that has no bound. On AWS it is disk.
 	// Docker leaves an image without /tmp as it is.
 	if unix.Unmount("/tmp", 0) == nil || os.Mkdir("/tmp", 0) == nil {
 		if err := os.Chmod("/tmp", fs.ModeSticky|0o777); err != nil {
 			return err
+		}
+	}
+	for _, volume := range volumes {
+		if err := os.MkdirAll(volume, 0o755); err != nil {
+			return fmt.Errorf("VOLUME %s: %w", volume, err)
 		}
 	}
 	for path, content := range files {

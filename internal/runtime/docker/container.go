@@ -35,10 +35,12 @@ func (r *Runtime) containerFor(image string, spec runtime.Spec) client.Container
 		Init:          new(false),
 		RestartPolicy: container.RestartPolicy{Name: container.RestartPolicyDisabled},
 		// The engine would keep every byte that passes over the link.
-		LogConfig:   container.LogConfig{Type: "none"},
-		SecurityOpt: []string{"no-new-privileges"},
-		ShmSize:     memoryBytes(spec.Size) / 2, // as Linux does
-		Resources:   r.engine.limits(spec.Size),
+		LogConfig: container.LogConfig{Type: "none"},
+		ShmSize:   memoryBytes(spec.Size) / 2, // as Linux does
+		Resources: r.engine.limits(spec.Size),
+	}
+	if !spec.App.Setuid {
+		host.SecurityOpt = []string{"no-new-privileges"}
 	}
 	if spec.App.AllCapabilities {
 		host.CapAdd = []string{"ALL"}
