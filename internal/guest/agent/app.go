@@ -4,17 +4,14 @@ package agent
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/moby/sys/user"
-	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/tree"
@@ -109,49 +106,4 @@ func findProgram(name, workingDir, searchPath string) (string, error) {
 		}
 	}
 	return "", fmt.Errorf("the image has no program %q on its PATH (%s)", name, searchPath)
-}
-
-// explainStart tells a directory that is closed to the user from a program that is. The kernel has one error for both.
-func explainStart(p *program, err error) error {
-	for dir := filepath.Clean(p.WorkingDir); err == unix.EACCES && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if !mayEnter(p.owner, dir) {
-			return fmt.Errorf("user %d may not enter %s; choose another user, or another working directory", p.owner.Uid, dir)
-		}
-	}
-	return explainExec(p.path, err)
-}
-
-func mayEnter(who syscall.Credential, dir string) bool {
-	var stat unix.Stat_t
-	switch {
-	case who.Uid == 0 || unix.Stat(dir, &stat) != nil:
-		return true
-	case who.Uid == stat.Uid:
-		return stat.Mode&unix.S_IXUSR != 0
-	case who.Gid == stat.Gid || slices.Contains(who.Groups, stat.Gid):
-		return stat.Mode&unix.S_IXGRP != 0
-	default:
-		return stat.Mode&unix.S_IXOTH != 0
-	}
-}
-
-// explainExec spells out the kernel's terse reasons for not running a program.
-func explainExec(program string, err error) error {
-	_, statErr := os.Stat(program)
-	switch {
-	case err == unix.ENOENT && statErr != nil && program == "/bin/sh":
-		return errors.New(`the image has no /bin/sh, which the shell form of CMD needs; write it as CMD ["/program"]`)
-	case err == unix.ENOENT && statErr != nil:
-		return fmt.Errorf("the image has no file %s", program)
-	case err == unix.ENOENT:
-		return fmt.Errorf("%s needs an interpreter or a C library that the image lacks; link it statically, or mend its #! line and line endings", program)
-	case err == unix.EACCES:
-		return fmt.Errorf("%s may not be executed; use chmod +x, or COPY --chmod=755", program)
-	case err == unix.E2BIG, err == unix.ENAMETOOLONG && statErr == nil: // gVisor's word for one long argument
-		return fmt.Errorf("the arguments or variables of %s are too long, as one of more than 128 KiB is; pass the data on stdin, or in a file", program)
-	case err == unix.ENOEXEC:
-		return fmt.Errorf("%s is neither a program for linux/%s nor a script with a #! line", program, runtime.GOARCH)
-	default:
-		return fmt.Errorf("running %s: %w", program, err)
-	}
 }
