@@ -9,6 +9,7 @@ env:
 before:
   hooks:
     - packaging/completions dist/files/completions
+    - go run ./tools/gvisor
 
 builds:
   - id: sandpit
@@ -24,7 +25,7 @@ builds:
     main: ./cmd/sandpit-runsc
     binary: sandpit-runsc
     targets: [linux_amd64, linux_arm64]
-    flags: [-trimpath, -buildvcs=false]
+    flags: [-modfile=.gvisor/go.mod, -tags=patchedgvisor, -trimpath, -buildvcs=false]
     ldflags: [-s -w]
   - id: guest
     main: ./cmd/sandpit-guest

@@ -1,6 +1,13 @@
 # Everything is built without cgo, so the programs run on any Linux and in any image.
 export CGO_ENABLED = 0
 
+# An older Go fetches the one that go.mod names, even where it is set never to.
+export GOTOOLCHAIN := go$(shell sed -n 's/^go //p' go.mod)
+
+# Runs the rest of its line against the patched gVisor, which these packages need.
+PATCHED = GOOS= GOARCH= go run ./tools/gvisor env GOOS=linux GOARCH=$(call go-env,GOARCH)
+KERNEL = ./cmd/sandpit-runsc ./internal/sentry/...
+
 # Tests and benchmarks must never reach AWS, whatever is set up on this machine.
 export AWS_EC2_METADATA_DISABLED = true
 export AWS_ACCESS_KEY_ID = test
@@ -17,7 +24,9 @@ EXAMPLE_MODULES = $(patsubst %/go.mod,%,$(shell find examples -name go.mod 2>/de
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 BINDIR = $(DESTDIR)$(PREFIX)/bin
 SHAREDIR = $(DESTDIR)$(PREFIX)/share
-PROGRAMS = sandpit$(shell go env GOEXE) sandpit-guest $(if $(filter linux,$(shell go env GOOS)),sandpit-runsc)
+# Before version 4.4, make exports nothing to $(shell).
+go-env = $(shell GOTOOLCHAIN=$(GOTOOLCHAIN) go env $1)
+PROGRAMS = sandpit$(call go-env,GOEXE) sandpit-guest $(if $(filter linux,$(call go-env,GOOS)),sandpit-runsc)
 COMPLETIONS = bash:bash-completion/completions/sandpit zsh:zsh/site-functions/_sandpit fish:fish/vendor_completions.d/sandpit.fish
 
 # 1.2.0 at the tag v1.2.0, 1.2.0+3.gHASH three commits later, and 0.0.0+DATE.gHASH before any tag.
@@ -29,8 +38,10 @@ LDFLAGS = ./cmd/sandpit=-X github.com/sandpit/sandpit/internal/cli.release
 .PHONY: build install uninstall release vm-kernel docs demo test soak race lint cross bench clean
 
 build:
-	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
-ifneq ($(shell go env GOOS),linux)
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/sandpit ./cmd/sandpit-guest
+ifeq ($(call go-env,GOOS),linux)
+	$(PATCHED) go build -o bin/ ./cmd/sandpit-runsc
+else
 	GOOS=linux go build -o bin/ ./cmd/sandpit-guest
 endif
 
@@ -74,17 +85,20 @@ race:
 	CGO_ENABLED=1 go test -race -vet=off -count=1 -p 2 -timeout 15m $(CONCURRENT)
 
 lint:
-	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
+	@unformatted=$$($(call go-env,GOROOT)/bin/gofmt -l *); test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
 	for module in . $(EXAMPLE_MODULES); do (cd $$module && go vet ./... && golangci-lint run) || exit 1; done
+	$(PATCHED) go vet $(KERNEL)
+	$(PATCHED) golangci-lint run $(KERNEL)
 
 # Only compiles: nothing is run on these.
 cross:
 	GOOS=darwin GOARCH=arm64 go build ./cmd/...
 	GOOS=windows GOARCH=amd64 go build ./cmd/...
 	GOOS=linux GOARCH=arm64 go build ./cmd/...
+	$(PATCHED) GOARCH=arm64 go build -o /dev/null ./cmd/sandpit-runsc
 
 bench: build
 	@go run ./tools/bench $(BENCH)
 
 clean:
-	rm -rf bin dist
+	rm -rf bin dist .gvisor

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux && patchedgvisor
 
 // Command sandpit-runsc is gVisor's runsc, at the version that sandpit drives,
 // with one more command: a MicroVM's sandbox. It is a program of its own because
@@ -10,15 +10,25 @@ import (
 	"os"
 
 	"gvisor.dev/gvisor/runsc/cli/maincli"
+	"gvisor.dev/gvisor/runsc/gvisorbinaries"
 
 	"github.com/sandpit/sandpit/internal/sentry"
 	"github.com/sandpit/sandpit/internal/sentry/abi"
 )
 
 func main() {
-	if len(os.Args) < 2 || os.Args[1] != abi.Command {
+	var err error
+	switch {
+	case len(os.Args) > 1 && os.Args[1] == abi.Command:
+		err = sentry.Main(os.Args[2:])
+	case os.Args[0] == kernelName:
+		runKernel()
+	case os.Args[0] == gvisorbinaries.ProcUmounter.Name:
+		err = unmountOnRequest(os.Args[1:])
+	default:
 		maincli.Main()
-	} else if err := sentry.Main(os.Args[2:]); err != nil {
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

@@ -36,15 +36,11 @@ func TestMakeInstallAndUninstall(t *testing.T) {
 	}))
 }
 
-// What `go install` leaves: on Linux a sandpit-runsc with cgo, and elsewhere no
-// sandpit-guest. An empty program stands in for the first, which takes minutes to compile.
+// What `go install` leaves: on Linux a placeholder for sandpit-runsc, and elsewhere no sandpit-guest.
 func TestHelpersThatGoInstallCannotGiveAreBuiltOnce(t *testing.T) {
 	p := newProject(t, t.TempDir())
 	copyProgram(t, filepath.Join(testkit.Programs(t), "sandpit"), filepath.Join(p.Programs, "sandpit"))
-	stub := exec.Command("go", "build", "-o", filepath.Join(p.Programs, "sandpit-runsc"), "main.go")
-	stub.Dir = testkit.WriteTree(t, t.TempDir(), map[string]string{"main.go": "package main\nfunc main() {}\n"})
-	stub.Env = append(os.Environ(), "CGO_ENABLED=1")
-	run(t, stub)
+	testkit.GoBuild(t, testkit.Module+"/cmd/sandpit-runsc", filepath.Join(p.Programs, "sandpit-runsc"))
 
 	p.Env = append(p.Env, "GOPROXY=off")
 	_, stderr := p.sandpit(1, "invoke", "--local", "--sandbox", "one")
@@ -53,6 +49,6 @@ func TestHelpersThatGoInstallCannotGiveAreBuiltOnce(t *testing.T) {
 	for _, name := range []string{"GOCACHE", "GOMODCACHE"} {
 		p.Env = append(p.Env, name+"="+strings.TrimSpace(run(t, exec.Command("go", "env", name))))
 	}
-	testkit.Contains(t, p.invoke("one"), "sandpit-guest is neither in", "sandpit-runsc was built with cgo", "Building it once with Go")
+	testkit.Contains(t, p.invoke("one"), "sandpit-guest is neither in", "sandpit-runsc was built without", "Building it once with Go")
 	lacks(t, p.invoke("one"), "with Go")
 }

@@ -3,21 +3,21 @@ package programs
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
 
 	"github.com/sandpit/sandpit"
+	"github.com/sandpit/sandpit/internal/gvisorpatch"
 )
 
 // keptUnused is how long another release's helpers stay after their last use.
@@ -29,11 +29,11 @@ func cachedBuild(name, why string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	key, err := sourceKey()
+	source, err := gvisorpatch.Hash(sandpit.HelperSource, ".")
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(cache, "sandpit", "programs", key)
+	dir := filepath.Join(cache, "sandpit", "programs", source+"-"+runtime.GOARCH)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
@@ -62,20 +62,6 @@ func cachedBuild(name, why string) (string, error) {
 	return path, compile(ctx, goTool, path)
 }
 
-func sourceKey() (string, error) {
-	hash := sha256.New()
-	fmt.Fprintln(hash, runtime.Version(), runtime.GOARCH)
-	err := fs.WalkDir(sandpit.HelperSource, ".", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		content, err := sandpit.HelperSource.ReadFile(path)
-		fmt.Fprintf(hash, "%s %d\n%s", path, len(content), content)
-		return err
-	})
-	return fmt.Sprintf("%.8x", hash.Sum(nil)), err
-}
-
 // findGo prefers the toolchain that built this program, which is new enough and has the modules.
 func findGo() (string, error) {
 	if root := runtime.GOROOT(); root != "" { //nolint:staticcheck // the root of the build is what is wanted
@@ -98,18 +84,33 @@ func compile(ctx context.Context, goTool, path string) error {
 		return err
 	}
 	built := filepath.Join(source, "built")
-	cmd := exec.CommandContext(ctx, goTool, "build", "-buildvcs=false", "-mod=readonly", "-o", built, "./cmd/"+filepath.Base(path))
-	cmd.Dir = source
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+runtime.GOARCH, "GOWORK=off")
-	cmd.WaitDelay = time.Second
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("go build: %w\n%s", err, bytes.TrimSpace(output))
+	if err := build(ctx, goTool, source, filepath.Base(path), built); err != nil {
+		return err
 	}
 	// Whatever the umask, since root's guests run as nobody.
 	if err := os.Chmod(built, 0o755); err != nil {
 		return err
 	}
 	return os.Rename(built, path)
+}
+
+// build compiles a helper from the source in checkout, into the file at the absolute path out.
+func build(ctx context.Context, goTool, checkout, name, out string) error {
+	args := []string{"build", "-buildvcs=false", "-mod=readonly", "-o", out}
+	if name == Runsc {
+		if err := gvisorpatch.Prepare(ctx, goTool, checkout); err != nil {
+			return err
+		}
+		args = append(args, strings.Fields(gvisorpatch.GoFlags)...)
+	}
+	cmd := exec.CommandContext(ctx, goTool, append(args, "./cmd/"+name)...)
+	cmd.Dir = checkout
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+runtime.GOARCH, "GOWORK=off")
+	cmd.WaitDelay = time.Second
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("go build: %w\n%s", err, bytes.TrimSpace(output))
+	}
+	return nil
 }
 
 func removeUnused(parent string) {

@@ -1,8 +1,8 @@
 // Package programs finds the helper programs that come with sandpit.
 //
-// `go install` cannot always give them: with a C compiler at hand it links
-// sandpit-runsc against the C library, and on other systems it builds no Linux
-// program. Go is then at hand too, so they are built once from source that sandpit carries.
+// `go install` cannot give them all: it cannot patch gVisor for sandpit-runsc,
+// and on other systems it builds no Linux program. Go is then at hand too, so
+// they are built once from source that sandpit carries.
 package programs
 
 import (
@@ -13,6 +13,9 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strings"
+
+	"github.com/sandpit/sandpit/internal/gvisorpatch"
 )
 
 // The helpers' names.
@@ -39,10 +42,8 @@ func Find(name string) (string, error) {
 	switch {
 	case err != nil:
 		trouble = fmt.Sprintf("%s is neither in %s nor on PATH", name, filepath.Dir(self))
-	case name == Runsc && usesCgo(path):
-		// It could not start itself again in gVisor's empty root. A static link
-		// would mend that, but under cgo gVisor loosens its system call filter.
-		trouble = path + " was built with cgo, and cannot run guests"
+	case name == Runsc && isPlaceholder(path):
+		trouble = path + " was built without sandpit's changes to gVisor, and cannot run guests"
 	default:
 		return path, nil
 	}
@@ -53,7 +54,10 @@ func Find(name string) (string, error) {
 	return path, nil
 }
 
-func usesCgo(path string) bool {
+// isPlaceholder reports whether path is the sandpit-runsc of a plain `go build`.
+func isPlaceholder(path string) bool {
 	built, err := buildinfo.ReadFile(path)
-	return err == nil && slices.Contains(built.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"})
+	return err == nil && !slices.ContainsFunc(built.Settings, func(setting debug.BuildSetting) bool {
+		return setting.Key == "-tags" && strings.Contains(setting.Value, gvisorpatch.Tag)
+	})
 }

@@ -25,6 +25,9 @@ import (
 // maxReplyBytes bounds what a sandbox, which may have been taken over, can make us read.
 const maxReplyBytes = 1 << 20
 
+// errUnknownMethod has the words of gVisor's pkg/urpc.
+var errUnknownMethod = errors.New("unknown method")
+
 // Control addresses one sandbox. It is safe for concurrent use.
 type Control struct {
 	// Socket is the path of the control socket. It may be of any length.
@@ -107,10 +110,14 @@ func (c Control) exchange(ctx context.Context, req request, result any, files []
 	if err := json.NewDecoder(io.LimitReader(conn, maxReplyBytes)).Decode(&answer); err != nil {
 		return err
 	}
-	if !answer.Success {
+	switch {
+	case answer.Success:
+		return nil
+	case answer.Err == errUnknownMethod.Error():
+		return errUnknownMethod
+	default:
 		return errors.New(answer.Err)
 	}
-	return nil
 }
 
 // withShortPath names a socket through its open directory, since a socket's

@@ -4,13 +4,14 @@ package runsc
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
 
 	"github.com/sandpit/sandpit/internal/egress"
 )
 
-// These types mirror gVisor's runsc/boot/network.go. Importing them would link
+// These types mirror gVisor's runsc/boot/sentryapi. Importing them would link
 // the whole of gVisor's kernel into sandpit.
 type (
 	address struct {
@@ -59,7 +60,7 @@ type (
 func (c Control) AttachLink(ctx context.Context, guestEnd *os.File) error {
 	guestIP, gatewayIP := net.IP(egress.GuestAddr.AsSlice()), net.IP(egress.GatewayAddr.AsSlice())
 	localhost := net.IP{127, 0, 0, 1}
-	return c.call(ctx, "Network.CreateLinksAndRoutes", network{
+	links := network{
 		LoopbackLinks: []loopbackLink{{
 			Name:      "lo",
 			Addresses: []address{{localhost, 8}, {net.IPv6loopback, 128}},
@@ -82,7 +83,13 @@ func (c Control) AttachLink(ctx context.Context, guestEnd *os.File) error {
 			Name:  "eth0",
 			Route: route{Destination: subnet(net.IP{0, 0, 0, 0}, 0), Gateway: gatewayIP},
 		},
-	}, nil, guestEnd)
+	}
+	err := c.call(ctx, "containerManager.SetNetworkArgs", links, nil, guestEnd)
+	if errors.Is(err, errUnknownMethod) {
+		// The gVisor of February 2026, which restores the snapshots that it took.
+		err = c.call(ctx, "Network.CreateLinksAndRoutes", links, nil, guestEnd)
+	}
+	return err
 }
 
 func subnet(ip net.IP, bits int) net.IPNet {

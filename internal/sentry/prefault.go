@@ -1,9 +1,8 @@
-//go:build linux
+//go:build linux && patchedgvisor
 
 package sentry
 
 import (
-	"reflect"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,17 +24,13 @@ const (
 // starts with none there, so the first request would fault for each page. It runs no guest code.
 func prefault(k *kernel.Kernel) {
 	ctx, deadline := k.SupervisorContext(), time.Now().Add(prefaultTime)
-	for _, group := range k.RootPIDNamespace().ThreadGroups() {
-		var memory *mm.MemoryManager
-		if leader := group.Leader(); leader != nil {
-			leader.WithMuLocked(func(t *kernel.Task) { memory = t.MemoryManager() })
-		}
-		if memory == nil || !memory.IncUsers() {
+	for _, p := range processes(k) {
+		if !p.memory.IncUsers() {
 			continue
 		}
-		touchPrograms(ctx, memory, deadline)
-		mapPresent(memory, deadline)
-		memory.DecUsers(ctx)
+		touchPrograms(ctx, p.memory, deadline)
+		mapPresent(p.memory, deadline)
+		p.memory.DecUsers(ctx)
 	}
 }
 
@@ -55,30 +50,16 @@ func touchPrograms(ctx context.Context, memory *mm.MemoryManager, deadline time.
 	}
 }
 
-// mapPresent is gVisor's mapASLocked for every range that has pages behind it, with the same lock and permissions.
+// mapPresent maps every range that has pages behind it.
 func mapPresent(memory *mm.MemoryManager, deadline time.Time) {
-	fields := reflect.ValueOf(memory).Elem()
-	lock := exposed(fields, "activeMu").Interface().(interface {
-		RLock()
-		RUnlock()
-	})
-	lock.RLock()
-	defer lock.RUnlock()
-	ranges := exposed(fields, "pmas").MethodByName("ExportSlice").Call(nil)[0]
-	for i := range ranges.Len() {
-		start, end, pma := ranges.Index(i).Field(0).Uint(), ranges.Index(i).Field(1).Uint(), ranges.Index(i).Field(2)
-		file, offset := *exposed(pma, "file").Interface().(*memmap.File), pma.FieldByName("off").Uint()
-		access := *exposed(pma, "effectivePerms").Interface().(*hostarch.AccessType)
-		access.Write = access.Write && !pma.FieldByName("needCOW").Bool()
-		if !access.Read {
-			continue
-		}
-		for rest := (memmap.FileRange{Start: offset, End: offset + end - start}); ; {
+	for extent := range memory.Extents() {
+		for rest := extent.Range; extent.Access.Read; {
 			if time.Now().After(deadline) {
 				return
 			}
-			data, found := nextData(file, rest)
-			if !found || memory.AddressSpace().MapFile(hostarch.Addr(start+data.Start-offset), file, data, access, true) != nil {
+			data, found := nextData(extent.File, rest)
+			start := extent.Start + hostarch.Addr(data.Start-extent.Range.Start)
+			if !found || memory.AddressSpace().MapFile(start, extent.File, data, extent.Access, true) != nil {
 				break
 			}
 			rest.Start = data.End
@@ -103,10 +84,4 @@ func nextData(file memmap.File, within memmap.FileRange) (data memmap.FileRange,
 	data.Start = hostarch.PageRoundDown(uint64(start))
 	data.End = min(hostarch.MustPageRoundUp(uint64(end)), within.End, data.Start+prefaultStep)
 	return data, err == nil
-}
-
-// exposed points to a struct's unexported field.
-func exposed(value reflect.Value, name string) reflect.Value {
-	field := value.FieldByName(name)
-	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer())
 }

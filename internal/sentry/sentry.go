@@ -1,10 +1,9 @@
-//go:build linux
+//go:build linux && patchedgvisor
 
 // Package sentry is a MicroVM's sandbox process: gVisor's kernel, started as
 // `runsc boot` would start it, but in one run of the program instead of three.
 //
-// It reaches into gVisor where that has no interface, so it holds only for the
-// version pinned in go.mod. The runtime's tests cover each such place.
+// It compiles only against the patched gVisor: see gvisor/README.md.
 package sentry
 
 import (
@@ -13,18 +12,18 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"reflect"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/cpuid"
+	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/metric"
 	"gvisor.dev/gvisor/pkg/refs"
 	"gvisor.dev/gvisor/pkg/sentry/hostmm"
-	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/runsc/boot"
 	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/flag"
@@ -68,7 +67,7 @@ func Main(args []string) error {
 		debug.FreeOSMemory()
 	})
 	time.AfterFunc(settleTime, settle)
-	go door.serve(kernelOf(loader), settle)
+	go door.serve(loader.Kernel(), settle)
 	loader.WaitExit()
 	door.drain()
 	return nil
@@ -83,23 +82,34 @@ func load(settings abi.Settings) (*boot.Loader, error) {
 	if err := confine(); err != nil {
 		return nil, fmt.Errorf("confining gVisor: %w", err)
 	}
-	tuneWhileBusy := takeOverTuning()
+	if err := unix.Listen(abi.ControlFD, unix.SOMAXCONN); err != nil {
+		return nil, fmt.Errorf("listening for sandpit: %w", err)
+	}
 	loader, err := boot.New(args)
 	if err != nil {
 		return nil, err
 	}
-	go tuneWhileBusy()
-	return loader, metric.Initialize()
+	if err := metric.Initialize(); err != nil {
+		return nil, err
+	}
+	loader.StartControlServer()
+	return loader, nil
 }
 
 // prepare reads all that gVisor needs from the host's files.
 func prepare(settings abi.Settings) (args boot.Args, err error) {
+	if err := hostarch.CheckHostPageSize(); err != nil {
+		return args, err
+	}
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	config.RegisterFlags(flags)
 	err = flags.Parse([]string{
 		"--network=sandbox", "--net-disconnect-ok",
 		"--net-raw",        // CAP_NET_RAW is among AWS's usual capabilities
 		"--directfs=false", // the tighter system call filter: the guest has no host files
+		"--allow-suid",     // the init forbids it to an app that has not asked
+		// With two cores, spinning would take the one that the other side needs.
+		fmt.Sprint("--systrap-disable-fast-path=", runtime.NumCPU() <= 2),
 	})
 	if err != nil {
 		return args, err
@@ -109,8 +119,10 @@ func prepare(settings abi.Settings) (args boot.Args, err error) {
 		ControllerFD:      abi.ControlFD,
 		StdioFDs:          []int{abi.GuestStdinFD, abi.GuestStdoutFD, abi.GuestStderrFD},
 		GoferFilestoreFDs: []int{abi.ScratchFD},
-		GoferMountConfs:   make([]boot.GoferMountConf, settings.Disks),
+		GoferMountConfs:   make([]specutils.GoferMountConf, settings.Disks),
 		DevGoferFD:        -1, ExecFD: -1, PodInitConfigFD: -1, RootfsUpperTarFD: -1,
+		PinRingFD: -1, CPUDMALatencyFD: -1, ProcSelfFD: -1,
+		StartupTimer: starttime.Timer("sandbox"),
 	}
 	if args.Conf, err = config.NewFromFlags(flags); err != nil {
 		return args, err
@@ -139,11 +151,6 @@ func prepare(settings abi.Settings) (args boot.Args, err error) {
 	}
 	spec := os.NewFile(abi.SpecFD, "spec")
 	defer spec.Close()
-	args.Spec, err = specutils.ReadSpecFromFile("/", spec, args.Conf)
+	args.Spec, err = specutils.ReadSpecFromFile("/", spec, specutils.SpecOpts{Conf: args.Conf})
 	return args, err
-}
-
-// kernelOf must follow Run, since a restore replaces the kernel.
-func kernelOf(loader *boot.Loader) *kernel.Kernel {
-	return *exposed(reflect.ValueOf(loader).Elem(), "k").Interface().(**kernel.Kernel)
 }

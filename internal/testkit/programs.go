@@ -34,8 +34,11 @@ var programs = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("finding the checkout: %w", err)
 	}
-	dir := filepath.Join(filepath.Dir(string(goMod)), "bin")
-	return dir, fixture.BuildStatic(Module+"/cmd/...", dir+string(filepath.Separator))
+	checkout := filepath.Dir(string(goMod))
+	if output, err := exec.Command("make", "-C", checkout, "build").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("make build: %w\n%s", err, output)
+	}
+	return filepath.Join(checkout, "bin"), nil
 })
 
 // GoBuild builds a package into a static program at out.

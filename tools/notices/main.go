@@ -15,6 +15,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/sandpit/sandpit/internal/gvisorpatch"
 )
 
 // goPackage is described by `go help list`.
@@ -28,12 +30,6 @@ type goPackage struct {
 }
 
 var noticeName = regexp.MustCompile(`^(?i:licen[cs]e|copying|notice|patents)([-_.].*)?$`)
-
-// withoutLicenceFile says what is known of the modules that have none. Any other stops the release.
-var withoutLicenceFile = map[string]string{
-	"github.com/moby/policy-helpers v0.0.0-20251105011237-bcaa71c99f14": "This version, which BuildKit requires, has no licence file. " +
-		"Later ones are under the Apache License 2.0, whose text is under github.com/moby/buildkit.",
-}
 
 func main() {
 	err := errors.New("usage: notices GOOS GOARCH FILE")
@@ -63,7 +59,7 @@ func run(goos, goarch, file string) error {
 }
 
 func list(goos, goarch, pattern string) ([]goPackage, error) {
-	cmd := exec.Command("go", "list", "-deps", "-json=Dir,ImportPath,Standard,Module", pattern)
+	cmd := exec.Command("go", "list", "-deps", "-tags="+gvisorpatch.Tag, "-json=Dir,ImportPath,Standard,Module", pattern)
 	cmd.Env, cmd.Stderr = append(os.Environ(), "GOOS="+goos, "GOARCH="+goarch, "CGO_ENABLED=0"), os.Stderr
 	output, err := cmd.Output()
 	var packages []goPackage
@@ -84,9 +80,7 @@ func render(packages []goPackage) ([]byte, error) {
 			owner, top = "The Go standard library", strings.TrimSuffix(p.Dir, filepath.FromSlash("/src/"+p.ImportPath))
 		}
 		found := noticesOf(p.Dir, top)
-		if note, known := withoutLicenceFile[owner]; known {
-			notices[owner+": no licence file"] = note
-		} else if len(found) == 0 {
+		if len(found) == 0 {
 			return nil, fmt.Errorf("%s has no licence file", owner)
 		}
 		for _, name := range found {

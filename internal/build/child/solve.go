@@ -110,7 +110,7 @@ func newJob(ctx context.Context, w *cacheWorker, sessions *session.Manager) (*so
 					return nil, err
 				}
 			}
-			return w.ResolveOp(vertex, llb.Bridge(builder), sessions)
+			return w.ResolveOp(vertex, llb.Bridge(builder), sessions, worker.ProxyOpt{})
 		},
 	})
 	job, err := graph.NewJob("build")

@@ -55,6 +55,7 @@ func (b *bundle) prepare(ctx context.Context, root executor.Mount, mounts []exec
 		return nil, err
 	}
 	spec.Root = &specs.Root{Path: rootDir, Readonly: root.Readonly || meta.ReadonlyRootFS}
+	spec.Process.NoNewPrivileges = false // as under Docker, so that sudo works
 	spec.Process.Rlimits = append(spec.Process.Rlimits, specs.POSIXRlimit{Type: "RLIMIT_NPROC", Soft: runtime.MaxTasks, Hard: runtime.MaxTasks})
 	if err := b.adaptMounts(spec); err != nil {
 		return nil, err
@@ -81,16 +82,22 @@ func (b *bundle) generateSpec(ctx context.Context, rootDir string, mounts []exec
 	if err := os.WriteFile(resolvConf, []byte(egress.ResolvConf), 0o644); err != nil { //nolint:gosec // every user of the step reads it
 		return nil, err
 	}
-	hosts, _, err := oci.GetHostsFile(ctx, b.dir, meta.ExtraHosts, nil, meta.Hostname)
+	dir, err := os.OpenRoot(b.dir)
 	if err != nil {
 		return nil, err
 	}
+	defer dir.Close()
+	hosts, removeHosts, err := oci.GetHostsFile(ctx, dir, meta.ExtraHosts, nil, meta.Hostname)
+	if err != nil {
+		return nil, err
+	}
+	b.onRemove(removeHosts)
 	// This leaves the default in place: a new, empty network namespace.
-	noNetwork, err := network.NewNoneProvider().New(ctx, meta.Hostname)
+	noNetwork, err := network.NewNoneProvider().New(ctx, meta.Hostname, network.NamespaceOptions{})
 	if err != nil {
 		return nil, err
 	}
-	spec, release, err := oci.GenerateSpec(ctx, meta, mounts, filepath.Base(b.dir), resolvConf, hosts, noNetwork,
+	spec, release, err := oci.GenerateSpec(ctx, meta, mounts, filepath.Base(b.dir), resolvConf, filepath.Join(b.dir, hosts), noNetwork,
 		"", oci.ProcessSandbox, nil, "", false, "", nil, asUser)
 	if err != nil {
 		return nil, err

@@ -31,7 +31,8 @@ func (s *sandbox) command(ctx context.Context, args ...string) *exec.Cmd {
 	}
 	// The root is the bundle, by a name short enough for a socket's address.
 	// Given a longer one, runsc would put its control socket in /run or /tmp.
-	flags := []string{"--root=/proc/self/cwd", network, "--overlay2=none", "--ignore-cgroups"}
+	flags := []string{"--root=/proc/self/cwd", network, "--overlay2=none", "--ignore-cgroups", "--allow-suid",
+		"--gofer-network-namespace=new"} // by default, runsc leaves one mounted for later sandboxes
 	cmd := exec.CommandContext(ctx, s.runsc, append(flags, args...)...)
 	cmd.Dir = s.dir
 	cmd.Env = []string{} // the user's is none of its business

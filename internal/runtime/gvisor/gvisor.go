@@ -30,7 +30,7 @@ import (
 
 // layoutVersion must grow with any change to how a sandbox is put together
 // that the two programs' contents do not show, such as a new mount.
-const layoutVersion = 3
+const layoutVersion = 4
 
 // restoreTimeout is far more than the largest guest needs. It ends a restore that has hung.
 const restoreTimeout = 5 * time.Minute

@@ -37,10 +37,9 @@ func containerSpec(size runtime.Size) *specs.Spec {
 		Hostname: initclient.Hostname,
 		Root:     &specs.Root{Path: "/"},
 		Process: &specs.Process{
-			Args:            []string{initMount + "/" + initName, egress.GatewayAddr.String()},
-			Env:             []string{"GOMAXPROCS=1", "HOME=/"},
-			Cwd:             "/",
-			NoNewPrivileges: true,
+			Args: []string{initMount + "/" + initName, egress.GatewayAddr.String()},
+			Env:  []string{"GOMAXPROCS=1", "HOME=/"},
+			Cwd:  "/",
 			Rlimits: []specs.POSIXRlimit{
 				{Type: "RLIMIT_NOFILE", Soft: openFiles, Hard: openFiles},
 				{Type: "RLIMIT_NPROC", Soft: runtime.MaxTasks, Hard: runtime.MaxTasks},

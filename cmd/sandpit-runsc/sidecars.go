@@ -1,0 +1,42 @@
+//go:build linux && patchedgvisor
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/runsc/cli/sentrycli"
+	"gvisor.dev/gvisor/runsc/gvisorbinaries"
+)
+
+// These are the parts that gVisor gives to programs of their own: see gvisor/patches/sidecars.patch.
+
+// kernelName is what runsc starts the kernel of a RUN step as.
+const kernelName = "runsc-sandbox"
+
+// firstPassedFD is the descriptor that each part is started with.
+const firstPassedFD = 3
+
+func runKernel() {
+	// runsc passes the kernel's program for a starter to execute, and the kernel
+	// must not keep it. When the kernel starts itself again, the number is another's.
+	var passed, self unix.Stat_t
+	if unix.Fstat(firstPassedFD, &passed) == nil && unix.Stat("/proc/self/exe", &self) == nil && passed.Dev == self.Dev && passed.Ino == self.Ino {
+		unix.Close(firstPassedFD)
+	}
+	sentrycli.Main(&gvisorbinaries.GvisorSentry)
+}
+
+// unmountOnRequest waits for a byte from a parent that will by then have given up the right to unmount.
+func unmountOnRequest(args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("one directory to unmount is expected, not %q", args)
+	}
+	if _, err := io.ReadFull(os.NewFile(firstPassedFD, "request"), make([]byte, 1)); err != nil {
+		return fmt.Errorf("waiting to unmount %s: %w", args[0], err)
+	}
+	return os.NewSyscallError("umount", unix.Unmount(args[0], unix.MNT_DETACH))
+}

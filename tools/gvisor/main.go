@@ -1,0 +1,35 @@
+// Command gvisor runs a command in which Go's tools use the patched gVisor. From the top of the checkout:
+//
+//	go run ./tools/gvisor go build -o bin/ ./cmd/sandpit-runsc
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+
+	"github.com/sandpit/sandpit/internal/gvisorpatch"
+)
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+// run only prepares the copy if it is given no command.
+func run(command []string) error {
+	if err := gvisorpatch.Prepare(context.Background(), "go", "."); err != nil {
+		return errors.Join(err, errors.New("gvisor/README.md says how to mend a patch"))
+	}
+	if len(command) == 0 {
+		return nil
+	}
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Env = append(os.Environ(), "GOWORK=off", "GOFLAGS="+os.Getenv("GOFLAGS")+" "+gvisorpatch.GoFlags)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return cmd.Run()
+}
