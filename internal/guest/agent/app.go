@@ -41,10 +41,12 @@ func resolve(app guest.App) (*program, error) {
 	}
 	p.Env = lastOfEachKey(append([]string{"PATH=" + defaultPath, "HOME=" + owner.Home}, app.Env...))
 	if len(app.Args) > 0 {
-		p.path, err = findProgram(app.Args[0], p.WorkingDir, strings.TrimPrefix(p.Env[0], "PATH="))
+		p.path, err = findProgram(app.Args[0], p.WorkingDir, p.searchPath())
 	}
 	return p, err
 }
+
+func (p *program) searchPath() string { return strings.TrimPrefix(p.Env[0], "PATH=") }
 
 func (a *agent) startApp(app guest.App) (*child, error) {
 	p, err := resolve(app)
@@ -52,26 +54,26 @@ func (a *agent) startApp(app guest.App) (*child, error) {
 		return nil, err
 	}
 	a.appOwner = tree.Owner{UID: int(p.owner.Uid), GID: int(p.owner.Gid)}
+	configureTini(p)
+	pipes, err := outputPipes(p, a.appOwner)
+	if err != nil {
+		return nil, fmt.Errorf("opening the app's output: %w", err)
+	}
+	var stdio [3]*os.File
+	for i, kind := range []guest.Kind{guest.Stdout, guest.Stderr} {
+		defer pipes[i].writer.Close()
+		if err := a.output.follow(kind, pipes[i].reader); err != nil {
+			return nil, err
+		}
+		stdio[1+i] = pipes[i].writer
+	}
 	if len(app.Args) == 0 {
 		return &child{}, nil // which never ends, and takes no signal
 	}
-	var stdio [3]*os.File
 	if stdio[0], err = os.Open(os.DevNull); err != nil {
 		return nil, err
 	}
 	defer stdio[0].Close()
-	for i, kind := range []guest.Kind{guest.Stdout, guest.Stderr} {
-		pipe, err := a.output.newStream(kind)
-		if err != nil {
-			return nil, err
-		}
-		defer pipe.Close()
-		// Its owner may open it again as /dev/stdout, as nginx does.
-		if err := pipe.Chown(int(p.owner.Uid), int(p.owner.Gid)); err != nil {
-			return nil, err
-		}
-		stdio[1+i] = pipe
-	}
 	return a.children.start(p, stdio, syscall.SysProcAttr{Setsid: true})
 }
 

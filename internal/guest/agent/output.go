@@ -53,19 +53,12 @@ func newOutput(sink io.Writer, hasRoom func() bool) *output {
 	return &output{sink: sink, hasRoom: hasRoom, chunk: make([]byte, 32<<10)}
 }
 
-// newStream returns the writing end of a pipe whose lines become records of the given kind.
-func (o *output) newStream(kind guest.Kind) (*os.File, error) {
-	var fds [2]int
-	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
-		return nil, err
-	}
-	if err := unix.SetNonblock(fds[0], true); err != nil {
-		return nil, err
-	}
-	s := &stream{kind: kind, fd: fds[0], pipe: os.NewFile(uintptr(fds[0]), "app output")}
+// follow takes over the reading end of a pipe, whose lines become records of the given kind.
+func (o *output) follow(kind guest.Kind, reader int) error {
+	s := &stream{kind: kind, fd: reader, pipe: os.NewFile(uintptr(reader), "app output")}
 	raw, err := s.pipe.SyscallConn()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	o.mu.Lock()
 	o.streams = append(o.streams, s)
@@ -81,7 +74,7 @@ func (o *output) newStream(kind guest.Kind) (*os.File, error) {
 			return false
 		})
 	}()
-	return os.NewFile(uintptr(fds[1]), "app output"), nil
+	return nil
 }
 
 // flush writes out everything printed before the call.

@@ -61,7 +61,12 @@ func Boot(m guest.Machine) (*Group, error) {
 		unix.Sethostname([]byte("localhost")),
 		syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: openFiles, Max: openFiles}),
 		joinNetwork(m))
-	if err == nil && !m.AllCapabilities {
+	switch {
+	case err != nil:
+	case m.AllCapabilities:
+		// A nested container may mount a /proc only if one is in full view, and the init covers parts of the first.
+		err = mountAll(mount{"proc", "/dev/.proc", "proc", inert, ""})
+	default:
 		err = lockDown()
 	}
 	return group, err

@@ -5,6 +5,7 @@ package runtimetest
 import (
 	"net/http"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/sandpit/sandpit/internal/runtime"
@@ -16,6 +17,19 @@ var snapshotCases = map[string]testCase{
 	"FailedSnapshotLeavesItRunning":  testFailedSnapshot,
 	"FrozenGuestContinuesWhenActive": testFreeze,
 	"DamagedSnapshotIsRefused":       testDamagedSnapshot,
+	"CloneShowsTheAppAsPID1":         testPID1,
+}
+
+func testPID1(t *testing.T, rt runtime.Runtime, spec runtime.Spec) {
+	spec.App.User, spec.App.Env = "worker", []string{"SCHEDULE=hourly"}
+	g := restore(t, rt, spec, Start(t, rt, spec).saveAndStop())
+	for path, stream := range map[string]runtime.Stream{"/proc/1/fd/1": runtime.Stdout, "/proc/1/fd/2": runtime.Stderr} {
+		g.Must(http.MethodPut, "/file?path="+path, "x7\n") // from the init, this would be an exit code
+		g.AwaitLine(stream, "x7")
+	}
+	if env := g.Must(http.MethodGet, "/file?path=/proc/1/environ", ""); !strings.Contains(env, "\x00SCHEDULE=hourly\x00") {
+		t.Errorf("/proc/1/environ holds %q", env)
+	}
 }
 
 func testClones(t *testing.T, rt runtime.Runtime, spec runtime.Spec) {

@@ -100,7 +100,7 @@ func (s Subject) testCapabilities(t *testing.T, rt runtime.Runtime, spec runtime
 		if all {
 			continue
 		}
-		if response, _ := g.Do(http.MethodPut, "/file?path=/proc/1/fd/1", "x7\n"); response.StatusCode == http.StatusOK {
+		if response, _ := g.Do(http.MethodPut, "/file?path=/proc/1/task/1/fd/1", "x7\n"); response.StatusCode == http.StatusOK {
 			t.Error("the app wrote to the init's output")
 		}
 	}
