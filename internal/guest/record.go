@@ -18,6 +18,8 @@ const (
 	Stderr Kind = 'e'
 	// Notice is a remark by the init.
 	Notice Kind = 'n'
+	// OutOfMemory is a remark by gVisor's kernel, which has killed a process for want of memory.
+	OutOfMemory Kind = 'm'
 	// Exit is the app's exit code in decimal, and the last record.
 	Exit Kind = 'x'
 )
@@ -39,7 +41,7 @@ func (r Record) Append(buffer []byte) []byte {
 func ParseRecord(line []byte) Record {
 	if len(line) > 0 {
 		switch kind := Kind(line[0]); kind {
-		case Stdout, Stderr, Notice, Exit:
+		case Stdout, Stderr, Notice, OutOfMemory, Exit:
 			return Record{kind, line[1:]}
 		}
 	}

@@ -57,7 +57,7 @@ func openDoor() (*door, error) {
 	return &door{socket: socket, calls: map[*call]struct{}{}}, err
 }
 
-func (d *door) serve(k *kernel.Kernel, settle func()) {
+func (d *door) serve(k *kernel.Kernel, killer *oomKiller, settle func()) {
 	network := k.RootNetworkNamespace().Stack().(*netstack.Stack).Stack
 	for {
 		op, port, host, ok := d.receive()
@@ -67,6 +67,7 @@ func (d *door) serve(k *kernel.Kernel, settle func()) {
 			d.begin(network, host, port)
 		case op == abi.Shut:
 			d.setShut(true)
+			killer.setPaused(true)
 			d.relays.Wait()
 			host.end(abi.OK)
 		case op == abi.Settle:
@@ -76,6 +77,7 @@ func (d *door) serve(k *kernel.Kernel, settle func()) {
 			prefault(k)
 			host.end(abi.OK)
 		case op == abi.Open:
+			killer.setPaused(false)
 			d.setShut(false)
 			host.end(abi.OK)
 		default:

@@ -45,6 +45,10 @@ func Main(args []string) error {
 	_ = os.WriteFile("/proc/self/comm", []byte("sandpit-runsc"), 0) // or `top` shows the descriptor that it was started from
 	// Nearly all that a restore allocates is kept, so collecting would only slow it and the first request.
 	gcPercent := debug.SetGCPercent(-1)
+	killer, err := newOOMKiller(settings)
+	if err != nil {
+		return err
+	}
 	loader, err := load(settings)
 	if err != nil {
 		return err
@@ -67,7 +71,8 @@ func Main(args []string) error {
 		debug.FreeOSMemory()
 	})
 	time.AfterFunc(settleTime, settle)
-	go door.serve(loader.Kernel(), settle)
+	go door.serve(loader.Kernel(), killer, settle)
+	go killer.watch(loader.Kernel())
 	loader.WaitExit()
 	door.drain()
 	return nil

@@ -88,7 +88,7 @@ func (g *Guest) awaitEnd() {
 	switch words := g.sandbox.LastWords(); {
 	case g.exceeded.Load() != nil:
 		g.exit = runtime.Exit{Code: killed, Exceeded: *g.exceeded.Load()}
-	case group.RanOutOfMemory() && (!exited || code == killed):
+	case group.RanOutOfMemory() && (!exited || code == killed), code == killed && g.output.justRanOutOfMemory():
 		g.exit = runtime.Exit{Code: killed, Exceeded: fmt.Sprintf("it ran out of memory, of which it may use %d MiB", g.makeup.MemoryMiB)}
 	case exited:
 		g.exit.Code = code

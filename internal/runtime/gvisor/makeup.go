@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// kernelMiB is what gVisor itself may use, beyond the guest's memory.
+	// kernelMiB is what gVisor itself may use, beyond the guest's memory. Package sentry's oomKiller counts on it.
 	kernelMiB = 256
 	// hostTasks is room for the host threads behind runtime.MaxTasks of the guest's.
 	hostTasks = 4 * runtime.MaxTasks

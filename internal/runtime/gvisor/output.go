@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/fsnotify/fsnotify"
 	"golang.org/x/sys/unix"
@@ -102,6 +103,8 @@ type outputReader struct {
 	print    func(runtime.Line) // nil until start
 	offset   int64
 	exitCode *int
+	// lastOOM is when the kernel was last seen to kill a process for want of memory.
+	lastOOM time.Time
 }
 
 func (r *outputReader) wake() {
@@ -146,6 +149,13 @@ func (r *outputReader) finish() (code int, exited bool) {
 		return 0, false
 	}
 	return *r.exitCode, true
+}
+
+// justRanOutOfMemory allows for an app that is a script, and takes a moment to pass on its child's exit code.
+func (r *outputReader) justRanOutOfMemory() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Since(r.lastOOM) < 2*exitTimeout
 }
 
 func (r *outputReader) close() {
@@ -198,6 +208,9 @@ func (r *outputReader) readChunk(chunk []byte) bool {
 }
 
 func (r *outputReader) handleLocked(record guest.Record) {
+	if record.Kind == guest.OutOfMemory {
+		r.lastOOM = time.Now()
+	}
 	if record.Kind != guest.Exit {
 		if r.print != nil {
 			r.print(initclient.Line(record))

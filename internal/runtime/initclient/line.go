@@ -6,9 +6,10 @@ import (
 )
 
 var streams = map[guest.Kind]runtime.Stream{
-	guest.Stdout: runtime.Stdout,
-	guest.Stderr: runtime.Stderr,
-	guest.Notice: runtime.Platform,
+	guest.Stdout:      runtime.Stdout,
+	guest.Stderr:      runtime.Stderr,
+	guest.Notice:      runtime.Platform,
+	guest.OutOfMemory: runtime.Platform,
 }
 
 // Line converts any record but the exit code.

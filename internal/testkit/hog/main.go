@@ -11,14 +11,13 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"os/exec"
 	"runtime"
 	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
-
-var held [][]byte
 
 // resources each take one more unit.
 var resources = map[string]func() error{
@@ -31,12 +30,19 @@ var resources = map[string]func() error{
 }
 
 func main() {
-	if len(os.Args) == 3 { // as a RUN step
+	if len(os.Args) == 3 { // as a RUN step, or as a child
 		fmt.Println(take(os.Args[1], os.Args[2]))
 		return
 	}
 	http.HandleFunc("/{resource}/{units}", func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, take(r.PathValue("resource"), r.PathValue("units")))
+	})
+	http.HandleFunc("/child/{resource}/{units}", func(w http.ResponseWriter, r *http.Request) {
+		if output, err := exec.Command(os.Args[0], r.PathValue("resource"), r.PathValue("units")).Output(); err != nil {
+			fmt.Fprint(w, err)
+		} else {
+			fmt.Fprintf(w, "%s", bytes.TrimSpace(output))
+		}
 	})
 	// Forking up to the real limit would take minutes. So it reports that limit, and lowers it.
 	http.HandleFunc("/task-limit/{units}", func(w http.ResponseWriter, r *http.Request) {
@@ -53,30 +59,18 @@ func main() {
 
 func take(resource, units string) string {
 	wanted, _ := strconv.Atoi(units)
+	if gulp := gulps[resource]; gulp != nil {
+		if err := gulp(wanted << 20); err != nil {
+			return err.Error()
+		}
+		return "got all"
+	}
 	for got := range wanted {
 		if err := resources[resource](); err != nil {
 			return fmt.Sprint("got ", got, ": ", err)
 		}
 	}
 	return "got all"
-}
-
-func takeMiB() error {
-	block := make([]byte, 1<<20)
-	for i := 0; i < len(block); i += os.Getpagesize() {
-		block[i] = 1
-	}
-	held = append(held, block)
-	return nil
-}
-
-// mapSparsely touches one page of a MiB.
-func mapSparsely() error {
-	block, err := unix.Mmap(-1, 0, 1<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	if err == nil {
-		block[0] = 1
-	}
-	return err
 }
 
 var privateMapping []byte

@@ -1,0 +1,54 @@
+//go:build linux
+
+package gvisor
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/sandpit/sandpit/internal/cgroup"
+	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/runtimetest"
+	"github.com/sandpit/sandpit/internal/testkit"
+)
+
+func TestOutOfMemoryKillsOnlyTheLargestProcess(t *testing.T) {
+	rt := newRuntime(t, t.TempDir(), egress.Policy{})
+	rt.cgroups, _ = cgroup.Open() // where there are any, the kill must come before the host's
+	spec := runtimetest.HogSpec(t, writeDisk, 256)
+	parent := runtimetest.Start(t, rt, spec)
+	parent.Must(http.MethodGet, "/memory/40", "")
+
+	greedyChildren := func(t *testing.T, g *runtimetest.Running) {
+		ways := []string{"memory", "shared", "populated", "threads", "read"}
+		for _, way := range ways {
+			if got := g.Must(http.MethodGet, "/child/"+way+"/1000", ""); got != "signal: killed" {
+				t.Errorf("%s: a child that took 1,000 MiB ended with %q", way, got)
+			}
+			if got := g.Must(http.MethodGet, "/child/"+way+"/160", ""); got != "got all" {
+				t.Errorf("%s: after that, one that took 160 MiB ended with %q", way, got)
+			}
+		}
+		testkit.Eventually(t, "each kill is reported once", func() bool {
+			reports := 0
+			for _, line := range g.Lines() {
+				if line.Stream == runtime.Platform && strings.Contains(line.Text, `("hog"), which held`) {
+					reports++
+				}
+			}
+			return reports == len(ways)
+		})
+	}
+
+	snapshot := t.TempDir()
+	testkit.Check(t, parent.Guest.(*Guest).Snapshot(t.Context(), snapshot))
+	testkit.Check(t, parent.Guest.(*Guest).Continue(t.Context()))
+	t.Run("after a snapshot", func(t *testing.T) { greedyChildren(t, parent) })
+	t.Run("in a clone", func(t *testing.T) {
+		clone, err := rt.Restore(t.Context(), spec, snapshot)
+		testkit.Check(t, err)
+		greedyChildren(t, runtimetest.Activate(t, clone))
+	})
+}

@@ -1,0 +1,63 @@
+//go:build linux
+
+package main
+
+import (
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const writable = unix.PROT_READ | unix.PROT_WRITE
+
+// gulps each take many bytes of memory at once, in a different way.
+var gulps = map[string]func(bytes int) error{
+	"shared":    func(bytes int) error { return mapAndTouch(bytes, unix.MAP_SHARED) },
+	"populated": func(bytes int) error { return mapAndTouch(bytes, unix.MAP_PRIVATE|unix.MAP_POPULATE) },
+	"threads": func(bytes int) error {
+		var threads sync.WaitGroup
+		for range 8 {
+			threads.Go(func() { _ = mapAndTouch(bytes/8, unix.MAP_PRIVATE) })
+		}
+		threads.Wait()
+		return nil
+	},
+	"read": func(bytes int) error {
+		zeros, err := os.Open("/dev/zero")
+		if err == nil {
+			_, err = zeros.Read(make([]byte, bytes))
+		}
+		return err
+	},
+}
+
+func mapAndTouch(bytes, flags int) error {
+	block, err := unix.Mmap(-1, 0, bytes, writable, unix.MAP_ANON|flags)
+	touch(block)
+	return err
+}
+
+func touch(block []byte) {
+	for i := 0; i < len(block); i += os.Getpagesize() {
+		block[i] = 1
+	}
+}
+
+var held [][]byte
+
+func takeMiB() error {
+	block := make([]byte, 1<<20)
+	touch(block)
+	held = append(held, block)
+	return nil
+}
+
+// mapSparsely touches one page of a MiB.
+func mapSparsely() error {
+	block, err := unix.Mmap(-1, 0, 1<<20, writable, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err == nil {
+		block[0] = 1
+	}
+	return err
+}
