@@ -103,6 +103,8 @@ func load(settings abi.Settings) (*boot.Loader, error) {
 
 // prepare reads all that gVisor needs from the host's files.
 func prepare(settings abi.Settings) (args boot.Args, err error) {
+	log.SetLevel(log.Warning)
+	log.SetTarget(&log.Writer{Next: io.Discard}) // a guest can cause warnings without end
 	if err := hostarch.CheckHostPageSize(); err != nil {
 		return args, err
 	}
@@ -132,8 +134,6 @@ func prepare(settings abi.Settings) (args boot.Args, err error) {
 	if args.Conf, err = config.NewFromFlags(flags); err != nil {
 		return args, err
 	}
-	log.SetLevel(log.Warning)
-	log.SetTarget(&log.Writer{Next: io.Discard}) // a guest can cause warnings without end
 	refs.SetLeakMode(args.Conf.ReferenceLeak)
 	debug.SetTraceback(args.Conf.Traceback)
 	cpuid.Initialize()

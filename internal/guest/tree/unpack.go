@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -139,9 +140,21 @@ func (u *unpacker) finish() (err error) {
 	}
 	slices.Sort(names)
 	for _, name := range slices.Backward(names) {
-		err = cmp.Or(err, u.root.Chtimes(name, time.Time{}, u.made[name].ModTime), u.root.Chmod(name, u.made[name].Mode))
+		err = cmp.Or(err, u.root.Chtimes(name, time.Time{}, u.made[name].ModTime), u.chmodDirectory(name, u.made[name].Mode))
 	}
 	return err
 }
 
 func (u *unpacker) show(name string) string { return filepath.Join(u.root.Name(), name) }
+
+// chmodDirectory avoids Root.Chmod, which before Linux 6.6 goes through /proc/self/fd. The init has covered its own.
+func (u *unpacker) chmodDirectory(name string, mode fs.FileMode) error {
+	if runtime.GOOS != "linux" {
+		return u.root.Chmod(name, mode)
+	}
+	dir, err := u.root.Open(name + "/.") // which fails at once for a pipe
+	if err != nil {
+		return err
+	}
+	return cmp.Or(dir.Chmod(mode), dir.Close())
+}
