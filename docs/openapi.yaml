@@ -421,9 +421,21 @@ components:
       properties:
         sandbox: { type: string }
         image: { type: object, description: The input of CreateMicrovmImage. }
+        buildSecrets:
+          type: object
+          description: Values by id. They serve this one build, and are not stored.
+          additionalProperties: { type: string, contentEncoding: base64 }
         additions:
           type: object
           properties:
+            setuid: { type: boolean }
+            build:
+              type: object
+              properties:
+                args: { type: object, additionalProperties: { type: string } }
+                target: { type: string }
+                command: { type: array, items: { type: string }, description: "Replaces the image's CMD, even if it is empty." }
+                noApp: { type: boolean, description: Run neither CMD nor ENTRYPOINT. }
             egress: { type: object, description: "The sandbox's rules, as `sandpit deploy` writes them." }
             observability:
               type: object

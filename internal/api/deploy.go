@@ -93,12 +93,14 @@ func (s *server) readDeployment(c call) (d catalog.Deployment, rest io.Reader, e
 		return d, nil, err
 	}
 	c.concerns(arn.Image(c.region, image.Name))
-	if err := errors.Join(s.Platform.CheckEgress(given.Additions.Egress), monitor.Settings(given.Additions.Observability).Check()); err != nil {
+	additions := given.Additions
+	additions.Build.Secrets = given.BuildSecrets
+	if err := errors.Join(s.Platform.CheckEgress(additions.Egress), monitor.Settings(additions.Observability).Check(), additions.Build.Check()); err != nil {
 		return d, nil, fault.Invalid.Errorf("%v", err)
 	}
 	d = catalog.Deployment{
 		Owner:  catalog.Owner{Service: c.request.PathValue("service"), Stage: c.request.PathValue("stage"), Sandbox: given.Sandbox},
-		Region: c.region, Name: image.Name, Config: image.Config, Tags: image.Tags, Additions: given.Additions, Force: given.Force,
+		Region: c.region, Name: image.Name, Config: image.Config, Tags: image.Tags, Additions: additions, Force: given.Force,
 	}
 	return d, io.MultiReader(decoder.Buffered(), c.request.Body), s.checkEgress(c, image.EgressConnectors)
 }

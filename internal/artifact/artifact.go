@@ -7,15 +7,16 @@
 package artifact
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 )
 
 // Dockerfile is the name of the build file at the top of every artifact.
@@ -33,6 +34,20 @@ type Entry struct {
 type Files struct {
 	Root    string  `json:"root"`    // absolute, with symbolic links resolved
 	Entries []Entry `json:"entries"` // sorted by path, so a directory precedes its content
+	// Dockerfile, unless nil, is the content of the entry of that name, whatever Root has there.
+	// If that is the only entry, Root may be empty.
+	Dockerfile []byte `json:"-"`
+}
+
+// InMemory reports whether the content of the entry at name is not in Root.
+func (f *Files) InMemory(name string) bool { return name == Dockerfile && f.Dockerfile != nil }
+
+// Open opens the regular file at an entry's path.
+func (f *Files) Open(name string) (io.ReadCloser, error) {
+	if f.InMemory(name) {
+		return io.NopCloser(bytes.NewReader(f.Dockerfile)), nil
+	}
+	return os.Open(hostPath(f.Root, name))
 }
 
 // List returns what a build of dir sees: its files, directories and symbolic
@@ -41,7 +56,7 @@ type Files struct {
 // Links are not followed, with one exception: a Dockerfile that is a link is
 // listed as the regular file that it points to, which may lie outside dir.
 func List(dir string) (*Files, error) {
-	root, rules, err := openDir(dir)
+	root, rules, err := openDir(Source{Dir: dir})
 	if err != nil {
 		return nil, err
 	}
@@ -49,17 +64,17 @@ func List(dir string) (*Files, error) {
 }
 
 // openDir checks an artifact, and returns its real path and its .dockerignore.
-func openDir(dir string) (root string, rules *ignoreRules, err error) {
-	if err := Check(dir); err != nil {
+func openDir(source Source) (root string, rules *ignoreRules, err error) {
+	if err := source.Check(); err != nil {
 		return "", nil, err
 	}
-	if root, err = filepath.Abs(dir); err != nil {
+	if root, err = filepath.Abs(source.Dir); err != nil {
 		return "", nil, err
 	}
 	if root, err = filepath.EvalSymlinks(root); err != nil {
 		return "", nil, err
 	}
-	rules, err = readIgnoreRules(root)
+	rules, err = readIgnoreRules(Source{root, source.Dockerfile})
 	return root, rules, err
 }
 
@@ -75,7 +90,7 @@ func listFiltered(root string, rules filter) (*Files, error) {
 	if err != nil {
 		return nil, unreadable(err)
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortFunc(entries, byPath)
 	return &Files{Root: root, Entries: entries}, nil
 }
 

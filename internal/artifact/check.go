@@ -10,9 +10,16 @@ import (
 	"strings"
 )
 
-// Check reports why dir cannot be an artifact: it must be a directory with a
-// Dockerfile at its top. It does not look below the top.
-func Check(dir string) error {
+// Source is an artifact's directory and its Dockerfile.
+type Source struct {
+	Dir string
+	// Dockerfile is an absolute path, which may lie outside Dir. Empty means the Dockerfile at Dir's top.
+	Dockerfile string
+}
+
+// Check reports why the source cannot be built from. It does not look below the top of the directory.
+func (s Source) Check() error {
+	dir := s.Dir
 	info, err := os.Stat(dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -21,6 +28,8 @@ func Check(dir string) error {
 		return fmt.Errorf("reading the artifact: %w", err)
 	case !info.IsDir():
 		return fmt.Errorf("%s is a file; name the directory that holds the Dockerfile", dir)
+	case s.Dockerfile != "":
+		return CheckDockerfile(s.Dockerfile)
 	}
 
 	// Names are compared here, not by the file system: macOS and Windows would
@@ -31,16 +40,21 @@ func Check(dir string) error {
 	}
 	if !slices.ContainsFunc(children, func(child fs.DirEntry) bool { return child.Name() == Dockerfile }) {
 		if name := misnamedDockerfile(children); name != "" {
-			return fmt.Errorf("%s has no Dockerfile; rename %q to %q", dir, name, Dockerfile)
+			return fmt.Errorf("%s has no Dockerfile; rename %q to %q, or name it in build.dockerfile", dir, name, Dockerfile)
 		}
 		return fmt.Errorf("%s has no Dockerfile; add one at its top", dir)
 	}
+	return CheckDockerfile(filepath.Join(dir, Dockerfile))
+}
 
-	dockerfile := filepath.Join(dir, Dockerfile)
-	info, err = os.Stat(dockerfile)
+// CheckDockerfile reports why a path does not lead to a regular file.
+func CheckDockerfile(dockerfile string) error {
+	info, err := os.Stat(dockerfile)
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, fs.ErrNotExist) && isLink(dockerfile):
 		return fmt.Errorf("%s is a link to a file that does not exist; correct the link", dockerfile)
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%s does not exist; give a path that starts at the artifact's directory", dockerfile)
 	case err != nil:
 		return fmt.Errorf("reading the artifact: %w", err)
 	case !info.Mode().IsRegular():

@@ -13,8 +13,8 @@ import (
 // contextSources returns what the Dockerfile's COPY and ADD take from the build
 // context, as clean relative paths that may hold wildcards and variables. A
 // Dockerfile that cannot be read has none: the build will say what is wrong.
-func contextSources(root string) []string {
-	text, err := os.ReadFile(hostPath(root, Dockerfile))
+func contextSources(dockerfile string) []string {
+	text, err := os.ReadFile(dockerfile)
 	if err != nil {
 		return nil
 	}

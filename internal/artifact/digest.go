@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
-	"os"
 )
 
 const copyBufferBytes = 64 << 10
@@ -19,7 +18,7 @@ func (f *Files) Digest() (string, error) {
 		var content []byte
 		if entry.Mode.IsRegular() {
 			fileSum := sha256.New()
-			if err := copyFile(fileSum, hostPath(f.Root, entry.Path), buffer); err != nil {
+			if err := f.copyFile(fileSum, entry.Path, buffer); err != nil {
 				return "", unreadable(err)
 			}
 			content = fileSum.Sum(nil)
@@ -30,8 +29,8 @@ func (f *Files) Digest() (string, error) {
 	return hex.EncodeToString(sum.Sum(nil)), nil
 }
 
-func copyFile(w io.Writer, name string, buffer []byte) error {
-	file, err := os.Open(name)
+func (f *Files) copyFile(w io.Writer, name string, buffer []byte) error {
+	file, err := f.Open(name)
 	if err != nil {
 		return err
 	}

@@ -28,13 +28,25 @@ var ignoreFiles = []string{Dockerfile + ".dockerignore", ".dockerignore"}
 //
 // https://docs.docker.com/build/concepts/context/#dockerignore-files
 type ignoreRules struct {
+	// file is where the patterns are from, if that is one of ignoreFiles.
 	file    string
 	matcher patternmatcher.PatternMatcher
 }
 
-func readIgnoreRules(root string) (*ignoreRules, error) {
-	for _, name := range ignoreFiles {
-		file := filepath.Join(root, name)
+// ownIgnoreFile returns the one that belongs to a Dockerfile other than the usual, or "".
+func (s Source) ownIgnoreFile() string {
+	if s.Dockerfile == "" {
+		return ""
+	}
+	return s.Dockerfile + ".dockerignore"
+}
+
+func readIgnoreRules(source Source) (*ignoreRules, error) {
+	for i, name := range ignoreFiles {
+		file := filepath.Join(source.Dir, name)
+		if own := source.ownIgnoreFile(); i == 0 && own != "" {
+			file, name = own, ""
+		}
 		patterns, err := readPatterns(file)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue

@@ -1,6 +1,7 @@
 package artifact
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
@@ -20,6 +21,10 @@ var (
 type Rules struct {
 	Sandbox string // its name, for notices
 	Dir     string // the artifact; absolute
+	// Dockerfile is as in [Source]. The selection has that file's content under the usual name.
+	Dockerfile string
+	// Image, unless empty, stands in for all the rest: the selection is a Dockerfile that only names it.
+	Image string
 
 	ServiceDir string // where patterns start; absolute
 	ConfigFile string // absolute
@@ -34,6 +39,8 @@ type Rules struct {
 	// Omit holds absolute paths that no pattern brings back, such as the
 	// directory that zips are written to.
 	Omit []string
+	// Secrets is like Omit, for files that hold a build secret.
+	Secrets []string
 }
 
 // Select returns the files that both a local build and the zip are made from,
@@ -42,14 +49,22 @@ type Rules struct {
 // They are those of [List], less what the rules remove. Modes are reduced to
 // 0644 and 0755, as git does, so that every checkout gives the same result.
 func Select(rules Rules) (files *Files, notices []string, err error) {
-	root, ignore, err := openDir(rules.Dir)
+	if rules.Image != "" {
+		files = &Files{}
+		files.SetDockerfile([]byte("FROM " + rules.Image + "\n"))
+		return files, nil, nil
+	}
+	root, ignore, err := openDir(Source{rules.Dir, rules.Dockerfile})
 	if err != nil {
 		return nil, nil, err
 	}
-	base := selection{ignore: ignore, prefix: rules.fromService(rules.Dir), omitted: rules.omitted(root)}
+	base := selection{ignore: ignore, prefix: rules.fromService(rules.Dir), omitted: rules.omitted(root, ignore)}
 	chosen, err := base.read(root, rules.patterns(base.prefix))
 	if err == nil && !rules.HasPackage {
-		chosen, notices, err = chosen.keepCopied(contextSources(root))
+		chosen, notices, err = chosen.keepCopied(contextSources(cmp.Or(rules.Dockerfile, hostPath(root, Dockerfile))))
+	}
+	if err == nil && rules.Dockerfile != "" {
+		err = chosen.files.useDockerfile(rules.Dockerfile)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -57,6 +72,11 @@ func Select(rules Rules) (files *Files, notices []string, err error) {
 
 	for i, entry := range chosen.files.Entries {
 		chosen.files.Entries[i].Mode = checkoutMode(entry.Mode)
+	}
+	// The user is told only of those that nothing else leaves out.
+	otherwise := selection{ignore: ignore, prefix: base.prefix, patterns: chosen.patterns, removed: map[string]*pattern{}}
+	if secrets := slices.DeleteFunc(inside(root, rules.Secrets), otherwise.excludes); len(secrets) > 0 {
+		notices = append(notices, fmt.Sprintf("left out %s, which holds a build secret; to silence this, list it in .dockerignore", nameSome(secrets)))
 	}
 	notices = append(notices, chosen.notices("sandboxes."+rules.Sandbox+".package.patterns")...)
 	for i, notice := range notices {
@@ -74,17 +94,31 @@ func (r Rules) fromService(name string) string {
 }
 
 // omitted returns the paths in root that are left out whatever the patterns say.
-func (r Rules) omitted(root string) []string {
-	var names []string
-	for _, name := range r.Omit {
-		if name, inside := below(root, resolveLinks(name)); inside {
-			names = append(names, name)
+func (r Rules) omitted(root string, ignore *ignoreRules) []string {
+	names := inside(root, slices.Concat(r.Omit, r.Secrets))
+	// Whoever builds the zip would apply the ignore files of the usual Dockerfile.
+	if r.Dockerfile != "" {
+		names = append(names, Dockerfile)
+		for _, name := range ignoreFiles {
+			if name != ignore.file {
+				names = append(names, name)
+			}
 		}
 	}
 	// In a zip, a link would point at nothing. Their rules are applied here, so
 	// neither file is needed, and one must not take the other's place.
 	if slices.ContainsFunc(ignoreFiles, func(name string) bool { return isLink(hostPath(root, name)) }) {
 		names = append(names, ignoreFiles...)
+	}
+	return names
+}
+
+// inside returns those of the absolute paths that lead into root, relative to it.
+func inside(root string, paths []string) (names []string) {
+	for _, path := range paths {
+		if name, found := below(root, resolveLinks(path)); found {
+			names = append(names, name)
+		}
 	}
 	return names
 }

@@ -17,6 +17,10 @@ var (
 type target struct {
 	path   string // absolute, as the caller spelt it
 	isTree bool
+	// dockerfile is a tree's, as in [Source].
+	dockerfile string
+	// holdsRules marks the ignore file of such a Dockerfile.
+	holdsRules bool
 
 	entry   string // path, with the links above it resolved
 	real    string // what entry points to if it is a link, else entry
@@ -34,7 +38,7 @@ func (t *target) locate() {
 
 func (t *target) readRules() {
 	var err error
-	if t.rules, err = readIgnoreRules(t.real); err != nil {
+	if t.rules, err = readIgnoreRules(Source{t.real, t.dockerfile}); err != nil {
 		// List reports the mistake. Watching goes on so that its repair is seen.
 		t.rules = &ignoreRules{}
 	}

@@ -13,8 +13,8 @@ import (
 // quietPeriod is how long writes must have stopped before they are reported.
 const quietPeriod = 100 * time.Millisecond
 
-// Watch reports changes anywhere below the artifact directories dirs, and to
-// the single files. None of them needs to exist yet. Below dirs, it passes
+// Watch reports changes anywhere below the sources' directories, to their Dockerfiles, and to
+// the single files. None of them needs to exist yet. In a directory, it passes
 // over what .dockerignore excludes, over dependencies, caches and tests, and
 // over the absolute paths for which ignore reports true.
 //
@@ -23,8 +23,8 @@ const quietPeriod = 100 * time.Millisecond
 // last receive, so the receiver should look at everything again.
 //
 // The watches are in place when Watch returns. The channel is closed when ctx ends.
-func Watch(ctx context.Context, dirs, files []string, ignore func(path string) bool) (<-chan string, error) {
-	w, err := newWatcher(dirs, files)
+func Watch(ctx context.Context, sources []Source, files []string, ignore func(path string) bool) (<-chan string, error) {
+	w, err := newWatcher(sources, files)
 	if err != nil {
 		return nil, err
 	}

@@ -29,7 +29,7 @@ func startWatch(t *testing.T, root, dir string, files ...string) watching {
 	for i, file := range files {
 		files[i] = hostPath(root, file)
 	}
-	changes, err := Watch(t.Context(), []string{hostPath(root, dir)}, files, ignoreNothing)
+	changes, err := Watch(t.Context(), []Source{{Dir: hostPath(root, dir)}}, files, ignoreNothing)
 	must(t, err)
 	return watching{t, root, changes}
 }
@@ -113,7 +113,7 @@ func TestWatchDoesNotDescendIntoIgnoredDirectories(t *testing.T) {
 	base := resolveLinks(tree(t, "app/src/ app/dist/deep/ app/src/node_modules/deep/"))
 	root := filepath.Join(base, "app")
 	write(t, root, ".dockerignore", "dist\n!src/keep")
-	w, err := newWatcher([]string{root}, nil)
+	w, err := newWatcher([]Source{{Dir: root}}, nil)
 	must(t, err)
 	defer w.close()
 	got := slices.Sorted(slices.Values(w.notify.WatchList()))
@@ -151,7 +151,7 @@ func TestWatchThroughLinks(t *testing.T) {
 
 func TestWatchClosesWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
-	changes, err := Watch(ctx, []string{t.TempDir()}, nil, ignoreNothing)
+	changes, err := Watch(ctx, []Source{{Dir: t.TempDir()}}, nil, ignoreNothing)
 	cancel()
 	must(t, err)
 	if path, open := <-changes; open {

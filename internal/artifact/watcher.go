@@ -1,6 +1,7 @@
 package artifact
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,21 +24,25 @@ type watcher struct {
 	watched map[string]bool
 }
 
-func newWatcher(dirs, files []string) (*watcher, error) {
+func newWatcher(sources []Source, files []string) (*watcher, error) {
 	w := &watcher{watched: map[string]bool{}}
-	for i, name := range slices.Concat(dirs, files) {
-		path, err := filepath.Abs(name)
-		if err != nil {
-			return nil, err
-		}
-		isTree := i < len(dirs)
-		w.targets = append(w.targets, &target{path: path, isTree: isTree})
-		if isTree {
+	for _, source := range sources {
+		w.targets = append(w.targets, &target{path: source.Dir, isTree: true, dockerfile: source.Dockerfile},
 			// As a target of its own, the Dockerfile is followed if it is a link.
-			w.targets = append(w.targets, &target{path: filepath.Join(path, Dockerfile)})
+			&target{path: cmp.Or(source.Dockerfile, filepath.Join(source.Dir, Dockerfile))})
+		if own := source.ownIgnoreFile(); own != "" {
+			w.targets = append(w.targets, &target{path: own, holdsRules: true})
 		}
 	}
+	for _, file := range files {
+		w.targets = append(w.targets, &target{path: file})
+	}
 	var err error
+	for _, t := range w.targets {
+		if t.path, err = filepath.Abs(t.path); err != nil {
+			return nil, err
+		}
+	}
 	if w.notify, err = fsnotify.NewWatcher(); err != nil {
 		return nil, explainLimit(err)
 	}
@@ -151,7 +156,7 @@ func (w *watcher) handle(event fsnotify.Event) (changed string, err error) {
 		name, inside := below(t.real, path)
 		switch {
 		case path == t.entry || path == t.real:
-			changed, stale = t.path, stale || moved
+			changed, stale = t.path, stale || moved || t.holdsRules
 		case moved && t.liesBelow(path):
 			displaced, stale = append(displaced, *t), true
 		case inside && t.isTree && slices.Contains(ignoreFiles, name):

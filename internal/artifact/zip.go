@@ -55,6 +55,6 @@ func (f *Files) zipEntry(archive *zip.Writer, entry Entry, buffer []byte) error 
 		_, err = io.WriteString(content, entry.LinkTarget)
 		return err
 	default:
-		return copyFile(content, hostPath(f.Root, entry.Path), buffer)
+		return f.copyFile(content, entry.Path, buffer)
 	}
 }

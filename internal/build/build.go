@@ -18,6 +18,7 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/sandpit/sandpit/internal/artifact"
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/runtime"
 )
@@ -45,6 +46,8 @@ type Request struct {
 	// Files is the build context, with the Dockerfile at its top. The build
 	// sees no other file.
 	Files *artifact.Files
+	// Spec has the build's arguments, secrets and target, and the command in place of the image's.
+	Spec buildspec.Spec
 	// Disk is where to write the image's root file system, as EROFS.
 	Disk string
 	// Mirror, unless empty, is tried before every registry. It is host[:port]
@@ -71,7 +74,7 @@ type Group interface {
 
 // An Image says how to start the app in a built root file system.
 type Image struct {
-	// Args is ENTRYPOINT followed by CMD. It is never empty.
+	// Args is ENTRYPOINT followed by CMD. It is empty only with [buildspec.Spec.NoApp].
 	Args []string
 	// Env holds NAME=value pairs.
 	Env []string
@@ -80,13 +83,21 @@ type Image struct {
 	// User is USER as written: a name or number, with an optional group.
 	// Empty means root.
 	User string
+	// Volumes are the absolute paths of VOLUME, sorted.
+	Volumes []string
 }
 
 func newImage(config v1.ImageConfig) *Image {
+	var volumes []string
+	for volume := range config.Volumes {
+		volumes = append(volumes, path.Join("/", volume))
+	}
+	slices.Sort(volumes)
 	return &Image{
 		Args:       slices.Concat(config.Entrypoint, config.Cmd),
 		Env:        config.Env,
 		WorkingDir: path.Join("/", config.WorkingDir),
 		User:       config.User,
+		Volumes:    slices.Compact(volumes),
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/moby/buildkit/session"
 	"github.com/moby/buildkit/session/filesync"
+	"github.com/moby/buildkit/session/secrets/secretsprovider"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/child"
@@ -39,6 +40,10 @@ func Init() {
 // req.Disk only if it succeeds. An error's first line is a summary; the rest
 // gives detail and says what to do.
 func (b *Builder) Build(ctx context.Context, req Request) (*Image, error) {
+	return hidingSecrets(req, func(req Request) (*Image, error) { return b.build(ctx, req) })
+}
+
+func (b *Builder) build(ctx context.Context, req Request) (*Image, error) {
 	job, err := b.newJob(req)
 	if err != nil {
 		return nil, err
@@ -55,6 +60,7 @@ func (b *Builder) Build(ctx context.Context, req Request) (*Image, error) {
 		return nil, err
 	}
 	server.Allow(&dockerLogins{})
+	server.Allow(secretsprovider.FromMap(req.Spec.Secrets))
 	server.Allow(filesync.NewFSSyncProvider(filesync.StaticDirSource(source.dirs)))
 	sessionEnd, headers, err := serveSession(ctx, server)
 	if err != nil {
@@ -103,6 +109,7 @@ func (b *Builder) newJob(req Request) (child.Job, error) {
 		Registries:    namedRegistries(mirror),
 		StepDiskBytes: int64(req.Size.DiskGiB) << 30,
 		Fresh:         req.Fresh,
+		Spec:          req.Spec,
 		Network:       egress.Access{Policy: req.Network, Grant: req.Egress},
 	}}
 	if b.LocalImages {

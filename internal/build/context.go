@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/moby/buildkit/frontend/dockerui"
 	"github.com/tonistiigi/fsutil"
@@ -23,30 +24,38 @@ import (
 // A source is what a build reads, as the directories that BuildKit asks for by name.
 type source struct {
 	dirs map[string]fsutil.FS
-	root *os.Root
+	root *os.Root // nil if there is only a Dockerfile
 }
 
 func openSource(listed *artifact.Files) (*source, error) {
-	root, err := os.OpenRoot(listed.Root)
-	if err != nil {
-		return nil, fmt.Errorf("opening the artifact: %w", err)
+	s := &source{}
+	var err error
+	if listed.Root != "" {
+		if s.root, err = os.OpenRoot(listed.Root); err != nil {
+			return nil, fmt.Errorf("opening the artifact: %w", err)
+		}
 	}
 	var dockerfile *listedFS
-	files, err := newContextFS(root, listed.Entries)
+	files, err := newContextFS(s.root, listed)
 	if err == nil {
 		dockerfile, err = loadDockerfile(files)
 	}
 	if err != nil {
-		root.Close()
+		s.close()
 		return nil, err
 	}
-	return &source{root: root, dirs: map[string]fsutil.FS{
+	s.dirs = map[string]fsutil.FS{
 		dockerui.DefaultLocalNameContext:    files,
 		dockerui.DefaultLocalNameDockerfile: dockerfile,
-	}}, nil
+	}
+	return s, nil
 }
 
-func (s *source) close() { s.root.Close() }
+func (s *source) close() {
+	if s.root != nil {
+		s.root.Close()
+	}
+}
 
 // A listedFS shows BuildKit a fixed list of files, all owned by root.
 type listedFS struct {
@@ -56,9 +65,9 @@ type listedFS struct {
 	open  func(name string) (io.ReadCloser, error)
 }
 
-func newContextFS(root *os.Root, entries []artifact.Entry) (*listedFS, error) {
+func newContextFS(root *os.Root, listed *artifact.Files) (*listedFS, error) {
 	// The Dockerfile alone may be a link that stands for its target, wherever that is.
-	dockerfile := filepath.Join(root.Name(), artifact.Dockerfile)
+	dockerfile := filepath.Join(listed.Root, artifact.Dockerfile)
 	lstat := func(name string) (fs.FileInfo, error) {
 		if name == artifact.Dockerfile {
 			return os.Stat(dockerfile)
@@ -66,6 +75,9 @@ func newContextFS(root *os.Root, entries []artifact.Entry) (*listedFS, error) {
 		return root.Lstat(name)
 	}
 	files := &listedFS{open: func(name string) (io.ReadCloser, error) {
+		if listed.InMemory(name) {
+			return listed.Open(name)
+		}
 		// Should a named pipe have taken the file's place, do not wait for it.
 		const flags = os.O_RDONLY | syscall.O_NONBLOCK
 		if name == artifact.Dockerfile {
@@ -73,7 +85,11 @@ func newContextFS(root *os.Root, entries []artifact.Entry) (*listedFS, error) {
 		}
 		return root.OpenFile(name, flags, 0)
 	}}
-	for _, entry := range entries {
+	for _, entry := range listed.Entries {
+		if listed.InMemory(entry.Path) {
+			files.stats = append(files.stats, &types.Stat{Path: entry.Path, Mode: uint32(entry.Mode), Size: entry.Size, ModTime: time.Now().UnixNano()})
+			continue
+		}
 		info, err := lstat(entry.Path)
 		if err == nil && info.Mode().Type() != entry.Mode.Type() {
 			err = fmt.Errorf("%s is now another kind of file", entry.Path)

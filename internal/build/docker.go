@@ -8,10 +8,12 @@ import (
 
 	"github.com/moby/buildkit/client"
 	"github.com/moby/buildkit/session"
+	"github.com/moby/buildkit/session/secrets/secretsprovider"
 	"github.com/moby/buildkit/solver/pb"
 	docker "github.com/moby/moby/client"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/build/report"
 	"github.com/sandpit/sandpit/internal/build/startable"
 	"github.com/sandpit/sandpit/internal/egress"
@@ -33,6 +35,10 @@ type DockerBuilder struct {
 // Build makes an image named tag in the engine, and may leave it there if it
 // fails. It does not use req.Disk. Its errors are like those of [Builder.Build].
 func (b *DockerBuilder) Build(ctx context.Context, req Request, tag string) (*Image, error) {
+	return hidingSecrets(req, func(req Request) (*Image, error) { return b.build(ctx, req, tag) })
+}
+
+func (b *DockerBuilder) build(ctx context.Context, req Request, tag string) (*Image, error) {
 	source, err := openSource(req.Files)
 	if err != nil {
 		return nil, err
@@ -61,7 +67,7 @@ func (b *DockerBuilder) Build(ctx context.Context, req Request, tag string) (*Im
 		FrontendAttrs: attributes,
 		LocalMounts:   source.dirs,
 		SharedKey:     req.Files.Root, // lets a later build send only what changed
-		Session:       []session.Attachable{&dockerLogins{}},
+		Session:       []session.Attachable{&dockerLogins{}, secretsprovider.FromMap(req.Spec.Secrets)},
 		Exports:       []client.ExportEntry{{Type: "moby", Attrs: map[string]string{"name": tag}}},
 	}
 	failed, err := solveInEngine(ctx, builder, options, progress)
@@ -76,7 +82,7 @@ func (b *DockerBuilder) Build(ctx context.Context, req Request, tag string) (*Im
 	case err != nil:
 		return nil, explainDocker(err, failed).Locate(err)
 	}
-	return b.describe(ctx, tag)
+	return b.describe(ctx, tag, req.Spec)
 }
 
 func (b *DockerBuilder) connect(ctx context.Context) (*client.Client, error) {
@@ -97,7 +103,7 @@ func (b *DockerBuilder) frontendAttributes(ctx context.Context, builder *client.
 		return nil, errors.Join(context.Cause(ctx), fmt.Errorf("cannot reach BuildKit in the Docker engine: %w\n"+
 			"Check that `docker info` works, and that the engine is Docker's own, version 20.10 or later", err))
 	}
-	attributes := map[string]string{}
+	attributes := req.Spec.FrontendOptions()
 	for name, value := range b.Labels {
 		attributes["label:"+name] = value
 	}
@@ -149,7 +155,7 @@ func (b *DockerBuilder) has(ctx context.Context, name string) bool {
 	return err == nil
 }
 
-func (b *DockerBuilder) describe(ctx context.Context, tag string) (*Image, error) {
+func (b *DockerBuilder) describe(ctx context.Context, tag string, spec buildspec.Spec) (*Image, error) {
 	built, err := b.Engine.ImageInspect(ctx, tag)
 	if err != nil {
 		return nil, fmt.Errorf("reading the image's configuration: %w", err)
@@ -158,7 +164,7 @@ func (b *DockerBuilder) describe(ctx context.Context, tag string) (*Image, error
 	if built.Config != nil {
 		image.Config = built.Config.ImageConfig
 	}
-	config, err := startable.Config(image, b.Platform)
+	config, err := startable.Config(image, b.Platform, spec)
 	if err == nil && len(built.RootFS.Layers) == 0 {
 		err = startable.ErrNoFiles
 	}

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/seal"
 )
 
@@ -30,15 +29,7 @@ func (c *Catalog) seal(image Image, additions Additions) ([]byte, error) {
 	return key.Seal(plain, image.ID), nil
 }
 
-// unseal gives a version's additions to spec. If it fails, the version must not run.
-func (c *Catalog) unseal(image Image, version Version, spec *engine.Image) error {
-	additions, err := c.additionsOf(image, version)
-	if err == nil && version.Sealed != nil {
-		spec.Egress = additions.Egress
-	}
-	return err
-}
-
+// additionsOf opens a version's additions. If it fails, the version must not run.
 func (c *Catalog) additionsOf(image Image, version Version) (additions Additions, err error) {
 	if version.Sealed == nil {
 		return additions, nil
@@ -58,6 +49,9 @@ func (c *Catalog) additionsOf(image Image, version Version) (additions Additions
 // productOf returns a built version's product, with its additions.
 func (c *Catalog) productOf(image Image, version Version) (Product, error) {
 	product := *version.Product
-	err := c.unseal(image, version, &product.Image)
+	additions, err := c.additionsOf(image, version)
+	if err == nil && version.Sealed != nil {
+		product.Image.Egress = additions.Egress
+	}
 	return product, err
 }

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/store"
 )
@@ -25,7 +26,7 @@ const settleTime = 500 * time.Millisecond
 type Builder interface {
 	// Build fills the directory, which exists. It returns a [*Failure] for a
 	// fault that is not ours, and then the sizes too if it got that far.
-	Build(ctx context.Context, image engine.Image, config Config, dir string) (*Product, *Sizes, error)
+	Build(ctx context.Context, image engine.Image, config Config, spec buildspec.Spec, dir string) (*Product, *Sizes, error)
 	// Capture fills the directory with a copy of a MicroVM.
 	Capture(ctx context.Context, vm *engine.MicroVM, dir string) (Product, Sizes, error)
 	// Load makes a product launchable.

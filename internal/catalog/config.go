@@ -148,6 +148,14 @@ func (c Config) checkSettings(region string) error {
 	return nil
 }
 
+// checkApp refuses hooks that nothing would answer.
+func (c Config) checkApp(additions Additions) error {
+	if additions.Build.NoApp && len(engineHooks(c.Hooks).Timeouts) > 0 {
+		return fault.Invalid.Errorf("The image is deployed with `command: none`, so no app would answer its hooks. Disable them, or deploy it with a command.")
+	}
+	return nil
+}
+
 func (c Config) architectures() []string {
 	var names []string
 	for _, cpu := range c.CPUConfigurations {

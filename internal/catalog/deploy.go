@@ -80,7 +80,7 @@ func (c *Catalog) planLocked(d Deployment) (action Action, fingerprint string, e
 		err = checkArtifact(config.CodeArtifact)
 	}
 	key, keyErr := c.key()
-	if err := cmp.Or(err, config.checkSettings(d.Region), checkTags(d.Tags), keyErr); err != nil {
+	if err := cmp.Or(err, config.checkSettings(d.Region), config.checkApp(d.Additions), checkTags(d.Tags), keyErr); err != nil {
 		return "", "", err
 	}
 	whole, err := json.Marshal([]any{d.Owner, config, d.Tags, d.Additions})
@@ -135,7 +135,7 @@ func (c *Catalog) Deploy(d Deployment, zip string) (Image, error) {
 		err = os.Rename(zip, filepath.Join(dir, UploadFile))
 	}
 	if err == nil {
-		err = c.startBuildLocked(image)
+		err = c.startBuildLocked(image, d.Additions.Build.Secrets)
 	}
 	if err != nil {
 		os.RemoveAll(dir)

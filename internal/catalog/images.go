@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/fault"
 )
@@ -66,7 +67,7 @@ func (c *Catalog) Create(region, name string, config Config, tags map[string]str
 	}
 	image.Tags, c.created[name] = tags, true
 	image.addVersion(config)
-	return image, c.startBuildLocked(image)
+	return image, c.startBuildLocked(image, nil)
 }
 
 func newImage(region, name string) Image {
@@ -91,13 +92,13 @@ func (c *Catalog) Update(imageARN string, config Config) (Image, error) {
 		return image, err
 	}
 	image.State = Updating
-	// This call cannot name egress rules, so it must not lift them.
+	// This call cannot name egress rules or the other additions, so it must not drop them.
 	before := image.Version(image.LatestActive())
 	if before == nil {
 		before = &image.Versions[len(image.Versions)-1]
 	}
 	image.addVersion(config).Sealed = before.Sealed
-	return image, c.startBuildLocked(image)
+	return image, c.startBuildLocked(image, nil)
 }
 
 func errPublished(image Image) error {
@@ -111,22 +112,27 @@ func (i *Image) addVersion(config Config) *Version {
 	return &i.Versions[len(i.Versions)-1]
 }
 
-// startBuildLocked stores the image, and builds its newest version.
-func (c *Catalog) startBuildLocked(image Image) error {
+// startBuildLocked stores the image, and builds its newest version. Only that build gets the secrets.
+func (c *Catalog) startBuildLocked(image Image, secrets map[string][]byte) error {
 	version := image.Versions[len(image.Versions)-1]
 	spec, dir := version.Config.Image(image.Region, image.Name), c.dirOf(image, version.Name)
 	spec.Version = version.Name
-	if err := c.unseal(image, version, &spec); err != nil {
+	additions, err := c.additionsOf(image, version)
+	if err != nil {
 		return err
 	}
+	if err := version.Config.checkApp(additions); err != nil {
+		return err
+	}
+	spec.Egress, spec.App.Setuid, additions.Build.Secrets = additions.Egress, additions.Setuid, secrets
 	if err := c.saveLocked(image); err != nil {
 		return err
 	}
-	c.backgroundLocked(func() error { return c.build(spec, version.Config, dir) })
+	c.backgroundLocked(func() error { return c.build(spec, version.Config, additions.Build, dir) })
 	return nil
 }
 
-func (c *Catalog) build(spec engine.Image, config Config, dir string) error {
+func (c *Catalog) build(spec engine.Image, config Config, buildSpec buildspec.Spec, dir string) error {
 	settled := time.After(settleTime)
 	err := errors.Join(
 		c.amend(spec.ARN, func(image *Image) { image.Version(spec.Version).State = InProgress }),
@@ -134,7 +140,7 @@ func (c *Catalog) build(spec engine.Image, config Config, dir string) error {
 	var product *Product
 	var sizes *Sizes
 	if err == nil {
-		product, sizes, err = c.options.Builder.Build(c.ctx, spec, config, dir)
+		product, sizes, err = c.options.Builder.Build(c.ctx, spec, config, buildSpec, dir)
 	}
 	if c.ctx.Err() != nil {
 		return nil

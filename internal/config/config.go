@@ -35,7 +35,7 @@ type Options struct {
 	Local bool
 
 	// SkipArtifactCheck accepts artifact directories that are missing or have no
-	// Dockerfile, for commands that build nothing.
+	// Dockerfile, and build secrets that are missing, for commands that build nothing.
 	SkipArtifactCheck bool
 	// Only names the sandboxes that will be used; empty means all. The others are
 	// validated and returned, but their directories are not checked, and AWS is
@@ -60,6 +60,8 @@ type loader struct {
 	variables *resolver
 	top       setting           // the whole file
 	claimed   map[string]string // the key path that each name in the template belongs to
+	// namedSecretFiles are those that build.secrets names.
+	namedSecretFiles []string
 }
 
 // Load reads and validates a configuration. Whatever is wrong with it comes
@@ -84,6 +86,7 @@ func (l *loader) load() (*Service, error) {
 		return nil, err
 	}
 	service.Warnings, service.Inputs = sorted(l.report.warnings), l.files.inputs
+	service.SecretFiles = l.secretFiles(service)
 	return service, nil
 }
 

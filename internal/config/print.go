@@ -24,7 +24,7 @@ var printFormats = map[string]func(tree.Value) ([]byte, error){
 }
 
 // Print returns the configuration with its variables resolved, ending in a
-// newline. Other stages' params stay as written, and egress secrets are hidden.
+// newline. Other stages' params stay as written, and egress and build secrets are hidden.
 // It finds the mistakes that [Load] does, except that functions are not checked and missing artifacts are accepted.
 func Print(options Options, flags PrintOptions) (text []byte, warnings []Problem, err error) {
 	encode, known := printFormats[cmp.Or(flags.Format, "yaml")]
@@ -47,7 +47,7 @@ func Print(options Options, flags PrintOptions) (text []byte, warnings []Problem
 	if chosen := descend(withoutOtherStages(l.top, service.Stage), flags.Path); flags.Transform == "keys" {
 		value = keysOf(chosen)
 	} else {
-		value = hideSecrets(chosen.tree(), service)
+		value = hideSecrets(chosen.tree(), secretValues(service))
 	}
 	if err := l.failure(); err != nil {
 		return nil, nil, err

@@ -1,18 +1,9 @@
 package config
 
 import (
-	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/config/tree"
 	"github.com/sandpit/sandpit/internal/egress/rules"
-)
-
-const (
-	hiddenValue = "(hidden)"
-	// telltaleLength is the least text that is taken for a part of a secret, and not for chance.
-	telltaleLength = 8
 )
 
 // readEgress must be given a strict setting: a rule that was ignored would leave the network open.
@@ -86,31 +77,4 @@ func (s setting) checkedText(check func(string) error) string {
 		return ""
 	}
 	return text
-}
-
-// hideSecrets returns value without the values of egress secrets, wherever they are: one may
-// come from a param or from `custom`, whole or as the token in "Bearer ${param:token}".
-func hideSecrets(value tree.Value, service *Service) tree.Value {
-	switch value := value.(type) {
-	case *tree.Map:
-		for key, item := range value.All() {
-			value.Set(key, hideSecrets(item, service))
-		}
-	case []tree.Value:
-		for i, item := range value {
-			value[i] = hideSecrets(item, service)
-		}
-	default:
-		text := strings.TrimSpace(fmt.Sprint(value))
-		for _, sandbox := range service.Sandboxes {
-			if slices.ContainsFunc(sandbox.Egress.Secrets, func(secret rules.Secret) bool { return givesAway(text, secret.Value) }) {
-				return hiddenValue
-			}
-		}
-	}
-	return value
-}
-
-func givesAway(text, secret string) bool {
-	return text == secret || min(len(text), len(secret)) >= telltaleLength && (strings.Contains(text, secret) || strings.Contains(secret, text))
 }

@@ -20,15 +20,12 @@ const (
 
 var (
 	sandboxKeys = []string{
-		"artifact", "minimumMemory", "description", "environment", "inheritEnvironment", "osCapabilities",
+		"artifact", "image", "build", "command", "setuid", "minimumMemory", "description", "environment", "inheritEnvironment", "osCapabilities",
 		"hooks", "egress", "vpc", "iam", "observability", "tags", "package", "architecture", "baseImageVersion",
 	}
 	memorySizes = []int{512, 1024, 2048, 4096, 8192}
 
 	baseImageVersion = regexp.MustCompile(`^\d[\w.-]*$`)
-	s3Object         = regexp.MustCompile(`^s3://[^/\s]+/.*[^/]$`)
-	// remoteArtifact matches a URL or an image in ECR.
-	remoteArtifact = regexp.MustCompile(`://|^[^/]+\.amazonaws\.com(\.cn)?/`)
 )
 
 func (l *loader) readSandbox(service *Service, name string, s, provider setting) Sandbox {
@@ -47,12 +44,9 @@ func (l *loader) readSandbox(service *Service, name string, s, provider setting)
 	}
 	s.allow(sandboxKeys...)
 
-	sandbox.Artifact, sandbox.ArtifactDir = readArtifact(s.get("artifact").strict(), service.Dir)
-	if sandbox.ArtifactDir != "" && !l.options.SkipArtifactCheck && l.selected(name) {
-		if err := artifact.Check(sandbox.ArtifactDir); err != nil {
-			s.key("artifact").strict().refuse("%v", err)
-		}
-	}
+	building := !l.options.SkipArtifactCheck && l.selected(name)
+	readSource(s.strict(), service.Dir, building, &sandbox)
+	sandbox.Build = readBuild(s.strict(), service.Dir, building)
 	packaging := s.get("package").allow("patterns")
 	sandbox.HasPackage, sandbox.PackagePatterns = packaging.given(), readPatterns(packaging.get("patterns"))
 
@@ -68,7 +62,12 @@ func (l *loader) readSandbox(service *Service, name string, s, provider setting)
 			sandbox.AllCapabilities = true
 		}
 	}
+	sandbox.Setuid = s.get("setuid").boolean(false)
 	sandbox.Hooks = readHooks(s.get("hooks"))
+	// Every hook but validate turns ready on.
+	if sandbox.Build.NoApp && (sandbox.Hooks.Ready.Enabled || sandbox.Hooks.Validate.Enabled) {
+		s.key("hooks").strict().refuse(`cannot be used together with "command: none", which runs no app to answer them; remove one of the two`)
+	}
 	sandbox.Egress = readEgress(s.get("egress").strict())
 
 	s = s.onlyForAWS()
@@ -100,25 +99,6 @@ func (l *loader) claimSandboxIDs(s setting, sandbox *Sandbox) {
 		}
 		l.claim(owner, id, filter.LogicalID+"MetricFilter")
 	}
-}
-
-// readArtifact returns the value as written and, unless it is in S3, its absolute path.
-func readArtifact(s setting, serviceDir string) (written, dir string) {
-	const description = "a directory with a Dockerfile, such as ./app, or s3://bucket/key.zip"
-	written = s.value.text
-	explicitPath := strings.HasPrefix(written, "./") || strings.HasPrefix(written, "/")
-	switch {
-	case s.absent():
-		s.refuse("missing; name %s", description)
-	case s3Object.MatchString(written):
-	case strings.TrimSpace(written) == "", strings.HasPrefix(written, "s3://"):
-		s.expected(description)
-	case !explicitPath && remoteArtifact.MatchString(written):
-		s.refuse("%s is a URL or a container image; name %s (to use an image, start the Dockerfile with FROM and its name)", s.value, description)
-	default:
-		dir = absolute(serviceDir, written)
-	}
-	return written, dir
 }
 
 func readPatterns(s setting) []string {

@@ -78,7 +78,7 @@ sandboxes:
 		`serverless.yml:5: sandboxes.a.b.memory: unknown key; did you mean "minimumMemory"?`,
 		"serverless.yml:6: sandboxes.a.b.description: ${env:CASE_UNSET} has no value…",
 		"serverless.yml:7: sandboxes.ab: its CloudFormation id AbImage is also that of sandboxes.a.b; rename one of the two",
-		`serverless.yml:8: sandboxes.ab.artifact: … has no Dockerfile; rename "dockerfile" to "Dockerfile"`,
+		`serverless.yml:8: sandboxes.ab.artifact: … has no Dockerfile; rename "dockerfile" to "Dockerfile"…`,
 		"serverless.yml:9: sandboxes.ab.artifact: duplicate key, first set on line 8…",
 		`serverless.yml:10: sandboxes.c: expected a mapping of settings, such as "artifact: ./app", found "./app"`,
 		"serverless.yml:11: sandboxes.d.artifact: missing…",

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/sandpit/sandpit/internal/artifact"
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/config/tree"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 )
@@ -38,6 +39,8 @@ type Service struct {
 	// Inputs holds the absolute path of every file that was read or looked for.
 	// A change to any of them can change the result.
 	Inputs []string
+	// SecretFiles are those of Inputs that hold a build secret.
+	SecretFiles []string
 	// Dotenv holds the variables that dotenv files add to the process's own.
 	// Load does not export them.
 	Dotenv map[string]string
@@ -62,12 +65,12 @@ func (s *Service) Sandbox(name string) (*Sandbox, error) {
 	return nil, errors.New(message)
 }
 
-// ArtifactRules returns what decides the files of a sandbox whose artifact is a
-// directory, for [artifact.Select].
+// ArtifactRules returns what decides the files of a sandbox that is not in S3,
+// for [artifact.Select].
 func (s *Service) ArtifactRules(sandbox *Sandbox) artifact.Rules {
 	rules := artifact.Rules{
-		Sandbox: sandbox.Name, Dir: sandbox.ArtifactDir,
-		ServiceDir: s.Dir, ConfigFile: s.File, OmitDotenv: s.UseDotenv,
+		Sandbox: sandbox.Name, Dir: sandbox.ArtifactDir, Dockerfile: sandbox.Dockerfile, Image: sandbox.Image,
+		ServiceDir: s.Dir, ConfigFile: s.File, OmitDotenv: s.UseDotenv, Secrets: s.SecretFiles,
 		ServicePatterns: s.PackagePatterns, Patterns: sandbox.PackagePatterns, HasPackage: sandbox.HasPackage,
 	}
 	if s.PackageDir != "" {
@@ -82,10 +85,15 @@ type Sandbox struct {
 	ImageName string // <service>-<sandbox>-<stage>, in at most 64 of [A-Za-z0-9_-]
 	LogicalID string // what its CloudFormation resources' ids begin with
 
+	Image           string // a ready image, in place of an artifact
 	Artifact        string // as written
-	ArtifactDir     string // absolute; empty for an s3:// artifact
+	ArtifactDir     string // absolute; empty for an s3:// artifact, and with Image
+	Dockerfile      string // absolute; empty for the one at the top of the artifact
 	HasPackage      bool   // it has a "package" key, even an empty one
 	PackagePatterns []string
+	// Build has "command" and the rest of "build". If the sandbox was not
+	// loaded to be built, a secret that could not be had is empty.
+	Build buildspec.Spec
 
 	Architecture     Architecture // on AWS
 	BaseImageVersion string       // empty for the newest
@@ -97,6 +105,7 @@ type Sandbox struct {
 	Environment     []Pair // in the file's order, inherited variables first
 	Inheritance     Inheritance
 	AllCapabilities bool
+	Setuid          bool
 	Hooks           Hooks
 
 	Egress        rules.Rules
@@ -104,6 +113,14 @@ type Sandbox struct {
 	IAM           IAM
 	Observability Observability
 	Tags          []Pair
+}
+
+// InS3 reports whether the sandbox's artifact is a zip that is already in S3.
+func (s *Sandbox) InS3() bool { return s.ArtifactDir == "" && s.Image == "" }
+
+// Source returns the artifact's directory and Dockerfile.
+func (s *Sandbox) Source() artifact.Source {
+	return artifact.Source{Dir: s.ArtifactDir, Dockerfile: s.Dockerfile}
 }
 
 // Architecture is a kind of processor, spelt as in the configuration.

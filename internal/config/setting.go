@@ -95,6 +95,13 @@ func (s setting) refuse(format string, args ...any) {
 	s.loader.report.add(s.severity, s.at, s.path, format, args...)
 }
 
+// check refuses the value with err's words, unless err is nil.
+func (s setting) check(err error) {
+	if err != nil {
+		s.refuse("%v", err)
+	}
+}
+
 func (s setting) warn(format string, args ...any) {
 	s.loader.report.add(warning, s.at, s.path, format, args...)
 }

@@ -1,6 +1,7 @@
 package dev
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/arn"
 	"github.com/sandpit/sandpit/internal/artifact"
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/egress/rules"
@@ -25,10 +27,13 @@ func (s *Server) make(ctx context.Context, service *config.Service, sandbox *con
 	settings := s.settingsOf(service, sandbox)
 	image := settings.Image(service.Region, sandbox.ImageName)
 	next := served{name: sandbox.Name, id: SandboxID(service, sandbox), source: sandbox.ArtifactDir, imageARN: image.ARN}
+	if sandbox.Image != "" {
+		next.source = sandbox.Image
+	}
 	if sandbox.Observability.Logs.Enabled {
 		image.LogSource = next.id
 	}
-	image.Egress = sandbox.Egress
+	image.Egress, image.App.Setuid = sandbox.Egress, sandbox.Setuid
 	image, err := s.platform.WithEgress(image)
 	if err != nil {
 		return next, err
@@ -44,9 +49,9 @@ func (s *Server) make(ctx context.Context, service *config.Service, sandbox *con
 		s.report.sayOnce(notice)
 	}
 	files.Entries = slices.DeleteFunc(files.Entries, func(entry artifact.Entry) bool {
-		return s.isOurs(filepath.Join(files.Root, entry.Path))
+		return !files.InMemory(entry.Path) && s.isOurs(filepath.Join(files.Root, entry.Path))
 	})
-	if next.recipe, err = s.recipe(files, image); err != nil || next.isLike(s.sandboxes.get(sandbox.Name)) {
+	if next.recipe, err = s.recipe(files, image, sandbox.Build); err != nil || next.isLike(s.sandboxes.get(sandbox.Name)) {
 		return next, err
 	}
 
@@ -69,13 +74,13 @@ func (s *Server) make(ctx context.Context, service *config.Service, sandbox *con
 		built.Number = stored.Number + 1
 	}
 	image.Version = fmt.Sprintf("%d.0", built.Number)
-	s.report.say("Building %s from %s", sandbox.Name, sandbox.Artifact)
+	s.report.say("Building %s from %s", sandbox.Name, cmp.Or(sandbox.Image, sandbox.Artifact))
 	scratch, err := os.MkdirTemp(s.platform.Session.Dir, "build-")
 	if err != nil {
 		return next, err
 	}
 	built.dir = scratch
-	if built.Product, err = s.platform.Make(ctx, image, files, scratch, afresh); err == nil {
+	if built.Product, err = s.platform.Make(ctx, image, files, sandbox.Build, scratch, afresh); err == nil {
 		err = shelf.add(built)
 	}
 	if err != nil {
@@ -90,21 +95,25 @@ func (s *Server) settingsOf(service *config.Service, sandbox *config.Sandbox) ca
 	settings := catalog.ConfigOf(sandbox, service.Region)
 	settings.BuildRoleARN = "arn:aws:iam::" + arn.LocalAccount + ":role/sandpit-dev"
 	settings.CodeArtifact.URI = "file://" + filepath.ToSlash(sandbox.ArtifactDir)
+	if sandbox.Image != "" {
+		settings.CodeArtifact.URI = "docker-image://" + sandbox.Image
+	}
 	settings.Description, settings.Environment = &sandbox.Description, s.account.environment(sandbox)
 	return settings.WithDefaults(service.Region)
 }
 
 // recipe fingerprints all that goes into a snapshot, other than the base images.
 // It is stored, so it leaves out the values of secrets, which no snapshot holds.
-func (s *Server) recipe(files *artifact.Files, image engine.Image) (string, error) {
+func (s *Server) recipe(files *artifact.Files, image engine.Image, spec buildspec.Spec) (string, error) {
 	digest, err := files.Digest()
 	if err != nil {
 		return "", err
 	}
 	settings, err := json.Marshal(struct {
 		engine.Image
-		Rules rules.Rules `json:"rules,omitzero"`
-	}{image, image.Egress.WithoutValues()})
+		Rules rules.Rules    `json:"rules,omitzero"`
+		Build buildspec.Spec `json:"build,omitzero"`
+	}{image, image.Egress.WithoutValues(), spec})
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(settings, digest, s.platform.RuntimeVersion()))), err
 }
 

@@ -44,7 +44,7 @@ func (s *Server) loadConfig() (project, error) {
 	for i := range service.Sandboxes {
 		switch sandbox := &service.Sandboxes[i]; {
 		case s.options.Sandbox != "" && sandbox.Name != s.options.Sandbox:
-		case sandbox.ArtifactDir == "":
+		case sandbox.InS3():
 			remote = errors.Join(remote, fmt.Errorf("sandbox %s cannot run locally, since its artifact is %s; make that a directory with a Dockerfile", sandbox.Name, sandbox.Artifact))
 		default:
 			p.wanted = append(p.wanted, sandbox)
@@ -65,11 +65,13 @@ func (s *Server) loadConfig() (project, error) {
 // anything had to change. A sandbox that fails to build stays as it was.
 func (s *Server) apply(ctx context.Context, p project, afresh bool) (changed bool, err error) {
 	if !s.options.OneOff { // before any file is read, so that no edit is missed
-		var dirs []string
+		var sources []artifact.Source
 		for _, sandbox := range p.wanted {
-			dirs = append(dirs, sandbox.ArtifactDir)
+			if sandbox.ArtifactDir != "" {
+				sources = append(sources, sandbox.Source())
+			}
 		}
-		if err := s.watcher.watch(dirs, p.Inputs); err != nil {
+		if err := s.watcher.watch(sources, p.Inputs); err != nil {
 			return false, err
 		}
 	}
@@ -157,7 +159,7 @@ func (s *Server) reload(ctx context.Context) (changed bool, err error) {
 		// The mistake may be mended in a file that the last good configuration did not read.
 		inputs := slices.Concat(s.watcher.files, problems.Inputs)
 		slices.Sort(inputs)
-		err = errors.Join(err, s.watcher.watch(s.watcher.dirs, slices.Compact(inputs)))
+		err = errors.Join(err, s.watcher.watch(s.watcher.sources, slices.Compact(inputs)))
 	}
 	if err != nil {
 		return false, err
@@ -167,24 +169,25 @@ func (s *Server) reload(ctx context.Context) (changed bool, err error) {
 
 // watcher follows a set of paths that itself changes with the configuration.
 type watcher struct {
-	ignore      func(path string) bool
-	dirs, files []string
-	changes     <-chan string
-	cancel      context.CancelFunc
+	ignore  func(path string) bool
+	sources []artifact.Source
+	files   []string
+	changes <-chan string
+	cancel  context.CancelFunc
 }
 
-func (w *watcher) watch(dirs, files []string) error {
-	if w.cancel != nil && slices.Equal(dirs, w.dirs) && slices.Equal(files, w.files) {
+func (w *watcher) watch(sources []artifact.Source, files []string) error {
+	if w.cancel != nil && slices.Equal(sources, w.sources) && slices.Equal(files, w.files) {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	changes, err := artifact.Watch(ctx, dirs, files, w.ignore)
+	changes, err := artifact.Watch(ctx, sources, files, w.ignore)
 	if err != nil {
 		cancel()
 		return err
 	}
 	w.stop()
-	w.dirs, w.files, w.changes, w.cancel = dirs, files, changes, cancel
+	w.sources, w.files, w.changes, w.cancel = sources, files, changes, cancel
 	return nil
 }
 

@@ -105,7 +105,7 @@ func (vm *MicroVM) passStartup() bool {
 	}
 	ctx, cancel := untilDone(vm.working, vm.guest)
 	defer cancel()
-	_, err := awaitStartup(ctx, vm.guest, vm.Version.Hooks, vm.print)
+	_, err := awaitStartup(ctx, vm.guest, vm.Version.Image, vm.print)
 	if err == nil || vm.endIfGuestHas() {
 		return err == nil
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/fake"
 	"github.com/sandpit/sandpit/internal/testkit"
@@ -72,7 +73,7 @@ func (r *rig) locked(do func()) {
 }
 
 func imageWith(hooks ...engine.HookName) engine.Image {
-	image := engine.Image{MemoryMiB: 2048, Hooks: engine.Hooks{Port: 8080, Timeouts: map[engine.HookName]time.Duration{}}}
+	image := engine.Image{App: guest.App{Args: []string{"app"}}, MemoryMiB: 2048, Hooks: engine.Hooks{Port: 8080, Timeouts: map[engine.HookName]time.Duration{}}}
 	for _, name := range hooks {
 		image.Hooks.Timeouts[name] = 0
 	}

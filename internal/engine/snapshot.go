@@ -85,7 +85,7 @@ func (e *Engine) TakeSnapshot(ctx context.Context, image Image, dir string, prin
 	spec := image.spec()
 	g, err := e.options.Runtime.Start(ctx, spec)
 	if unstartable, ok := errors.AsType[*runtime.StartError](err); ok {
-		return snapshot, &StartupError{Reason: "The app could not be started: " + unstartable.Reason, Advice: "Mend the Dockerfile's CMD, ENTRYPOINT or USER."}
+		return snapshot, &StartupError{Reason: "The app could not be started: " + unstartable.Reason, Advice: "Mend the Dockerfile's CMD, ENTRYPOINT or USER, or the sandbox's command."}
 	}
 	if err != nil {
 		return snapshot, err
@@ -102,7 +102,7 @@ func (e *Engine) TakeSnapshot(ctx context.Context, image Image, dir string, prin
 	attachment := runtime.Attachment{Print: print, Egress: e.options.Egress(image, nil)}
 	savable, isSavable := g.(runtime.Savable)
 	err = supervise(ctx, g, attachment, "before it was ready", func(ctx context.Context) (err error) {
-		if snapshot.MidStartup, err = awaitStartup(ctx, g, image.Hooks, print); err != nil {
+		if snapshot.MidStartup, err = awaitStartup(ctx, g, image, print); err != nil {
 			return err
 		}
 		if !isSavable {
@@ -121,12 +121,15 @@ func (e *Engine) TakeSnapshot(ctx context.Context, image Image, dir string, prin
 }
 
 // awaitStartup waits for a newly started app, by its ready hook or else by watching it.
-func awaitStartup(ctx context.Context, g runtime.Guest, hooks Hooks, print func(runtime.Line)) (midStartup bool, err error) {
-	if !hooks.Enabled(HookReady) {
+func awaitStartup(ctx context.Context, g runtime.Guest, image Image, print func(runtime.Line)) (midStartup bool, err error) {
+	if len(image.App.Args) == 0 {
+		return false, nil
+	}
+	if !image.Hooks.Enabled(HookReady) {
 		ports, err := awaitSettled(ctx, g)
 		return len(ports) == 0, err
 	}
-	if failure := awaitReady(ctx, g, hooks, print); failure != nil {
+	if failure := awaitReady(ctx, g, image.Hooks, print); failure != nil {
 		return false, failure
 	}
 	return false, nil
@@ -154,7 +157,8 @@ func supervise(ctx context.Context, g runtime.Guest, attachment runtime.Attachme
 			return exit.Err
 		}
 		failure.Reason = fmt.Sprintf("The app exited with code %d %s", g.Exit().Code, when)
-		failure.Advice = "The image's command must keep running in the foreground, since MicroVMs continue it from a snapshot."
+		failure.Advice = "The image's command must keep running in the foreground, since MicroVMs continue it from a snapshot. " +
+			"To run no app, and use `sandpit exec` alone, give the sandbox `command: none`."
 		if exceeded := g.Exit().Exceeded; exceeded != "" {
 			failure.Reason, failure.Advice = fmt.Sprintf("The app was killed %s: %s", when, exceeded), adviceOnLimits
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/artifact"
 	"github.com/sandpit/sandpit/internal/build"
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/engine"
@@ -29,8 +30,8 @@ func (e DockerfileError) Unwrap() error { return e.error }
 func (p *Platform) RuntimeVersion() string { return p.backend.runtime.Version() }
 
 // Make builds files into dir, starts the app, and takes its snapshot. Image
-// says what the Dockerfile does not. With afresh, no cache is used.
-func (p *Platform) Make(ctx context.Context, image engine.Image, files *artifact.Files, dir string, afresh bool) (_ catalog.Product, err error) {
+// and spec say what the Dockerfile does not. With afresh, no cache is used.
+func (p *Platform) Make(ctx context.Context, image engine.Image, files *artifact.Files, spec buildspec.Spec, dir string, afresh bool) (_ catalog.Product, err error) {
 	defer func() {
 		if err != nil && ctx.Err() == nil {
 			p.keepNotice(image.LogSource, "", err.Error())
@@ -41,6 +42,7 @@ func (p *Platform) Make(ctx context.Context, image engine.Image, files *artifact
 	}
 	dockerfile, err := p.backend.build(ctx, build.Request{
 		Files:    files,
+		Spec:     spec,
 		Disk:     filepath.Join(dir, diskFile),
 		Mirror:   p.options.Mirror,
 		Fresh:    afresh,
@@ -53,7 +55,7 @@ func (p *Platform) Make(ctx context.Context, image engine.Image, files *artifact
 		return catalog.Product{}, DockerfileError{err}
 	}
 	app := &image.App
-	app.Args, app.WorkingDir, app.User = dockerfile.Args, dockerfile.WorkingDir, dockerfile.User
+	app.Args, app.WorkingDir, app.User, app.Volumes = dockerfile.Args, dockerfile.WorkingDir, dockerfile.User, dockerfile.Volumes
 	app.Env = append(dockerfile.Env, app.Env...)
 	return p.snapshot(ctx, image, dir)
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/archive"
 	"github.com/sandpit/sandpit/internal/artifact"
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
 )
@@ -40,7 +41,7 @@ var (
 // zipBuilder implements [catalog.Builder]: it builds the images that the API is asked for, from zips in S3 or uploaded.
 type zipBuilder struct{ *Platform }
 
-func (b zipBuilder) Build(ctx context.Context, image engine.Image, config catalog.Config, dir string) (*catalog.Product, *catalog.Sizes, error) {
+func (b zipBuilder) Build(ctx context.Context, image engine.Image, config catalog.Config, spec buildspec.Spec, dir string) (*catalog.Product, *catalog.Sizes, error) {
 	// An image's own logging is that of its builds alone. An uploaded sandbox's is
 	// that of its MicroVMs, since the deploy shows the build.
 	uploaded := config.CodeArtifact.IsUpload()
@@ -50,7 +51,7 @@ func (b zipBuilder) Build(ctx context.Context, image engine.Image, config catalo
 	b.options.Reporter.Notice(fmt.Sprintf("Building version %s of %s from %s", image.Version, image.Name, config.CodeArtifact.URI))
 	limited, cancel := context.WithTimeoutCause(ctx, buildLimit, errSlowBuild)
 	defer cancel()
-	product, err := b.build(limited, image, config.CodeArtifact, dir)
+	product, err := b.build(limited, image, config.CodeArtifact, spec, dir)
 	if err != nil && errors.Is(context.Cause(limited), errSlowBuild) {
 		err = errSlowBuild
 		b.keepNotice(image.LogSource, "", err.Error())
@@ -75,7 +76,7 @@ func (b zipBuilder) Build(ctx context.Context, image engine.Image, config catalo
 	return &product, &sizes, nil
 }
 
-func (b zipBuilder) build(ctx context.Context, image engine.Image, code catalog.CodeArtifact, dir string) (catalog.Product, error) {
+func (b zipBuilder) build(ctx context.Context, image engine.Image, code catalog.CodeArtifact, spec buildspec.Spec, dir string) (catalog.Product, error) {
 	scratch, err := os.MkdirTemp(b.Session.Dir, "artifact-")
 	if err != nil {
 		return catalog.Product{}, err
@@ -89,7 +90,7 @@ func (b zipBuilder) build(ctx context.Context, image engine.Image, code catalog.
 		b.keepNotice(image.LogSource, "", err.Error())
 		return catalog.Product{}, err
 	}
-	return b.Make(ctx, image, files, dir, false)
+	return b.Make(ctx, image, files, spec, dir, false)
 }
 
 func (b zipBuilder) fetch(ctx context.Context, region string, code catalog.CodeArtifact, path string) error {

@@ -2,7 +2,6 @@ package remote
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -60,12 +59,18 @@ func (s *Stage) Plan(ctx context.Context, force bool) ([]Change, error) {
 }
 
 func (s *Stage) planSandbox(ctx context.Context, sandbox *config.Sandbox, force bool) (change Change, err error) {
-	if len(sandbox.Egress.Secrets) > 0 && s.URL.Scheme == "http" && !hostname.IsLoopback(s.URL.Host) {
-		return change, errors.New("its egress.secrets would cross the network in clear\nGive --endpoint an https URL")
+	if s.URL.Scheme == "http" && !hostname.IsLoopback(s.URL.Host) {
+		const inClear = "its %s would cross the network in clear\nGive --endpoint an https URL"
+		if len(sandbox.Egress.Secrets) > 0 {
+			return change, fmt.Errorf(inClear, "egress.secrets")
+		}
+		if len(sandbox.Build.Secrets) > 0 {
+			return change, fmt.Errorf(inClear, "build.secrets")
+		}
 	}
 	change = Change{Sandbox: sandbox.Name, ImageName: sandbox.ImageName}
 	uri := sandbox.Artifact
-	if sandbox.ArtifactDir != "" {
+	if !sandbox.InS3() {
 		var notices []string
 		if change.files, notices, err = artifact.Select(s.service.ArtifactRules(sandbox)); err != nil {
 			return change, err
@@ -89,6 +94,7 @@ func (s *Stage) planSandbox(ctx context.Context, sandbox *config.Sandbox, force 
 		return s.call(ctx, http.MethodPost, s.path+"/plans", body, &plan)
 	})
 	change.Action = plan.Action
+	change.deployment.BuildSecrets = sandbox.Build.Secrets // only the build needs them
 	return change, err
 }
 

@@ -32,7 +32,7 @@ func (s *Stage) describe(sandbox *config.Sandbox, artifactURI string) deployment
 	return deployment{
 		Sandbox:   sandbox.Name,
 		Image:     wire.ImageSettings{Config: settings.WithDefaults(s.service.Region), Name: sandbox.ImageName, Tags: s.plainValues(sandbox, "tag", sandbox.Tags)},
-		Additions: catalog.Additions{Egress: sandbox.Egress, Observability: wire.Observability(observability)},
+		Additions: catalog.Additions{Egress: sandbox.Egress, Observability: wire.Observability(observability), Build: sandbox.Build, Setuid: sandbox.Setuid},
 	}
 }
 

@@ -5,6 +5,7 @@ package wire
 import (
 	"time"
 
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 )
 
@@ -17,6 +18,8 @@ type Deployment[Image any] struct {
 	Image     Image     `json:"image"`
 	Additions Additions `json:"additions"`
 	Force     bool      `json:"force"`
+	// BuildSecrets are values by id. They serve one build, and are not stored.
+	BuildSecrets map[string][]byte `json:"buildSecrets,omitempty"`
 }
 
 // ImageSettings are the input of CreateMicrovmImage.
@@ -29,8 +32,10 @@ type ImageSettings struct {
 // Additions are the settings of a sandbox that AWS's images do not have. Their
 // JSON is a stored format, in which every field must be omitted when it is zero.
 type Additions struct {
-	Egress        rules.Rules   `json:"egress,omitzero"`
-	Observability Observability `json:"observability,omitzero"`
+	Egress        rules.Rules    `json:"egress,omitzero"`
+	Observability Observability  `json:"observability,omitzero"`
+	Build         buildspec.Spec `json:"build,omitzero"`
+	Setuid        bool           `json:"setuid,omitempty"`
 }
 
 // Action is what a deployment does to its image.

@@ -5,7 +5,7 @@
 // The parent writes a [Job] to its standard input and keeps that open; when
 // it closes, the child exits. The child answers with [Event] values on its
 // standard output. Both are JSON. Descriptor 3 is a BuildKit session, over
-// which the parent serves the files and the logins.
+// which the parent serves the files, the logins and the secrets.
 package child
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/dockerhost"
 	"github.com/sandpit/sandpit/internal/egress"
 )
@@ -42,6 +43,8 @@ type Build struct {
 	Registries []string
 	Fresh      bool
 	Network    egress.Access
+	// Spec arrives without its secrets, which the session serves.
+	Spec buildspec.Spec
 	// LocalEngine, unless nil, is asked for each base before any registry.
 	LocalEngine *dockerhost.Engine
 	// SessionID and SessionHeaders introduce the session.

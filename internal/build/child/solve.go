@@ -26,6 +26,7 @@ import (
 	"github.com/moby/buildkit/worker"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/build/report"
 	"github.com/sandpit/sandpit/internal/build/startable"
 	"github.com/sandpit/sandpit/internal/erofs"
@@ -47,13 +48,13 @@ func solve(ctx context.Context, w *cacheWorker, build *Build, progress func(stri
 	defer job.Discard() //nolint:errcheck // it has no way to fail
 	defer followProgress(ctx, job, progress)()
 
-	request := frontend.SolveRequest{Frontend: frontendName, FrontendOpt: frontendOptions(build.Fresh)}
+	request := frontend.SolveRequest{Frontend: frontendName, FrontendOpt: frontendOptions(build)}
 	result, err := bridge.Solve(ctx, request, build.SessionID)
 	if err != nil {
 		return v1.ImageConfig{}, err
 	}
 	// The steps have not run yet, so a mistake here costs no time.
-	config, err := startableConfig(result.Metadata[exptypes.ExporterImageConfigKey])
+	config, err := startableConfig(result.Metadata[exptypes.ExporterImageConfigKey], build.Spec)
 	if err != nil {
 		return v1.ImageConfig{}, err
 	}
@@ -120,13 +121,11 @@ func newJob(ctx context.Context, w *cacheWorker, sessions *session.Manager) (*so
 	return job, llb.Bridge(job), nil
 }
 
-func frontendOptions(fresh bool) map[string]string {
-	options := map[string]string{
-		// This says that the syntax line has been followed already.
-		"cmdline":            frontendName,
-		"image-resolve-mode": pb.AttrImageResolveModePreferLocal,
-	}
-	if fresh {
+func frontendOptions(build *Build) map[string]string {
+	options := build.Spec.FrontendOptions()
+	options["cmdline"] = frontendName // this says that the syntax line has been followed already
+	options["image-resolve-mode"] = pb.AttrImageResolveModePreferLocal
+	if build.Fresh {
 		options["image-resolve-mode"] = pb.AttrImageResolveModeForcePull
 		options["no-cache"] = ""
 	}
@@ -148,12 +147,12 @@ func followProgress(ctx context.Context, job *solver.Job, progress func(string))
 	}
 }
 
-func startableConfig(encoded []byte) (v1.ImageConfig, error) {
+func startableConfig(encoded []byte, spec buildspec.Spec) (v1.ImageConfig, error) {
 	var image v1.Image
 	if err := json.Unmarshal(encoded, &image); err != nil {
 		return v1.ImageConfig{}, fmt.Errorf("reading the image's configuration: %w", err)
 	}
-	return startable.Config(image, platforms.DefaultSpec())
+	return startable.Config(image, platforms.DefaultSpec(), spec)
 }
 
 // writeDisk runs the steps that the result needs, and stores it.

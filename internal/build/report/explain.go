@@ -32,6 +32,8 @@ const (
 // BuildKit has no types for these failures.
 var (
 	missingSource = regexp.MustCompile(`"([^"]*)":? not found(: not found)?$`)
+	missingSecret = regexp.MustCompile(`secret (\S+): not found`)
+	missingTarget = regexp.MustCompile(`target stage \S+ could not be found.*`)
 	entitlement   = regexp.MustCompile(`(network\.host|security\.insecure) is not allowed`)
 	// preamble is what BuildKit puts before a cause, and the Dockerfile's line says better.
 	preamble = regexp.MustCompile(`^((dockerfile parse error (on )?line \d+|process ".*" did not complete successfully|` +
@@ -40,7 +42,7 @@ var (
 )
 
 var adviceByCause = map[error]string{
-	startable.ErrNoCommand: `Add a line such as CMD ["/app"] to the Dockerfile's last stage.`,
+	startable.ErrNoCommand: `Add a line such as CMD ["/app"] to the Dockerfile's last stage, or give the sandbox a "command". With "command: none" it runs no app.`,
 	startable.ErrNoFiles:   "COPY the app into the Dockerfile's last stage.",
 }
 
@@ -87,6 +89,12 @@ func faultyLine(err error) (number int, text string) {
 func Explain(err error) Explanation {
 	if platform, ok := errors.AsType[*startable.PlatformError](err); ok {
 		return Explanation{Summary: platform.Error(), Advice: PlatformAdvice}
+	}
+	if match := missingSecret.FindStringSubmatch(err.Error()); match != nil {
+		return Explanation{Summary: "RUN requires the secret " + match[1], Advice: "Add it to the sandbox's build.secrets."}
+	}
+	if cause := missingTarget.FindString(err.Error()); cause != "" {
+		return Explanation{Summary: cause, Advice: "Set the sandbox's build.target to a name that follows AS in a FROM line."}
 	}
 	if match := missingSource.FindStringSubmatch(err.Error()); match != nil {
 		return Explanation{

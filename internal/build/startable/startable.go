@@ -8,6 +8,8 @@ import (
 
 	"github.com/containerd/platforms"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 )
 
 // The ways for an image to have nothing to start.
@@ -16,14 +18,21 @@ var (
 	ErrNoFiles   = errors.New("the image has no files, so there is nothing to start")
 )
 
-// Config returns the configuration of an image that has a command and suits the platform.
-func Config(image v1.Image, wanted v1.Platform) (v1.ImageConfig, error) {
+// Config returns the configuration, with the spec's command, of an image that suits the platform and has a command or needs none.
+func Config(image v1.Image, wanted v1.Platform, spec buildspec.Spec) (v1.ImageConfig, error) {
 	if image.Architecture != "" {
 		if err := CheckPlatform("the image", image.Platform, wanted); err != nil {
 			return v1.ImageConfig{}, err
 		}
 	}
 	config := image.Config
+	if spec.NoApp {
+		config.Entrypoint, config.Cmd = nil, nil
+		return config, nil
+	}
+	if spec.Command != nil {
+		config.Cmd = spec.Command
+	}
 	if slices.Equal(config.Entrypoint, []string{""}) { // Docker's way to clear it
 		config.Entrypoint = nil
 	}
