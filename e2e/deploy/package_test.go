@@ -119,3 +119,11 @@ func TestDamagedPackageIsRefused(t *testing.T) {
 	p.write(".serverless/sandboxes-uploads.json", strings.Replace(p.read(".serverless/sandboxes-uploads.json"), `"`+zip+`"`, `"../app/app"`, 1))
 	p.fails("deploy --package .serverless").says("which is outside it")
 }
+
+func TestPackageSaysWhatAWSLacks(t *testing.T) {
+	p := newOfflineProject(t)
+	p.configure("", "    setuid: true")
+	p.succeeds(packageOffline).says("Warning: AWS will not honour the `setuid` of app")
+	p.configure("", "    command: none\n    build: {secrets: {token: swordfish}}")
+	p.fails("deploy").says("sandboxes.app.command: AWS cannot", "sandboxes.app.build.secrets: AWS has no way").omits("swordfish")
+}

@@ -53,9 +53,10 @@ func (f *packageFlags) load(a *app, options config.Options) (*config.Service, er
 		return nil, err
 	}
 	a.noteWarnings(service.Warnings)
-	if err := a.checkUnenforcedEgress(service, f.acceptUnenforced); err != nil {
+	if err := errors.Join(bundle.Check(service), a.checkUnenforcedEgress(service, f.acceptUnenforced)); err != nil {
 		return nil, err
 	}
+	a.warnOfSetuid(service)
 	if f.bucketInStack {
 		service.Deployment.Bucket.InStack = true
 	}

@@ -25,3 +25,11 @@ func (a *app) checkUnenforcedEgress(service *config.Service, accepted bool) erro
 	a.note("Warning: %s", risk)
 	return nil
 }
+
+func (a *app) warnOfSetuid(service *config.Service) {
+	for _, sandbox := range service.Sandboxes {
+		if sandbox.Setuid {
+			a.note("Warning: AWS will not honour the `setuid` of %s: set-user-id programs such as sudo gain no privileges there", sandbox.Name)
+		}
+	}
+}

@@ -95,7 +95,7 @@ func (d *Deployer) noteArchitectures() {
 		local = config.ARM64
 	}
 	for _, sandbox := range d.service.Sandboxes {
-		if sandbox.ArtifactDir != "" && sandbox.Architecture != local {
+		if !sandbox.InS3() && sandbox.Architecture != local {
 			d.note("Note: sandbox %s is built for %s on AWS, but `sandpit dev` runs it as %s here. To match, set its `architecture: %[3]s`.",
 				sandbox.Name, sandbox.Architecture, local)
 		}

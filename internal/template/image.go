@@ -104,7 +104,7 @@ func (s *stack) addImage(sandbox *config.Sandbox) {
 }
 
 func (s *stack) artifactURI(sandbox *config.Sandbox) expression {
-	if sandbox.ArtifactDir == "" {
+	if sandbox.InS3() {
 		return sandbox.Artifact
 	}
 	key := ArtifactKey(s.service, sandbox, s.inputs.ArtifactHashes[sandbox.Name])

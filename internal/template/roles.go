@@ -1,6 +1,8 @@
 package template
 
 import (
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/sandpit/sandpit/internal/config"
@@ -95,7 +97,7 @@ func (s *stack) addRole(sandbox *config.Sandbox, settings config.Role, generated
 func (s *stack) addBuildRole(sandbox *config.Sandbox) expression {
 	deployed := s3ARN(s.bucketName() + "/*")
 	var readable expression = deployed
-	if sandbox.ArtifactDir == "" {
+	if sandbox.InS3() {
 		bucket, _, _ := strings.Cut(strings.TrimPrefix(sandbox.Artifact, "s3://"), "/")
 		if other := s3ARN(verbatim(bucket) + "/*"); other != deployed {
 			readable = []sub{deployed, other}
@@ -103,8 +105,23 @@ func (s *stack) addBuildRole(sandbox *config.Sandbox) expression {
 	}
 	return s.addRole(sandbox, sandbox.IAM.BuildRole, generatedRole{
 		id: fit(sandbox.LogicalID, "ImageBuildRole"), policyName: "sandboxes-build-policy", trust: trustLambda(),
-		statements: append([]expression{allow(readable, "s3:GetObject")}, allowLogging(sandbox)...),
+		statements: slices.Concat([]expression{allow(readable, "s3:GetObject")}, allowLogging(sandbox), allowPull(sandbox.Image)),
 	})
+}
+
+// ecrImage captures the region, account and repository of an image in a private ECR registry.
+var ecrImage = regexp.MustCompile(`^(?P<account>\d{12})\.dkr\.ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.amazonaws\.com(?:\.cn)?/(?P<repository>[^:@]+).*`)
+
+// allowPull is empty unless the image is in a private ECR registry.
+func allowPull(image string) []expression {
+	if !ecrImage.MatchString(image) {
+		return nil
+	}
+	repository := ecrImage.ReplaceAllString(image, "${region}:${account}:repository/${repository}")
+	return []expression{
+		allow("*", "ecr:GetAuthorizationToken"),
+		allow(sub{"arn:${AWS::Partition}:ecr:" + repository}, "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"),
+	}
 }
 
 func (s *stack) addExecutionRole(sandbox *config.Sandbox) expression {

@@ -39,7 +39,7 @@ func (in Inputs) check(service *config.Service) error {
 		return errors.New("the base image's version is not known")
 	}
 	for _, sandbox := range service.Sandboxes {
-		if sandbox.ArtifactDir != "" && in.ArtifactHashes[sandbox.Name] == "" {
+		if !sandbox.InS3() && in.ArtifactHashes[sandbox.Name] == "" {
 			return fmt.Errorf("the sandbox %s has not been zipped", sandbox.Name)
 		}
 	}

@@ -32,6 +32,9 @@ type Options struct {
 
 // Write packages a service, in place of any package that the directory holds.
 func Write(ctx context.Context, service *config.Service, options Options) (*Bundle, error) {
+	if err := Check(service); err != nil {
+		return nil, err
+	}
 	if err := os.MkdirAll(options.Dir, 0o777); err != nil {
 		return nil, err
 	}
@@ -57,7 +60,7 @@ func (b *Bundle) write(ctx context.Context, service *config.Service, options Opt
 	}
 	for i := range service.Sandboxes {
 		sandbox := &service.Sandboxes[i]
-		if sandbox.ArtifactDir == "" {
+		if sandbox.InS3() {
 			continue
 		}
 		zip, err := b.zipSandbox(ctx, service, sandbox, options.Note)
@@ -96,6 +99,13 @@ func (b *Bundle) zipSandbox(ctx context.Context, service *config.Service, sandbo
 	}
 	for _, notice := range notices {
 		note("%s", notice)
+	}
+	unused, err := files.Embed(sandbox.Build)
+	if err != nil {
+		return Zip{}, err
+	}
+	for _, name := range unused {
+		note("sandbox %s: build.args.%s has no effect, since no ARG line that is built declares it", sandbox.Name, name)
 	}
 
 	zip, err := b.writeZip(ctx, zipDir, sandbox.Name, files.WriteZip)

@@ -1,0 +1,39 @@
+package bundle
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/sandpit/sandpit/internal/config"
+)
+
+// Check names each setting of the service's sandboxes that AWS cannot do.
+func Check(service *config.Service) error {
+	var errs []error
+	for _, sandbox := range service.Sandboxes {
+		refuse := func(key, reason string) {
+			errs = append(errs, fmt.Errorf("sandboxes.%s.%s: %s, or deploy to a sandpit server with --endpoint", sandbox.Name, key, reason))
+		}
+		const inS3 = "on AWS it goes into the zip's Dockerfile, but sandpit does not change a zip in S3; write it in that Dockerfile"
+		spec := sandbox.Build
+		if spec.NoApp {
+			refuse("command", `AWS cannot run "none", since a MicroVM there needs an app; give a command such as [sleep, infinity]`)
+		}
+		if len(spec.Secrets) > 0 {
+			refuse("build.secrets", "AWS has no way to give a secret to a build; build the image elsewhere and name it in `image`")
+		}
+		if !sandbox.InS3() {
+			continue
+		}
+		if spec.Command != nil {
+			refuse("command", inS3)
+		}
+		if len(spec.Args) > 0 {
+			refuse("build.args", inS3)
+		}
+		if spec.Target != "" {
+			refuse("build.target", inS3)
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,64 @@
+package bundle
+
+import (
+	"archive/zip"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"testing"
+
+	"github.com/sandpit/sandpit/internal/config"
+	"github.com/sandpit/sandpit/internal/testkit"
+)
+
+// packageSandbox packages a service with one sandbox, and returns the notes too.
+func packageSandbox(t *testing.T, settings string) (_ *Bundle, notes string, err error) {
+	t.Helper()
+	dir := testkit.WriteTree(t, t.TempDir(), map[string]string{
+		"serverless.yml": "service: shop\nprovider: {name: aws, region: us-east-1}\nsandboxes: {app: {" + settings + "}}",
+		"app/Dockerfile": "FROM usual\r\n",
+		"app/other":      "ARG TAG\nFROM base:$TAG AS first\nFROM second\n",
+	})
+	service := testkit.Must(config.Load(config.Options{Dir: dir}))(t)
+	b, err := Write(t.Context(), service, Options{
+		Dir: filepath.Join(dir, DefaultDir), Bucket: "ours", BaseImageVersion: "3",
+		Note: func(format string, args ...any) { notes += fmt.Sprintf(format+"\n", args...) },
+	})
+	t.Cleanup(b.Release)
+	return b, notes, err
+}
+
+func TestSettingsGoIntoTheZipsDockerfile(t *testing.T) {
+	for settings, want := range map[string]string{
+		`artifact: app, setuid: true`:           "FROM usual\r\n",
+		`image: "python:3.13"`:                  "FROM python:3.13\n",
+		`image: a, command: [sh, -c, "$A > b"]`: "FROM a\nCMD [\"sh\",\"-c\",\"$A > b\"]\n",
+		`artifact: app, command: run, build: {dockerfile: other, target: first, args: [TAG=1]}`: "ARG TAG=1\nFROM base:$TAG AS first\nCMD [\"run\"]\n",
+	} {
+		b, _, err := packageSandbox(t, settings)
+		testkit.Check(t, err)
+		archive := testkit.Must(zip.OpenReader(filepath.Join(b.Dir, b.Zips[0].File)))(t)
+		if got := string(testkit.Must(fs.ReadFile(archive, "Dockerfile"))(t)); got != want {
+			t.Errorf("%s gave %q, want %q", settings, got, want)
+		}
+		archive.Close()
+		testkit.Contains(t, string(b.Template), "s3://ours/"+b.Zips[0].Key)
+	}
+}
+
+func TestAnUndeclaredArgumentDrawsANote(t *testing.T) {
+	_, notes, err := packageSandbox(t, `artifact: app, build: {args: [TYPO=1]}`)
+	testkit.Check(t, err)
+	testkit.Contains(t, notes, "build.args.TYPO has no effect")
+}
+
+func TestWhatAWSCannotDoIsRefusedByName(t *testing.T) {
+	for settings, keys := range map[string][]string{
+		`image: a, command: none`:                                             {"sandboxes.app.command: "},
+		`artifact: app, build: {secrets: {a: b}}`:                             {"sandboxes.app.build.secrets: "},
+		`artifact: "s3://a/b", command: [a], build: {args: [A=b], target: c}`: {"app.command: ", "app.build.args: ", "app.build.target: "},
+	} {
+		_, _, err := packageSandbox(t, settings)
+		testkit.Contains(t, fmt.Sprint(err), append(keys, "--endpoint")...)
+	}
+}
