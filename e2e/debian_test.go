@@ -4,48 +4,22 @@ package e2e
 
 import (
 	"encoding/json"
-	"io"
-	"log"
 	"net/http"
-	"net/http/httptest"
 	"os"
-	"runtime"
-	"strings"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
-	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/bases"
 )
 
 // serveDebian starts a registry that has Debian, with Python and Node, as library/debian:12. It returns its address.
 func serveDebian(t *testing.T) string {
 	t.Helper()
-	archive := os.Getenv("SANDPIT_TEST_DEBIAN")
-	if archive == "" || os.Getuid() != 0 {
-		testkit.Skip(t, "it needs root, and SANDPIT_TEST_DEBIAN to name a root file system from debootstrap, which .ci/run makes")
-	}
-	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
-	t.Cleanup(server.Close)
-	address := strings.TrimPrefix(server.URL, "http://")
-
-	layer, err := tarball.LayerFromFile(archive)
-	testkit.Check(t, err)
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}})
-	testkit.Check(t, err)
-	image, err = mutate.AppendLayers(image, layer)
-	testkit.Check(t, err)
-	tag, err := name.NewTag(address + "/library/debian:12")
-	testkit.Check(t, err)
-	testkit.Check(t, remote.Write(tag, image))
-	return address
+	mirror := bases.NewRegistry(t)
+	mirror.Add("library/debian:12", nil, bases.Debian.Layer(t))
+	return mirror.Address
 }
 
 func TestPythonAndNodeOnDebian(t *testing.T) {

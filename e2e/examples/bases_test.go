@@ -8,66 +8,34 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"io"
-	"log"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/static"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/bases"
 )
-
-const debianVariable = "SANDPIT_TEST_DEBIAN"
 
 // mirror is a registry that stands in for the examples' bases. Each is Debian, which has Node, and at most one more layer.
 type mirror struct {
-	t       *testing.T
-	address string
-	debian  v1.Layer
+	*bases.Registry
+	t      *testing.T
+	debian v1.Layer
 }
 
 func newMirror(t *testing.T) *mirror {
 	testkit.NeedGuests(t)
-	if os.Getenv(debianVariable) == "" || os.Getuid() != 0 {
-		testkit.Skip(t, "it needs root, and "+debianVariable+" to name a root file system from debootstrap, which .ci/run makes")
-	}
-	debian, err := debianLayer()
-	testkit.Check(t, err)
-	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
-	t.Cleanup(server.Close)
-	return &mirror{t, server.Listener.Addr().String(), debian}
+	return &mirror{bases.NewRegistry(t), t, bases.Debian.Layer(t)}
 }
 
-var debianLayer = sync.OnceValues(func() (v1.Layer, error) {
-	return tarball.LayerFromFile(os.Getenv(debianVariable), tarball.WithMediaType(types.OCILayer))
-})
-
-func (m *mirror) add(repository string, env []string, layers ...v1.Layer) {
-	image, err := mutate.ConfigFile(mutate.MediaType(empty.Image, types.OCIManifestSchema1), &v1.ConfigFile{
-		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{Env: append(env, "PATH=/usr/local/go/bin:/usr/local/bin:/usr/sbin:/usr/bin")},
-	})
-	testkit.Check(m.t, err)
-	image, err = mutate.AppendLayers(image, append([]v1.Layer{m.debian}, layers...)...)
-	testkit.Check(m.t, err)
-	tag, err := name.NewTag(m.address + "/docker/library/" + repository)
-	testkit.Check(m.t, err)
-	testkit.Check(m.t, remote.Write(tag, image))
+func (m *mirror) add(repository string, env []string, layer v1.Layer) {
+	m.Add("docker/library/"+repository, append(env, "PATH=/usr/local/go/bin:/usr/local/bin:/usr/sbin:/usr/bin"), m.debian, layer)
 }
 
 func (m *mirror) addNode() {

@@ -16,13 +16,13 @@ func TestNodeExamples(t *testing.T) {
 
 	t.Run("minimal", func(t *testing.T) {
 		p := newProject(t, "minimal")
-		p.dev("--registry-mirror", bases.address)
+		p.dev("--registry-mirror", bases.Address)
 		testkit.Contains(t, p.succeed("invoke", "--sandbox", "app", "--path", "/hello", "--data", "hi"), `{"method":"POST","path":"/hello","body":"hi"}`)
 	})
 
 	t.Run("complete", func(t *testing.T) {
 		p := newProject(t, "complete")
-		dev, _ := p.dev("--registry-mirror", bases.address)
+		dev, _ := p.dev("--registry-mirror", bases.Address)
 		invoke := func(payload string) (reply struct{ Greeting, SnapshotID, MicroVMID, Nonce, Payload string }) {
 			testkit.Check(t, json.Unmarshal([]byte(p.succeed("invoke", "--sandbox", "api", "--payload", payload)), &reply))
 			if reply.Greeting != "Hello" || reply.Payload != payload || reply.SnapshotID == "" {

@@ -39,7 +39,7 @@ func startWebhook(t *testing.T, bases *mirror, claude *anthropic) *webhook {
 	runGo(t, w.Dir, "build", "-ldflags=-s", "-o", w.programs, "./launcher", "./send-event")
 
 	var api string
-	w.server, api = w.dev("--registry-mirror", bases.address, "--allow-host", fmt.Sprint("8001,", claude.port))
+	w.server, api = w.dev("--registry-mirror", bases.Address, "--allow-host", fmt.Sprint("8001,", claude.port))
 	w.api = sdk.New(sdk.Options{BaseEndpoint: &api, Region: "us-east-1", Credentials: credentials.NewStaticCredentialsProvider("test", "test", "")})
 	target, err := url.Parse(api)
 	testkit.Check(t, err)

@@ -15,10 +15,9 @@ import (
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/harness"
-	"github.com/sandpit/sandpit/internal/kernel"
-	"github.com/sandpit/sandpit/internal/qemu"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/probe"
+	"github.com/sandpit/sandpit/internal/testkit/testrun"
 )
 
 const (
@@ -41,17 +40,10 @@ type site struct {
 }
 
 func newSite(t *testing.T) *site {
-	testkit.NeedGuests(t)
-	_, noQEMU := qemu.Find(t.Context())
-	k, noKernel := kernel.Find()
-	for _, missing := range []error{noQEMU, noKernel} {
-		if missing != nil {
-			testkit.Skip(t, missing.Error())
-		}
-	}
+	kernel := testrun.NeedVM(t)
 	project, err := harness.NewScratchProject(testkit.Programs(t), probe.Package, config)
 	testkit.Check(t, err)
-	project.Env = []string{kernel.Variable + "=" + k.Path}
+	project.Env = []string{kernel}
 	ctx, cancel := context.WithTimeout(context.Background(), 8*time.Minute) // guards against a hang
 	s := &site{Project: project, t: t, ctx: ctx}
 	t.Cleanup(func() {
