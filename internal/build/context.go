@@ -87,7 +87,7 @@ func newContextFS(root *os.Root, listed *artifact.Files) (*listedFS, error) {
 	}}
 	for _, entry := range listed.Entries {
 		if listed.InMemory(entry.Path) {
-			files.stats = append(files.stats, &types.Stat{Path: entry.Path, Mode: uint32(entry.Mode), Size: entry.Size, ModTime: time.Now().UnixNano()})
+			files.stats = append(files.stats, inMemoryStat(entry.Path, entry.Size))
 			continue
 		}
 		info, err := lstat(entry.Path)
@@ -111,6 +111,12 @@ func newContextFS(root *os.Root, listed *artifact.Files) (*listedFS, error) {
 	}
 	slices.SortFunc(files.stats, func(a, b *types.Stat) int { return fsutil.ComparePath(a.Path, b.Path) })
 	return files, nil
+}
+
+// inMemoryStat describes a file that is not on disk. It is always new, or
+// BuildKit could take an earlier build's file of the same size in its place.
+func inMemoryStat(name string, size int64) *types.Stat {
+	return &types.Stat{Path: name, Mode: 0o644, Size: size, ModTime: time.Now().UnixNano()}
 }
 
 func (f *listedFS) find(name string) (index int, found bool) {

@@ -22,7 +22,7 @@ func loadDockerfile(files *listedFS) (*listedFS, error) {
 		return nil, err
 	}
 	return &listedFS{
-		stats: []*types.Stat{{Path: artifact.Dockerfile, Mode: 0o644, Size: int64(len(text))}},
+		stats: []*types.Stat{inMemoryStat(artifact.Dockerfile, int64(len(text)))},
 		open:  func(string) (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(text)), nil },
 	}, nil
 }

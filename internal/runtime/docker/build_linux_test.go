@@ -117,6 +117,16 @@ func TestBuildCachesUntilFresh(t *testing.T) {
 	wantText(t, &p.progress, " 42\n", "cannot be pulled again")
 }
 
+func TestBuildSeesAnEditThatKeepsTheDockerfilesSize(t *testing.T) {
+	p := newProject(t)
+	for _, user := range []string{"1000", "2000"} {
+		p.prepare(withShell + "USER " + user)
+		if image := testkit.Must(p.rt.Build(t.Context(), p.request))(t); image.User != user {
+			t.Errorf("the user is %s, want %s", image.User, user)
+		}
+	}
+}
+
 func TestBuildExplainsMistakes(t *testing.T) {
 	for name, test := range map[string]struct {
 		dockerfile, summary string
