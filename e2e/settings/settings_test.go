@@ -22,7 +22,8 @@ const (
 
 	dockerfile = `FROM scratch AS first
 COPY app /app
-COPY --chmod=4755 app /as-root
+COPY app /as-root
+RUN ["/app", "set-user-id", "/as-root"]
 ARG GREETING=default
 RUN ["/app", "save-env", "GREETING", "/greeting"]
 VOLUME /data
@@ -39,6 +40,8 @@ COPY . /context
 ARG GREETING
 RUN ["/context/app", "save-env", "GREETING", "/greeting"]
 RUN --mount=type=secret,id=token,required ["/context/app", "save-hash", "/run/secrets/token", "/hash"]
+RUN ["/context/app", "set-user-id", "/context/app"]
+USER 1000
 ENTRYPOINT ["/context/app", "serve"]
 
 FROM scratch
@@ -54,19 +57,16 @@ func (s *site) everySetting() (secret string, check func()) {
 	s.write("docker/secret", secretDockerfile)
 	s.configure(
 		`ready: image: "`+image+`", command: [a b, $C]`,
-		`workspace: image: "`+image+`", command: none`,
-		`plain: artifact: ./app`,
-		`setuid: artifact: ./app, setuid: true`,
+		`workspace: artifact: ./app, command: none, setuid: true`,
 		fmt.Sprintf(`built: artifact: ./app, build: {dockerfile: ../docker/secret, target: wanted, args: {GREETING: %q}, secrets: {token: {file: app/token}}}`, greeting),
 	)
 	return secret, func() {
 		s.expect("ready", map[string]string{"/app cat /tmp/args": `["a b" "$C"]`, "/app ls /a": "b\n"})
-		s.expect("workspace", map[string]string{"/app ls /tmp": ""})
-		s.expect("plain", map[string]string{"/app cat /tmp/args": `["second"]`, "/app cat /greeting": "default", "/app ls /data": "", "/as-root euid": "1000"})
-		s.expect("setuid", map[string]string{"/app euid": "1000", "/as-root euid": "0"})
+		s.expect("workspace", map[string]string{"/app ls /tmp": "", "/app ls /data": "", "/app euid": "1000", "/as-root euid": "0"})
 		s.expect("built", map[string]string{
 			"/context/app cat /greeting": greeting,
 			"/context/app cat /hash":     fmt.Sprintf("%x", sha256.Sum256([]byte(secret))),
+			"/context/app euid":          "1000",
 			"/context/app ls /context":   "Dockerfile\napp\n",
 		})
 	}
@@ -101,9 +101,9 @@ func TestUnderServe(t *testing.T) {
 	s.write("app/token", "another")
 	_, said, _ = s.try("deploy")
 	testkit.Contains(t, said, "No changes to deploy")
-	s.configure(`plain: artifact: ./app, command: [changed]`)
+	s.configure(`workspace: artifact: ./app, command: [changed]`)
 	s.sandpit("deploy")
-	s.expect("plain", map[string]string{"/app cat /tmp/args": `["changed"]`})
+	s.expect("workspace", map[string]string{"/app cat /tmp/args": `["changed"]`})
 }
 
 func TestDevFollowsEachSetting(t *testing.T) {

@@ -35,6 +35,8 @@ func main() {
 		secret := must(os.ReadFile(args[0]))
 		fmt.Printf("read %s\n", secret)
 		save(args[1], fmt.Sprintf("%x", sha256.Sum256(secret)))
+	case "set-user-id": // which COPY --chmod cannot do in Docker 20.10
+		must(0, os.Chmod(args[0], os.ModeSetuid|0o755))
 	case "euid":
 		fmt.Print(os.Geteuid())
 	default:
