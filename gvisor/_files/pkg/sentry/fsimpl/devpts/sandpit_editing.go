@@ -122,6 +122,7 @@ func (p *pty) rubOut(last []byte) {
 		}
 		p.echo(last[0])
 		p.echoPlain(last[1:]...)
+		p.column = max(0, p.column-len(last[1:])) // Linux miscounts so, which shows in the next tab
 	case last[0] == '\t':
 		width := tabWidth - p.columnsSinceTabStop()%tabWidth
 		p.echoVerbatim(-width, bytes.Repeat([]byte{'\b'}, width)...)

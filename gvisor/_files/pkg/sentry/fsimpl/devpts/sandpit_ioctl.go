@@ -105,6 +105,10 @@ func (p *pty) masterIoctl(r request) error {
 		return err
 	case linux.TIOCGPKT:
 		return r.putFlag(p.packetMode)
+	case linux.TIOCEXCL, linux.TIOCNXCL: // a master cannot be opened twice anyway
+		return nil
+	case linux.TIOCGEXCL:
+		return r.putFlag(false)
 	case unix.TIOCSIG:
 		signal := linux.Signal(r.arg.Int())
 		if signal != linux.SIGINT && signal != linux.SIGQUIT && signal != linux.SIGTSTP {
