@@ -32,6 +32,7 @@ type command struct {
 	output    *transcript
 	// stdin, stdout and stderr are our ends. With a terminal, the first two are that and the last is nil.
 	stdin, stdout, stderr *os.File
+	terminal              *terminal // nil if it has none
 	input                 inputQueue
 	signals               tokens
 	timedOut              atomic.Bool
@@ -49,7 +50,6 @@ func (a *agent) startCommand(c *command) error {
 		return err
 	}
 	theirs, err := c.openStdio()
-	defer closeAll(theirs[:]...)
 	if err == nil {
 		for _, file := range theirs {
 			if file.Name() != os.DevNull {
@@ -57,6 +57,9 @@ func (a *agent) startCommand(c *command) error {
 			}
 		}
 		c.process, err = a.children.start(p, theirs, syscall.SysProcAttr{Setsid: true, Setctty: c.Terminal != nil})
+	}
+	if err != nil || c.terminal == nil {
+		closeAll(theirs[:]...)
 	}
 	if err != nil {
 		closeAll(c.stdin, c.stdout, c.stderr)
@@ -96,12 +99,11 @@ func (a *agent) resolveCommand(spec guest.Command) (*program, error) {
 // openStdio returns the program's ends.
 func (c *command) openStdio() (theirs [3]*os.File, err error) {
 	if c.Terminal != nil {
-		terminal, tty, err := openTerminal()
-		if err != nil {
-			return theirs, fmt.Errorf("opening a terminal: %w", err)
+		if c.terminal, err = openTerminal(); err != nil {
+			return theirs, err
 		}
-		c.stdin, c.stdout = terminal, terminal
-		return [3]*os.File{tty, tty, tty}, c.resize(*c.Terminal)
+		c.stdin, c.stdout = c.terminal.master, c.terminal.master
+		return c.terminal.stdio(), c.resize(*c.Terminal)
 	}
 	var failures [3]error
 	if c.Stdin {
@@ -151,6 +153,9 @@ func (a *agent) superviseCommand(c *command) {
 		<-c.process.ended
 	case <-c.process.ended:
 	}
+	if c.terminal != nil {
+		c.terminal.replica.Close()
+	}
 	for _, file := range []*os.File{c.stdout, c.stderr} {
 		_ = file.SetReadDeadline(time.Now().Add(stragglerPatience)) // it may be closed
 	}
@@ -169,14 +174,8 @@ func (c *command) pump(from *os.File, isStderr bool) {
 		n, err = from.Read(buffer)
 		c.output.add(buffer[:n], isStderr)
 	}
-	const largestPipe = 1 << 20
-	for left := largestPipe; left > 0 && errors.Is(err, os.ErrDeadlineExceeded); {
-		n := readWaiting(from, buffer)
-		if n <= 0 {
-			break
-		}
-		c.output.add(buffer[:n], isStderr)
-		left -= n
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		drain(from, buffer, func(text []byte) { c.output.add(text, isStderr) })
 	}
 	if err == io.EOF {
 		from.Close()
@@ -190,27 +189,33 @@ func (c *command) pump(from *os.File, isStderr bool) {
 	}()
 }
 
-// readWaiting takes what is there, whatever the deadline.
-func readWaiting(from *os.File, buffer []byte) (n int) {
-	if raw, err := from.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			for err = unix.EINTR; err == unix.EINTR; {
-				n, err = unix.Read(int(fd), buffer)
-			}
-		})
+// drain passes on what is there, whatever the deadline. It ends even if a writer keeps up with it.
+func drain(from *os.File, buffer []byte, pass func([]byte)) {
+	const largestPipe = 1 << 20
+	for left := largestPipe; left > 0; {
+		n := readWaiting(from, buffer)
+		if n <= 0 {
+			return
+		}
+		pass(buffer[:n])
+		left -= n
 	}
+}
+
+func readWaiting(from *os.File, buffer []byte) (n int) {
+	control(from, func(fd int) {
+		for err := error(unix.EINTR); err == unix.EINTR; {
+			n, err = unix.Read(fd, buffer)
+		}
+	})
 	return n
 }
 
 func (c *command) resize(size guest.TerminalSize) error {
-	if c.Terminal == nil {
+	if c.terminal == nil {
 		return errors.New("the command has no terminal")
 	}
-	if raw, err := c.stdout.SyscallConn(); err == nil { // it is closed once the command has ended
-		_ = raw.Control(func(fd uintptr) {
-			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Col: size.Columns, Row: size.Rows})
-		})
-	}
+	c.terminal.resize(size)
 	return nil
 }
 

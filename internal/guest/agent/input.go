@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/sandpit/sandpit/internal/guest"
 )
@@ -72,24 +73,25 @@ func (c *command) write(connected context.Context, request guest.CommandRequest)
 
 // feed ignores failures, which only say that the command has closed its stdin.
 func (c *command) feed() {
-	const endOfFile = "\x04"
+	var recheck <-chan time.Time
 	for midLine := false; ; {
 		select {
 		case <-c.process.ended:
 			return
+		case <-recheck:
+			recheck = c.terminal.checkEndOfFile()
 		case request := <-c.input.writes:
 			if len(request.Input) > 0 {
 				_, _ = c.stdin.Write(request.Input)
 				midLine = request.Input[len(request.Input)-1] != '\n'
+				recheck = nil
 			}
 			switch {
 			case !request.EndInput:
-			case c.Terminal == nil:
+			case c.terminal == nil:
 				c.stdin.Close()
-			case midLine: // the first only ends the line
-				_, _ = c.stdin.WriteString(endOfFile + endOfFile)
 			default:
-				_, _ = c.stdin.WriteString(endOfFile)
+				recheck = c.terminal.typeEndOfFile(midLine)
 			}
 		}
 	}

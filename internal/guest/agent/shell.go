@@ -5,7 +5,6 @@ package agent
 import (
 	"bufio"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -23,31 +22,34 @@ const lastOutputPatience = 500 * time.Millisecond
 
 // shell runs root's shell on a new terminal, until it exits or the host hangs up.
 func (a *agent) shell(host io.Writer, input *bufio.Reader) error {
-	terminal, tty, err := openTerminal()
+	terminal, err := openTerminal()
 	if err != nil {
-		return fmt.Errorf("opening a terminal: %w", err)
+		return err
 	}
-	defer terminal.Close()
-	shell, err := a.startShell(tty)
-	tty.Close()
+	defer closeAll(terminal.master, terminal.replica)
+	shell, err := a.startShell(terminal)
 	if err != nil {
 		return err
 	}
 	defer a.children.signal(shell, unix.SIGHUP)
 	go func() {
 		<-shell.ended
-		_ = terminal.SetReadDeadline(time.Now().Add(lastOutputPatience))
+		terminal.replica.Close()
+		_ = terminal.master.SetReadDeadline(time.Now().Add(lastOutputPatience))
 	}()
 
 	if guest.WriteMessage(host, guest.Reply{}) == nil {
 		go typeInto(terminal, input)
-		_, _ = io.Copy(host, terminal) // ends in an error, whichever side leaves
+		// The copy ends in an error, whichever side leaves. The deadline may have passed only because the host is slow.
+		if _, err := io.Copy(host, terminal.master); errors.Is(err, os.ErrDeadlineExceeded) {
+			drain(terminal.master, make([]byte, 32<<10), func(text []byte) { _, _ = host.Write(text) })
+		}
 	}
 	return nil
 }
 
 // startShell gives the shell the app's environment and capabilities, with AWS's prompt.
-func (a *agent) startShell(tty *os.File) (*child, error) {
+func (a *agent) startShell(terminal *terminal) (*child, error) {
 	select {
 	case <-a.started:
 	default:
@@ -66,42 +68,21 @@ func (a *agent) startShell(tty *os.File) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.children.start(program, [3]*os.File{tty, tty, tty}, syscall.SysProcAttr{Setsid: true, Setctty: true})
+	return a.children.start(program, terminal.stdio(), syscall.SysProcAttr{Setsid: true, Setctty: true})
 }
 
 // typeInto closes the terminal when the host hangs up.
-func typeInto(terminal *os.File, input *bufio.Reader) {
-	defer terminal.Close()
-	raw, err := terminal.SyscallConn()
-	for err == nil {
+func typeInto(terminal *terminal, input *bufio.Reader) {
+	defer terminal.master.Close()
+	for {
 		var next guest.TerminalInput
-		if err = guest.ReadMessage(input, maxRequestBytes, &next); err == nil && next.Size != nil {
-			err = raw.Control(func(fd uintptr) {
-				_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Col: next.Size.Columns, Row: next.Size.Rows})
-			})
-		} else if err == nil {
-			_, err = terminal.Write(next.Keys)
+		if guest.ReadMessage(input, maxRequestBytes, &next) != nil {
+			return
+		}
+		if next.Size != nil {
+			terminal.resize(*next.Size)
+		} else {
+			_, _ = terminal.master.Write(next.Keys) // if the shell has exited, its last output is still wanted
 		}
 	}
-}
-
-// openTerminal returns our end of a new pseudo-terminal, which is in Go's poller, and the program's.
-func openTerminal() (terminal, tty *os.File, err error) {
-	fd, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	terminal = os.NewFile(uintptr(fd), "terminal")
-	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
-	if err == nil {
-		err = unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)
-	}
-	if err == nil {
-		tty, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	}
-	if err != nil {
-		terminal.Close()
-		return nil, nil, err
-	}
-	return terminal, tty, nil
 }
