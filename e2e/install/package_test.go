@@ -16,8 +16,8 @@ import (
 
 const version = "1.2.0+3.gabc1234"
 
-// release runs GoReleaser for linux/amd64 alone. It leaves out -trimpath, which would
-// compile everything again, and compression, which takes longer than all the rest.
+// release runs GoReleaser for linux/amd64 alone. It leaves out -trimpath where `make build` does, or it
+// would compile everything again, and compression, which takes longer than all the rest.
 func release(t *testing.T) (packages string) {
 	t.Helper()
 	goreleaser := func(args ...string) {
@@ -37,7 +37,7 @@ func release(t *testing.T) (packages string) {
 		_ = os.Remove(filepath.Dir(dir)) // unless it holds a release
 	})
 	config := regexp.MustCompile(`targets: .*`).ReplaceAllString(string(text), "targets: [linux_amd64]")
-	config = strings.NewReplacer("dist/", relative, "-trimpath", "-trimpath=false",
+	config = strings.NewReplacer("dist/", relative, "[-trimpath", "[-trimpath=false",
 		"[tar.gz]", "[tar]", "[deb]", "[deb]\n    deb: {compression: none}").Replace(config)
 	testkit.WriteTree(t, dir, map[string]string{"config.yaml": config})
 	goreleaser("release", "--snapshot", "--config", relative+"config.yaml")

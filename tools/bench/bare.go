@@ -70,7 +70,7 @@ func (b *bare) command(ctx context.Context, args ...string) error {
 		return err
 	}
 	defer log.Close()
-	flags := []string{"--root=" + b.dir, "--network=none", "--overlay2=root:dir=" + b.dir, "--ignore-cgroups"}
+	flags := []string{"--root=" + b.dir, "--network=none", "--overlay2=root:dir=" + b.dir, "--ignore-cgroups", "--gofer-network-namespace=new"}
 	cmd := exec.CommandContext(ctx, b.runsc, append(flags, args...)...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = b.dir, log, log
 	if err := cmd.Run(); err != nil {
