@@ -26,7 +26,7 @@ const (
 	// It only keeps these two open, so that they outlive us and [Adopt] can fetch them.
 	controlEndFD
 	gatewayEndFD
-	// Either the kernel and its initramfs come next, or the state to restore.
+	// Either the kernel and its initramfs come next, or a pipe with the state to restore.
 	kernelFD
 	initramfsFD
 	savedFD = kernelFD
@@ -53,7 +53,7 @@ func (o Options) arguments() []string {
 		"-global", "migration.send-configuration=off", // saved devices come with none
 		"-global", "virtio-mmio.force-legacy=off",
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
-		"-chardev", fmt.Sprint("socket,id=qmp,fd=", monitorFD), "-mon", "chardev=qmp,mode=control",
+		"-chardev", fmt.Sprint("socket,id=qmp,fd=", monitorFD), "-qmp", "chardev:qmp",
 		"-netdev", fmt.Sprint("socket,id=link,fd=", linkFD),
 		"-device", fmt.Sprintf("virtio-net-device,netdev=link,mac=%s,host_mtu=%d,guest_announce=off", net.HardwareAddr(o.MAC), o.MTU),
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -22,8 +23,8 @@ const logBytes = 16 << 10
 
 // Options describe a machine. The caller still owns the files after Start.
 //
-// QEMU cannot change Image, or the Memory and Devices of a restore, which must be open only for reading
-// and still have their names. It may be able to change the other files, so those must be the machine's own.
+// QEMU cannot change Image, or the Memory of a restore, which must be open only for reading and still have
+// their names. It gets only a copy of Devices. It may be able to change the other files, so those must be the machine's own.
 type Options struct {
 	// Dir is where the process is recorded.
 	Dir string
@@ -86,7 +87,7 @@ func (p Program) Start(o Options) (_ *Machine, err error) {
 	}
 	shared := []int{imageFD}
 	if o.Devices != nil {
-		files, shared = append(files, o.Devices), append(shared, memoryFD, savedFD)
+		files, shared = append(files, ours.Add(pipeFrom(o.Devices))), append(shared, memoryFD)
 	} else {
 		files = append(files, o.Kernel, o.Initramfs)
 	}
@@ -111,6 +112,23 @@ func (p Program) Start(o Options) (_ *Machine, err error) {
 		return nil, err
 	}
 	return m, nil
+}
+
+// pipeFrom returns a pipe that gives what is in a file, since QEMU 11 takes no regular file for -incoming fd.
+func pipeFrom(devices *os.File) (*os.File, error) {
+	state, err := io.ReadAll(io.NewSectionReader(devices, 0, maxDevicesBytes))
+	if err != nil {
+		return nil, err
+	}
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		defer writer.Close()
+		_, _ = writer.Write(state) // fails only if QEMU has ended, which its caller sees
+	}()
+	return reader, nil
 }
 
 // withhold keeps QEMU from changing the files that other machines use, and lists those that it must leave to the jailer.

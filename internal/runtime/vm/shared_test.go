@@ -38,7 +38,7 @@ func checkSharedFiles(t *testing.T, rt *Runtime, disk, snapshot string) {
 	for _, path := range []string{disk, filepath.Join(snapshot, memoryFile), filepath.Join(snapshot, devicesFile)} {
 		shared, err := os.Stat(path)
 		testkit.Check(t, err)
-		seen := filepath.Base(path) == devicesFile // which QEMU closes once it has read it
+		seen := filepath.Base(path) == devicesFile // of which QEMU gets a copy
 		for _, fd := range descriptors {
 			if held, err := os.Stat(fd); err != nil || !os.SameFile(held, shared) {
 				continue
