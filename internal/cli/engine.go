@@ -39,7 +39,7 @@ func (f *engineFlags) settings() (platform.Settings, error) {
 		return platform.Settings{}, fmt.Errorf("--spares %d: give a number from 0 to %d", f.spares, maxSpares)
 	}
 	runtime, err := platform.ChooseRuntime(f.runtime)
-	network := egress.Policy{HostPorts: f.hostPorts, AcceptUnenforced: f.acceptUnenforced}
+	network := egress.Policy{HostPorts: f.hostPorts, AcceptUnenforced: f.acceptUnenforced, Proxy: egress.ProxyFromEnvironment()}
 	return platform.Settings{Runtime: runtime, Spares: f.spares, Mirror: f.mirror, Network: network}, err
 }
 

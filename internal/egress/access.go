@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/egress/rules"
@@ -21,29 +20,14 @@ type Access struct {
 	Grant  Grant
 }
 
-// DialContext connects as a guest would, and fails with a [Refusal] where a guest would be refused.
-func (a Access) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	if network != "tcp" && network != "tcp4" {
-		return nil, net.UnknownNetworkError(network)
-	}
-	host, portText, err := net.SplitHostPort(address)
-	if err != nil {
-		return nil, err
-	}
-	port, err := strconv.ParseUint(portText, 10, 16)
-	if err != nil {
-		return nil, fmt.Errorf("bad port in %q", address)
-	}
-	var conn *net.TCPConn
+type dialFunc func(ctx context.Context, host string, port uint16) (halfCloser, error)
+
+// dialDirect connects to an address or a [rules.Canonical] name, and fails with a [Refusal] where the rules forbid that.
+func (a Access) dialDirect(ctx context.Context, host string, port uint16) (halfCloser, error) {
 	if addr, notAddr := netip.ParseAddr(host); notAddr == nil {
-		conn, err = a.dial(ctx, "", netip.AddrPortFrom(addr, uint16(port)))
-	} else {
-		conn, err = a.dialName(ctx, rules.Canonical(host), uint16(port))
+		return a.dial(ctx, "", netip.AddrPortFrom(addr, port))
 	}
-	if err != nil {
-		return nil, err
-	}
-	return conn, nil
+	return a.dialName(ctx, host, port)
 }
 
 // checkName returns a [Refusal] for a name that the rules leave out. Such a
@@ -67,7 +51,7 @@ func (a Access) unlisted() string {
 }
 
 // dialName resolves a name once, and dials only addresses that it has checked.
-func (a Access) dialName(ctx context.Context, name string, port uint16) (*net.TCPConn, error) {
+func (a Access) dialName(ctx context.Context, name string, port uint16) (halfCloser, error) {
 	if err := a.checkName(Connection, name, port); err != nil {
 		return nil, err
 	}
@@ -89,7 +73,7 @@ func (a Access) dialName(ctx context.Context, name string, port uint16) (*net.TC
 	return nil, errors.Join(failures...)
 }
 
-func (a Access) dial(ctx context.Context, name string, destination netip.AddrPort) (*net.TCPConn, error) {
+func (a Access) dial(ctx context.Context, name string, destination netip.AddrPort) (halfCloser, error) {
 	target, err := a.target(name, destination, hostAddrs)
 	if err != nil {
 		return nil, err

@@ -24,13 +24,16 @@ var (
 // Their real addresses stay closed, as they may serve other names too. An alias
 // follows from its name, so one that a guest cached before a snapshot or a
 // restart means the same to its next gateway.
+//
+// Behind a proxy, which wants names and not addresses, every public name has one.
 type aliases struct {
-	exact        map[netip.Addr]string
-	exactByName  map[string]netip.Addr
-	hasWildcards bool
+	exact       map[netip.Addr]string
+	exactByName map[string]netip.Addr
+	// matchesMore says that names outside exact get aliases too.
+	matchesMore bool
 
 	mu sync.Mutex
-	// matched holds the latest name that a wildcard let through, for each alias.
+	// matched holds the latest such name, for each alias.
 	matched map[netip.Addr]string
 }
 
@@ -38,7 +41,7 @@ func newAliases(r rules.Rules) *aliases {
 	a := &aliases{exact: map[netip.Addr]string{}, exactByName: map[string]netip.Addr{}, matched: map[netip.Addr]string{}}
 	var names []string
 	for _, entry := range r.Allow {
-		a.hasWildcards = a.hasWildcards || strings.HasPrefix(entry, "*")
+		a.matchesMore = a.matchesMore || strings.HasPrefix(entry, "*")
 		names = append(names, rules.Canonical(entry))
 	}
 	for _, secret := range r.Secrets {
@@ -67,7 +70,7 @@ func aliasIn(block netip.Prefix, name string) netip.Addr {
 	return netip.AddrFrom4(addr)
 }
 
-// of returns the alias of a name that the rules list.
+// of returns the alias of a name that is allowed.
 func (a *aliases) of(name string) netip.Addr {
 	if addr, ok := a.exactByName[name]; ok {
 		return addr
@@ -90,5 +93,5 @@ func (a *aliases) meaning(addr netip.Addr) (name string, isAlias bool) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.matched[addr], a.hasWildcards && matchedAliases.Contains(addr)
+	return a.matched[addr], a.matchesMore && matchedAliases.Contains(addr)
 }

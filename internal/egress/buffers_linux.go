@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"crypto/tls"
 	"net"
 	"sync"
 	"time"
@@ -87,9 +88,16 @@ func (c *guestConn) join(a, b relay.Conn) {
 }
 
 // rationFar is for the server's side, whose buffers come out of what the kernel has for all TCP.
-func (g *Gateway) rationFar(server *net.TCPConn) {
-	if g.crowded() {
-		_, _ = server.SetReadBuffer(leanBufferBytes), server.SetWriteBuffer(leanBufferBytes) // a read reports a closed connection
+func (g *Gateway) rationFar(server net.Conn) {
+	switch server := server.(type) {
+	case *peeked:
+		g.rationFar(server.halfCloser)
+	case *tls.Conn:
+		g.rationFar(server.NetConn())
+	case *net.TCPConn:
+		if g.crowded() {
+			_, _ = server.SetReadBuffer(leanBufferBytes), server.SetWriteBuffer(leanBufferBytes) // a read reports a closed connection
+		}
 	}
 }
 

@@ -49,7 +49,12 @@ func (n *names) answer(ctx context.Context, message []byte, overUDP bool) []byte
 	reply.SetReply(&query)
 	reply.RecursionAvailable, reply.Compress = true, true
 
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	// Behind a proxy no resolver may answer, and apt would wait for its SRV query, and retry it, before each download.
+	timeout, dispensable := lookupTimeout, n.access.Policy.Proxy != nil && query.Question[0].Qtype != dns.TypeA
+	if dispensable {
+		timeout = proxiedLookupTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	records, err := n.lookup(ctx, query.Question[0])
 	var dnsErr *net.DNSError
@@ -66,7 +71,7 @@ func (n *names) answer(ctx context.Context, message []byte, overUDP bool) []byte
 		if query.Question[0].Qtype == dns.TypeA {
 			reply.Rcode = dns.RcodeNameError
 		}
-	default:
+	case !dispensable:
 		reply.Rcode = dns.RcodeServerFailure
 	}
 
@@ -98,10 +103,7 @@ func (n *names) lookup(ctx context.Context, q dns.Question) ([]dns.RR, error) {
 	resolver := net.DefaultResolver
 	switch q.Qtype {
 	case dns.TypeA:
-		found, err := lookupIPv4(ctx, q.Name)
-		if err == nil && name != HostName && n.access.Grant.Rules.Lists(name) {
-			found = []netip.Addr{n.aliases.of(name)}
-		}
+		found, err := n.addresses(ctx, name)
 		return records(found, func(a netip.Addr) dns.RR { return &dns.A{Hdr: header, A: a.AsSlice()} }), err
 	case dns.TypeMX:
 		found, err := resolver.LookupMX(ctx, q.Name)
@@ -126,6 +128,23 @@ func (n *names) lookup(ctx context.Context, q dns.Question) ([]dns.RR, error) {
 	default:
 		return nil, nil
 	}
+}
+
+// addresses gives an alias for a name that the gateway will have to dial by name.
+func (n *names) addresses(ctx context.Context, name string) ([]netip.Addr, error) {
+	proxied, err := n.access.isProxied(ctx, name, 0)
+	if refusal, ok := errors.AsType[Refusal](err); ok {
+		return nil, refuseName(Lookup, name, 0, refusal.Reason)
+	}
+	if proxied && rules.IsName(name) {
+		return []netip.Addr{n.aliases.of(name)}, nil
+	}
+	found, err := lookupIPv4(ctx, name)
+	// A name in NO_PROXY is among them, as its address would go to the proxy.
+	if err == nil && name != HostName && (n.access.Grant.Rules.Lists(name) || n.access.Policy.Proxy != nil && rules.IsName(name) && arePublic(found)) {
+		found = []netip.Addr{n.aliases.of(name)}
+	}
+	return found, err
 }
 
 func records[T any](found []T, convert func(T) dns.RR) []dns.RR {

@@ -74,6 +74,10 @@ func (g *Gateway) connect(ctx context.Context, destination netip.AddrPort) (serv
 	if name, isAlias := g.names.aliases.meaning(destination.Addr()); isAlias {
 		return g.connectByName(ctx, name, destination)
 	}
+	if proxied, _ := g.access.isProxied(ctx, destination.Addr().String(), destination.Port()); proxied { // only a name can fail
+		f := &namedFlow{Gateway: g, alias: destination, name: destination.Addr().String(), byAddress: true, proxied: true}
+		return f.serve, func() {}, nil
+	}
 	server, err := g.access.dial(ctx, "", destination)
 	if err != nil {
 		return nil, nil, err

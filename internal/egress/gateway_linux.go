@@ -142,6 +142,9 @@ func (g *Gateway) Open(metadata http.Handler, grant Grant) {
 		}
 		g.metadata, g.access.Grant = metadata, grant
 		g.names = &names{access: g.access, aliases: newAliases(grant.Rules), report: g.report}
+		if g.access.Policy.Proxy != nil {
+			g.names.aliases.matchesMore = true
+		}
 		close(g.opened)
 	})
 }

@@ -60,6 +60,14 @@ func (c *peeked) peek() error {
 	return err
 }
 
+// speaksWithin reports whether something has come, or the connection has ended, before the time is up.
+func (c *peeked) speaksWithin(timeout time.Duration) bool {
+	_ = c.SetReadDeadline(time.Now().Add(timeout)) // the read reports a closed connection
+	failure, _ := errors.AsType[net.Error](c.peek())
+	_ = c.SetReadDeadline(time.Time{})
+	return failure == nil || !failure.Timeout()
+}
+
 // awaitEither returns once one side has sent something or hung up, and reports whether b has.
 func awaitEither(a, b *peeked) (bFirst bool) {
 	woken := make(chan *peeked, 2)

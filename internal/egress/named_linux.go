@@ -14,6 +14,9 @@ const (
 	greetingTimeout = 30 * time.Second
 	// freshFor is how long a server can be counted on to keep a silent connection.
 	freshFor = 2 * time.Second
+	// Behind a proxy, a guest that is silent for silentFor may be waiting for its server to speak.
+	// If that cannot be reached, the guest has lastCallFor to show that it speaks HTTP after all.
+	silentFor, lastCallFor = 250 * time.Millisecond, 5 * time.Second
 )
 
 // namedFlow is a guest's connection to an alias. The gateway dials by name, and
@@ -23,7 +26,11 @@ type namedFlow struct {
 	alias netip.AddrPort
 	// name is what the alias stands for. It is empty if that is unknown.
 	name string
-	near *guestConn // set by serve
+	// proxied flows are dialled after their greeting, which shows whether the proxy is to get requests or a tunnel.
+	proxied bool
+	// byAddress is a proxied flow to a real address. That is then its name, and no SNI or Host counts.
+	byAddress bool
+	near      *guestConn // set by serve
 
 	mu sync.Mutex
 	// early is the connection to name that was made before the guest's was accepted, until it is taken.
@@ -35,6 +42,9 @@ func (g *Gateway) connectByName(ctx context.Context, name string, alias netip.Ad
 	f := &namedFlow{Gateway: g, alias: alias, name: name}
 	if name == "" {
 		return f.serve, func() {}, nil
+	}
+	if f.proxied, err = g.access.isProxied(ctx, name, alias.Port()); f.proxied || err != nil {
+		return f.serve, func() {}, err
 	}
 	server, err := g.access.dialName(ctx, name, alias.Port())
 	if err != nil {
@@ -49,9 +59,19 @@ func (f *namedFlow) serve(conn *guestConn) {
 	defer conn.Close()
 	f.near = conn
 	guest, port := &peeked{halfCloser: conn}, f.alias.Port()
-	isWebPort := port == 80 || port == 443
+	if f.proxied && !isWebPort(port) && !guest.speaksWithin(silentFor) {
+		server, err := f.dial(f.ctx, f.name, f.access.dialOut)
+		if err == nil {
+			defer f.closeWithGateway(server)()
+			f.early, f.dialledAt = &peeked{halfCloser: server}, time.Now()
+		} else if !guest.speaksWithin(lastCallFor) {
+			f.report(err)
+			return
+		}
+	}
+	onlyWeb := isWebPort(port) && f.isRuled()
 	if f.early != nil && awaitEither(guest, f.early) {
-		if len(f.early.ahead) > 0 && !isWebPort { // such as SSH, where the server speaks first
+		if len(f.early.ahead) > 0 && !onlyWeb { // such as SSH, where the server speaks first
 			f.near.join(guest, f.early)
 		}
 		return
@@ -60,7 +80,7 @@ func (f *namedFlow) serve(conn *guestConn) {
 	_ = guest.SetReadDeadline(time.Now().Add(greetingTimeout)) // a read reports a closed connection
 	isHTTP, err := guest.isHTTP()
 	var serverName string
-	if err == nil && guest.isTLS() {
+	if err == nil && guest.isTLS() && !f.byAddress {
 		serverName, err = guest.serverName()
 	}
 	_ = guest.SetReadDeadline(time.Time{})
@@ -76,11 +96,20 @@ func (f *namedFlow) serve(conn *guestConn) {
 		f.endTLS(guest, serverName)
 	case serverName != "":
 		f.passTLS(guest, serverName)
-	case !isWebPort:
+	case !onlyWeb && f.early != nil:
 		f.near.join(guest, f.early)
-	case len(guest.ahead) > 0:
+	case len(guest.ahead) == 0:
+	case !onlyWeb:
+		f.pass(guest, f.name)
+	default:
 		f.refuse("on ports 80 and 443 a name rule allows only HTTP, and TLS that names its server")
 	}
+}
+
+// isRuled is false for a flow that is read only for the proxy's sake.
+func (f *namedFlow) isRuled() bool {
+	r := f.access.Grant.Rules
+	return !f.byAddress && (r.Restricted || r.Lists(f.name))
 }
 
 func (f *namedFlow) refuse(reason string) {
@@ -96,7 +125,11 @@ func (f *namedFlow) passTLS(guest *peeked, serverName string) {
 		f.report(err)
 		return
 	}
-	server, err := f.dial(f.ctx, f.serverFor(serverName))
+	f.pass(guest, f.serverFor(serverName))
+}
+
+func (f *namedFlow) pass(guest *peeked, name string) {
+	server, err := f.dial(f.ctx, name, f.access.dialOut)
 	if err != nil {
 		f.report(err)
 		return
@@ -114,7 +147,7 @@ func (f *namedFlow) serverFor(asked string) string {
 }
 
 // dial uses the early connection if that will do, and otherwise ends it.
-func (f *namedFlow) dial(ctx context.Context, name string) (halfCloser, error) {
+func (f *namedFlow) dial(ctx context.Context, name string, dial dialFunc) (halfCloser, error) {
 	f.mu.Lock()
 	early := f.early
 	f.early = nil
@@ -125,11 +158,15 @@ func (f *namedFlow) dial(ctx context.Context, name string) (halfCloser, error) {
 		early.Close()
 	}
 
-	// One connection of HTTP/2 can call for many, so each counts as the guest's.
+	return f.dialCounted(ctx, name, dial)
+}
+
+// dialCounted counts a connection as the guest's, since one connection of HTTP/2 can call for many.
+func (f *namedFlow) dialCounted(ctx context.Context, name string, dial dialFunc) (halfCloser, error) {
 	if !f.admit() {
 		return nil, tooMany(refuseName(Connection, name, f.alias.Port(), ""))
 	}
-	server, err := f.access.dialName(ctx, name, f.alias.Port())
+	server, err := dial(ctx, name, f.alias.Port())
 	if err != nil {
 		f.release()
 		return nil, err

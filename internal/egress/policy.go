@@ -21,6 +21,8 @@ type Policy struct {
 	APIPort uint16
 	// AcceptUnenforced lets a sandbox that has rules run where nothing enforces them.
 	AcceptUnenforced bool
+	// Proxy, unless nil, carries what goes to the public internet.
+	Proxy *Proxy `json:"-"`
 }
 
 var (

@@ -54,6 +54,12 @@ func (p Pulls) Guard(base *http.Transport) http.RoundTripper {
 	// The proxy has a transport of its own, so that trust in its address opens that to no request.
 	direct := base.Clone()
 	direct.Proxy, direct.DialContext = nil, p.dial
+	base.OnProxyConnectResponse = func(_ context.Context, proxy *url.URL, _ *http.Request, response *http.Response) error {
+		if response.StatusCode == http.StatusOK {
+			return nil
+		}
+		return (&upstream{"HTTPS_PROXY", proxy}).statusError(response.StatusCode)
+	}
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
 		if proxy, err := base.Proxy(r); proxy == nil && err == nil {
 			return direct.RoundTrip(r)

@@ -35,6 +35,8 @@ type Refusal struct {
 	Reason      string
 	// Rule is the entry of egress.allow that would allow it, or empty if none would.
 	Rule string
+	// ByProxy says that the rules allowed it, and the proxy then failed or refused.
+	ByProxy bool
 	// Skipped counts the refusals just before this one that were not reported.
 	Skipped int
 }
@@ -44,7 +46,11 @@ func (r Refusal) Error() string {
 	if r.Attempt == Lookup {
 		preposition = "of"
 	}
-	text := fmt.Sprintf("refused a %s %s %s: %s", r.Attempt, preposition, r.subject(), r.Reason)
+	verb := "refused"
+	if r.ByProxy {
+		verb = "could not make"
+	}
+	text := fmt.Sprintf("%s a %s %s %s: %s", verb, r.Attempt, preposition, r.subject(), r.Reason)
 	if r.Rule != "" {
 		text += fmt.Sprintf("; add %s to egress.allow to allow it", r.Rule)
 	}
@@ -77,8 +83,11 @@ func printable(name string) string {
 	return strconv.QuoteToASCII(name[:min(len(name), 253)])
 }
 
-// refuseName is the refusal of a name that has not been resolved.
+// refuseName is the refusal of a name that has not been resolved, or of an address that stands in its place.
 func refuseName(attempt Attempt, name string, port uint16, reason string) Refusal {
+	if addr, notAddr := netip.ParseAddr(name); notAddr == nil && addr.Is4() && attempt != Lookup {
+		return Refusal{Attempt: attempt, Destination: netip.AddrPortFrom(addr, port), Reason: reason}
+	}
 	return Refusal{Attempt: attempt, Name: name, Destination: netip.AddrPortFrom(netip.Addr{}, port), Reason: reason}
 }
 

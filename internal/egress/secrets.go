@@ -2,9 +2,9 @@ package egress
 
 import "net/http"
 
-// WithSecrets sets the secrets of a request's host, if it goes over TLS.
+// withSecrets sets the secrets of a request's host, if it goes over TLS.
 // Next must verify the server. The caller's own request never holds them.
-func (a Access) WithSecrets(next http.RoundTripper) http.RoundTripper {
+func (a Access) withSecrets(next http.RoundTripper) http.RoundTripper {
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
 		secrets := a.Grant.Rules.SecretsFor(r.URL.Hostname())
 		if r.URL.Scheme != "https" || len(secrets) == 0 {

@@ -50,6 +50,9 @@ func Isolate(m *testing.M) int {
 			fmt.Fprintln(os.Stderr, "bringing up the loopback:", err)
 			return 1
 		}
+		for _, name := range []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"} {
+			os.Unsetenv(name) // this machine's proxy is out of reach
+		}
 		return m.Run()
 	}
 	if probeNamespaces() != nil {

@@ -22,10 +22,7 @@ var errGitSource = errors.New("ADD cannot fetch a git repository, since git woul
 // confineSources holds ADD to the policy of the RUN steps. BuildKit fetches
 // its sources in this process, which is on the host's network.
 func confineSources(worker *base.Worker, access egress.Access) error {
-	transport := newTransport()
-	transport.Proxy = nil // a proxy would dial what the policy refuses
-	transport.DialContext = access.DialContext
-	downloads, err := httpsource.NewSource(httpsource.Opt{CacheAccessor: worker.CacheMgr, Transport: access.WithSecrets(transport)})
+	downloads, err := httpsource.NewSource(httpsource.Opt{CacheAccessor: worker.CacheMgr, Transport: access.Transport(newTransport())})
 	if err != nil {
 		return err
 	}

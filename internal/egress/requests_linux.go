@@ -67,7 +67,7 @@ func (f *namedFlow) serveRequests(conn net.Conn, closed chan struct{}, secretHos
 
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { f.rewrite(r, secretHost) },
-		Transport: f.access.WithSecrets(roundTripper(func(r *http.Request) (*http.Response, error) {
+		Transport: f.access.withSecrets(roundTripper(func(r *http.Request) (*http.Response, error) {
 			if len(f.requests) > roomyRequests {
 				return lean.RoundTrip(r)
 			}
@@ -96,11 +96,32 @@ func (f *namedFlow) serveRequests(conn net.Conn, closed chan struct{}, secretHos
 
 // newTransports speaks HTTP/2 without TLS only for a guest that does.
 func (f *namedFlow) newTransports(secretHost string, streamBytes int) (_ http.RoundTripper, closeIdle func()) {
-	usual, plainHTTP2 := f.newTransport(secretHost, streamBytes), f.newTransport(secretHost, streamBytes)
+	if secretHost != "" {
+		secure := newTransport(streamBytes)
+		secure.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return f.dial(ctx, secretHost, f.access.dialOut)
+		}
+		return secure, secure.CloseIdleConnections
+	}
+	dialling := func(dial dialFunc) *http.Transport {
+		transport := newTransport(streamBytes)
+		transport.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) {
+			return f.dial(ctx, f.serverFor(hostOf(address)), dial)
+		}
+		return transport
+	}
+	usual := &plainTransport{access: f.access, direct: dialling(f.access.dialDirect), report: f.report}
+	if usual.needsProxy() {
+		toProxy := func(ctx context.Context, _ string, _ uint16) (halfCloser, error) {
+			return f.access.Policy.Proxy.plain.dial(ctx)
+		}
+		usual.useProxy(newTransport(streamBytes), func(ctx context.Context) (halfCloser, error) { return f.dialCounted(ctx, f.name, toProxy) })
+	}
+	plainHTTP2 := dialling(f.access.dialOut)
 	plainHTTP2.Protocols = new(http.Protocols)
 	plainHTTP2.Protocols.SetUnencryptedHTTP2(true)
 	either := roundTripper(func(r *http.Request) (*http.Response, error) {
-		if secretHost == "" && r.ProtoMajor == 2 {
+		if r.ProtoMajor == 2 {
 			return plainHTTP2.RoundTrip(r)
 		}
 		return usual.RoundTrip(r)
@@ -112,14 +133,8 @@ func (f *namedFlow) newTransports(secretHost string, streamBytes int) (_ http.Ro
 }
 
 // newTransport verifies servers against this machine's roots.
-func (f *namedFlow) newTransport(secretHost string, streamBytes int) *http.Transport {
+func newTransport(streamBytes int) *http.Transport {
 	return &http.Transport{
-		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			if secretHost != "" {
-				return f.dial(ctx, secretHost)
-			}
-			return f.dial(ctx, f.serverFor(hostOf(address)))
-		},
 		ForceAttemptHTTP2:      true,
 		DisableCompression:     true,
 		TLSHandshakeTimeout:    dialTimeout,
@@ -135,9 +150,17 @@ func hostOf(authority string) string {
 	return rules.Canonical(portSuffix.ReplaceAllString(authority, ""))
 }
 
+// hostFor returns the host that a request is for.
+func (f *namedFlow) hostFor(r *http.Request) string {
+	if f.byAddress || r.Host == "" && !f.isRuled() {
+		return f.name
+	}
+	return hostOf(r.Host)
+}
+
 func (f *namedFlow) guard(next http.Handler, secretHost string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		host := hostOf(r.Host)
+		host := f.hostFor(r)
 		refuse := func(status int, format string, args ...any) {
 			f.deny(w, status, refuseName(Request, host, f.alias.Port(), fmt.Sprintf(format, args...)))
 		}
@@ -145,7 +168,7 @@ func (f *namedFlow) guard(next http.Handler, secretHost string) http.Handler {
 		switch {
 		case secretHost != "" && host != secretHost:
 			refuse(http.StatusMisdirectedRequest, "its Host is not %s, the name in the TLS handshake", secretHost)
-		case unlisted != nil:
+		case unlisted != nil && !f.byAddress:
 			f.deny(w, http.StatusForbidden, unlisted)
 		case r.Method == http.MethodConnect, r.URL.Opaque != "":
 			refuse(http.StatusForbidden, "it asks for a tunnel, or has no path")
@@ -167,7 +190,7 @@ func (f *namedFlow) guard(next http.Handler, secretHost string) http.Handler {
 func (f *namedFlow) rewrite(r *httputil.ProxyRequest, secretHost string) {
 	url := r.Out.URL
 	url.Scheme, url.User, url.RawQuery = "http", nil, r.In.URL.RawQuery
-	url.Host = fmt.Sprint(hostOf(r.In.Host), ":", f.alias.Port())
+	url.Host = fmt.Sprint(f.hostFor(r.In), ":", f.alias.Port())
 	if secretHost != "" {
 		url.Scheme = "https"
 	}
@@ -185,7 +208,9 @@ func (f *namedFlow) deny(w http.ResponseWriter, status int, refusal error) {
 
 // fail does not pass on just any error, since one may quote what the server sent.
 func (f *namedFlow) fail(w http.ResponseWriter, r *http.Request, err error) {
-	if refusal, ok := errors.AsType[Refusal](err); ok {
+	if refusal, ok := errors.AsType[Refusal](err); ok && refusal.ByProxy {
+		f.deny(w, http.StatusBadGateway, refusal)
+	} else if ok {
 		f.deny(w, http.StatusForbidden, refusal)
 	} else if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		reason := fmt.Sprintf("this machine does not trust the server's certificate, so the secret was not sent: %.300q", untrusted.Err)
