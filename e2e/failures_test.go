@@ -79,6 +79,14 @@ func TestFailedStartIsExplained(t *testing.T) {
 	}
 }
 
+func TestAnAppForAnotherProcessorIsNamed(t *testing.T) {
+	p := newProject(t, sandboxWith())
+	foreign, platform := testkit.ForeignProgram()
+	p.write("app/server", foreign)
+	p.write("app/Dockerfile", "FROM scratch\nCOPY --chmod=755 server /server\nCMD [\"/server\"]\n")
+	testkit.Contains(t, p.fail("dev", "--port", "0"), "/server is for another processor: it is built for "+platform)
+}
+
 func TestFailedHookEndsTheMicroVM(t *testing.T) {
 	const checkLogs = " Please check your hook endpoint and application logs for more details."
 	p := newProject(t, `sandboxes:

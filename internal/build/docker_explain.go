@@ -46,7 +46,7 @@ func explainDocker(err error, failed report.FailedStep) report.Explanation {
 	e := report.Explain(err)
 	e.Detail = report.LastOutput(failed.Output)
 	if match := exitCode.FindStringSubmatch(cause); match != nil {
-		e.Summary, e.Advice = "RUN failed with exit code "+match[1], report.StepAdvice
+		e.Summary, e.Advice = "RUN failed with exit code "+match[1], report.StepAdvice(failed.Output)
 	}
 	syntax := syntaxError.FindStringSubmatch(err.Error())
 	if syntax != nil {

@@ -20,6 +20,7 @@ import (
 	"github.com/sandpit/sandpit/internal/build/runstep"
 	"github.com/sandpit/sandpit/internal/build/startable"
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/processor"
 	"github.com/sandpit/sandpit/internal/runsc"
 )
 
@@ -70,7 +71,11 @@ func classify(err error) report.Explanation {
 }
 
 func explainStep(failure *runstep.Failure) report.Explanation {
-	e := report.Explanation{Summary: "RUN failed with " + failure.Error(), Detail: report.LastOutput(failure.Output), Advice: report.StepAdvice}
+	e := report.Explanation{Summary: "RUN failed with " + failure.Error(), Detail: report.LastOutput(failure.Output), Advice: report.StepAdvice(failure.Output)}
+	if failure.Mismatch != "" {
+		e.Summary, e.Advice = "RUN failed: "+failure.Mismatch, processor.Advice
+		return e
+	}
 	if failure.Err != nil {
 		e.Summary = "RUN could not run: " + failure.Error()
 		switch {
@@ -80,8 +85,8 @@ func explainStep(failure *runstep.Failure) report.Explanation {
 			e.Summary, e.Advice = "RUN was killed", ""
 		case errors.Is(failure, runsc.ErrNamespaces):
 			e.Summary, e.Advice, _ = strings.Cut(e.Summary, "\n")
-		case strings.Contains(e.Summary, "exec format error"):
-			e.Advice = "The program is for another processor, or is a script without a #! line."
+		case processor.Suspect(e.Summary):
+			e.Advice = processor.Hint
 		case strings.Contains(e.Summary, "failed to load"), strings.Contains(e.Summary, "error finding executable"):
 			e.Advice = `Check that the program and its loader are in the image. Without /bin/sh, write RUN ["program", "argument"].`
 		default:

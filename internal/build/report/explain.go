@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build/startable"
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/processor"
 )
 
 const (
@@ -25,8 +26,6 @@ const (
 		"and remove any FROM --platform that names another."
 	// SyntaxAdvice goes with a Dockerfile that cannot be parsed.
 	SyntaxAdvice = "Correct the Dockerfile: https://docs.docker.com/reference/dockerfile/"
-	// StepAdvice goes with a RUN step that failed.
-	StepAdvice = "Fix that command, then build again."
 )
 
 // BuildKit has no types for these failures.
@@ -130,6 +129,14 @@ func generalAdvice(err error) string {
 		return "Free some disk space, then build again."
 	}
 	return ""
+}
+
+// StepAdvice goes with a RUN step that failed after printing output.
+func StepAdvice(output string) string {
+	if processor.Suspect(LastOutput(output)) {
+		return processor.Hint
+	}
+	return "Fix that command, then build again."
 }
 
 // LastOutput is the detail for a failed step that printed output.

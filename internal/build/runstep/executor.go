@@ -45,6 +45,8 @@ type Failure struct {
 	UID, GID uint32
 	// Output is the end of what the step wrote, as it wrote it.
 	Output string
+	// Mismatch, unless empty, says which of its programs is for another processor.
+	Mismatch string
 }
 
 func (f *Failure) Error() string {
@@ -86,7 +88,9 @@ func (e *Executor) Run(ctx context.Context, _ string, root executor.Mount, mount
 		return nil, nil
 	}
 	user := spec.Process.User
-	return nil, &Failure{Err: err, ExitCode: exitCode(status), UID: user.UID, GID: user.GID, Output: output.String()}
+	failure := &Failure{Err: err, ExitCode: exitCode(status), UID: user.UID, GID: user.GID, Output: output.String()}
+	failure.Mismatch = findMismatch(spec, failure)
+	return nil, failure
 }
 
 // Exec is for frontends that debug a step, which the Dockerfile frontend does not.

@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandpit/sandpit/internal/processor"
 )
 
 // explainStart tells a directory that is closed to the user from a program that is. The kernel has one error for both.
@@ -21,7 +23,20 @@ func explainStart(p *program, err error) error {
 			return fmt.Errorf("user %d may not enter %s; choose another user, or another working directory", p.owner.Uid, dir)
 		}
 	}
+	if err == unix.ENOEXEC {
+		if mismatch := processor.Mismatch(p.path, p.open); mismatch != "" {
+			return fmt.Errorf("%s; sandpit does not emulate it, so build or download the program for %s", mismatch, processor.Native)
+		}
+	}
 	return explainExec(p.path, err)
+}
+
+// open finds a file as the program would. It does not wait for a named pipe's writer.
+func (p *program) open(path string) (*os.File, error) {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(p.WorkingDir, path)
+	}
+	return os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 }
 
 func mayEnter(who syscall.Credential, dir string) bool {
