@@ -74,20 +74,43 @@ func TestDoctorFailsWhenNoGuestStarts(t *testing.T) {
 	testkit.Contains(t, stderr, "no runtime works")
 }
 
-func TestDoctorMendsRefusedNamespaces(t *testing.T) {
-	p := newProject(t, testkit.Programs(t))
+// failAfter runs a script and then a command of sandpit's, which must fail, in user and mount namespaces of their own.
+func (p *project) failAfter(script, command string) (stdout []byte, stderr string) {
+	p.t.Helper()
 	cmd := p.Command(p.ctx)
-	// The limit is that of the test's own namespace.
-	cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-c", `echo 0 >/proc/sys/user/max_user_namespaces && exec "$0" doctor --json`, cmd.Path}
+	cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-c", `(PATH=/usr/bin:/bin; ` + script + `) && exec "$0" ` + command, cmd.Path}
 	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER,
+		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
 		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
 		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
 	}
 	stdout, err := cmd.Output()
-	if exit, ok := err.(*exec.ExitError); !ok || exit.ExitCode() != 1 {
-		t.Fatalf("doctor ended with %v, want exit code 1:\n%s", err, stdout)
+	exit, ok := err.(*exec.ExitError)
+	if !ok || exit.ExitCode() != 1 {
+		p.t.Fatalf("%s ended with %v, want exit code 1:\n%s", command, err, stdout)
 	}
+	return stdout, string(exit.Stderr)
+}
+
+func TestYamaIsNamed(t *testing.T) {
+	p := newProject(t, testkit.Programs(t))
+	// This covers the real settings with plain files, and changes none.
+	const showScope = "mount -t tmpfs none /proc/sys/kernel && mkdir /proc/sys/kernel/yama && >/proc/sys/kernel/yama/ptrace_scope echo "
+	_, stderr := p.failAfter(showScope+"2", "dev --port 0")
+	testkit.Contains(t, stderr, "ptrace_scope is 2", "sysctl -w kernel.yama.ptrace_scope=1")
+	_, stderr = p.failAfter(showScope+"3", "dev --port 0 --runtime vm")
+	testkit.Contains(t, stderr, "ptrace_scope is 3")
+
+	stdout, _ := p.failAfter(showScope+"3", "doctor --json")
+	var report doctor.Report
+	testkit.Check(t, json.Unmarshal(stdout, &report))
+	wantFinding(t, report, "ptrace", doctor.Problem, "ptrace_scope is 3", "reboot")
+	wantFinding(t, report, "gvisor", doctor.Skipped)
+}
+
+func TestDoctorMendsRefusedNamespaces(t *testing.T) {
+	// The limit is that of the test's own namespace.
+	stdout, _ := newProject(t, testkit.Programs(t)).failAfter("echo 0 >/proc/sys/user/max_user_namespaces", "doctor --json")
 	var report doctor.Report
 	testkit.Check(t, json.Unmarshal(stdout, &report))
 	wantFinding(t, report, "user namespaces", doctor.Problem, "sudo sysctl -w user.max_user_namespaces=")

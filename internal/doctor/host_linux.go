@@ -17,6 +17,8 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/cgroup"
+	"github.com/sandpit/sandpit/internal/hostcheck"
+	"github.com/sandpit/sandpit/internal/processor"
 	"github.com/sandpit/sandpit/internal/programs"
 	"github.com/sandpit/sandpit/internal/runsc"
 )
@@ -24,13 +26,40 @@ import (
 const appArmorSwitch = "kernel.apparmor_restrict_unprivileged_userns"
 
 var hostChecks = []check{
+	{"processor", func(context.Context) Finding { return judgeProcessor(hostcheck.Read()) }},
+	{"page size", func(context.Context) Finding { return judgePages(hostcheck.Read()) }},
+	{"ptrace", func(context.Context) Finding { return judgePtrace(hostcheck.Read()) }},
 	{"user namespaces", tryNamespaces},
 	{"AppArmor", tryAppArmor},
 	{"id ranges", tryIDRanges},
 	{"cgroups", tryCgroups},
 }
 
-var needsNamespaces = Finding{Status: Skipped, Detail: "this needs user namespaces"}
+var (
+	needsNamespaces = Finding{Status: Skipped, Detail: "this needs user namespaces"}
+	needsOtherHost  = Finding{Status: Skipped, Detail: "this cannot run until the processor, page size and ptrace are in order"}
+)
+
+func judgeProcessor(host hostcheck.Host) Finding {
+	if err := host.CheckProcessor(); err != nil {
+		return problem(err.Error(), "")
+	}
+	return fine("images and their programs must be for %s; no other processor is emulated", processor.Native)
+}
+
+func judgePages(host hostcheck.Host) Finding {
+	if err := host.CheckPages(); err != nil {
+		return problem(err.Error(), "")
+	}
+	return fine("%d KiB", host.PageBytes>>10)
+}
+
+func judgePtrace(host hostcheck.Host) Finding {
+	if err := host.CheckPtrace(); err != nil {
+		return problem(err.Error(), "")
+	}
+	return fine("Yama does not keep gVisor from tracing its own processes")
+}
 
 // enterNamespaces also makes a mount, since Ubuntu grants the namespace and then refuses its use.
 var enterNamespaces = sync.OnceValue(func() error {
@@ -134,6 +163,9 @@ func tryCgroups(context.Context) Finding {
 func tryGVisor(ctx context.Context) Finding {
 	if enterNamespaces() != nil {
 		return needsNamespaces
+	}
+	if hostcheck.Read().CheckGVisor() != nil {
+		return needsOtherHost
 	}
 	// Here, where the user sees it and no time limit applies, in case it has to be built.
 	if _, err := programs.Find(programs.Runsc); err != nil {

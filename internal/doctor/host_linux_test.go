@@ -3,7 +3,20 @@ package doctor
 import (
 	"strings"
 	"testing"
+
+	"github.com/sandpit/sandpit/internal/hostcheck"
 )
+
+func TestEachFaultOfTheHostHasItsOwnFinding(t *testing.T) {
+	judges := []func(hostcheck.Host) Finding{judgeProcessor, judgePages, judgePtrace}
+	for faulty, host := range []hostcheck.Host{{Processor: "other", PageBytes: 4096}, {PageBytes: 16384}, {PageBytes: 4096, PtraceScope: 2}} {
+		for i, judge := range judges {
+			if got := judge(host); (got.Status == Problem) != (i == faulty) || (got.Fix != "") != (i == faulty) {
+				t.Errorf("%+v gives %+v", host, got)
+			}
+		}
+	}
+}
 
 func TestAppArmorIsAProblemOnlyWhenItHasRefused(t *testing.T) {
 	for _, c := range []struct {

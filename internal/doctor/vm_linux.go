@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/sandpit/sandpit/internal/hostcheck"
 	"github.com/sandpit/sandpit/internal/programs"
 	"github.com/sandpit/sandpit/internal/runtime/vm"
 	"github.com/sandpit/sandpit/internal/state"
@@ -14,6 +15,9 @@ import (
 func withVMTools(ctx context.Context, try func(*vm.Tools) Finding) Finding {
 	if enterNamespaces() != nil {
 		return needsNamespaces
+	}
+	if hostcheck.Read().CheckVM() != nil {
+		return needsOtherHost
 	}
 	guestInit, err := programs.Find(programs.Guest)
 	if err != nil {

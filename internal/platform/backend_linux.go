@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/cgroup"
+	"github.com/sandpit/sandpit/internal/hostcheck"
 	"github.com/sandpit/sandpit/internal/programs"
 	"github.com/sandpit/sandpit/internal/runtime/gvisor"
 	"github.com/sandpit/sandpit/internal/runtime/vm"
@@ -17,6 +18,9 @@ import (
 const leastReserveBytes, mostReserveBytes = 256 << 20, 4 << 30
 
 func (p *Platform) openGVisor(ctx context.Context, dir, guestInit string) (*backend, error) {
+	if err := hostcheck.Read().CheckGVisor(); err != nil {
+		return nil, err
+	}
 	b, host, err := p.openHost()
 	if err != nil {
 		return nil, err

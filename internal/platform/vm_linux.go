@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/sandpit/sandpit/internal/hostcheck"
 	"github.com/sandpit/sandpit/internal/runtime/vm"
 )
 
 // openVM builds as gVisor does, which gives the same disk.
 func (p *Platform) openVM(ctx context.Context, dir, guestInit string) (_ *backend, err error) {
+	if err := hostcheck.Read().CheckVM(); err != nil {
+		return nil, err
+	}
 	tools, err := vm.FindTools(ctx, guestInit)
 	if err != nil {
 		return nil, err
