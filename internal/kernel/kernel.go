@@ -16,7 +16,7 @@ import (
 // Variable names a kernel to use in place of any that would be found.
 const Variable = "SANDPIT_VM_KERNEL"
 
-const remedy = "Fetch Debian's with `make vm-kernel` in sandpit's checkout, or set " + Variable + " to a vmlinuz file"
+const remedy = "On Debian or Ubuntu, fetch one with `make vm-kernel` in sandpit's checkout; or set " + Variable + " to a vmlinuz file"
 
 // ErrNone says that no kernel was named or found.
 var ErrNone = errors.New("the vm runtime needs a Linux kernel with its modules, and found none that this user may read\n" + remedy)
