@@ -44,8 +44,10 @@ type oomKiller struct {
 
 	mu     sync.Mutex
 	paused bool
-	// dying is the memory of killed processes that have not let go of it yet.
-	dying []*mm.MemoryManager
+	// dying are the killed processes that have not exited yet.
+	dying []process
+	// atFirstKill is how much memory was in use when the first of them was killed.
+	atFirstKill int64
 }
 
 // newOOMKiller must be called before gVisor takes over the guest's descriptors.
@@ -83,18 +85,24 @@ func (o *oomKiller) check(k *kernel.Kernel) (room int64) {
 	if o.paused {
 		return 0
 	}
+	o.dying = slices.DeleteFunc(o.dying, process.hasExited)
 	if room = o.limit - usedBytes(k); room >= 0 {
-		o.dying = slices.DeleteFunc(o.dying, func(memory *mm.MemoryManager) bool { return heldBytes(k, memory) == 0 })
 		return room
 	}
 	// Memory goes from a dying process to the freed, and then back to the host. Read in
 	// that order, a page that moves on meanwhile is never missed, so one kill is not taken for too few.
 	var returning int64
-	for _, memory := range o.dying {
-		returning += heldBytes(k, memory)
+	for _, p := range o.dying {
+		returning += heldBytes(k, p.memory)
 	}
 	returning += int64(k.MemoryFile().FreedBytes())
-	if usedBytes(k)-returning > o.limit {
+	staying := usedBytes(k) - returning
+	switch {
+	case len(o.dying) == 0 && staying > o.limit:
+		o.atFirstKill = staying
+		o.killLargest(k)
+	case len(o.dying) > 0 && staying > o.atFirstKill+overshoot/2:
+		// Otherwise wait, since an exit also frees what cannot be seen from here, such as a memfd.
 		o.killLargest(k)
 	}
 	return room
@@ -105,13 +113,14 @@ func (o *oomKiller) killLargest(k *kernel.Kernel) {
 	var victimBytes, highestScore int64
 	all := processes(k)
 	for _, p := range all {
-		if p.memory == all[0].memory || slices.Contains(o.dying, p.memory) { // the first is the init
+		if p.sharesMemory(all[0]) || slices.ContainsFunc(o.dying, p.sharesMemory) { // the first is the init
 			continue
 		}
+		// If all are small, the memory is in files or buffers, and the newest is a likelier cause than the app.
 		// Unlike on Linux, a process cannot exempt itself: that would only end the guest instead.
 		held := heldBytes(k, p.memory)
-		score := held + int64(p.task.OOMScoreAdj())*(o.limit/1000)
-		if victim == nil || score > highestScore {
+		score := max(held, o.limit/16) + int64(p.task.OOMScoreAdj())*(o.limit/1000)
+		if victim == nil || score >= highestScore {
 			victim, victimBytes, highestScore = &p, held, score
 		}
 	}
@@ -121,9 +130,9 @@ func (o *oomKiller) killLargest(k *kernel.Kernel) {
 	// First, so that it comes before the exit record if the victim is the app.
 	o.report(fmt.Sprintf("out of memory: killed process %d (%q), which held %d MiB of the MicroVM's %d MiB",
 		victim.id, victim.task.Name(), min(victimBytes, o.limit)>>20, o.limit>>20))
-	o.dying = append(o.dying, victim.memory)
+	o.dying = append(o.dying, *victim)
 	for _, p := range all {
-		if p.memory == victim.memory {
+		if p.sharesMemory(*victim) {
 			_ = k.SendExternalSignalThreadGroup(p.task.ThreadGroup(), kernel.SignalInfoPriv(linux.SIGKILL)) // it may have ended by itself
 		}
 	}

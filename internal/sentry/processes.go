@@ -10,12 +10,20 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/mm"
 )
 
-// process is one of the guest's that has not exited.
+// process is one of the guest's that still had its memory when it was listed.
 type process struct {
 	id kernel.ThreadID
 	// task is any of its threads, since the first may exit before the others.
 	task   *kernel.Task
 	memory *mm.MemoryManager
+}
+
+func (p process) sharesMemory(other process) bool { return p.memory == other.memory }
+
+// hasExited reports whether every thread has let go of its memory and files.
+func (p process) hasExited() bool {
+	group := p.task.ThreadGroup()
+	return group.Count() == 0 || group.Count() == 1 && group.Leader().ExitState() >= kernel.TaskExitZombie
 }
 
 // processes lists them by id.

@@ -90,7 +90,7 @@ func configureTini(p *program) {
 	isTini := func(word string) bool { return strings.HasPrefix(filepath.Base(word), "tini") }
 	found := slices.ContainsFunc(strings.Fields(strings.Join(p.Args, " ")), isTini)
 	for _, name := range []string{"tini", "tini-static"} {
-		_, err := findProgram(name, p.WorkingDir, p.searchPath()+":/:/sbin:/usr/sbin")
+		_, err := findProgram(name, p.WorkingDir, p.searchPath()+":.:/:/sbin:/usr/sbin")
 		found = found || err == nil
 	}
 	if found {

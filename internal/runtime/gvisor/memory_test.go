@@ -17,18 +17,18 @@ import (
 func TestOutOfMemoryKillsOnlyTheLargestProcess(t *testing.T) {
 	rt := newRuntime(t, t.TempDir(), egress.Policy{})
 	rt.cgroups, _ = cgroup.Open() // where there are any, the kill must come before the host's
-	spec := runtimetest.HogSpec(t, writeDisk, 256)
+	spec := runtimetest.HogSpec(t, writeDisk, 384)
 	parent := runtimetest.Start(t, rt, spec)
-	parent.Must(http.MethodGet, "/memory/40", "")
+	parent.Must(http.MethodGet, "/memory/4", "") // so that it is larger than a child with a memfd
 
 	greedyChildren := func(t *testing.T, g *runtimetest.Running) {
-		ways := []string{"memory", "shared", "populated", "threads", "read"}
+		ways := []string{"memory", "shared", "populated", "threads", "read", "memfd"}
 		for _, way := range ways {
 			if got := g.Must(http.MethodGet, "/child/"+way+"/1000", ""); got != "signal: killed" {
 				t.Errorf("%s: a child that took 1,000 MiB ended with %q", way, got)
 			}
-			if got := g.Must(http.MethodGet, "/child/"+way+"/160", ""); got != "got all" {
-				t.Errorf("%s: after that, one that took 160 MiB ended with %q", way, got)
+			if got := g.Must(http.MethodGet, "/child/"+way+"/300", ""); got != "got all" {
+				t.Errorf("%s: after that, one that took 300 MiB ended with %q", way, got)
 			}
 		}
 		testkit.Eventually(t, "each kill is reported once", func() bool {

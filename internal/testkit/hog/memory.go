@@ -23,6 +23,13 @@ var gulps = map[string]func(bytes int) error{
 		threads.Wait()
 		return nil
 	},
+	"memfd": func(bytes int) error {
+		fd, err := unix.MemfdCreate("hoard", 0)
+		for block := make([]byte, 1<<16); bytes > 0 && err == nil; bytes -= len(block) {
+			_, err = unix.Write(fd, block)
+		}
+		return err
+	},
 	"read": func(bytes int) error {
 		zeros, err := os.Open("/dev/zero")
 		if err == nil {
