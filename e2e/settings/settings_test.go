@@ -26,7 +26,8 @@ COPY app /as-root
 RUN ["/app", "set-user-id", "/as-root"]
 ARG GREETING=default
 RUN ["/app", "save-env", "GREETING", "/greeting"]
-VOLUME /data
+RUN ["/app", "link", "/missing", "/link"]
+VOLUME /data /link
 USER 1000
 ENTRYPOINT ["/app", "serve"]
 CMD ["first"]
@@ -62,7 +63,7 @@ func (s *site) everySetting() (secret string, check func()) {
 	)
 	return secret, func() {
 		s.expect("ready", map[string]string{"/app cat /tmp/args": `["a b" "$C"]`, "/app ls /a": "b\n"})
-		s.expect("workspace", map[string]string{"/app ls /tmp": "", "/app ls /data": "", "/app euid": "1000", "/as-root euid": "0"})
+		s.expect("workspace", map[string]string{"/app ls /tmp": "", "/app ls /data": "", "/app ls /link": "", "/app euid": "1000", "/as-root euid": "0"})
 		s.expect("built", map[string]string{
 			"/context/app cat /greeting": greeting,
 			"/context/app cat /hash":     fmt.Sprintf("%x", sha256.Sum256([]byte(secret))),
@@ -134,6 +135,9 @@ func TestDevFollowsEachSetting(t *testing.T) {
 	}
 	s.write("other", dockerfile+`CMD ["edited"]`)
 	rebuilt("/app cat /tmp/args", `["edited"]`)
+
+	s.write("other", dockerfile+"VOLUME /greeting") // a file, which Docker would refuse
+	rebuilt("/app cat /greeting", "default")
 
 	s.configure("app: artifact: ./app, build: {target: frist}")
 	testkit.Check(t, s.server.Await(s.ctx, "Set the sandbox's build.target", 1))

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 )
 
@@ -23,8 +24,10 @@ func prepareRoot(files map[string]string, volumes []string) error {
 		}
 	}
 	for _, volume := range volumes {
-		if err := os.MkdirAll(volume, 0o755); err != nil {
-			return fmt.Errorf("VOLUME %s: %w", volume, err)
+		// It may be a link to a directory that is yet to be made. One that cannot
+		// be made, such as a file of the image, is no reason to refuse the image.
+		if path, err := securejoin.SecureJoin("/", volume); err == nil {
+			_ = os.MkdirAll(path, 0o755)
 		}
 	}
 	for path, content := range files {

@@ -37,6 +37,8 @@ func main() {
 		save(args[1], fmt.Sprintf("%x", sha256.Sum256(secret)))
 	case "set-user-id": // which COPY --chmod cannot do in Docker 20.10
 		must(0, os.Chmod(args[0], os.ModeSetuid|0o755))
+	case "link":
+		must(0, os.Symlink(args[0], args[1]))
 	case "euid":
 		fmt.Print(os.Geteuid())
 	default:
