@@ -159,6 +159,7 @@ func TestStepsBehindAProxy(t *testing.T) {
 	hostPort := serve(t, "127.0.0.1", greet)
 	host := fmt.Sprint("http://", egress.HostName, ":", hostPort, "/")
 	p.request.Network.HostPorts = []uint16{hostPort}
+	p.request.Spec.Args = map[string]string{"http_proxy": os.Getenv("http_proxy"), "HTTPS_PROXY": proxy.address} // as for Docker
 
 	dockerfile, want := withFetch, map[string]string{"ssh": "SSH-2.0"}
 	for i, c := range [][2]string{
@@ -184,6 +185,7 @@ func TestStepsBehindAProxy(t *testing.T) {
 	p.wantNoProxyPassword()
 
 	proxy.use(t, "ann:"+proxyPassword+"@"+strings.Replace(proxy.address, "127.0.0.1", "localhost", 1))
+	p.request.Spec.Args = nil
 	if p.build(dockerfile).read("random") != first.read("random") {
 		t.Error("a change of the proxy ran the steps again")
 	}

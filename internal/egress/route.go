@@ -55,6 +55,17 @@ func newProxy(config httpproxy.Config) *Proxy {
 	return p
 }
 
+// IsNamedBy reports whether a variable, such as https_proxy, would have a program dial the proxy itself.
+func (p *Proxy) IsNamedBy(variable, value string) bool {
+	named := parseUpstream(variable, value)
+	if !strings.HasSuffix(strings.ToLower(variable), "_proxy") || named == nil || named.url == nil {
+		return false
+	}
+	return slices.ContainsFunc([]*upstream{p.plain, p.tunnels}, func(own *upstream) bool {
+		return own != nil && own.url != nil && strings.EqualFold(own.address(), named.address())
+	})
+}
+
 func (p *Proxy) exempts(host string, port uint16) bool {
 	proxy, _ := p.unlessExempt(&url.URL{Scheme: "https", Host: net.JoinHostPort(host, fmt.Sprint(port))}) // fails only for http
 	return proxy == nil

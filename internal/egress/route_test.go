@@ -2,6 +2,7 @@ package egress
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"golang.org/x/net/http/httpproxy"
@@ -54,6 +55,18 @@ func TestWhatGoesToTheProxy(t *testing.T) {
 		}
 		if got != c.want {
 			t.Errorf("under %v, %s:%d is %s, want %s", c.rules.Allow, c.host, c.port, got, c.want)
+		}
+	}
+}
+
+func TestOnlyVariablesForTheSameProxyNameIt(t *testing.T) {
+	proxy := newProxy(httpproxy.Config{HTTPSProxy: "http://ann:pw@proxy:3128"})
+	for setting, want := range map[string]bool{
+		"http_proxy=proxy:3128": true, "ALL_PROXY=http://PROXY:3128/": true,
+		"http_proxy=http://proxy:3142": false, "MIRROR=http://proxy:3128": false, "https_proxy=": false,
+	} {
+		if variable, value, _ := strings.Cut(setting, "="); proxy.IsNamedBy(variable, value) != want {
+			t.Errorf("%s: want %t", setting, want)
 		}
 	}
 }

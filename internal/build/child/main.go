@@ -21,7 +21,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/report"
-	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/userns"
 )
@@ -109,7 +108,7 @@ func run(ctx context.Context, job Job, progress func(string)) (v1.ImageConfig, e
 		return v1.ImageConfig{}, removeCaches(job.Dir)
 	}
 
-	job.Build.Network.Policy.Proxy = egress.ProxyFromEnvironment()
+	followProxy(job.Build)
 	scratch := filepath.Join(job.Dir, scratchName)
 	if err := useScratch(scratch); err != nil {
 		return v1.ImageConfig{}, fmt.Errorf("cannot use the build cache: %w", err)

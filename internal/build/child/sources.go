@@ -5,6 +5,7 @@ package child
 import (
 	"context"
 	"errors"
+	"maps"
 
 	"github.com/moby/buildkit/session"
 	"github.com/moby/buildkit/solver"
@@ -18,6 +19,15 @@ import (
 )
 
 var errGitSource = errors.New("ADD cannot fetch a git repository, since git would run outside the sandbox")
+
+// followProxy sends a build's downloads through this machine's proxy. It drops the
+// arguments that name that proxy, as Docker needs them to, since a step may not dial it.
+func followProxy(build *Build) {
+	if proxy := egress.ProxyFromEnvironment(); proxy != nil {
+		build.Network.Policy.Proxy = proxy
+		maps.DeleteFunc(build.Spec.Args, proxy.IsNamedBy)
+	}
+}
 
 // confineSources holds ADD to the policy of the RUN steps. BuildKit fetches
 // its sources in this process, which is on the host's network.
