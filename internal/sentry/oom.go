@@ -16,6 +16,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
+	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/sentry/abi"
@@ -61,6 +62,7 @@ func newOOMKiller(settings abi.Settings) (*oomKiller, error) {
 
 // watch checks more often as the guest nears its limit, and never while it is idle.
 func (o *oomKiller) watch(k *kernel.Kernel) {
+	pgalloc.ThrottleAbove.Store(uint64(o.limit + overshoot/2))
 	for {
 		room := max(o.check(k), 0) + overshoot
 		interval := time.Duration(float64(room) / float64(o.cpus) / bytesPerSecond * float64(time.Second))
