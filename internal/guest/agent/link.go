@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/guest"
+	"github.com/sandpit/sandpit/internal/guest/machine"
 	"github.com/sandpit/sandpit/internal/runtime/docker/mux"
 )
 
@@ -18,6 +19,9 @@ import (
 func (a *agent) serveNetwork(hostAddress string) error {
 	host, err := netip.ParseAddr(hostAddress)
 	if err != nil {
+		return err
+	}
+	if err := machine.AllowNestedProc(); err != nil {
 		return err
 	}
 	listener, err := listen(anyAddress, guest.Port)

@@ -64,13 +64,16 @@ func Boot(m guest.Machine) (*Group, error) {
 	switch {
 	case err != nil:
 	case m.AllCapabilities:
-		// A nested container may mount a /proc only if one is in full view, and the init covers parts of the first.
-		err = mountAll(mount{"proc", "/dev/.proc", "proc", inert, ""})
+		err = AllowNestedProc()
 	default:
 		err = lockDown()
 	}
 	return group, err
 }
+
+// AllowNestedProc mounts a second /proc. A user namespace, such as bubblewrap's, may mount
+// its own only while one is in full view, and the init covers parts of the first.
+func AllowNestedProc() error { return mountAll(mount{"proc", "/dev/.proc", "proc", inert, ""}) }
 
 func loadModules(dir string) error {
 	paths, _ := filepath.Glob(filepath.Join("/", dir, "*"))
