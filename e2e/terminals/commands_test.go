@@ -24,6 +24,10 @@ func (r rig) testExec(t *testing.T) {
 			"exec </dev/null >/dev/null 2>&1; sleep 0.3; echo lived >/dev/tty", "", "lived\r\n"},
 		"the input ends for a shell that starts to edit lines later": {
 			"sleep 0.3; exec sh", "echo $((6*7))\n", "42\r\n"},
+		"the input stays ended for a shell that comes after its reader": {
+			"cat; sleep 0.6; sh; echo $((6*7))", "text\n", "42\r\n"},
+		"the terminal is the user's, and in the group tty": {
+			"stat -c '%u %g %a' $(tty)", "", "12 5 620\r\n"},
 		"a large paste": {
 			"wc -l", strings.Repeat("a line of text\n", 20_000), "20000\r\n"},
 	} {
@@ -31,7 +35,7 @@ func (r rig) testExec(t *testing.T) {
 			var screen strings.Builder
 			result := testkit.Must(vm.Exec(r.ctx, client.Command{
 				Args: []string{"sh", "-c", c.script}, TTY: &client.TerminalSize{Columns: 80, Rows: 24},
-				Stdin: strings.NewReader(c.input), Stdout: &screen, Timeout: patience,
+				Stdin: strings.NewReader(c.input), Stdout: &screen, User: "12:34", Timeout: patience,
 			}))(t)
 			if testkit.Contains(t, screen.String(), c.want); result.ExitCode != 0 {
 				t.Errorf("it ended with %+v", result)

@@ -53,7 +53,7 @@ func (a *agent) startCommand(c *command) error {
 	if err == nil {
 		for _, file := range theirs {
 			if file.Name() != os.DevNull {
-				_ = file.Chown(int(p.owner.Uid), int(p.owner.Gid)) // without it, only /dev/stdout cannot be opened
+				_ = file.Chown(int(p.owner.Uid), -1) // without it, only /dev/stdout cannot be opened
 			}
 		}
 		c.process, err = a.children.start(p, theirs, syscall.SysProcAttr{Setsid: true, Setctty: c.Terminal != nil})

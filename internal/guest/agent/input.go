@@ -73,25 +73,26 @@ func (c *command) write(connected context.Context, request guest.CommandRequest)
 
 // feed ignores failures, which only say that the command has closed its stdin.
 func (c *command) feed() {
-	var recheck <-chan time.Time
+	var afterEnd <-chan time.Time
 	for midLine := false; ; {
 		select {
 		case <-c.process.ended:
 			return
-		case <-recheck:
-			recheck = c.terminal.checkEndOfFile()
+		case <-afterEnd:
+			c.terminal.repeatEndOfFile()
 		case request := <-c.input.writes:
 			if len(request.Input) > 0 {
 				_, _ = c.stdin.Write(request.Input)
 				midLine = request.Input[len(request.Input)-1] != '\n'
-				recheck = nil
+				afterEnd = nil
 			}
 			switch {
 			case !request.EndInput:
 			case c.terminal == nil:
 				c.stdin.Close()
 			default:
-				recheck = c.terminal.typeEndOfFile(midLine)
+				c.terminal.typeEndOfFile(midLine)
+				afterEnd = time.Tick(endOfFileInterval)
 			}
 		}
 	}

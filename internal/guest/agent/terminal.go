@@ -14,7 +14,7 @@ import (
 
 const (
 	endOfFile = "\x04"
-	// endOfFileInterval is how often a Ctrl-D that waits to be read is looked at.
+	// endOfFileInterval is how often repeatEndOfFile is called after the input has ended.
 	endOfFileInterval = 250 * time.Millisecond
 )
 
@@ -59,26 +59,21 @@ func (t *terminal) resize(size guest.TerminalSize) {
 	})
 }
 
-// typeEndOfFile presses Ctrl-D. It returns when to call checkEndOfFile.
-func (t *terminal) typeEndOfFile(midLine bool) <-chan time.Time {
+// typeEndOfFile presses Ctrl-D.
+func (t *terminal) typeEndOfFile(midLine bool) {
 	t.editedLines = t.editsLines()
 	if midLine { // the first only ends the line
 		_, _ = t.master.WriteString(endOfFile)
 	}
 	_, _ = t.master.WriteString(endOfFile)
-	return time.After(endOfFileInterval)
 }
 
-// checkEndOfFile presses Ctrl-D again if line editing was turned on or off before it was read, as at
-// the start of a shell or a REPL: the key then loses its meaning. It returns when to call it again, or nil.
-func (t *terminal) checkEndOfFile() <-chan time.Time {
-	switch {
-	case t.hasInput():
-		return time.After(endOfFileInterval)
-	case t.editsLines() != t.editedLines:
-		return t.typeEndOfFile(false)
+// repeatEndOfFile presses Ctrl-D again once line editing has been turned on or off, as by a shell or a REPL.
+// The key loses its meaning if that happens before it is read, and the program would wait for ever.
+func (t *terminal) repeatEndOfFile() {
+	if t.editsLines() != t.editedLines && !t.hasInput() {
+		t.typeEndOfFile(false)
 	}
-	return nil
 }
 
 func (t *terminal) editsLines() (edits bool) {
