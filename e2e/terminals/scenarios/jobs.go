@@ -75,6 +75,13 @@ var jobs = map[string]func(*terminal){
 			t.do(leader, "signals", expected)
 		}
 	},
+	"a signal for input": func(t *terminal) {
+		leader := t.session("leader", true)
+		leader.ask("catch SIGIO")
+		t.do(leader, "async")
+		t.queue("line\n", 5)
+		t.do(leader, "signals", 1)
+	},
 	"background read":      stoppedBy("read", 0),
 	"background write":     stoppedBy("write", unix.TOSTOP),
 	"background tcsetattr": stoppedBy("tcsetattr", 0),

@@ -148,6 +148,9 @@ func perform(address, verb string, arguments []string) string {
 		return tryWrite(0, "text")
 	case "tcsetattr":
 		return errorName(unix.IoctlSetTermios(0, unix.TCSETS, must(unix.IoctlGetTermios(0, unix.TCGETS))))
+	case "async":
+		must(unix.FcntlInt(0, unix.F_SETOWN, os.Getpid()))
+		return outcome(unix.FcntlInt(0, unix.F_SETFL, unix.O_ASYNC))
 	case "tcflush":
 		return setInt(0, unix.TCFLSH, unix.TCIFLUSH)
 	case "tcgetpgrp":
@@ -181,7 +184,7 @@ func takeSignals(expected int) (names []string) {
 		names = append(names, unix.SignalName((<-caught).(unix.Signal)))
 	}
 	slices.Sort(names)
-	return names
+	return slices.Compact(names)
 }
 
 func describeChange(child int) string {
