@@ -47,6 +47,11 @@ func TestFailedStartIsExplained(t *testing.T) {
 			want:   []string{"exited with code 3 before it was ready", "last output:\n  probe starting\n  cannot find module\n", "keep running"},
 		},
 		{
+			name:   "a script's program is for another processor",
+			config: sandboxWith("environment: { CRASH: 'exec ./server: Exec format error' }", "hooks: { ready: true }"),
+			want:   []string{"exited with code 3", "does not emulate other processors"},
+		},
+		{
 			name:   "wrong hook port",
 			config: sandboxWith("environment: { HOOK_PORT: 9001 }", "hooks: { ready: { timeout: 2 } }"),
 			want:   []string{"Ready hook invocation timed out after PT2S", "hook port, 9000; the app listens on 8080, 9001", "hooks.port"},

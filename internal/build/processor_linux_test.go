@@ -23,6 +23,9 @@ func TestAProgramForAnotherProcessorIsNamed(t *testing.T) {
 	p.fail(start+`RUN ["/bin/script"]`, "/bin/tool, the interpreter of /bin/script,"+cause)
 	p.fail(start+"RUN tool --version", "/bin/tool"+cause, "does not emulate")
 	p.fail(start+"WORKDIR /bin\nRUN ./tool", "./tool"+cause)
+	for _, complaint := range []string{"sh: 1: tool: Exec format error", "/bin/tool: 1: Syntax error", "bash: tool: cannot execute binary file"} {
+		p.fail(start+"RUN echo '"+complaint+"'; exit 126", "/bin/tool"+cause)
+	}
 	p.fail(start+`RUN ["/bin/text"]`, "exec format error", "#! line")
 	p.fail(start+"RUN echo 'sh: 1: /gone: Exec format error'; exit 126", "exit code 126", "another processor")
 	p.fail(start+"RUN echo /bin/tool: too large; exit 1", "exit code 1", "Fix that command")

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/guest"
+	"github.com/sandpit/sandpit/internal/processor"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/state"
 )
@@ -169,6 +170,9 @@ func supervise(ctx context.Context, g runtime.Guest, attachment runtime.Attachme
 	}
 	g.Stop() // brings in the last lines
 	failure.Output = last.get()
+	if processor.Suspect(strings.Join(failure.Output, "\n")) { // as when a script starts the app
+		failure.Advice = processor.Hint
+	}
 	return &failure
 }
 

@@ -19,8 +19,8 @@ import (
 const maxComplaints = 10
 
 // complaint matches how gVisor, Go, Python and the shells name a program that the kernel would not run.
-// BusyBox's shell goes on to read it as a script.
-var complaint = regexp.MustCompile(`(?i)([^\s:"']+)['"]?: (?:cannot execute binary file|exec format error|line \d+: (?:syntax error|.?ELF))|exec format error: '([^']+)'`)
+// BusyBox's shell, and an old dash, go on to read it as a script.
+var complaint = regexp.MustCompile(`(?i)([^\s:"']+)['"]?: (?:cannot execute binary file|exec format error|(?:line )?\d+: (?:syntax error|.?ELF))|exec format error: '([^']+)'`)
 
 // findMismatch looks in a step's root for a program for another processor, among those that it failed to start.
 func findMismatch(spec *specs.Spec, failure *Failure) string {
