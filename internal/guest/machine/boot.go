@@ -106,7 +106,7 @@ func enterImage() error {
 		os.RemoveAll("/"+guest.BootModules), os.RemoveAll("/"+guest.PrivilegedModules)); err != nil {
 		return err
 	}
-	if err := mountAll(mount{"overlay", newRoot, "overlay", 0, "lowerdir=/lower,upperdir=/layer/upper,workdir=/layer/work,redirect_dir=on"}); err != nil {
+	if err := mountAll(mount{"overlay", newRoot, "overlay", 0, "lowerdir=/lower,upperdir=/layer/upper,workdir=/layer/work,redirect_dir=on,xino=on"}); err != nil {
 		return err
 	}
 	if err := errors.Join(os.Chdir(newRoot), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/")); err != nil {
