@@ -60,6 +60,7 @@ func Boot(m guest.Machine) (*Group, error) {
 	err = errors.Join(
 		unix.Sethostname([]byte("localhost")),
 		syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: openFiles, Max: openFiles}),
+		setKernel("vm/overcommit_memory", "1"), // as in a container: using too much is fatal, and asking for it is not
 		joinNetwork(m))
 	switch {
 	case err != nil:
