@@ -143,10 +143,13 @@ func TestOnlySomeRequestsHaveLargeWindows(t *testing.T) {
 		windows := make(chan uint32, 1)
 		go reportWindow(server, windows)
 
-		client, err := new(http2.Transport).NewClientConn(dial())
+		transport := &http.Transport{Protocols: new(http.Protocols)}
+		transport.Protocols.SetUnencryptedHTTP2(true)
+		transport.DialContext = func(context.Context, string, string) (net.Conn, error) { return dial(), nil }
+		client, err := transport.NewClientConn(t.Context(), "http", "localhost:80")
 		testkit.Check(t, err)
 		defer client.Close()
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "https://localhost/", nil)
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://localhost/", nil)
 		testkit.Check(t, err)
 		reply, err := client.RoundTrip(request) // it ends when the server hangs up
 		testkit.Check(t, err)
