@@ -19,6 +19,7 @@ import (
 	"github.com/moby/buildkit/util/network"
 	"github.com/moby/sys/user"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/runtime"
@@ -39,6 +40,11 @@ func (b *bundle) prepare(ctx context.Context, root executor.Mount, mounts []exec
 		return nil, err
 	}
 	b.undo = append(b.undo, func() error { return os.RemoveAll(b.dir) })
+	// The step's variables may hold a secret, which must not reach the disk.
+	if err := unix.Mount("bundle", b.dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700"); err != nil {
+		return nil, fmt.Errorf("mounting the step's directory: %w", err)
+	}
+	b.undo = append(b.undo, func() error { return unix.Unmount(b.dir, unix.MNT_DETACH) })
 
 	mountable, err := root.Src.Mount(ctx, false)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -29,7 +30,8 @@ func limitDisk(ctx context.Context, box *sandbox, limit int64) (context.Context,
 	if limit == 0 {
 		return ctx, cancel
 	}
-	before, pids := freeBytes(box.dir), box.pids
+	disk := filepath.Dir(box.dir) // the bundle itself is in memory
+	before, pids := freeBytes(disk), box.pids
 	go func() {
 		ticker := time.NewTicker(diskInterval)
 		defer ticker.Stop()
@@ -40,7 +42,7 @@ func limitDisk(ctx context.Context, box *sandbox, limit int64) (context.Context,
 			case <-ticker.C:
 			}
 			// Others use the same disk, so the loss alone does not show whose it is.
-			switch free := freeBytes(box.dir); {
+			switch free := freeBytes(disk); {
 			case before-free > limit && writtenBytes(pids) > limit:
 				cancel(fmt.Errorf("%w after writing more than %d MiB", ErrDisk, limit>>20))
 			case free < min(lastFreeBytes, before/2):
@@ -53,7 +55,7 @@ func limitDisk(ctx context.Context, box *sandbox, limit int64) (context.Context,
 
 func freeBytes(dir string) int64 {
 	var stat unix.Statfs_t
-	_ = unix.Statfs(dir, &stat) // which fails only once the step is over
+	_ = unix.Statfs(dir, &stat) // which fails only once the build is over
 	return int64(stat.Bavail) * stat.Bsize
 }
 
