@@ -34,8 +34,8 @@ func newMirror(t *testing.T) *mirror {
 	return &mirror{bases.NewRegistry(t), t, bases.Debian.Layer(t)}
 }
 
-func (m *mirror) add(repository string, env []string, layer v1.Layer) {
-	m.Add("docker/library/"+repository, append(env, "PATH=/usr/local/go/bin:/usr/local/bin:/usr/sbin:/usr/bin"), m.debian, layer)
+func (m *mirror) add(repository string, env []string, layers ...v1.Layer) {
+	m.Add("docker/library/"+repository, append(env, "PATH=/usr/local/go/bin:/usr/local/bin:/usr/sbin:/usr/bin"), append([]v1.Layer{m.debian}, layers...)...)
 }
 
 func (m *mirror) addNode() {
