@@ -85,7 +85,7 @@ race:
 	CGO_ENABLED=1 go test -race -vet=off -count=1 -p 2 -timeout 15m $(CONCURRENT)
 
 lint:
-	@unformatted=$$($(call go-env,GOROOT)/bin/gofmt -l *); test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
+	@unformatted=$$($(call go-env,GOROOT)/bin/gofmt -l *.go */); test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
 	for module in . $(EXAMPLE_MODULES); do (cd $$module && go vet ./... && golangci-lint run) || exit 1; done
 	$(PATCHED) go vet $(KERNEL)
 	$(PATCHED) golangci-lint run $(KERNEL)

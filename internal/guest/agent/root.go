@@ -42,6 +42,7 @@ func prepareRoot(files map[string]string, volumes []string) error {
 			return err
 		}
 	}
+	_ = os.Symlink("/proc/mounts", "/etc/mtab") // unless the image has one
 	// Read-only, as on AWS, where the init may mount.
 	const resolvConf = "/etc/resolv.conf"
 	if _, ours := files[resolvConf]; ours && unix.Mount(resolvConf, resolvConf, "", unix.MS_BIND, "") == nil {

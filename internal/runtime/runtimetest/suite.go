@@ -73,7 +73,7 @@ func testAppSettings(t *testing.T, rt runtime.Runtime, spec runtime.Spec) {
 	if response, _ := g.Do(http.MethodPut, "/file?path=/etc/passwd", ""); response.StatusCode == http.StatusOK {
 		t.Error("a normal user overwrote root's file")
 	}
-	if mounts := g.Must(http.MethodGet, "/file?path=/proc/mounts", ""); strings.Contains(mounts, " /tmp ") {
+	if mounts := g.Must(http.MethodGet, "/file?path=/etc/mtab", ""); strings.Contains(mounts, " /tmp ") {
 		t.Errorf("/tmp is not on the disk:\n%s", mounts)
 	}
 	if name := g.Must(http.MethodGet, "/file?path=/proc/sys/kernel/hostname", ""); name != "localhost\n" {
