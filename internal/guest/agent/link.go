@@ -58,7 +58,7 @@ func (a *agent) serveStdio() error {
 	if err := a.supervise(failed); err != nil {
 		return err
 	}
-	<-failed // the host hangs up when it has read the exit code
+	<-failed //nolint:errcheck // the host hangs up when it has read the exit code
 	return nil
 }
 

@@ -28,7 +28,7 @@ func (a *agent) passMetadata(host relay.Conn, reader *bufio.Reader) {
 		answered <- err
 	}()
 	select {
-	case <-answered: // the host has hung up, as before a pause
+	case <-answered: //nolint:errcheck // the host has hung up, as before a pause
 	case app := <-a.metadata:
 		defer app.Close()
 		if guest.WriteMessage(host, guest.Reply{}) == nil && <-answered == nil {

@@ -54,7 +54,7 @@ func (w *outputWatcher) dispatch() {
 				reader.wake()
 			}
 			w.mu.Unlock()
-		case <-w.inotify.Errors: // events were lost
+		case <-w.inotify.Errors: //nolint:errcheck // events were lost
 			w.mu.Lock()
 			for _, reader := range w.readers {
 				reader.wake()
