@@ -27,6 +27,8 @@ type secretReader struct {
 // environment variable called name or else in the file called that, as in `docker build`.
 type secretSource struct {
 	name, file, env string
+	// variable, unless empty, is what gave one of those, as it was written.
+	variable string
 }
 
 // readAll takes a mapping by id, or a list.
@@ -80,11 +82,14 @@ func (r secretReader) readEntry(s setting, id string) []byte {
 }
 
 func readSecretSource(s setting, name string) secretSource {
-	return secretSource{
-		name: name,
-		file: cmp.Or(s.get("file").optionalText(), s.get("src").optionalText()),
-		env:  cmp.Or(s.get("environment").optionalText(), s.get("env").optionalText()),
+	source := secretSource{name: name}
+	read := func(key string) string {
+		place := s.get(key)
+		source.variable = cmp.Or(source.variable, place.variable)
+		return place.optionalText()
 	}
+	source.file, source.env = cmp.Or(read("file"), read("src")), cmp.Or(read("environment"), read("env"))
+	return source
 }
 
 // readSecretItem takes a name, the text of `docker build --secret`, or a mapping.
@@ -104,6 +109,7 @@ func readSecretItem(s setting) (id string, source secretSource, ok bool) {
 		return text, secretSource{name: text}, true
 	}
 
+	source.variable = s.variable
 	fromEnv := false
 	for field := range strings.SplitSeq(text, ",") {
 		switch key, value, _ := strings.Cut(strings.TrimSpace(field), "="); strings.ToLower(key) {
@@ -146,6 +152,11 @@ func (r secretReader) fetch(s setting, source secretSource) []byte {
 	}
 	if source.file == "" && errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("there is no environment variable or file called %[1]s; set one, or say where the secret is, as in %[1]s: {file: PATH}", clip(source.name))
+	}
+	// The usual mistake is env: ${env:NAME}, which puts the secret where its name belongs.
+	if err != nil && source.variable != "" {
+		err = fmt.Errorf("%q gives no environment variable's name or readable file's path; "+
+			"correct it, or to use a variable's value as the secret, write ID: ${…}", source.variable)
 	}
 	if r.required {
 		s.check(err)

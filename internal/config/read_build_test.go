@@ -73,6 +73,7 @@ func TestBuildMistakes(t *testing.T) {
 		`image: Python`:                                `image: expected an image's name in lower case, …found "Python"`,
 		`image: "a\nRUN b"`:                            `image: expected an image's name…`,
 		`image: ./app`:                                 `image: "./app" is a path; …"artifact"…`,
+		`artifact: "python:3.13"`:                      `artifact: directory …python:3.13 does not exist; …write "image" in place of this key)`,
 		`image: a, artifact: ./app`:                    `artifact: cannot be used together with "image"…`,
 		`image: a, build: {args: [A=b]}`:               `build: cannot be used together with "image"…`,
 		`artifact: ./app, build: ./app`:                `build: cannot be used together with "artifact"…`,
@@ -101,6 +102,10 @@ func TestBuildMistakes(t *testing.T) {
 		`build: {context: app, secrets: {a: ./key}}`:                   `build.secrets.a: text here is the secret itself…`,
 		`build: {context: app, secrets: ["${env:FROM_ENV}"]}`:          `build.secrets.0: expected a name, …`,
 		`build: {context: app, secrets: [key, "id=key,env=FROM_ENV"]}`: `build.secrets.1: an earlier secret has the same id…`,
+
+		`build: {context: app, secrets: {a: {env: "${env:FROM_ENV}"}}}`:  `build.secrets.a: "${env:FROM_ENV}" gives no environment variable's name…`,
+		`build: {context: app, secrets: {a: {file: "${env:FROM_ENV}"}}}`: `build.secrets.a: "${env:FROM_ENV}" gives no …file's path…`,
+		`build: {context: app, secrets: ["id=a,env=${env:FROM_ENV}"]}`:   `build.secrets.0: "id=a,env=${env:FROM_ENV}" gives no …`,
 	} {
 		t.Run(settings, func(t *testing.T) {
 			// None of these may be ignored, since something else would then be built or run.

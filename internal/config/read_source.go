@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,8 +12,11 @@ import (
 	"github.com/sandpit/sandpit/internal/artifact"
 )
 
+const imageHint = `(to use an image, write "image" in place of this key)`
+
 var (
-	s3Object = regexp.MustCompile(`^s3://[^/\s]+/.*[^/]$`)
+	taggedImage = regexp.MustCompile(`^[a-z0-9].+:\w[\w.-]*$`)
+	s3Object    = regexp.MustCompile(`^s3://[^/\s]+/.*[^/]$`)
 	// remoteArtifact matches a URL or an image in ECR.
 	remoteArtifact = regexp.MustCompile(`://|^[^/]+\.amazonaws\.com(\.cn)?/`)
 )
@@ -57,9 +61,12 @@ func readSource(s setting, serviceDir string, building bool, sandbox *Sandbox) {
 		return
 	}
 	if err := sandbox.Source().Check(); err != nil {
-		if info, statErr := os.Stat(sandbox.ArtifactDir); statErr == nil && info.IsDir() && sandbox.Dockerfile != "" {
+		switch info, statErr := os.Stat(sandbox.ArtifactDir); {
+		case statErr == nil && info.IsDir() && sandbox.Dockerfile != "":
 			place = dockerfile
 			s.loader.files.note(sandbox.Dockerfile)
+		case statErr != nil && taggedImage.MatchString(sandbox.Artifact):
+			err = fmt.Errorf("%w %s", err, imageHint)
 		}
 		place.refuse("%v", err)
 	}
@@ -77,7 +84,7 @@ func readArtifact(s setting, serviceDir string) (written, dir string) {
 	case strings.TrimSpace(written) == "", strings.HasPrefix(written, "s3://"):
 		s.expected(description)
 	case !explicitPath && remoteArtifact.MatchString(written):
-		s.refuse(`%s is a URL or a container image; name %s (to use an image, write "image" in place of this key)`, s.value, description)
+		s.refuse("%s is a URL or a container image; name %s %s", s.value, description, imageHint)
 	default:
 		dir = absolute(serviceDir, written)
 	}
