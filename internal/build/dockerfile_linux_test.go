@@ -170,7 +170,7 @@ func TestMistakes(t *testing.T) {
 		"empty":          {"", "cannot be empty", nil},
 		"UTF-16":         {"\xff\xfeF\x00R\x00", "not UTF-8", []string{"Save it"}},
 		"other frontend": {"# syntax=example.invalid/docker/dockerfile\n" + withShell, "only the built-in", []string{"Remove the syntax line"}},
-		"no command":     {"FROM scratch\nCOPY sh /", "no CMD or ENTRYPOINT", []string{"Add a line"}},
+		"no command":     {"FROM scratch\nCOPY sh /", "no CMD or ENTRYPOINT", []string{`CMD ["/app"]`, "command: none"}},
 		"no files":       {"FROM scratch\nCMD x", "no files", []string{"COPY"}},
 		"missing source": {withShell + "COPY absent /", "line 4: the source /absent does not exist", []string{".dockerignore"}},
 		"failed step": {

@@ -85,6 +85,8 @@ func (p *strictProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	case isTunnel, !r.URL.IsAbs():
 		refuse(http.StatusForbidden)
+	case r.URL.Path == "/missing":
+		http.NotFound(w, r)
 	case r.URL.Path == "/moved":
 		http.Redirect(w, r, r.URL.Query().Get("to"), http.StatusFound)
 	default:
@@ -222,11 +224,15 @@ func TestAProxysRefusalNamesIt(t *testing.T) {
 			_, err := p.builder.Build(t.Context(), p.request)
 			wantText(t, fmt.Sprint(err), parts...)
 			p.wantNoProxyPassword(fmt.Sprint(err))
+			if strings.Contains(fmt.Sprint(err), "COPY it instead") {
+				t.Errorf("the rules are blamed for the proxy's failure: %v", err)
+			}
 		}
 	}
 	named := "the proxy at " + proxy.address
 	wantFailure("http://blocked.example.com/", "blocked.example.com:80", named+" answered 403 Forbidden", "NO_PROXY")
 	wantFailure("https://example.com:8443/", "example.com:8443", named+" answered 403 Forbidden", "NO_PROXY")
+	p.fail(withFetch+"ADD http://example.com/missing /page", "ADD's URL answered with status 404", "Check the URL")
 	p.fail("FROM blocked.example.com/app:1", "cannot be pulled", named+" answered 403 Forbidden")
 
 	proxy.use(t, "bob:"+proxyPassword+"@"+proxy.address)

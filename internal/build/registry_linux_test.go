@@ -25,6 +25,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/sandpit/sandpit/internal/artifact"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -140,6 +141,18 @@ func TestBasesOutliveTheirRegistry(t *testing.T) {
 	}
 	p.request.Fresh = true
 	p.fail("FROM "+r.host+"/app:a", "line 1: base image "+r.host+"/app:a cannot be pulled", "connection refused", "--registry-mirror")
+}
+
+func TestAReadyImagesFailureCitesNoDockerfile(t *testing.T) {
+	p, r := newProject(t), newRegistry(t)
+	p.prepare("")
+	files, _, err := artifact.Select(artifact.Rules{Image: r.host + "/absent"})
+	testkit.Check(t, err)
+	p.request.Files = files
+	_, err = p.builder.Build(t.Context(), p.request)
+	if want := "base image " + r.host + "/absent:latest does not exist\nCheck its name and tag."; err == nil || err.Error() != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
 }
 
 func TestUnusableBases(t *testing.T) {

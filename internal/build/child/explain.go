@@ -55,10 +55,11 @@ func classify(err error) report.Explanation {
 		return explainBase(base)
 	}
 	if refusal, ok := errors.AsType[egress.Refusal](err); ok {
-		return report.Explanation{
-			Summary: "ADD " + refusal.Error(),
-			Advice:  "ADD reaches only what a RUN step can. Put the file in the artifact and COPY it instead.",
+		e := report.Explanation{Summary: "ADD " + refusal.Error()}
+		if !refusal.ByProxy { // whose failures come with their own advice
+			e.Advice = "ADD reaches only what a RUN step can. Put the file in the artifact and COPY it instead."
 		}
+		return e
 	}
 	if errors.Is(err, errGitSource) {
 		return report.Explanation{Summary: errGitSource.Error(), Advice: "Use RUN git clone, or ADD the URL of an archive."}

@@ -33,6 +33,7 @@ var (
 	missingSource = regexp.MustCompile(`"([^"]*)":? not found(: not found)?$`)
 	missingSecret = regexp.MustCompile(`secret (\S+): not found`)
 	missingTarget = regexp.MustCompile(`target stage \S+ could not be found.*`)
+	badDownload   = regexp.MustCompile(`invalid response status (\d+)$`)
 	entitlement   = regexp.MustCompile(`(network\.host|security\.insecure) is not allowed`)
 	// preamble is what BuildKit puts before a cause, and the Dockerfile's line says better.
 	preamble = regexp.MustCompile(`^((dockerfile parse error (on )?line \d+|process ".*" did not complete successfully|` +
@@ -40,8 +41,11 @@ var (
 		`failed to solve( with frontend [^ :]+)?): )+`)
 )
 
+// onlyFrom matches the Dockerfile that stands for a sandbox's "image". Its user wrote none, so no message cites it.
+var onlyFrom = regexp.MustCompile(`^FROM \S+\n$`)
+
 var adviceByCause = map[error]string{
-	startable.ErrNoCommand: `Add a line such as CMD ["/app"] to the Dockerfile's last stage, or give the sandbox a "command". With "command: none" it runs no app.`,
+	startable.ErrNoCommand: `Give the sandbox a "command", or end its Dockerfile with a line such as CMD ["/app"]. With "command: none" it runs no app.`,
 	startable.ErrNoFiles:   "COPY the app into the Dockerfile's last stage.",
 }
 
@@ -74,7 +78,11 @@ func (e Explanation) Locate(err error) error {
 // faultyLine returns the first line of the instruction at fault, or zero.
 func faultyLine(err error) (number int, text string) {
 	for _, source := range solvererrors.Sources(err) {
-		lines := strings.Split(string(source.GetInfo().GetData()), "\n")
+		data := source.GetInfo().GetData()
+		if onlyFrom.Match(data) {
+			continue
+		}
+		lines := strings.Split(string(data), "\n")
 		for _, r := range source.GetRanges() {
 			if number := int(r.GetStart().GetLine()); number >= 1 && number <= len(lines) {
 				return number, fmt.Sprintf("%.200s", lines[number-1])
@@ -100,6 +108,9 @@ func Explain(err error) Explanation {
 			Summary: fmt.Sprintf("the source %s does not exist", match[1]),
 			Advice:  "Check that it is in the artifact's directory, or in the stage named by --from, and that .dockerignore does not exclude it.",
 		}
+	}
+	if match := badDownload.FindStringSubmatch(err.Error()); match != nil {
+		return Explanation{Summary: "the server of an ADD's URL answered with status " + match[1], Advice: "Check the URL, and any ARG in it."}
 	}
 	if match := entitlement.FindStringSubmatch(err.Error()); match != nil {
 		return Explanation{

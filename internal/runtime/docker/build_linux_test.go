@@ -134,7 +134,7 @@ func TestBuildExplainsMistakes(t *testing.T) {
 	}{
 		"syntax":         {withShell + "RNU x", "line 4: unknown instruction: RNU", []string{"Correct the Dockerfile"}},
 		"other frontend": {"# syntax=example.invalid/frontend\n" + withShell, "only the built-in", nil},
-		"no command":     {"FROM scratch\nCOPY sh /", "no CMD or ENTRYPOINT", []string{"Add a line"}},
+		"no command":     {"FROM scratch\nCOPY sh /", "no CMD or ENTRYPOINT", []string{`CMD ["/app"]`, "command: none"}},
 		"no files":       {"FROM scratch\nCMD x", "no files", []string{"COPY"}},
 		"missing source": {withShell + "COPY absent /", "the source /absent does not exist", []string{"COPY absent /", ".dockerignore"}},
 		"failed step": {
