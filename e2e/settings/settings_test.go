@@ -80,7 +80,7 @@ func TestUnderDev(t *testing.T) {
 			secret, check := s.everySetting()
 			s.start(dev)
 			check()
-			testkit.Contains(t, s.server.Stderr.String(), "read (hidden)")
+			testkit.Contains(t, s.server.Stderr.String(), "read (hidden)", "ready; --rebuild pulls it again")
 			s.checkHidden(secret, "")
 		})
 	}

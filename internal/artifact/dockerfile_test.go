@@ -57,7 +57,7 @@ func TestNothingBringsBackASecret(t *testing.T) {
 	for _, rules := range []Rules{shared(), own("app/**")} {
 		rules.Secrets = []string{hostPath(service, "app/.npmrc"), hostPath(service, "app/keys/token"), hostPath(service, "app/ignored")}
 		names, notices := selectIn(t, service, rules)
-		if names != ".dockerignore a" || len(notices) != 1 || !strings.Contains(notices[0], "left out .npmrc, keys/token, which holds a build secret") {
+		if names != ".dockerignore a" || len(notices) != 1 || !strings.Contains(notices[0], "left out .npmrc, keys/token, where a build secret is kept") {
 			t.Errorf("got %q and %q", names, notices)
 		}
 	}

@@ -76,7 +76,7 @@ func Select(rules Rules) (files *Files, notices []string, err error) {
 	// The user is told only of those that nothing else leaves out.
 	otherwise := selection{ignore: ignore, prefix: base.prefix, patterns: chosen.patterns, removed: map[string]*pattern{}}
 	if secrets := slices.DeleteFunc(inside(root, rules.Secrets), otherwise.excludes); len(secrets) > 0 {
-		notices = append(notices, fmt.Sprintf("left out %s, which holds a build secret; to silence this, list it in .dockerignore", nameSome(secrets)))
+		notices = append(notices, fmt.Sprintf("left out %s, where a build secret is kept; to silence this, use .dockerignore", nameSome(secrets)))
 	}
 	notices = append(notices, chosen.notices("sandboxes."+rules.Sandbox+".package.patterns")...)
 	for i, notice := range notices {

@@ -28,7 +28,7 @@ func (s *Server) make(ctx context.Context, service *config.Service, sandbox *con
 	image := settings.Image(service.Region, sandbox.ImageName)
 	next := served{name: sandbox.Name, id: SandboxID(service, sandbox), source: sandbox.ArtifactDir, imageARN: image.ARN}
 	if sandbox.Image != "" {
-		next.source = sandbox.Image
+		next.source, next.fromImage = sandbox.Image, true
 	}
 	if sandbox.Observability.Logs.Enabled {
 		image.LogSource = next.id

@@ -61,7 +61,11 @@ func (r *reporter) ready(endpoint, dashboard string, sandboxes []served) {
 		if len(sandboxes) == 1 {
 			identifier += " or local"
 		}
-		r.trace("Source     %s   image identifier: %s; edits rebuild it", sandbox.source, identifier)
+		renewal := "edits rebuild it"
+		if sandbox.fromImage {
+			renewal = "--rebuild pulls it again"
+		}
+		r.trace("Source     %s   image identifier: %s; %s", sandbox.source, identifier, renewal)
 	}
 	r.trace("Dashboard  %s", dashboard)
 	r.trace(console.ReadyLine)

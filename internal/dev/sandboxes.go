@@ -21,6 +21,8 @@ func SandboxID(service *config.Service, sandbox *config.Sandbox) string {
 // served is a sandbox that can be launched.
 type served struct {
 	name, id, source, imageARN string
+	// fromImage says that source is a ready image, and not a directory.
+	fromImage bool
 	// recipe changes with anything that calls for a new snapshot.
 	recipe string
 	// secrets holds the values of egress.secrets. New ones need no new snapshot.
