@@ -25,7 +25,8 @@ builds:
     main: ./cmd/sandpit-runsc
     binary: sandpit-runsc
     targets: [linux_amd64, linux_arm64]
-    flags: [-modfile=.gvisor/go.mod, -tags=patchedgvisor, -trimpath, -buildvcs=false]
+    env: ['GOWORK={{ abs ".gvisor/go.work" }}']
+    flags: [-tags=patchedgvisor, -trimpath, -buildvcs=false]
     ldflags: [-s -w]
   - id: guest
     main: ./cmd/sandpit-guest

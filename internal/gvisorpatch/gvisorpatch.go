@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"regexp"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -29,9 +30,15 @@ const (
 	workDir = ".gvisor"
 )
 
-// GoFlags make the go command, run at the top of a prepared checkout, use the patched gVisor.
-// With -trimpath, all checkouts share what Go's cache holds of it.
-const GoFlags = "-modfile=" + workDir + "/go.mod -tags=" + Tag + " -trimpath -buildvcs=false"
+// Env holds the variables with which Go's tools use the patched gVisor of a prepared checkout, whose path is absolute.
+func Env(checkout string) []string {
+	return []string{
+		"CGO_ENABLED=0", // gVisor starts itself again in an empty root
+		"GOWORK=" + filepath.Join(checkout, workDir, "go.work"),
+		// With -trimpath, all checkouts share what Go's cache holds of it.
+		"GOFLAGS=" + os.Getenv("GOFLAGS") + " -mod=readonly -tags=" + Tag + " -trimpath -buildvcs=false",
+	}
+}
 
 // Prepare brings the patched copy in a checkout up to date. Several processes may call it at once.
 func Prepare(ctx context.Context, goTool, checkout string) error {
@@ -45,7 +52,7 @@ func Prepare(ctx context.Context, goTool, checkout string) error {
 		return err
 	}
 	source := os.DirFS(checkout)
-	stamp, err := Hash(source, "go.mod", "go.sum", changesDir)
+	stamp, err := Hash(source, "go.mod", changesDir)
 	if err != nil {
 		return err
 	}
@@ -60,7 +67,7 @@ func Prepare(ctx context.Context, goTool, checkout string) error {
 	if err := errors.Join(os.RemoveAll(stampFile), os.RemoveAll(patched), os.CopyFS(patched, os.DirFS(pinned))); err != nil {
 		return err
 	}
-	if err := errors.Join(applyChanges(source, patched), writeModuleFiles(source, work)); err != nil {
+	if err := errors.Join(applyChanges(source, patched), writeWorkspace(source, work)); err != nil {
 		return err
 	}
 	return os.WriteFile(stampFile, []byte(stamp), 0o644)
@@ -131,12 +138,14 @@ func applyPatch(source fs.FS, name string, module *os.Root) error {
 	return err
 }
 
-// writeModuleFiles writes the go.mod and go.sum that GoFlags names.
-func writeModuleFiles(source fs.FS, work string) error {
-	goMod, modErr := fs.ReadFile(source, "go.mod")
-	goSum, sumErr := fs.ReadFile(source, "go.sum")
-	goMod = fmt.Appendf(goMod, "\nreplace %s => ./%s/module\n", modulePath, workDir)
-	return errors.Join(modErr, sumErr,
-		os.WriteFile(filepath.Join(work, "go.mod"), goMod, 0o644),
-		os.WriteFile(filepath.Join(work, "go.sum"), goSum, 0o644))
+var goVersion = regexp.MustCompile(`(?m)^go \S+`)
+
+// writeWorkspace writes the go.work that puts the copy in place of the pinned module.
+func writeWorkspace(source fs.FS, work string) error {
+	goMod, err := fs.ReadFile(source, "go.mod")
+	if err != nil {
+		return err
+	}
+	workspace := fmt.Appendf(nil, "%s\nuse ..\nreplace %s => ./module\n", goVersion.Find(goMod), modulePath)
+	return os.WriteFile(filepath.Join(work, "go.work"), workspace, 0o644)
 }

@@ -10,7 +10,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"syscall"
 	"time"
 
@@ -94,18 +93,17 @@ func compile(ctx context.Context, goTool, path string) error {
 	return os.Rename(built, path)
 }
 
-// build compiles a helper from the source in checkout, into the file at the absolute path out.
+// build compiles a helper from the source in checkout, into the file out. Both paths are absolute.
 func build(ctx context.Context, goTool, checkout, name, out string) error {
-	args := []string{"build", "-buildvcs=false", "-mod=readonly", "-o", out}
+	cmd := exec.CommandContext(ctx, goTool, "build", "-buildvcs=false", "-mod=readonly", "-o", out, "./cmd/"+name)
+	cmd.Dir = checkout
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+runtime.GOARCH, "GOWORK=off")
 	if name == Runsc {
 		if err := gvisorpatch.Prepare(ctx, goTool, checkout); err != nil {
 			return err
 		}
-		args = append(args, strings.Fields(gvisorpatch.GoFlags)...)
+		cmd.Env = append(cmd.Env, gvisorpatch.Env(checkout)...)
 	}
-	cmd := exec.CommandContext(ctx, goTool, append(args, "./cmd/"+name)...)
-	cmd.Dir = checkout
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+runtime.GOARCH, "GOWORK=off")
 	cmd.WaitDelay = time.Second
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, bytes.TrimSpace(output))

@@ -22,14 +22,18 @@ func main() {
 
 // run only prepares the copy if it is given no command.
 func run(command []string) error {
-	if err := gvisorpatch.Prepare(context.Background(), "go", "."); err != nil {
+	checkout, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	if err := gvisorpatch.Prepare(context.Background(), "go", checkout); err != nil {
 		return errors.Join(err, errors.New("gvisor/README.md says how to mend a patch"))
 	}
 	if len(command) == 0 {
 		return nil
 	}
 	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Env = append(os.Environ(), "GOWORK=off", "GOFLAGS="+os.Getenv("GOFLAGS")+" "+gvisorpatch.GoFlags)
+	cmd.Env = append(os.Environ(), gvisorpatch.Env(checkout)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	return cmd.Run()
 }
