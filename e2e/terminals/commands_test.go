@@ -26,6 +26,8 @@ func (r rig) testExec(t *testing.T) {
 			"sleep 0.3; exec sh", "echo $((6*7))\n", "42\r\n"},
 		"the input stays ended for a shell that comes after its reader": {
 			"cat; sleep 0.6; sh; echo $((6*7))", "text\n", "42\r\n"},
+		"the input stays ended for a second reader of lines": {
+			"cat; cat; echo $((6*7))", "text", "42\r\n"},
 		"the terminal is the user's, and in the group tty": {
 			"stat -c '%u %g %a' $(tty)", "", "12 5 620\r\n"},
 		"a large paste": {

@@ -68,10 +68,10 @@ func (t *terminal) typeEndOfFile(midLine bool) {
 	_, _ = t.master.WriteString(endOfFile)
 }
 
-// repeatEndOfFile presses Ctrl-D again once line editing has been turned on or off, as by a shell or a REPL.
-// The key loses its meaning if that happens before it is read, and the program would wait for ever.
+// repeatEndOfFile presses Ctrl-D again for each further reader of lines, and once line editing has been turned off, as by a REPL.
+// The key ends only one read, and loses its meaning if the mode changes first. The program would then wait for ever.
 func (t *terminal) repeatEndOfFile() {
-	if t.editsLines() != t.editedLines && !t.hasInput() {
+	if (t.editsLines() || t.editedLines) && !t.hasInput() {
 		t.typeEndOfFile(false)
 	}
 }
