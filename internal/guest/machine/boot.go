@@ -74,7 +74,10 @@ func Boot(m guest.Machine) (*Group, error) {
 
 // AllowNestedProc mounts a second /proc. A user namespace, such as bubblewrap's, may mount
 // its own only while one is in full view, and the init covers parts of the first.
-func AllowNestedProc() error { return mountAll(mount{"proc", "/dev/.proc", "proc", inert, ""}) }
+// An empty directory goes over it, which that rule allows, so that programs such as find do not walk it.
+func AllowNestedProc() error {
+	return mountAll(mount{"proc", "/dev/.proc/whole", "proc", inert, ""}, mount{"empty", "/dev/.proc", "tmpfs", inert | unix.MS_RDONLY, "mode=555"})
+}
 
 func loadModules(dir string) error {
 	paths, _ := filepath.Glob(filepath.Join("/", dir, "*"))
