@@ -22,12 +22,14 @@ import (
 	"github.com/sandpit/sandpit/internal/sentry/abi"
 )
 
-// The host ends a sandbox that is 256 MiB over its guest's limit. The first two share that room.
+// The host ends a sandbox that is 256 MiB over its guest's limit, so the three sizes together must be less.
 const (
 	// kernelAllowance is how much of the kernel's own memory does not count as the guest's.
 	kernelAllowance = 128 << 20
 	// overshoot is how far a guest may get past its limit between two checks.
 	overshoot = 64 << 20
+	// growthPerKill is how much more a guest that stays past its limit must take for each further kill.
+	growthPerKill = 32 << 20
 	// bytesPerSecond is the fastest that one CPU is taken to fill fresh memory.
 	bytesPerSecond = 4 << 30
 
@@ -47,8 +49,8 @@ type oomKiller struct {
 	paused bool
 	// dying are the killed processes that have not exited yet.
 	dying []process
-	// atFirstKill is how much memory was in use when the first of them was killed.
-	atFirstKill int64
+	// tolerated is how far past the limit the guest may be without another kill. It is zero until the first.
+	tolerated int64
 }
 
 // newOOMKiller must be called before gVisor takes over the guest's descriptors.
@@ -89,25 +91,32 @@ func (o *oomKiller) check(k *kernel.Kernel) (room int64) {
 	}
 	o.dying = slices.DeleteFunc(o.dying, process.hasExited)
 	if room = o.limit - usedBytes(k); room >= 0 {
+		o.tolerated = 0
 		return room
 	}
+	excess := o.excessBytes(k)
+	if excess > o.tolerated && kernelBytes() > kernelAllowance {
+		debug.FreeOSMemory() // the kernel's garbage is no reason to kill
+		excess = o.excessBytes(k)
+	}
+	if excess > o.tolerated {
+		// The kill may free a memfd only later, or System V memory never. Neither is a reason to go on to the app.
+		o.tolerated = min(excess, overshoot) + growthPerKill
+		o.killLargest(k)
+	}
+	return room
+}
+
+// excessBytes is how far past its limit the guest will be when what is on its way back to the host has gone.
+func (o *oomKiller) excessBytes(k *kernel.Kernel) int64 {
 	// Memory goes from a dying process to the freed, and then back to the host. Read in
 	// that order, a page that moves on meanwhile is never missed, so one kill is not taken for too few.
 	var returning int64
 	for _, p := range o.dying {
-		returning += heldBytes(k, p.memory)
+		returning += sumExtents(k, p.memory, memmap.FileRange.Length)
 	}
 	returning += int64(k.MemoryFile().FreedBytes())
-	staying := usedBytes(k) - returning
-	switch {
-	case len(o.dying) == 0 && staying > o.limit:
-		o.atFirstKill = staying
-		o.killLargest(k)
-	case len(o.dying) > 0 && staying > o.atFirstKill+overshoot/2:
-		// Otherwise wait, since an exit also frees what cannot be seen from here, such as a memfd.
-		o.killLargest(k)
-	}
-	return room
+	return usedBytes(k) - returning - o.limit
 }
 
 func (o *oomKiller) killLargest(k *kernel.Kernel) {
@@ -120,7 +129,7 @@ func (o *oomKiller) killLargest(k *kernel.Kernel) {
 		}
 		// If all are small, the memory is in files or buffers, and the newest is a likelier cause than the app.
 		// Unlike on Linux, a process cannot exempt itself: that would only end the guest instead.
-		held := heldBytes(k, p.memory)
+		held := sumExtents(k, p.memory, k.MemoryFile().ResidentBytes)
 		score := max(held, o.limit/16) + int64(p.task.OOMScoreAdj())*(o.limit/1000)
 		if victim == nil || score >= highestScore {
 			victim, victimBytes, highestScore = &p, held, score
@@ -162,11 +171,11 @@ func kernelBytes() int64 {
 	return int64(samples[0].Value.Uint64() - samples[1].Value.Uint64())
 }
 
-// heldBytes leaves out mapped files of the image and the disk, which the host can page out.
-func heldBytes(k *kernel.Kernel, memory *mm.MemoryManager) (bytes int64) {
+// sumExtents measures a process's memory. It leaves out mapped files of the image and the disk, which the host can page out.
+func sumExtents(k *kernel.Kernel, memory *mm.MemoryManager, measure func(memmap.FileRange) uint64) (bytes int64) {
 	for extent := range memory.Extents() {
 		if extent.File == memmap.File(k.MemoryFile()) {
-			bytes += int64(extent.Range.Length())
+			bytes += int64(measure(extent.Range))
 		}
 	}
 	return bytes

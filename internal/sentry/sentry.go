@@ -114,7 +114,7 @@ func prepare(settings abi.Settings) (args boot.Args, err error) {
 		"--network=sandbox", "--net-disconnect-ok",
 		"--net-raw",        // CAP_NET_RAW is among AWS's usual capabilities
 		"--directfs=false", // the tighter system call filter: the guest has no host files
-		"--allow-suid",     // the init forbids it to an app that has not asked
+		"--allow-suid",     // without `setuid: true`, the init sets no_new_privs
 		// With two cores, spinning would take the one that the other side needs.
 		fmt.Sprint("--systrap-disable-fast-path=", runtime.NumCPU() <= 2),
 	})

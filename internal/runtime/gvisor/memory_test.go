@@ -19,10 +19,10 @@ func TestOutOfMemoryKillsOnlyTheLargestProcess(t *testing.T) {
 	rt.cgroups, _ = cgroup.Open() // where there are any, the kill must come before the host's
 	spec := runtimetest.HogSpec(t, writeDisk, 384)
 	parent := runtimetest.Start(t, rt, spec)
-	parent.Must(http.MethodGet, "/memory/4", "") // so that it is larger than a child with a memfd
+	parent.Must(http.MethodGet, "/memory/4", "")   // so that it is larger than a child with a memfd
+	parent.Must(http.MethodGet, "/sparse/800", "") // as the stacks of many threads are: large, but hardly touched
 
-	greedyChildren := func(t *testing.T, g *runtimetest.Running) {
-		ways := []string{"memory", "shared", "populated", "threads", "read", "memfd"}
+	greedyChildren := func(t *testing.T, g *runtimetest.Running, ways ...string) {
 		for _, way := range ways {
 			if got := g.Must(http.MethodGet, "/child/"+way+"/1000", ""); got != "signal: killed" {
 				t.Errorf("%s: a child that took 1,000 MiB ended with %q", way, got)
@@ -45,10 +45,18 @@ func TestOutOfMemoryKillsOnlyTheLargestProcess(t *testing.T) {
 	snapshot := t.TempDir()
 	testkit.Check(t, parent.Guest.(*Guest).Snapshot(t.Context(), snapshot))
 	testkit.Check(t, parent.Guest.(*Guest).Continue(t.Context()))
-	t.Run("after a snapshot", func(t *testing.T) { greedyChildren(t, parent) })
+	t.Run("after a snapshot", func(t *testing.T) { greedyChildren(t, parent, "memory", "populated", "memfd", "append") })
+	t.Run("with memory that stays", func(t *testing.T) {
+		if got := parent.Must(http.MethodGet, "/child/segment/1000", ""); got != "signal: killed" {
+			t.Errorf("the child ended with %q", got)
+		}
+		for range 50 { // the kernel checks only while the guest runs
+			parent.Must(http.MethodGet, "/memory/0", "")
+		}
+	})
 	t.Run("in a clone", func(t *testing.T) {
 		clone, err := rt.Restore(t.Context(), spec, snapshot)
 		testkit.Check(t, err)
-		greedyChildren(t, runtimetest.Activate(t, clone))
+		greedyChildren(t, runtimetest.Activate(t, clone), "shared", "threads", "read", "random")
 	})
 }

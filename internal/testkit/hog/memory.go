@@ -30,6 +30,37 @@ var gulps = map[string]func(bytes int) error{
 		}
 		return err
 	},
+	// Half is the buffer, which takes memory even to be read.
+	"append": func(bytes int) error {
+		fd, err := unix.MemfdCreate("hoard", 0)
+		if err == nil {
+			_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_APPEND)
+		}
+		for block := make([]byte, bytes/2); len(block) > 0 && err == nil; {
+			var n int
+			n, err = unix.Write(fd, block)
+			block = block[max(n, 0):]
+		}
+		return err
+	},
+	"random": func(bytes int) (err error) {
+		for block := make([]byte, bytes); len(block) > 0 && err == nil; {
+			var n int
+			n, err = unix.Getrandom(block, 0)
+			block = block[max(n, 0):]
+		}
+		return err
+	},
+	// It outlives the process.
+	"segment": func(bytes int) error {
+		id, err := unix.SysvShmGet(unix.IPC_PRIVATE, bytes, 0o600)
+		if err != nil {
+			return err
+		}
+		segment, err := unix.SysvShmAttach(id, 0, 0)
+		touch(segment)
+		return err
+	},
 	"read": func(bytes int) error {
 		zeros, err := os.Open("/dev/zero")
 		if err == nil {

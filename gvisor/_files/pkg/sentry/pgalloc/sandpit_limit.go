@@ -1,8 +1,13 @@
 package pgalloc
 
 import (
+	"bytes"
+	"slices"
 	"sync/atomic"
 	"time"
+
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/sentry/memmap"
 )
 
 const (
@@ -40,13 +45,26 @@ func (f *MemoryFile) limitAllocation(length uint64, opts *AllocOpts) {
 }
 
 // FreedBytes is how much of TotalUsage, at most, is on its way back to the host.
-func (f *MemoryFile) FreedBytes() (bytes uint64) {
+func (f *MemoryFile) FreedBytes() (freed uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for segment := f.memAcct.FirstSegment(); segment.Ok(); segment = segment.NextSegment() {
 		if segment.ValuePtr().wasteOrReleasing {
-			bytes += segment.Range().Length()
+			freed += segment.Range().Length()
 		}
 	}
-	return bytes
+	return freed
+}
+
+// ResidentBytes is how much of a range has been touched, and so has the host's memory behind it.
+func (f *MemoryFile) ResidentBytes(within memmap.FileRange) (resident uint64) {
+	var pages [4096]byte
+	f.forEachMappingSlice(within, func(mapping []byte) {
+		for piece := range slices.Chunk(mapping, len(pages)*hostarch.PageSize) {
+			if mincore(piece, pages[:]) == nil {
+				resident += uint64(bytes.Count(pages[:len(piece)/hostarch.PageSize], []byte{1})) * hostarch.PageSize
+			}
+		}
+	})
+	return resident
 }
