@@ -11,7 +11,9 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -36,6 +38,8 @@ func main() {
 	case len(os.Args) == 3 && os.Args[1] == "puppet":
 		obey(os.Args[2])
 	case len(os.Args) == 2 && groups[os.Args[1]] != nil:
+		// Under nohup these are ignored, which puppets would inherit. A handler they do not.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT)
 		group := groups[os.Args[1]]
 		for _, name := range slices.Sorted(maps.Keys(group)) {
 			fmt.Println("==", name)
