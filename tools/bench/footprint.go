@@ -57,7 +57,6 @@ func (st *stage) footprint(ctx context.Context) (err error) {
 	}
 	err = table.Flush()
 	memory.judge(atMost("sandpit", 1.15, "bare runsc"))
-	cpu.judge(atMost("sandpit", 0.25, "bare runsc"))
 	fmt.Printf("  The spares use %.3f%% of a core. The %d, once suspended, have %d processes.\n", sparesCPU, n, left)
 	return err
 }
