@@ -6,12 +6,14 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sandpit/sandpit/internal/artifact"
 )
 
 var (
-	handlerName  = regexp.MustCompile(`^\S{1,128}$`)
+	// Compiled on use: so long a repeat would slow the start of every command.
+	handlerName  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\S{1,128}$`) })
 	explicitPath = regexp.MustCompile(`^\.\.?(/|$)`)
 )
 
@@ -24,7 +26,7 @@ func (l *loader) readCode(f *Function, s, shared setting, serviceDir string) {
 	if handler.absent() && !s.has("image") { // which is refused already
 		handler.refuse("missing; name a file and its export, such as index.handler, or a Go program's directory, such as ./launcher")
 	}
-	f.Handler = handler.matching(handlerName, "at most 128 characters without spaces, such as index.handler or ./launcher")
+	f.Handler = handler.matching(handlerName(), "at most 128 characters without spaces, such as index.handler or ./launcher")
 	individual := own.get("individually").boolean(false)
 	f.Code.Individual = individual || shared.get("individually").boolean(false)
 

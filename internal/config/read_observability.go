@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sandpit/sandpit/internal/alarm"
 	"github.com/sandpit/sandpit/internal/filter"
@@ -29,7 +30,8 @@ const (
 var (
 	retentionDays = []int{1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653}
 	comparisons   = []string{defaultComparison, "GreaterThanOrEqualToThreshold", "LessThanThreshold", "LessThanOrEqualToThreshold"}
-	logGroupName  = regexp.MustCompile(`^[\w/.#-]{1,512}$`)
+	// Compiled on use: so long a repeat would slow the start of every command.
+	logGroupName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w/.#-]{1,512}$`) })
 )
 
 func readObservability(s setting, sandbox *Sandbox) Observability {
@@ -37,7 +39,7 @@ func readObservability(s setting, sandbox *Sandbox) Observability {
 	monitored := s.toggle(true, "logs", "metrics", "alarms", "dashboard")
 
 	logs := s.get("logs").allow("enabled", "retentionDays", "logGroup")
-	group := logs.get("logGroup").matching(logGroupName, "a name of at most 512 letters, digits and _ - / . #")
+	group := logs.get("logGroup").matching(logGroupName(), "a name of at most 512 letters, digits and _ - / . #")
 	o := Observability{Logs: Logs{
 		Enabled:       logs.get("enabled").boolean(true),
 		RetentionDays: logs.get("retentionDays").strict().integerAmong(retentionDays, "days", defaultRetentionDays),

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -80,7 +81,8 @@ func (s Spec) Check() error {
 var (
 	argName   = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]*$`)
 	stageName = regexp.MustCompile(`^[a-zA-Z][\w.-]*$`)
-	secretID  = regexp.MustCompile(`^[\w.-]{1,255}$`)
+	// Compiled on use: so long a repeat would slow the start of every command.
+	secretID = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w.-]{1,255}$`) })
 )
 
 // CheckArg never shows the value.
@@ -114,7 +116,7 @@ func CheckTarget(target string) error {
 
 // CheckSecretID does not show the id, in case a value was written in its place.
 func CheckSecretID(id string) error {
-	if !secretID.MatchString(id) {
+	if !secretID().MatchString(id) {
 		return errors.New(`a secret's id is letters, digits, "_", "." and "-"; give the id of the Dockerfile's RUN --mount=type=secret`)
 	}
 	return nil
