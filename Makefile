@@ -35,7 +35,7 @@ VERSION ?= $(or $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 
 # Only sandpit gets it: a change to a helper makes every snapshot useless.
 LDFLAGS = ./cmd/sandpit=-X github.com/sandpit/sandpit/internal/cli.release=$(VERSION)
 
-.PHONY: build install uninstall release vm-kernel docs demo test soak race lint cross bench clean
+.PHONY: build install uninstall release vm-kernel docs demo test soak race lint cross cross-kernel bench clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/sandpit ./cmd/sandpit-guest
@@ -91,10 +91,13 @@ lint:
 	$(PATCHED) golangci-lint run $(KERNEL)
 
 # Only compiles: nothing is run on these.
-cross:
+cross: cross-kernel
 	GOOS=darwin GOARCH=arm64 go build ./cmd/...
 	GOOS=windows GOARCH=amd64 go build ./cmd/...
 	GOOS=linux GOARCH=arm64 go build ./cmd/...
+
+# gVisor's types differ from one processor to the next, so a change to it can compile for only one.
+cross-kernel:
 	$(PATCHED) GOARCH=arm64 go build -o /dev/null ./cmd/sandpit-runsc
 
 bench: build

@@ -59,10 +59,11 @@ func (f *MemoryFile) FreedBytes() (freed uint64) {
 // ResidentBytes is how much of a range has been touched, and so has the host's memory behind it.
 func (f *MemoryFile) ResidentBytes(within memmap.FileRange) (resident uint64) {
 	var pages [4096]byte
+	pageSize := int(hostarch.PageSize) // a variable on arm64
 	f.forEachMappingSlice(within, func(mapping []byte) {
-		for piece := range slices.Chunk(mapping, len(pages)*hostarch.PageSize) {
+		for piece := range slices.Chunk(mapping, len(pages)*pageSize) {
 			if mincore(piece, pages[:]) == nil {
-				resident += uint64(bytes.Count(pages[:len(piece)/hostarch.PageSize], []byte{1})) * hostarch.PageSize
+				resident += uint64(bytes.Count(pages[:len(piece)/pageSize], []byte{1}) * pageSize)
 			}
 		}
 	})
