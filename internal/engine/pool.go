@@ -41,6 +41,7 @@ func newPool(v *Version) *pool {
 // take returns nil if there is no spare.
 func (p *pool) take() runtime.Guest {
 	p.noteLaunch()
+	defer p.recount() // any sooner, tend could find the pool still full and go back to waiting
 	for {
 		spare := p.remove()
 		if spare == nil || !hasEnded(spare, 0) {
@@ -76,7 +77,6 @@ func (p *pool) noteLaunch() {
 	if 2*p.burst > p.peak { // a far smaller burst does not keep the pool large
 		p.peak, p.peakUntil = max(p.peak, p.burst), now.Add(burstMemory)
 	}
-	p.recount()
 }
 
 // demand returns how many spares are wanted, and for how long the launches have paused.

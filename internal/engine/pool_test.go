@@ -48,6 +48,19 @@ func TestPoolFollowsDemandWithinItsBudget(t *testing.T) {
 	})
 }
 
+// The pool is refilled by another goroutine, which must not count the spares before the launch has taken one.
+func TestEveryTakenSpareIsReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &fake.Runtime{}, 1)
+		version := r.load(imageWith())
+		for range 1000 {
+			vm := r.run(version, engine.Launch{})
+			r.wantFrozen(2*time.Second, 1)
+			vm.Terminate()
+		}
+	})
+}
+
 func TestQuickResumeNeedsNoRestore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, &fake.Runtime{}, 0)
