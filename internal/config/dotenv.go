@@ -20,9 +20,11 @@ func (l *loader) readDotenv(useDotenv setting, stage string) map[string]string {
 	}
 
 	values := map[string]string{}
+	l.variables.dotenvFiles = map[string][]string{}
 	for _, path := range dotenvFiles(places, stage) {
 		content := l.files.text(path)
 		for name, value := range parseDotenv(l.report, content.at.file, content.text) {
+			l.variables.dotenvFiles[name] = append(l.variables.dotenvFiles[name], content.at.file)
 			_, inProcess := os.LookupEnv(name)
 			if _, defined := values[name]; !defined && !inProcess {
 				values[name] = value

@@ -36,6 +36,8 @@ type node struct {
 	text       string // of a scalar, as written
 	isTemplate bool   // text may hold variables that have yet to be resolved
 
+	origins []string // the files that gave parts of text, if variables made it
+
 	items []*node // of a list
 
 	keys   []string // of a mapping, in the file's order
@@ -87,6 +89,14 @@ func mappingNode(at position) *node {
 
 func (n *node) isScalar() bool {
 	return n.kind == stringKind || n.kind == numberKind || n.kind == boolKind
+}
+
+// sourceFiles returns the short names of the files in which a scalar's text, or a part of it, is written.
+func (n *node) sourceFiles() []string {
+	if n.at.file != "" {
+		return []string{n.at.file}
+	}
+	return n.origins
 }
 
 func (n *node) isEmptyCollection() bool {

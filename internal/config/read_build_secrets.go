@@ -72,6 +72,7 @@ func (r secretReader) readEntry(s setting, id string) []byte {
 		if s.variable == "" && (looksLikeSource.MatchString(text) || isFile(absolute(r.serviceDir, text))) {
 			s.refuse("text here is the secret itself, but this looks like its place; write {file: PATH} or {environment: NAME}")
 		}
+		s.loader.secretSources = append(s.loader.secretSources, s.value.sourceFiles()...)
 		return []byte(text)
 	}
 	s.allow("file", "environment", "src", "env")
@@ -101,7 +102,13 @@ func readSecretItem(s setting) (id string, source secretSource, ok bool) {
 		if id = cmp.Or(s.get("target").optionalText(), s.get("id").optionalText(), name); id == "" {
 			s.refuse(`has no "id"; give the id of the Dockerfile's RUN --mount=type=secret`)
 		}
-		return id, readSecretSource(s, cmp.Or(name, id)), id != ""
+		source = readSecretSource(s, cmp.Or(name, id))
+		for _, key := range []string{"source", "id", "target"} {
+			if named := s.get(key); source.file == "" && source.env == "" && named.value.text == source.name {
+				source.variable = cmp.Or(source.variable, named.variable)
+			}
+		}
+		return id, source, id != ""
 	}
 	text := s.value.text
 	// A name that came from a variable is more likely the secret, and would be shown.
@@ -142,7 +149,9 @@ func (r secretReader) fetch(s setting, source secretSource) []byte {
 		s.refuse("names both a file and an environment variable; remove one of the two")
 		return nil
 	}
-	if value, found := s.loader.variables.env(cmp.Or(source.env, source.name)); found && source.file == "" {
+	variable := cmp.Or(source.env, source.name)
+	if value, found := s.loader.variables.env(variable); found && source.file == "" {
+		s.loader.secretSources = append(s.loader.secretSources, s.loader.variables.dotenvFiles[variable]...)
 		return []byte(value)
 	}
 	var value []byte
@@ -174,7 +183,7 @@ func (r secretReader) readFile(l *loader, name string) ([]byte, error) {
 	}
 	l.files.note(path)
 	if isFile(path) {
-		l.namedSecretFiles = append(l.namedSecretFiles, path)
+		l.secretSources = append(l.secretSources, l.files.shortName(path))
 	}
 	value, err := readLimited(path)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {

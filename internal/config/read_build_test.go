@@ -106,6 +106,9 @@ func TestBuildMistakes(t *testing.T) {
 		`build: {context: app, secrets: {a: {env: "${env:FROM_ENV}"}}}`:  `build.secrets.a: "${env:FROM_ENV}" gives no environment variable's name…`,
 		`build: {context: app, secrets: {a: {file: "${env:FROM_ENV}"}}}`: `build.secrets.a: "${env:FROM_ENV}" gives no …file's path…`,
 		`build: {context: app, secrets: ["id=a,env=${env:FROM_ENV}"]}`:   `build.secrets.0: "id=a,env=${env:FROM_ENV}" gives no …`,
+
+		`build: {context: app, secrets: [{source: "${env:FROM_ENV}", target: a}]}`: `build.secrets.0: "${env:FROM_ENV}" gives no …`,
+		`build: {context: app, secrets: [{id: "${env:FROM_ENV}"}]}`:                `build.secrets.0: "${env:FROM_ENV}" gives no …`,
 	} {
 		t.Run(settings, func(t *testing.T) {
 			// None of these may be ignored, since something else would then be built or run.
@@ -128,6 +131,38 @@ func TestFilesThatHoldBuildSecrets(t *testing.T) {
 	content["pin"], content["about"] = "1234\n", "12345"
 	s := mustLoad(t, local, content)
 	equal(t, s.SecretFiles, []string{filepath.Join(s.Dir, ".env"), filepath.Join(s.Dir, "key"), filepath.Join(s.Dir, "pin")})
+}
+
+func TestAFileThatGaveAnyPartOfASecretHoldsIt(t *testing.T) {
+	t.Setenv("EXPORTED", "exported-secret") // as direnv does with a .env
+	for secret, want := range map[string][]string{
+		`"//npm.example/:_authToken=${env:FROM_ENV}"`: {".env"},
+		`"Bearer ${env:EXPORTED}"`:                    {".env"},
+		`"Bearer ${file(a.yml):quoted}"`:              {"a.yml"},
+		`"${file(a.yml):quoted}"`:                     {"a.yml"},
+		`"${file(b.json):escaped}"`:                   {"b.json"},
+		`"Bearer ${self:custom.a.quoted}"`:            {"a.yml"},
+		`"${file(a.yml):joined}"`:                     {".env", "a.yml"},
+		`"${file(a.yml):passed}"`:                     {".env"},
+		`"${env:CASE_UNSET, '${file(b.json):user}'}"`: {"b.json"},
+		`{env: QUOTED}`:                               {".env"},
+		`"Bearer ${param:token, 'none'}"`:             nil,
+	} {
+		t.Run(secret, func(t *testing.T) {
+			content := withSecrets(header + "custom: {a: '${file(a.yml)}', user: '${file(b.json):user}'}\n" + app("build: {secrets: {a: "+secret+"}}"))
+			content[".env"] += "EXPORTED=exported-secret\n" + `QUOTED="one\"two\"three"`
+			content["a.yml"] = "quoted: 'one''two''three'\njoined: ann:${env:FROM_ENV}\npassed: ${env:FROM_ENV}\n"
+			content["b.json"] = `{"escaped": "one\/two\/three", "user": "\u0061nn"}`
+			s := mustLoad(t, local, content)
+			var got []string
+			for _, path := range s.SecretFiles {
+				if path != s.File { // which is in no artifact anyway
+					got = append(got, filepath.Base(path))
+				}
+			}
+			equal(t, got, want)
+		})
+	}
 }
 
 func TestASecretIsFoundInAFileHoweverItIsWritten(t *testing.T) {

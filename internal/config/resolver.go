@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -24,7 +25,8 @@ type resolver struct {
 	defaultName   string // of a service that states none
 	params        map[string]string
 	dotenv        map[string]string
-	session       *Session // nil until all that it depends on is known
+	dotenvFiles   map[string][]string // those that define each name, whether or not their value wins
+	session       *Session            // nil until all that it depends on is known
 
 	offline bool     // the setting being read is not worth asking AWS for
 	at      position // of the text being evaluated
@@ -168,9 +170,11 @@ func (r *resolver) parseAndExpand(text string) (*node, error) {
 // interpolate returns a string node, or the unknown node if any part is unknown.
 func (r *resolver) interpolate(t template) (*node, error) {
 	var text strings.Builder
+	var origins []string
 	for _, part := range t {
 		if part.variable == nil {
 			text.WriteString(part.text)
+			origins = append(origins, r.at.file)
 			continue
 		}
 		value, err := r.required(part.variable)
@@ -183,8 +187,10 @@ func (r *resolver) interpolate(t template) (*node, error) {
 			return nil, fmt.Errorf("%s is %s, which cannot be part of longer text", part.text, value)
 		}
 		text.WriteString(value.text)
+		origins = append(origins, value.sourceFiles()...)
 	}
-	return literalNode(text.String()), nil
+	slices.Sort(origins)
+	return &node{kind: stringKind, text: text.String(), origins: slices.Compact(origins)}, nil
 }
 
 // required evaluates v, for which having no value is a mistake.

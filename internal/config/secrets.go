@@ -37,17 +37,16 @@ func secretValues(service *Service) []string {
 	return values
 }
 
-// secretFiles returns the files that build.secrets names, and the other
-// inputs in which a build secret is found, such as .env or a ${file(…)}.
+// secretFiles returns the inputs that gave a build secret or a part of one, and any other that has a copy.
 func (l *loader) secretFiles(service *Service) (paths []string) {
 	secrets := buildSecretValues(service)
-	if len(secrets)+len(l.namedSecretFiles) == 0 {
+	if len(secrets)+len(l.secretSources) == 0 {
 		return nil
 	}
 	for _, path := range l.files.inputs {
 		data, _ := readLimited(path) // one that cannot be read gave no secret
 		text, _ := decodeText(data)
-		if slices.Contains(l.namedSecretFiles, path) || slices.ContainsFunc(secrets, func(secret string) bool { return holds(text, secret) }) {
+		if slices.Contains(l.secretSources, l.files.shortName(path)) || slices.ContainsFunc(secrets, func(secret string) bool { return holds(text, secret) }) {
 			paths = append(paths, path)
 		}
 	}
