@@ -13,4 +13,4 @@ USER root
 
 COPY scripts /scripts
 WORKDIR /work
-CMD ["tini", "--", "sleep", "infinity"]
+CMD ["sh", "-c", "exec tini -- sleep infinity 2>/srv/tini-warnings"]
