@@ -60,8 +60,8 @@ type loader struct {
 	variables *resolver
 	top       setting           // the whole file
 	claimed   map[string]string // the key path that each name in the template belongs to
-	// secretSources are the short names of the files that gave a build secret, or a part of one.
-	secretSources []string
+	// secretOrigins are the short names of the files that gave a build secret, or a part of one.
+	secretOrigins []string
 }
 
 // Load reads and validates a configuration. Whatever is wrong with it comes

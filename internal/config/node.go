@@ -79,8 +79,8 @@ func stringNode(text string, at position) *node {
 }
 
 // literalNode returns text that is taken as it is, even if it holds "${".
-func literalNode(text string) *node {
-	return &node{kind: stringKind, text: text}
+func literalNode(text string, origins ...string) *node {
+	return &node{kind: stringKind, text: text, origins: origins}
 }
 
 func mappingNode(at position) *node {

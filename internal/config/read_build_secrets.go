@@ -72,7 +72,7 @@ func (r secretReader) readEntry(s setting, id string) []byte {
 		if s.variable == "" && (looksLikeSource.MatchString(text) || isFile(absolute(r.serviceDir, text))) {
 			s.refuse("text here is the secret itself, but this looks like its place; write {file: PATH} or {environment: NAME}")
 		}
-		s.loader.secretSources = append(s.loader.secretSources, s.value.sourceFiles()...)
+		s.loader.secretOrigins = append(s.loader.secretOrigins, s.value.sourceFiles()...)
 		return []byte(text)
 	}
 	s.allow("file", "environment", "src", "env")
@@ -93,20 +93,27 @@ func readSecretSource(s setting, name string) secretSource {
 	return source
 }
 
+// firstText returns the text of the first of keys that has any, and the variable that gave it.
+func firstText(s setting, keys ...string) (text, variable string) {
+	for _, key := range keys {
+		if place := s.get(key); place.optionalText() != "" && text == "" { // the later keys are checked too
+			text, variable = place.value.text, place.variable
+		}
+	}
+	return text, variable
+}
+
 // readSecretItem takes a name, the text of `docker build --secret`, or a mapping.
 func readSecretItem(s setting) (id string, source secretSource, ok bool) {
 	const forms = "expected a name, id=ID,src=PATH or id=ID,env=NAME; to give the value itself, write ID: VALUE with no dash"
 	if s.value.kind == mappingKind {
 		s.allow("id", "file", "environment", "src", "env", "source", "target")
-		name := cmp.Or(s.get("source").optionalText(), s.get("id").optionalText())
-		if id = cmp.Or(s.get("target").optionalText(), s.get("id").optionalText(), name); id == "" {
+		if id, _ = firstText(s, "target", "id", "source"); id == "" {
 			s.refuse(`has no "id"; give the id of the Dockerfile's RUN --mount=type=secret`)
 		}
-		source = readSecretSource(s, cmp.Or(name, id))
-		for _, key := range []string{"source", "id", "target"} {
-			if named := s.get(key); source.file == "" && source.env == "" && named.value.text == source.name {
-				source.variable = cmp.Or(source.variable, named.variable)
-			}
+		name, variable := firstText(s, "source", "id", "target")
+		if source = readSecretSource(s, name); source.file == "" && source.env == "" {
+			source.variable = cmp.Or(source.variable, variable)
 		}
 		return id, source, id != ""
 	}
@@ -151,7 +158,7 @@ func (r secretReader) fetch(s setting, source secretSource) []byte {
 	}
 	variable := cmp.Or(source.env, source.name)
 	if value, found := s.loader.variables.env(variable); found && source.file == "" {
-		s.loader.secretSources = append(s.loader.secretSources, s.loader.variables.dotenvFiles[variable]...)
+		s.loader.secretOrigins = append(s.loader.secretOrigins, s.loader.variables.dotenvFiles[variable]...)
 		return []byte(value)
 	}
 	var value []byte
@@ -183,7 +190,7 @@ func (r secretReader) readFile(l *loader, name string) ([]byte, error) {
 	}
 	l.files.note(path)
 	if isFile(path) {
-		l.secretSources = append(l.secretSources, l.files.shortName(path))
+		l.secretOrigins = append(l.secretOrigins, l.files.shortName(path))
 	}
 	value, err := readLimited(path)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {

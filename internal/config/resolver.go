@@ -190,7 +190,7 @@ func (r *resolver) interpolate(t template) (*node, error) {
 		origins = append(origins, value.sourceFiles()...)
 	}
 	slices.Sort(origins)
-	return &node{kind: stringKind, text: text.String(), origins: slices.Compact(origins)}, nil
+	return literalNode(text.String(), slices.Compact(origins)...), nil
 }
 
 // required evaluates v, for which having no value is a mistake.

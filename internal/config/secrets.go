@@ -40,13 +40,13 @@ func secretValues(service *Service) []string {
 // secretFiles returns the inputs that gave a build secret or a part of one, and any other that has a copy.
 func (l *loader) secretFiles(service *Service) (paths []string) {
 	secrets := buildSecretValues(service)
-	if len(secrets)+len(l.secretSources) == 0 {
+	if len(secrets)+len(l.secretOrigins) == 0 {
 		return nil
 	}
 	for _, path := range l.files.inputs {
 		data, _ := readLimited(path) // one that cannot be read gave no secret
 		text, _ := decodeText(data)
-		if slices.Contains(l.secretSources, l.files.shortName(path)) || slices.ContainsFunc(secrets, func(secret string) bool { return holds(text, secret) }) {
+		if slices.Contains(l.secretOrigins, l.files.shortName(path)) || slices.ContainsFunc(secrets, func(secret string) bool { return holds(text, secret) }) {
 			paths = append(paths, path)
 		}
 	}

@@ -30,7 +30,7 @@ func (r *resolver) lookUp(l *lookup) (*node, error) {
 		return r.valueAt(r.root, address, "this file")
 	case "env":
 		if value, ok := r.env(address); ok {
-			return &node{kind: stringKind, text: value, origins: r.dotenvFiles[address]}, nil
+			return literalNode(value, r.dotenvFiles[address]...), nil
 		}
 		return nil, noValue("set %s in the environment or in .env", clip(address))
 	case "opt":
