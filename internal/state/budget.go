@@ -14,20 +14,22 @@ import (
 const (
 	SnapshotBudgetVariable   = "SANDPIT_SNAPSHOT_BUDGET"
 	BuildCacheBudgetVariable = "SANDPIT_BUILD_CACHE_BUDGET"
+	DamagedBudgetVariable    = "SANDPIT_DAMAGED_BUDGET"
 )
 
 const defaultBudget = 10 << 30
 
-// Budgets are how many bytes the two caches may keep. What is in use is kept beyond them.
+// Budgets are how many bytes the two caches, and damaged files, may take. What is in use is kept beyond them.
 type Budgets struct {
-	Snapshots, BuildCache int64
+	Snapshots, BuildCache, Damaged int64
 }
 
 // ReadBudgets reads the user's settings.
 func ReadBudgets() (Budgets, error) {
 	snapshots, snapshotsErr := readBudget(SnapshotBudgetVariable)
 	buildCache, buildCacheErr := readBudget(BuildCacheBudgetVariable)
-	return Budgets{snapshots, buildCache}, errors.Join(snapshotsErr, buildCacheErr)
+	damaged, damagedErr := readBudget(DamagedBudgetVariable)
+	return Budgets{snapshots, buildCache, damaged}, errors.Join(snapshotsErr, buildCacheErr, damagedErr)
 }
 
 // budgetPattern wants a unit, since a bare 20 is never meant as bytes. It also keeps the size within an int64.

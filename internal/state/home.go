@@ -6,6 +6,7 @@
 //	snapshots/     the latest image and snapshot of each sandbox, within a budget
 //	serve/         the records, images and snapshots of `sandpit serve`
 //	keys/          the access keys of `sandpit serve`
+//	damaged/       files that were found damaged, within a budget
 //	egress-ca.key  the key of the authority that guests with egress secrets trust
 //	logs.db        the output of builds and MicroVMs
 //	sessions/      a directory for each process that runs guests
