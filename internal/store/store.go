@@ -52,14 +52,33 @@ type Table[Record any] struct {
 // TableOf returns the records of a kind, which names them in the file.
 func TableOf[Record any](s *Store, kind string) Table[Record] { return Table[Record]{s, kind} }
 
+// Entry is a record with its key.
+type Entry[Record any] struct {
+	Key    string
+	Record Record
+}
+
 // Put adds or replaces a record.
 func (t Table[Record]) Put(key string, record Record) error {
-	data, err := json.Marshal(record)
-	if err == nil {
-		_, err = t.store.db.Exec("INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET record = ?3", t.kind, key, string(data))
-	}
+	return t.PutAll(Entry[Record]{key, record})
+}
+
+// PutAll stores all of the entries, of which there is at least one, or none.
+func (t Table[Record]) PutAll(entries ...Entry[Record]) error {
+	err := database.InTransaction(context.Background(), t.store.db, func(tx *sql.Tx) error {
+		for _, entry := range entries {
+			data, err := json.Marshal(entry.Record)
+			if err != nil {
+				return err
+			}
+			if _, err := tx.Exec("INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET record = ?3", t.kind, entry.Key, string(data)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 	if err != nil {
-		return fmt.Errorf("storing the %s %s: %w", t.kind, key, err)
+		return fmt.Errorf("storing the %s %s: %w", t.kind, entries[0].Key, err)
 	}
 	return nil
 }
