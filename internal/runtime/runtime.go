@@ -22,7 +22,8 @@ var (
 	ErrRefused = errors.New("nothing listens on that port")
 	// ErrCut is matched by a call for commands or files whose connection broke, as in a snapshot.
 	ErrCut = errors.New("the connection to the guest was cut")
-	// ErrDamaged is matched by a Restore of files that are not as they were written.
+	// ErrDamaged is matched by a Restore that has read a file of the snapshot, and found it changed. A file
+	// that is missing, empty or unreadable proves nothing, and nor does any fault in the image's disk.
 	ErrDamaged = errors.New("the snapshot is damaged")
 	// ErrLost is matched by the end of a guest that no process was looking after, as in a reboot.
 	ErrLost = errors.New("the guest was lost while sandpit was not running")
@@ -50,7 +51,7 @@ type Runtime interface {
 type Restorer interface {
 	Runtime
 	// Restore continues a Snapshot of a guest that had the same spec. It may be
-	// done any number of times, and dir is not needed once it returns.
+	// done any number of times, and dir is not needed once it returns. It fails if the new guest does not answer.
 	Restore(ctx context.Context, spec Spec, dir string) (Savable, error)
 }
 
@@ -60,7 +61,11 @@ type Adopter interface {
 	// Adopt picks up a guest that an earlier process left, however that ended, and
 	// has it run. Its old connections are lost. As with a new guest, its network, the
 	// output not yet passed on and any news of its end wait for Activate.
+	// It fails with [ErrLost] only if the guest is certainly gone. After any other
+	// failure the guest and its files are as they were, and Adopt may be tried again.
 	Adopt(ctx context.Context, id string) (Savable, error)
+	// Discard ends a guest that has not been adopted, without its help, and frees what it holds. A repeat is safe.
+	Discard(id string) error
 	// Tidy ends all guests but those with these ids, and frees whatever neither they
 	// nor the snapshots in these directories need. It comes before any guest is made.
 	Tidy(guests, snapshots []string) error
@@ -80,7 +85,7 @@ type Size struct {
 }
 
 // Guest is one isolated machine. It is safe for concurrent use, and must be
-// stopped even if it has ended by itself.
+// stopped even if it has ended by itself. Each call returns when its context ends, whatever the guest does.
 type Guest interface {
 	// Activate takes the guest into use, thawing it if need be. It works once.
 	Activate(ctx context.Context, attachment Attachment) error
@@ -112,13 +117,13 @@ type Savable interface {
 	// Freeze stops a guest that has not been activated, so that it uses no CPU.
 	Freeze(ctx context.Context) error
 	// Snapshot saves memory and disk into dir, which must exist, and leaves the
-	// guest halted. If it fails, the guest runs on. Either way it cuts the
+	// guest halted. If it fails, the guest may be halted too. Either way it cuts the
 	// connections made by Dial, and those for commands and files.
 	Snapshot(ctx context.Context, dir string) error
 	// Doze follows a Snapshot. It cuts the guest's other connections too, as a
 	// restore would, and has it use no CPU.
 	Doze(ctx context.Context) error
-	// Continue lets a guest run on after a Snapshot or a Doze.
+	// Continue lets a guest run on after a Snapshot, good or failed, or a Doze. A repeat is safe, also after a failure.
 	Continue(ctx context.Context) error
 }
 

@@ -78,6 +78,16 @@ func (r *Runtime) Adopt(_ context.Context, id string) (runtime.Savable, error) {
 	return nil, runtime.ErrLost
 }
 
+// Discard implements [runtime.Adopter].
+func (r *Runtime) Discard(id string) error {
+	for _, g := range r.Alive() {
+		if g.ID() == id {
+			g.Stop()
+		}
+	}
+	return nil
+}
+
 // Tidy implements [runtime.Adopter].
 func (r *Runtime) Tidy(guests, _ []string) error {
 	for _, g := range r.Alive() {

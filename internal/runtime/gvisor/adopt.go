@@ -79,6 +79,12 @@ func (g *Guest) recover(ctx context.Context) error {
 	return g.sandbox.OpenDoor(ctx)
 }
 
+// Discard implements [runtime.Adopter].
+func (r *Runtime) Discard(id string) error {
+	_, err := guestdir.Clear(filepath.Join(guestsDir(r.dir), id))
+	return err
+}
+
 // Tidy implements [runtime.Adopter].
 func (r *Runtime) Tidy(guests, snapshots []string) error {
 	_, failure := guestdir.ClearAll(guestsDir(r.dir), guests)

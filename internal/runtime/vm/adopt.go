@@ -43,6 +43,12 @@ func (r *Runtime) pickUp(dir string) (*Guest, error) {
 	return r.newGuest(dir, m, machine, gatewayEnd)
 }
 
+// Discard implements [runtime.Adopter].
+func (r *Runtime) Discard(id string) error {
+	_, err := guestdir.Clear(filepath.Join(r.options.Dir, id))
+	return err
+}
+
 // Tidy implements [runtime.Adopter]. Snapshots need nothing outside their own directories.
 func (r *Runtime) Tidy(guests, _ []string) error {
 	_, err := guestdir.ClearAll(r.options.Dir, guests)
