@@ -81,7 +81,11 @@ func errorFor(o *model.Operation, err error) apiError {
 
 	// Tags and connectors have the errors of classic Lambda.
 	classic := isConnectorCall(o) || strings.HasPrefix(o.Path, tagsPrefix)
-	switch refusal, refused := errors.AsType[*fault.Error](err); {
+	refusal, refused := errors.AsType[*fault.Error](err)
+	if refused && refusal.Kind == fault.Unavailable {
+		message, refused = refusal.Message, false
+	}
+	switch {
 	case !refused && classic:
 		return apiError{http.StatusInternalServerError, "ServiceException", capitalBody{"Service", message}}
 	case !refused:

@@ -15,6 +15,8 @@ const (
 	NotFound
 	// Conflict is a resource that is in the wrong state.
 	Conflict
+	// Unavailable is a failure of the server's own that it can explain to the caller, so the message has no host paths.
+	Unavailable
 )
 
 // Error is a refusal. Its message is for the caller, in AWS's words where those are known.
@@ -23,9 +25,19 @@ type Error struct {
 	Message string
 	// Name is set for an error of sandpit's own, in place of AWS's name for the kind.
 	Name string
+	// Cause, if set, is for the server's log. The caller is shown only Message.
+	Cause error
 }
 
-func (e *Error) Error() string { return e.Message }
+// Error returns the message, followed by the cause if there is one.
+func (e *Error) Error() string {
+	if e.Cause == nil {
+		return e.Message
+	}
+	return e.Message + ": " + e.Cause.Error()
+}
+
+func (e *Error) Unwrap() error { return e.Cause }
 
 // Errorf returns a refusal of this kind.
 func (k Kind) Errorf(format string, args ...any) error {
@@ -35,4 +47,9 @@ func (k Kind) Errorf(format string, args ...any) error {
 // Named is Errorf for an error that only sandpit's own routes have.
 func (k Kind) Named(name, format string, args ...any) error {
 	return &Error{Kind: k, Message: fmt.Sprintf(format, args...), Name: name}
+}
+
+// Because is Errorf with a cause, which may be nil.
+func (k Kind) Because(cause error, format string, args ...any) error {
+	return &Error{Kind: k, Message: fmt.Sprintf(format, args...), Cause: cause}
 }
