@@ -118,14 +118,14 @@ func TestAFullDiskCostsNoSuspendedMicroVM(t *testing.T) {
 		vm := r.run(r.load(allHooks), engine.Launch{})
 		testkit.Check(t, vm.Suspend())
 		r.after(time.Minute, vm, engine.Suspended)
-		r.runtime.RestoreErr = syscall.ENOSPC
+		r.runtime.Inject(fake.At(fake.Fault{Err: syscall.ENOSPC}, fake.Restore))
 		for range 5 {
 			testkit.Check(t, vm.Resume())
 			r.after(time.Second, vm, engine.Suspended)
 		}
 
 		// There is room for the guest, and for its record only once the snapshot has gone.
-		r.runtime.RestoreErr = nil
+		r.runtime.Inject(nil)
 		j.refuses = func(engine.Record) bool {
 			_, err := os.Stat(filepath.Join(r.options.Dir, vm.ID))
 			return err == nil
@@ -170,7 +170,7 @@ func TestFailedRestoreKeepsTheSnapshotUnlessItIsDamaged(t *testing.T) {
 		}{{errors.New("too many open files"), engine.Suspended}, {nil, engine.Running}, {runtime.ErrDamaged, engine.Terminated}} {
 			testkit.Check(t, vm.Suspend())
 			r.after(time.Minute, vm, engine.Suspended)
-			r.runtime.RestoreErr = step.failure
+			r.runtime.Inject(fake.At(fake.Fault{Err: step.failure}, fake.Restore))
 			testkit.Check(t, vm.Resume())
 			r.after(time.Second, vm, step.want)
 		}

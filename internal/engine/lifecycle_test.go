@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -112,15 +111,9 @@ func TestFailedHooks(t *testing.T) {
 
 func TestFailedSuspendLeavesItRunning(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var full atomic.Bool
-		r := newRig(t, &fake.Runtime{SnapshotErr: func() error {
-			if full.Load() {
-				return errors.New("no space left")
-			}
-			return nil
-		}}, 0)
+		r := newRig(t, &fake.Runtime{}, 0)
 		vm := r.run(r.load(allHooks), engine.Launch{})
-		full.Store(true)
+		r.runtime.Inject(fake.At(fake.Fault{Err: errors.New("no space left")}, fake.Snapshot))
 		testkit.Check(t, vm.Suspend())
 		r.after(time.Minute, vm, engine.Running)
 		r.wantHooks("run", "suspend", "resume")

@@ -1,0 +1,247 @@
+package fake
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/guest"
+	"github.com/sandpit/sandpit/internal/guest/tree"
+	"github.com/sandpit/sandpit/internal/runtime"
+)
+
+var errFrozen = errors.New("the guest is frozen")
+
+// Guest implements [runtime.Lasting]. Its app keeps a count, which a request for /add raises, and which is the body of every answer.
+type Guest struct {
+	Spec    runtime.Spec
+	id      string
+	runtime *Runtime
+	born    time.Time
+	life    context.Context
+	end     context.CancelFunc
+
+	mu    sync.Mutex
+	state State
+	exit  runtime.Exit
+	// connections ends, and is replaced, at each snapshot.
+	connections    context.Context
+	cutConnections context.CancelFunc
+}
+
+// State is what has been done to a guest.
+type State struct {
+	Frozen, Active, Stopped bool
+	// Requests are the last parts of the paths that it was asked for.
+	Requests []string
+	// Count is all of its memory that a snapshot keeps.
+	Count int
+}
+
+// State returns a copy.
+func (g *Guest) State() State {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	state := g.state
+	state.Requests = slices.Clone(state.Requests)
+	return state
+}
+
+func (g *Guest) update(change func(*State)) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	change(&g.state)
+}
+
+// End ends the guest as if by itself.
+func (g *Guest) End(exit runtime.Exit) {
+	g.update(func(*State) { g.exit = exit })
+	g.end()
+}
+
+func (g *Guest) kill() {
+	g.update(func(s *State) { s.Stopped = true })
+	g.end()
+}
+
+func (g *Guest) freeze() error {
+	g.update(func(s *State) {
+		s.Frozen = true
+		g.cutConnections()
+		g.connections, g.cutConnections = context.WithCancel(g.life)
+	})
+	return g.life.Err()
+}
+
+func (g *Guest) thaw() error {
+	g.update(func(s *State) { s.Frozen = false })
+	return g.life.Err()
+}
+
+func (g *Guest) checkRunning() error {
+	if g.State().Frozen {
+		return errFrozen
+	}
+	return g.life.Err()
+}
+
+// Freeze implements [runtime.Savable].
+func (g *Guest) Freeze(ctx context.Context) error { return g.runtime.call(ctx, Freeze, g, g.freeze) }
+
+// Activate implements [runtime.Guest].
+func (g *Guest) Activate(ctx context.Context, _ runtime.Attachment) error {
+	return g.runtime.call(ctx, Activate, g, func() (err error) {
+		g.update(func(s *State) {
+			if s.Active {
+				err = errors.New("the guest is already in use")
+			}
+			s.Frozen, s.Active = false, true
+		})
+		return err
+	})
+}
+
+// Dial implements [runtime.Guest].
+func (g *Guest) Dial(ctx context.Context, port uint16) (net.Conn, error) {
+	cut, err := g.runtime.meet(ctx, Dial, g)
+	if err := errors.Join(err, g.checkRunning()); err != nil {
+		return nil, err
+	}
+	if !slices.Contains(g.activity().Ports, port) {
+		return nil, runtime.ErrRefused
+	}
+	client, server := net.Pipe()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	go g.serve(g.connections, server, cut)
+	return client, nil
+}
+
+func (g *Guest) serve(ctx context.Context, conn net.Conn, cut bool) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	request, err := http.ReadRequest(bufio.NewReader(conn))
+	if err != nil {
+		return
+	}
+	_, _ = io.Copy(io.Discard, request.Body)
+	name, status := path.Base(request.URL.Path), http.StatusOK
+	var count string
+	g.update(func(s *State) {
+		s.Requests = append(s.Requests, name)
+		if name == "add" && ctx.Err() == nil {
+			s.Count++
+		}
+		count = strconv.Itoa(s.Count)
+	})
+	if g.runtime.Answer != nil {
+		status = g.runtime.Answer(ctx, g, name)
+	}
+	if ctx.Err() == nil && !cut {
+		fmt.Fprintf(conn, "HTTP/1.1 %d Status\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", status, len(count), count)
+	}
+}
+
+// Shell implements [runtime.Guest].
+func (g *Guest) Shell(ctx context.Context) (runtime.Terminal, error) {
+	return nil, g.runtime.call(ctx, Shell, g, func() error { return errors.New("a fake guest has no shell") })
+}
+
+// Commands implements [runtime.Guest].
+func (g *Guest) Commands(ctx context.Context) (runtime.Commands, error) {
+	if g.runtime.Commands == nil {
+		return nil, errors.New("a fake guest runs no commands")
+	}
+	if err := g.runtime.call(ctx, Commands, g, g.checkRunning); err != nil {
+		return nil, err
+	}
+	return commands{g}, nil
+}
+
+type commands struct{ *Guest }
+
+func (c commands) Do(ctx context.Context, _ guest.CommandRequest) (reply guest.CommandReply, err error) {
+	err = c.runtime.call(ctx, Do, c.Guest, func() error {
+		reply = c.runtime.Commands(time.Since(c.born))
+		return nil
+	})
+	return reply, err
+}
+
+func (commands) Close() error { return nil }
+
+func errNoFiles() error {
+	return &guest.Failure{Message: "a fake guest has no files", Missing: guest.MissingPath}
+}
+
+// ReadFiles implements [runtime.Guest].
+func (g *Guest) ReadFiles(ctx context.Context, _ guest.Transfer, _ string, _ tree.Sink) error {
+	return g.runtime.call(ctx, ReadFiles, g, errNoFiles)
+}
+
+// WriteFiles implements [runtime.Guest].
+func (g *Guest) WriteFiles(ctx context.Context, _ guest.Transfer, _ string, _ tree.Source) error {
+	return g.runtime.call(ctx, WriteFiles, g, errNoFiles)
+}
+
+// Activity implements [runtime.Guest].
+func (g *Guest) Activity(ctx context.Context) (guest.Activity, error) {
+	return g.activity(), g.runtime.call(ctx, Activity, g, g.checkRunning)
+}
+
+func (g *Guest) activity() guest.Activity {
+	if g.runtime.Activity == nil {
+		return guest.Activity{Ports: []uint16{8080}}
+	}
+	return g.runtime.Activity(time.Since(g.born))
+}
+
+// Snapshot implements [runtime.Savable]. It leaves the guest halted even if it fails.
+func (g *Guest) Snapshot(ctx context.Context, dir string) error {
+	if err := g.freeze(); err != nil {
+		return err
+	}
+	time.Sleep(g.runtime.Delay)
+	return g.runtime.call(ctx, Snapshot, g, func() error {
+		return errors.Join(g.life.Err(), os.WriteFile(filepath.Join(dir, MemoryFile), fmt.Appendf(nil, memoryFormat, g.State().Count), 0o600))
+	})
+}
+
+// Continue implements [runtime.Savable].
+func (g *Guest) Continue(ctx context.Context) error { return g.runtime.call(ctx, Continue, g, g.thaw) }
+
+// Doze implements [runtime.Savable].
+func (g *Guest) Doze(ctx context.Context) error { return g.runtime.call(ctx, Doze, g, g.freeze) }
+
+// ID implements [runtime.Lasting].
+func (g *Guest) ID() string { return g.id }
+
+// Leave implements [runtime.Lasting].
+func (g *Guest) Leave() { g.update(func(s *State) { s.Active = false }) }
+
+// Done implements [runtime.Guest].
+func (g *Guest) Done() <-chan struct{} { return g.life.Done() }
+
+// Exit implements [runtime.Guest].
+func (g *Guest) Exit() runtime.Exit {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.exit
+}
+
+// Stop implements [runtime.Guest]. As with a real guest, only clearing up after it can hang.
+func (g *Guest) Stop() {
+	g.kill()
+	_, _ = g.runtime.meet(context.Background(), Stop, g)
+}
