@@ -111,10 +111,7 @@ func (s *server) resumeMicroVM(c call, in microVMInput) (empty, error) {
 }
 
 func (s *server) terminateMicroVM(c call, in microVMInput) (empty, error) {
-	return s.change(c, in.ID, func(vm *engine.MicroVM) error {
-		vm.Terminate()
-		return nil
-	})
+	return s.change(c, in.ID, (*engine.MicroVM).Terminate)
 }
 
 func (s *server) change(c call, id string, apply func(*engine.MicroVM) error) (empty, error) {

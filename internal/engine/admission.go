@@ -3,47 +3,96 @@ package engine
 import (
 	"fmt"
 	"sync"
+
+	"github.com/sandpit/sandpit/internal/runtime"
 )
 
 // guestOverheadBytes is what a guest's kernel takes before it holds any of the app's memory.
 const guestOverheadBytes = 32 << 20
 
-// admission lets guests in by the memory that is really free, since their sizes are only ceilings.
+// Each takes the MiB that are needed, and those that are free.
+const (
+	memoryRefusal = "this machine has too little free memory: the MicroVM needs %d MiB, and %d MiB are free beyond the reserve"
+	diskRefusal   = "this machine has too little free disk: about %d MiB are needed, and %d MiB are free beyond the reserve; " +
+		"terminate suspended MicroVMs, or delete images"
+)
+
+// capacityError matches [ErrCapacity].
+type capacityError string
+
+func (e capacityError) Error() string { return string(e) }
+func (capacityError) Unwrap() error   { return ErrCapacity }
+
+// admission hands out memory or disk by what is really free, since the sizes of guests are only ceilings.
 type admission struct {
-	// free is nil if memory is not measured.
-	free func() int64
+	// free is nil if nothing is measured.
+	free    func() int64
+	refusal string
 
 	mu sync.Mutex
-	// promised is what the guests that are still being restored will take.
+	// promised is what has been admitted, and is not yet in use.
 	promised int64
 }
 
-// admit sets memory aside for a guest from a snapshot of that size. Call
-// arrived when the guest has taken it, or never will. A repeat is safe.
-func (a *admission) admit(snapshotBytes int64) (arrived func(), err error) {
+// admit sets bytes aside. Call release, once, when they have been taken or never will be.
+func (a *admission) admit(bytes int64) (release func(), err error) {
 	if a.free == nil {
 		return func() {}, nil
 	}
-	needed := snapshotBytes + guestOverheadBytes
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if free := a.free() - a.promised; free < needed {
-		return nil, fmt.Errorf("%w: the MicroVM needs %d MiB, and %d MiB are free beyond the reserve", ErrCapacity, needed>>20, max(0, free)>>20)
+	if free := a.free() - a.promised; free < bytes {
+		return nil, capacityError(fmt.Sprintf(a.refusal, max(1, bytes>>20), max(0, free)>>20))
 	}
-	a.promised += needed
-	return sync.OnceFunc(func() {
+	a.promised += bytes
+	return func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.promised -= needed
-	}), nil
+		a.promised -= bytes
+	}, nil
 }
 
-func (vm *MicroVM) reserveMemory(snapshotBytes int64) error {
-	arrived, err := vm.engine.admission.admit(snapshotBytes)
+func (a *admission) check(bytes int64) error {
+	release, err := a.admit(bytes)
 	if err == nil {
-		vm.arrived = arrived
+		release()
 	}
 	return err
 }
 
-func (a *admission) hasRoom(bytes int64) bool { return a.free == nil || a.free() >= bytes }
+// CheckDiskRoom fails with [ErrCapacity] if writing that much would take from the disk's reserve.
+func (e *Engine) CheckDiskRoom(bytes int64) error { return e.disk.check(bytes) }
+
+// snapshotEstimate is about what a snapshot of its guest would take.
+func (vm *MicroVM) snapshotEstimate() int64 {
+	vm.mu.Lock()
+	g, ok := vm.guest.(runtime.Sizable)
+	vm.mu.Unlock()
+	if !ok {
+		return 0
+	}
+	return g.SnapshotBytes()
+}
+
+// reserveMemory sets memory aside for a guest from a snapshot of that size, unless that has been done.
+func (vm *MicroVM) reserveMemory(snapshotBytes int64) error {
+	vm.mu.Lock()
+	defer vm.mu.Unlock()
+	return vm.reserveMemoryLocked(snapshotBytes)
+}
+
+func (vm *MicroVM) reserveMemoryLocked(snapshotBytes int64) (err error) {
+	if vm.reservation == nil {
+		vm.reservation, err = vm.engine.memory.admit(snapshotBytes + guestOverheadBytes)
+	}
+	return err
+}
+
+func (vm *MicroVM) releaseMemory() {
+	vm.mu.Lock()
+	defer vm.mu.Unlock()
+	if vm.reservation != nil {
+		vm.reservation()
+		vm.reservation = nil
+	}
+}

@@ -3,11 +3,14 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
@@ -17,25 +20,22 @@ const adoptPatience = 5 * time.Second
 // Adopt carries on the MicroVMs of an earlier engine with the same Dir, from
 // their records, oldest first. It comes before any other use of the engine.
 //
-// versionOf finds the version of one that has not ended. imageSnapshots are
-// the directories of every version's snapshot, whose programs must be kept.
+// versionOf finds the version of one that has not ended. If it fails, the MicroVM is kept as it is, and cannot run.
+// imageSnapshots are the directories of every version's snapshot, present or not, whose programs must be kept.
 func (e *Engine) Adopt(records []Record, versionOf func(Record) (*Version, error), imageSnapshots []string) error {
+	_, canAdopt := e.options.Runtime.(runtime.Adopter)
 	err := e.tidy(records, imageSnapshots)
 	var adopting sync.WaitGroup
 	for _, record := range records {
-		if record.Status.State == Terminated {
+		switch {
+		case record.Status.State == Terminated:
 			e.recall(record)
-			continue
-		}
-		cause := runtime.ErrLost
-		if _, ok := e.options.Runtime.(runtime.Adopter); ok {
-			cause = e.carryOn(record, versionOf, &adopting)
-		}
-		if cause != nil {
-			err = errors.Join(err, e.discard(record))
+		case canAdopt:
+			err = errors.Join(err, e.carryOn(record, versionOf, &adopting))
+		default:
 			record.Status, record.Progress = Status{State: Terminated, Reason: reasonLost, TerminatedAt: time.Now()}, Progress{}
-			err = errors.Join(err, e.options.Journal.Put(record.ID, record))
-			e.recall(record).emit(Event{Kind: EventTerminated, Cause: ByFailure, Err: cause})
+			err = errors.Join(err, e.options.Journal.Put(record))
+			e.recall(record).emit(Event{Kind: EventTerminated, Cause: ByFailure, Err: runtime.ErrLost})
 		}
 	}
 
@@ -48,24 +48,38 @@ func (e *Engine) Adopt(records []Record, versionOf func(Record) (*Version, error
 	return err
 }
 
-// tidy removes the guests and snapshots that no record names.
-func (e *Engine) tidy(records []Record, snapshots []string) (err error) {
-	var guests []string
-	saved := map[string]bool{}
+// tidy ends the guests that no record names, and removes the snapshots that a record shows to be
+// of no more use. A snapshot with no record is set aside, though it may be only part of a fork that was cut short.
+func (e *Engine) tidy(records []Record, snapshots []string) error {
+	var guests, doubtful []string
+	byID := map[string]Record{}
 	for _, record := range records {
-		if p := record.Progress; p.Guest != "" {
-			guests = append(guests, p.Guest)
-		} else if p.Started || p.Forked {
-			saved[record.ID] = true
+		byID[record.ID] = record
+		if record.Progress.Guest != "" {
+			guests = append(guests, record.Progress.Guest)
+		} else if record.namesSnapshot() {
+			snapshots = append(snapshots, filepath.Join(e.options.Dir, record.ID))
 		}
 	}
-	entries, _ := os.ReadDir(e.options.Dir) // none before the first suspend
+
+	// Made now, since a full disk would have no room for it when a marker is needed.
+	err := os.MkdirAll(e.options.Dir, 0o700)
+	entries, readErr := os.ReadDir(e.options.Dir)
+	err = errors.Join(err, readErr)
 	for _, entry := range entries {
-		if dir := filepath.Join(e.options.Dir, entry.Name()); saved[entry.Name()] {
-			snapshots = append(snapshots, dir)
-		} else {
-			err = errors.Join(err, os.RemoveAll(dir))
+		path := filepath.Join(e.options.Dir, entry.Name())
+		id, isMarker := strings.CutSuffix(entry.Name(), markerSuffix)
+		switch record, known := byID[id]; {
+		case record.namesSnapshot(), isMarker && known && record.Status.State != Terminated:
+		case !isMarker && (!known || record.Status.Reason == reasonDamaged):
+			doubtful = append(doubtful, path)
+		default:
+			err = errors.Join(err, os.RemoveAll(path))
 		}
+	}
+	if len(doubtful) > 0 {
+		_, asideErr := e.options.SetAside(doubtful...)
+		err = errors.Join(err, asideErr)
 	}
 	if adopter, ok := e.options.Runtime.(runtime.Adopter); ok {
 		err = errors.Join(err, adopter.Tidy(guests, snapshots))
@@ -73,11 +87,17 @@ func (e *Engine) tidy(records []Record, snapshots []string) (err error) {
 	return err
 }
 
+func (r Record) namesSnapshot() bool {
+	return r.Progress.Guest == "" && (r.Progress.Started || r.Progress.Forked)
+}
+
 // recall makes a MicroVM that has ended readable again.
 func (e *Engine) recall(record Record) *MicroVM {
 	vm := newMicroVM(e, record.ID, &Version{Image: Image{ARN: record.ImageARN, Version: record.ImageVersion}}, record.Launch)
-	vm.Endpoint, vm.StartedAt, vm.status = record.Endpoint, record.StartedAt, record.Status
-	close(vm.done)
+	vm.Endpoint, vm.StartedAt = record.Endpoint, record.StartedAt
+	vm.ending, vm.terminatedAt, vm.endSaved = &ending{reason: record.Status.Reason}, record.Status.TerminatedAt, true
+	vm.stopWorking()
+	vm.markDone()
 	e.mu.Lock()
 	e.registerLocked(vm)
 	e.mu.Unlock()
@@ -88,85 +108,82 @@ func (e *Engine) recall(record Record) *MicroVM {
 func (e *Engine) carryOn(record Record, versionOf func(Record) (*Version, error), adopting *sync.WaitGroup) error {
 	version, err := versionOf(record)
 	if err != nil {
-		return err
+		version = e.standInFor(record, err)
 	}
 	vm, p := newMicroVM(e, record.ID, version, record.Launch), record.Progress
-	vm.Endpoint, vm.StartedAt, vm.Payload, vm.status = record.Endpoint, record.StartedAt, p.Payload, record.Status
-	vm.started, vm.holder, vm.expiresAt, vm.queued = p.Started, p.Guest, p.ExpiresAt, p.Queued
-	vm.forked, vm.asleep = p.Forked, p.Asleep
+	vm.Endpoint, vm.StartedAt, vm.payload, vm.forked, vm.asleep = record.Endpoint, record.StartedAt, p.Payload, p.Forked, p.Asleep
+	vm.progress = progress{state: record.Status.State, queued: p.Queued, started: p.Started, holder: p.Guest, expiresAt: p.ExpiresAt}
 	vm.lastActive.Store(int64(min(p.ActiveUntil.Sub(vm.StartedAt), time.Since(vm.StartedAt))))
 	if p.Idled {
-		vm.cause = ByIdleness
+		vm.progress.cause = ByIdleness
 	}
-	if vm.status.State == Terminating {
-		vm.ending = ending{cause: ByRequest, reason: p.EndReason, callHook: p.OwesHook}
-		vm.stopWorking()
+	if record.Status.State == Terminating {
+		vm.progress.state, vm.endSaved = Running, true
+		vm.end(ending{cause: ByRequest, reason: p.EndReason, callHook: p.OwesHook})
+	} else if _, err := os.Stat(vm.snapshotDir() + markerSuffix); err == nil {
+		vm.end(requested)
 	}
-	cause := vm.cause
-	if err := e.enter(vm); err != nil {
-		return err
+
+	if _, err := e.options.OpenEndpoint(vm); err != nil {
+		return fmt.Errorf("%s is left as it is: %w", vm.ID, err)
 	}
+	version.hold(1, true)
+	e.mu.Lock()
+	e.admitted++ // even beyond the limit
+	e.mu.Unlock()
+	e.living.Add(1)
 	adopting.Add(1)
 	e.begin(vm, func() {
 		defer adopting.Done()
-		vm.adopt(cause)
+		vm.takeOver()
 	})
 	return nil
 }
 
-// adopt picks up the guest that holds the MicroVM, if one does.
-func (vm *MicroVM) adopt(cause Cause) {
-	if vm.holder == "" {
-		if vm.Status().State == Suspending {
-			vm.settle(Suspended, Event{Kind: EventSuspended, Cause: cause})
-		}
-		return
-	}
-	// Not cut short by a call to terminate, since the app is then owed its hook.
-	g, err := vm.engine.options.Runtime.(runtime.Adopter).Adopt(vm.leaving, vm.holder)
-	if vm.activate(g, err) && hasEnded(g, 0) {
-		vm.endIfGuestHas()
+// standInFor returns a version whose MicroVMs can be read and terminated, and nothing more.
+func (e *Engine) standInFor(record Record, cause error) *Version {
+	v := e.newVersion(Image{ARN: record.ImageARN, Version: record.ImageVersion}, Snapshot{}, func() {})
+	v.unavailable = fault.Unavailable.Because(cause, "The MicroVM's image could not be loaded, so it is kept as it is until the server is started with that mended")
+	return v
+}
+
+// takeOver is the first try at continuing from the record. If the guest cannot be adopted, live tries again.
+func (vm *MicroVM) takeOver() {
+	switch p := vm.currentProgress(); {
+	case p.holder != "":
+		_ = vm.adoptGuest()
+	case p.state == Suspending: // its snapshot was on disk
+		vm.settle(Suspended, Event{Kind: EventSuspended, Cause: p.cause})
+	case vm.Version.unavailable != nil:
+		vm.emit(Event{Kind: EventTrouble, Err: vm.Version.unavailable})
 	}
 }
 
-// Leave is Close for an engine whose MicroVMs another is to Adopt. It lets
-// each finish its transition, and says how many are left. It reports false,
-// and does nothing, if the runtime's guests cannot be adopted.
-func (e *Engine) Leave() (left int, ok bool) {
-	if _, ok := e.options.Runtime.(runtime.Adopter); !ok || e.options.Journal == nil {
-		return 0, false
+// adoptGuest picks up the guest that holds the MicroVM. If it fails, the guest is left as it was.
+func (vm *MicroVM) adoptGuest() error {
+	if vm.Version.unavailable != nil { // without its egress rules, it must not have a network
+		return vm.Version.unavailable
 	}
-	versions := e.refuseLaunches()
-	close(e.parting)
-	for _, version := range versions {
-		version.Retire()
+	ctx, cancel := vm.withHookGrace()
+	defer cancel()
+	var g runtime.Savable
+	err := withTimeout(ctx, snapshotTimeout, func(ctx context.Context) (err error) {
+		g, err = vm.engine.options.Runtime.(runtime.Adopter).Adopt(ctx, vm.currentProgress().holder)
+		return err
+	})
+	if errors.Is(err, runtime.ErrLost) {
+		vm.endForFault(err)
 	}
-	e.living.Wait()
-	for _, vm := range e.List() {
-		if vm.Status().State != Terminated {
-			left++
-		}
+	if err != nil {
+		return err
 	}
-	return left, true
-}
-
-// leave lets go of the guest. What is asked of the MicroVM from now on is only recorded.
-func (vm *MicroVM) leave() {
-	vm.stopDozer()
-	if vm.guest != nil {
-		vm.guest.(runtime.Lasting).Leave()
+	if err := vm.attachGuest(ctx, g); err != nil && !hasEnded(g, exitPatience) {
+		g.(runtime.Lasting).Leave()
+		return err
 	}
-	vm.mu.Lock()
-	defer vm.mu.Unlock()
-	_ = vm.saveLocked() // only for the time of its last traffic
-}
-
-// discard frees what a MicroVM that cannot be carried on still holds.
-func (e *Engine) discard(record Record) error {
-	if adopter, ok := e.options.Runtime.(runtime.Adopter); ok && record.Progress.Guest != "" {
-		if g, err := adopter.Adopt(context.Background(), record.Progress.Guest); err == nil {
-			g.Stop()
-		}
+	if hasEnded(g, 0) { // first, so that it is never shown as open
+		vm.endForExit(g.Exit())
 	}
-	return os.RemoveAll(filepath.Join(e.options.Dir, record.ID))
+	vm.setGuest(g)
+	return nil
 }

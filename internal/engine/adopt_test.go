@@ -26,13 +26,15 @@ type journal struct {
 	refuses func(engine.Record) bool
 }
 
-func (j *journal) Put(id string, record engine.Record) error {
+func (j *journal) Put(records ...engine.Record) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.refuses != nil && j.refuses(record) {
+	if j.refuses != nil && slices.ContainsFunc(records, j.refuses) {
 		return errors.New("the disk is full")
 	}
-	j.records[id] = record
+	for _, record := range records {
+		j.records[record.ID] = record
+	}
 	return nil
 }
 
@@ -123,13 +125,7 @@ func TestAFullDiskCostsNoSuspendedMicroVM(t *testing.T) {
 			testkit.Check(t, vm.Resume())
 			r.after(time.Second, vm, engine.Suspended)
 		}
-
-		// There is room for the guest, and for its record only once the snapshot has gone.
 		r.runtime.Inject(nil)
-		j.refuses = func(engine.Record) bool {
-			_, err := os.Stat(filepath.Join(r.options.Dir, vm.ID))
-			return err == nil
-		}
 		testkit.Check(t, vm.Resume())
 		r.after(time.Second, vm, engine.Running)
 		r.after(time.Second, r.restart(j, func() {}), engine.Running)

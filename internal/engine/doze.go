@@ -16,39 +16,33 @@ type dozer struct {
 	until time.Time
 }
 
-// dozeOrStop frees the guest at once if a quick resume is unlikely, or memory is short.
+// dozeOrStop keeps the guest if a resume is waiting already, or if one is likely and there is memory to spare.
 func (vm *MicroVM) dozeOrStop(g runtime.Savable, cause Cause) {
-	if cause != ByRequest {
-		vm.stopGuest()
-		return
-	}
 	e, cost := vm.engine, Snapshot{Dir: vm.snapshotDir()}.Bytes()+guestOverheadBytes
-	fits := e.waitingBytes.Add(cost) <= waitingBudgetBytes && e.admission.hasRoom(cost)
-	if !fits || g.Doze(vm.working) != nil {
+	withinBudget := e.waitingBytes.Add(cost) <= waitingBudgetBytes
+	awaited := vm.currentProgress().queued == Pending || vm.awaiting.Load() > 0 && vm.Idle != nil && vm.Idle.AutoResume
+	keep := awaited || cause == ByRequest && withinBudget && e.memory.check(cost) == nil
+	if !keep || withTimeout(vm.working, controlTimeout, g.Doze) != nil {
 		e.waitingBytes.Add(-cost)
 		vm.stopGuest()
 		return
 	}
-	vm.dozer = &dozer{g, cost, time.Now().Add(dozeTime)}
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
-	vm.guest = nil
+	vm.guest, vm.halted, vm.dozer = nil, false, &dozer{g, cost, time.Now().Add(dozeTime)}
 }
 
 // takeDozer returns nil if there is none.
 func (vm *MicroVM) takeDozer() runtime.Savable {
+	vm.mu.Lock()
 	d := vm.dozer
-	if vm.dozer = nil; d == nil {
+	vm.dozer = nil
+	vm.mu.Unlock()
+	if d == nil {
 		return nil
 	}
 	vm.engine.waitingBytes.Add(-d.cost)
 	return d.Savable
-}
-
-func (vm *MicroVM) stopDozer() {
-	if g := vm.takeDozer(); g != nil {
-		g.Stop()
-	}
 }
 
 // wakeDozer reports false if the snapshot must be restored instead.
@@ -57,10 +51,10 @@ func (vm *MicroVM) wakeDozer() bool {
 	if g == nil {
 		return false
 	}
-	if hasEnded(g, 0) || g.Continue(vm.working) != nil {
-		g.Stop()
+	vm.setGuest(g)
+	if hasEnded(g, 0) || withTimeout(vm.working, controlTimeout, g.Continue) != nil {
+		vm.stopGuest()
 		return false
 	}
-	vm.setGuest(g)
 	return true
 }

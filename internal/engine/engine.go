@@ -6,7 +6,7 @@ package engine
 import (
 	"context"
 	"errors"
-	"maps"
+	"fmt"
 	"net/http"
 	goruntime "runtime"
 	"slices"
@@ -14,9 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
@@ -25,13 +24,22 @@ const (
 	MaxLifetime = 8 * time.Hour
 	// KeptTerminated is how many ended MicroVMs stay readable.
 	KeptTerminated = 10000
+	// MaxMicroVMs is how many there may be that have not ended. Suspended forks take no memory, so nothing else bounds them.
+	MaxMicroVMs = 10000
+
+	// snapshotTimeout is far more than the largest guest needs to be saved, restored or adopted.
+	snapshotTimeout = 5 * time.Minute
+	// controlTimeout bounds the calls that only halt a guest or let it run.
+	controlTimeout = 30 * time.Second
+	// restoreTurn is how long one restore may keep others waiting.
+	restoreTurn = 5 * time.Second
 )
 
 var (
 	// ErrClosed refuses a launch while the engine shuts down.
-	ErrClosed = errors.New("sandpit is shutting down")
-	// ErrCapacity is matched by the refusal of a launch or a resume on a full machine.
-	ErrCapacity = errors.New("this machine has too little free memory")
+	ErrClosed = fault.Unavailable.Errorf("sandpit is shutting down")
+	// ErrCapacity is matched by a refusal for want of memory or disk. Its message is fit for any caller.
+	ErrCapacity = errors.New("this machine is full")
 	// ErrRetired refuses a launch from a version that has been retired.
 	ErrRetired = errors.New("the image version has been replaced")
 )
@@ -45,6 +53,10 @@ type Options struct {
 	Journal Journal
 	// FreeMemory returns the bytes that new guests may take. With nil, every launch is admitted.
 	FreeMemory func() int64
+	// FreeDisk returns the bytes that new snapshots may take. With nil, there is no limit.
+	FreeDisk func() int64
+	// SetAside moves snapshots that are damaged, or that no record names, out of Dir. It returns where they are.
+	SetAside func(paths ...string) (string, error)
 	// Spares is how many restored guests each version keeps ready, memory permitting, until a burst of launches calls for more.
 	Spares int
 	// OpenEndpoint returns the address of a new MicroVM.
@@ -66,17 +78,20 @@ type Engine struct {
 	options Options
 	// restoring is a semaphore. Without it a burst of launches would starve
 	// the first ones of CPU until their hooks timed out.
-	restoring chan struct{}
-	living    sync.WaitGroup // MicroVMs and pools
-	admission admission
+	restoring    chan struct{}
+	living       tasks // MicroVMs and pools
+	writer       *writer
+	memory, disk admission
 	// restoresAwaited counts the restores that a caller is waiting for.
 	restoresAwaited atomic.Int64
 	// waitingBytes is the memory of spares and dozing guests.
 	waitingBytes atomic.Int64
-	parting      chan struct{} // closed by Leave
+	// parting ends with Leave, and open with Leave or Close.
+	parting, open            context.Context
+	beginParting, markClosed context.CancelFunc
 
 	mu         sync.Mutex
-	closed     bool
+	admitted   int                   // MicroVMs that have not ended, or are being made
 	versions   map[*Version]struct{} // those not retired
 	byID       map[string]*MicroVM
 	microVMs   []*MicroVM // oldest first
@@ -85,74 +100,18 @@ type Engine struct {
 
 // New returns an engine with no versions.
 func New(options Options) *Engine {
-	return &Engine{
+	e := &Engine{
 		options:   options,
 		restoring: make(chan struct{}, goruntime.GOMAXPROCS(0)),
-		admission: admission{free: options.FreeMemory},
-		parting:   make(chan struct{}),
+		writer:    newWriter(),
+		memory:    admission{free: options.FreeMemory, refusal: memoryRefusal},
+		disk:      admission{free: options.FreeDisk, refusal: diskRefusal},
 		versions:  map[*Version]struct{}{},
 		byID:      map[string]*MicroVM{},
 	}
-}
-
-// Run launches a MicroVM, and returns while it is still Pending.
-func (e *Engine) Run(version *Version, launch Launch) (*MicroVM, error) {
-	vm := newMicroVM(e, newID(), version, launch)
-	if err := vm.reserveMemory(version.snapshotBytes); err != nil {
-		return nil, err
-	}
-	if err := e.launch(vm); err != nil {
-		vm.arrived()
-		return nil, err
-	}
-	return vm, nil
-}
-
-func newID() string { return "microvm-" + uuid.NewString() }
-
-func (e *Engine) launch(vm *MicroVM) error {
-	if err := e.enter(vm); err != nil {
-		return err
-	}
-	e.begin(vm, func() { vm.emit(Event{Kind: EventLaunched}) })
-	return nil
-}
-
-// enter gives a MicroVM its endpoint and its record. Unless it fails, begin must follow.
-func (e *Engine) enter(vm *MicroVM) (err error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.closed {
-		return ErrClosed
-	}
-	if !vm.Version.hold(vm.forked) {
-		return ErrRetired
-	}
-	isNew := vm.Endpoint == ""
-	if vm.Endpoint, err = e.options.OpenEndpoint(vm); err == nil && isNew {
-		err = vm.saveLocked() // no one else has it yet
-	}
-	if err != nil {
-		close(vm.done)
-		vm.Version.release()
-		return err
-	}
-	e.registerLocked(vm)
-	e.living.Add(1)
-	return nil
-}
-
-// begin starts a MicroVM's own goroutine, with prepare.
-func (e *Engine) begin(vm *MicroVM, prepare func()) {
-	go func() {
-		defer e.living.Done()
-		vm.metadata = e.options.Metadata(vm)
-		prepare()
-		if ended := vm.live(); ended {
-			vm.Version.release()
-			e.remember(vm)
-		}
-	}()
+	e.parting, e.beginParting = context.WithCancel(context.Background())
+	e.open, e.markClosed = context.WithCancel(context.Background())
+	return e
 }
 
 func (e *Engine) registerLocked(vm *MicroVM) {
@@ -163,17 +122,20 @@ func (e *Engine) registerLocked(vm *MicroVM) {
 // remember keeps an ended MicroVM readable, at the cost of the one that ended first.
 func (e *Engine) remember(vm *MicroVM) {
 	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.terminated = append(e.terminated, vm); len(e.terminated) <= KeptTerminated {
+	e.terminated = append(e.terminated, vm)
+	if len(e.terminated) <= KeptTerminated {
+		e.mu.Unlock()
 		return
 	}
 	oldest := e.terminated[0]
-	e.terminated = e.terminated[1:]
-	delete(e.byID, oldest.ID)
-	if e.options.Journal != nil {
-		_ = e.options.Journal.Delete(oldest.ID) // the next engine tries again
-	}
+	e.terminated = slices.Delete(e.terminated, 0, 1)
 	e.microVMs = slices.DeleteFunc(e.microVMs, func(vm *MicroVM) bool { return vm == oldest })
+	delete(e.byID, oldest.ID)
+	e.mu.Unlock()
+
+	if journal := e.options.Journal; journal != nil {
+		_ = e.writer.do(e.writer.untilStalled(), func() error { return journal.Delete(oldest.ID) }) // the next engine tries again
+	}
 }
 
 // Get returns nil for an unknown id.
@@ -192,31 +154,6 @@ func (e *Engine) List() []*MicroVM {
 	return list
 }
 
-// Close terminates every MicroVM at once, waits until nothing is left, and
-// says how many there were. When ctx ends it stops waiting for their hooks.
-func (e *Engine) Close(ctx context.Context) (terminated int) {
-	versions := e.refuseLaunches()
-	for _, vm := range e.List() {
-		if vm.end(ending{cause: ByShutdown, reason: reasonSuccess, callHook: true}) {
-			terminated++
-		}
-		defer context.AfterFunc(ctx, vm.abandonHook)()
-	}
-	for _, version := range versions {
-		version.Retire()
-	}
-	e.living.Wait()
-	return terminated
-}
-
-// refuseLaunches returns the versions that have yet to be retired.
-func (e *Engine) refuseLaunches() []*Version {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.closed = true
-	return slices.Collect(maps.Keys(e.versions))
-}
-
 // HasSnapshots is false if each launch starts the app anew, and a suspend only pauses it.
 func (e *Engine) HasSnapshots() bool {
 	_, ok := e.options.Runtime.(runtime.Restorer)
@@ -233,11 +170,23 @@ func (e *Engine) restore(ctx context.Context, spec runtime.Spec, snapshot string
 func (e *Engine) restoreInTurn(ctx context.Context, spec runtime.Spec, snapshot string) (runtime.Savable, error) {
 	select {
 	case e.restoring <- struct{}{}:
-		defer func() { <-e.restoring }()
-		return e.options.Runtime.(runtime.Restorer).Restore(ctx, spec, snapshot)
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
+	endTurn := sync.OnceFunc(func() { <-e.restoring })
+	defer endTurn()
+	defer time.AfterFunc(restoreTurn, endTurn).Stop()
+
+	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
+	defer cancel()
+	return e.options.Runtime.(runtime.Restorer).Restore(ctx, spec, snapshot)
+}
+
+// withTimeout makes a call of a guest, which may never answer.
+func withTimeout(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the guest did not answer within %s", timeout))
+	defer cancel()
+	return call(ctx)
 }
 
 // sleep reports false if ctx ended first.

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/sandpit/sandpit/internal/durable"
-	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/fault"
 )
 
 // ErrNoSnapshots refuses a copy of a MicroVM whose runtime cannot make one.
@@ -32,14 +32,13 @@ func (vm *MicroVM) Fork(ctx context.Context, fork Fork) (children []*MicroVM, er
 			children = append(children, newMicroVM(vm.engine, newID(), vm.Version, fork.Launch))
 		}
 		if err = vm.equip(children, fork.Suspended); err == nil {
-			err = vm.engine.launchAll(children)
+			err = context.Cause(ctx) // a caller that has gone would never learn of them
 		}
 		if err != nil {
-			for _, child := range children {
-				child.discardUnborn()
-			}
+			vm.engine.discard(children)
+			return err
 		}
-		return err
+		return vm.engine.create(children...)
 	})
 	if err != nil {
 		return nil, err
@@ -57,33 +56,12 @@ func (vm *MicroVM) equip(children []*MicroVM, suspended bool) error {
 			err = vm.engine.linkSnapshot(first, child.snapshotDir())
 		}
 		if suspended {
-			child.status.State = Suspended
+			child.progress.state = Suspended
 		} else if err == nil {
 			err = child.reserveMemory(Snapshot{Dir: first}.Bytes())
 		}
 	}
 	return err
-}
-
-// discardUnborn frees a child that has not begun. One that has frees itself.
-func (vm *MicroVM) discardUnborn() {
-	if vm.engine.Get(vm.ID) == nil {
-		vm.arrived()
-		os.RemoveAll(vm.snapshotDir())
-	}
-}
-
-// launchAll terminates those that it has launched if it cannot launch the rest.
-func (e *Engine) launchAll(children []*MicroVM) error {
-	for i, child := range children {
-		if err := e.launch(child); err != nil {
-			for _, launched := range children[:i] {
-				launched.Terminate()
-			}
-			return err
-		}
-	}
-	return nil
 }
 
 // Save copies the MicroVM's memory and disk into a snapshot, in dir, and links
@@ -105,17 +83,12 @@ func (vm *MicroVM) whileSettled(ctx context.Context, job func() error) error {
 	if !vm.engine.HasSnapshots() {
 		return ErrNoSnapshots
 	}
+	if vm.Version.unavailable != nil {
+		return vm.Version.unavailable
+	}
 	result := make(chan error, 1)
-	select {
-	case vm.jobs <- func() { result <- job() }:
-	case <-vm.working.Done():
-		return ErrTerminated
-	case <-vm.done:
-		return ErrTerminated
-	case <-vm.engine.parting:
-		return ErrClosed
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	if err := vm.submit(ctx, func() { result <- job() }); err != nil {
+		return err
 	}
 	err := <-result
 	if err != nil && vm.working.Err() != nil {
@@ -124,13 +97,37 @@ func (vm *MicroVM) whileSettled(ctx context.Context, job func() error) error {
 	return err
 }
 
+func (vm *MicroVM) submit(ctx context.Context, job func()) error {
+	for {
+		vm.mu.Lock()
+		ended, unreachable, changed := vm.ending != nil, vm.unreachable, vm.changed
+		vm.mu.Unlock()
+		if ended {
+			return ErrTerminated
+		}
+		if unreachable != "" {
+			return fault.Unavailable.Errorf("%s", unreachable)
+		}
+		select {
+		case vm.jobs <- job:
+			return nil
+		case <-changed:
+		case <-vm.engine.parting.Done():
+			return ErrClosed
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
 // copyInto reports whether the app in the copy has had a suspend hook and no resume.
 func (vm *MicroVM) copyInto(dir string) (asleep bool, err error) {
-	if vm.guest == nil {
-		return vm.started || vm.asleep, vm.engine.linkSnapshot(vm.snapshotDir(), dir)
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	// Even links keep a snapshot on disk that would otherwise go.
+	if err := vm.checkSnapshotRoom(); err != nil {
 		return false, err
+	}
+	if vm.guest == nil {
+		return vm.currentProgress().started || vm.asleep, vm.engine.linkSnapshot(vm.snapshotDir(), dir)
 	}
 	if err := vm.snapshotAndContinue(dir); err != nil {
 		return false, fmt.Errorf("copying the MicroVM: %w", err)
@@ -140,21 +137,14 @@ func (vm *MicroVM) copyInto(dir string) (asleep bool, err error) {
 
 // snapshotAndContinue holds new traffic meanwhile.
 func (vm *MicroVM) snapshotAndContinue(dir string) error {
-	setCopying := func(copying bool) {
-		vm.mu.Lock()
-		defer vm.mu.Unlock()
-		vm.copying = copying
-		vm.notifyLocked()
+	vm.update(func() { vm.copying = true })
+	vm.cutOffTraffic()
+	ctx, cancel := vm.withHookGrace()
+	defer cancel()
+	err := vm.takeSnapshot(ctx, dir)
+	if ctx.Err() == nil {
+		_ = vm.continueGuest() // if it fails, live tries again
 	}
-	setCopying(true)
-	defer setCopying(false)
-	// Not cut short by a call to terminate, which would leave the guest halted for its hook.
-	savable := vm.guest.(runtime.Savable)
-	if err := savable.Snapshot(vm.leaving, dir); err != nil {
-		return err
-	}
-	err := savable.Continue(vm.leaving)
-	vm.succeeded(err)
 	return err
 }
 

@@ -27,7 +27,7 @@ func TestForksOutliveTheirParentAndItsVersion(t *testing.T) {
 		version.Retire()
 		children := r.fork(parent, engine.Fork{Count: 2})
 		r.after(time.Second, parent, engine.Running)
-		parent.Terminate()
+		testkit.Check(t, parent.Terminate())
 		r.after(time.Second, children[0], engine.Running)
 		r.after(0, children[1], engine.Running)
 		r.wantHooks("run", "run", "run", "terminate")

@@ -68,7 +68,8 @@ type HookError struct {
 	Status            int
 	TimedOut, Refused bool
 
-	connected bool
+	// dialErr is nil if a connection was made.
+	dialErr error
 }
 
 func (e *HookError) Error() string {
@@ -165,7 +166,7 @@ func (h Hooks) poll(ctx context.Context, g runtime.Guest, name HookName) *HookEr
 			return latest
 		}
 		// An attempt that the timeout cut short tells less than the one before, unless it is the first to connect.
-		if failure == nil || ctx.Err() == nil || (failure.Refused && latest.connected) {
+		if failure == nil || ctx.Err() == nil || (failure.Refused && latest.dialErr == nil) {
 			failure = latest
 		}
 		if !sleep(ctx, min(shortestPause+time.Since(started)/10, longestPause)) {
@@ -180,11 +181,10 @@ func (h Hooks) attempt(ctx context.Context, g runtime.Guest, name HookName, body
 	failure := &HookError{Hook: name, Port: h.Port, Timeout: h.timeout(name)}
 	conn, err := g.Dial(ctx, h.Port)
 	if err != nil {
-		failure.Refused = errors.Is(err, runtime.ErrRefused)
+		failure.Refused, failure.dialErr = errors.Is(err, runtime.ErrRefused), err
 		return failure
 	}
 	defer conn.Close()
-	failure.connected = true
 	if failure.Status, err = h.post(ctx, conn, name, body); err != nil || failure.Status/100 != 2 {
 		return failure
 	}

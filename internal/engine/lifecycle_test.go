@@ -38,7 +38,7 @@ func TestStatesOfALife(t *testing.T) {
 		testkit.Check(t, errors.Join(vm.Suspend(), vm.Resume()))
 		r.after(0, vm, engine.Pending)
 		r.after(time.Second, vm, engine.Running)
-		vm.Terminate()
+		testkit.Check(t, vm.Terminate())
 		r.wantReason(vm, "Success.")
 		r.wantHooks("run", "suspend", "resume", "terminate")
 		if !errors.Is(vm.Suspend(), engine.ErrTerminated) || !errors.Is(vm.Resume(), engine.ErrTerminated) {
@@ -64,10 +64,10 @@ func TestTerminateHookComesOnlyFromRunning(t *testing.T) {
 		r := newRig(t, &fake.Runtime{Delay: time.Second}, 0)
 		version := r.load(allHooks)
 		pending, suspended := r.run(version, engine.Launch{}), r.run(version, engine.Launch{})
-		pending.Terminate()
+		testkit.Check(t, pending.Terminate())
 		testkit.Check(t, suspended.Suspend())
 		r.after(time.Minute, suspended, engine.Suspended)
-		suspended.Terminate()
+		testkit.Check(t, suspended.Terminate())
 		r.wantReason(pending, "Success.")
 		r.wantReason(suspended, "Success.")
 		r.wantHooks("run", "suspend")
@@ -103,7 +103,7 @@ func TestFailedHooks(t *testing.T) {
 				_ = step()
 				time.Sleep(time.Minute)
 			}
-			vm.Terminate()
+			testkit.Check(t, vm.Terminate())
 			r.wantReason(vm, reason)
 		})
 	}
@@ -266,7 +266,7 @@ func TestSpares(t *testing.T) {
 		if _, err := r.Run(version, engine.Launch{}); !errors.Is(err, engine.ErrRetired) || len(r.runtime.Alive()) != 1 || r.unused != 0 {
 			t.Errorf("once retired: %v, %d guests, let go %d times", err, len(r.runtime.Alive()), r.unused)
 		}
-		vm.Terminate()
+		testkit.Check(t, vm.Terminate())
 		r.after(0, vm, engine.Terminated)
 		if r.unused != 1 {
 			t.Errorf("the version was let go %d times", r.unused)
@@ -287,7 +287,7 @@ func TestRandomConcurrentCallsKeepHooksInOrder(t *testing.T) {
 						time.Sleep(time.Duration(random.IntN(8)) * 20 * time.Millisecond)
 						calls := []func() error{vm.Suspend, vm.Resume, func() error { return vm.Admit(t.Context()) }}
 						if random.IntN(150) == 0 {
-							vm.Terminate()
+							testkit.Check(t, vm.Terminate())
 						} else if err := calls[random.IntN(3)](); err != nil && !errors.Is(err, engine.ErrTerminated) && !errors.Is(err, engine.ErrNotRunning) {
 							t.Errorf("seed %d: %v", seed, err)
 						}
@@ -295,7 +295,7 @@ func TestRandomConcurrentCallsKeepHooksInOrder(t *testing.T) {
 				})
 			}
 			callers.Wait()
-			vm.Terminate()
+			testkit.Check(t, vm.Terminate())
 			<-vm.Done()
 			synctest.Wait()
 

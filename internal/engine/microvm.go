@@ -38,7 +38,7 @@ var (
 
 // Launch is what a caller chooses for one MicroVM.
 type Launch struct {
-	// Payload goes to the run hook.
+	// Payload goes to the run hook. It is empty in a MicroVM's own Launch.
 	Payload string `json:"-"`
 	// Idle is nil for a MicroVM that is never suspended for idleness.
 	Idle *IdlePolicy `json:"idle"`
@@ -70,7 +70,7 @@ type IdlePolicy struct {
 // Status is the part of a MicroVM that changes.
 type Status struct {
 	State State `json:"state"`
-	// Reason and TerminatedAt are set once it is Terminated.
+	// Reason says why it is Terminated or, before that, why it cannot run.
 	Reason       string    `json:"reason"`
 	TerminatedAt time.Time `json:"terminatedAt"`
 }
@@ -88,74 +88,76 @@ type MicroVM struct {
 	Version   *Version
 
 	engine *Engine
-	// metadata lasts through suspends, so that the tokens that it gave out do.
-	metadata http.Handler
 	// working ends when the MicroVM is to terminate, and cuts short any other transition.
 	working     context.Context
 	stopWorking context.CancelFunc
 	// leaving bounds the terminate hook.
 	leaving     context.Context
 	abandonHook context.CancelFunc
-	done        chan struct{}
-	print       func(runtime.Line)
-	// jobs are done by its goroutine while it is Running or Suspended.
-	jobs chan func()
+	// done ends when it is Terminated.
+	done     context.Context
+	markDone context.CancelFunc
+	print    func(runtime.Line)
 	// forked and asleep are Progress's Forked and Asleep.
 	forked, asleep bool
-	// dozer is nil unless it was suspended a moment ago. Only its goroutine uses it.
-	dozer *dozer
-	// stepBegan is when its goroutine took up the present state.
-	stepBegan time.Time
-	// failedResumes counts restores that have failed in a row.
-	failedResumes int
+	// jobs are done by its goroutine while it is Running or Suspended.
+	jobs chan func()
 
 	lastActive atomic.Int64 // time since StartedAt
 	awaiting   atomic.Int64 // requests that have no answer yet
 
-	mu      sync.Mutex
-	status  Status
-	changed chan struct{} // closed and replaced at each change of state
-	cause   Cause         // of the latest suspend or resume
-	queued  State         // Suspending or Pending, if asked for during a transition
-	ending  ending
-	guest   runtime.Guest // nil while there is none; only its goroutine sets it
-	// started, holder and expiresAt are Progress's Started, Guest and ExpiresAt.
-	started   bool
-	holder    string
-	expiresAt time.Time
-	// copying holds traffic while a running guest is halted for a copy.
-	copying bool
-	// arrived gives back the memory that was set aside for the guest.
-	arrived func()
-}
+	// Only its goroutine uses these.
 
-// ending is why and how a MicroVM terminates.
-type ending struct {
-	cause    Cause
-	reason   string
-	err      error
-	advice   string
-	callHook bool // honoured only if it was Running
+	// metadata lasts through suspends, so that the tokens that it gave out do.
+	metadata http.Handler
+	// spare is the guest that its launch was given, until that is taken into use.
+	spare runtime.Guest
+	// halted is set while the guest waits for Continue.
+	halted bool
+	// stepBegan is when it took up the present state.
+	stepBegan time.Time
+
+	mu       sync.Mutex
+	progress progress
+	// payload is dropped at the end, since it may be a secret.
+	payload string
+	// ending is nil until it is Terminating, and terminatedAt zero until it is Terminated.
+	ending       *ending
+	terminatedAt time.Time
+	// unsaved says that the stored record is behind, and endSaved that it has the MicroVM as ending.
+	unsaved, endSaved bool
+	changed           chan struct{} // closed and replaced at each change of state
+	// guest is nil while there is none, and dozer unless it was suspended a moment ago. Only its goroutine sets them.
+	guest runtime.Guest
+	dozer *dozer
+	// unreachable tells callers why its guest cannot be used for now.
+	unreachable string
+	// requests counts those of the endpoint that are on their way through the guest.
+	requests int
+	// copying holds new requests while a running guest is copied. With cutOff, those under way get no new connection.
+	copying, cutOff bool
+	// reservation gives back the memory that was set aside for the guest. It is nil if none was.
+	reservation func()
 }
 
 func newMicroVM(e *Engine, id string, version *Version, launch Launch) *MicroVM {
-	launch.Lifetime = cmp.Or(launch.Lifetime, MaxLifetime)
 	vm := &MicroVM{
-		stepBegan: time.Now(),
-		jobs:      make(chan func()),
 		Launch:    launch,
 		ID:        id,
 		StartedAt: time.Now(),
 		Version:   version,
 		engine:    e,
-		done:      make(chan struct{}),
-		status:    Status{State: Pending},
+		jobs:      make(chan func()),
+		stepBegan: time.Now(),
+		progress:  progress{state: Pending},
+		payload:   launch.Payload,
 		changed:   make(chan struct{}),
-		arrived:   func() {},
 	}
+	vm.Payload, vm.Lifetime = "", cmp.Or(launch.Lifetime, MaxLifetime)
 	vm.print = limitVolume(func(line runtime.Line) { e.options.Print(vm, line) })
 	vm.working, vm.stopWorking = context.WithCancel(context.Background())
 	vm.leaving, vm.abandonHook = context.WithCancel(context.Background())
+	vm.done, vm.markDone = context.WithCancel(context.Background())
 	return vm
 }
 
@@ -163,7 +165,35 @@ func newMicroVM(e *Engine, id string, version *Version, launch Launch) *MicroVM 
 func (vm *MicroVM) Status() Status {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
-	return vm.status
+	return vm.statusLocked()
+}
+
+func (vm *MicroVM) statusLocked() Status {
+	switch state := vm.stateLocked(); state {
+	case Terminated:
+		return Status{state, vm.ending.reason, vm.terminatedAt}
+	case Terminating:
+		return Status{State: state}
+	default:
+		return Status{State: state, Reason: cmp.Or(vm.unreachable, vm.progress.trouble)}
+	}
+}
+
+func (vm *MicroVM) stateLocked() State {
+	switch {
+	case !vm.terminatedAt.IsZero():
+		return Terminated
+	case vm.ending != nil:
+		return Terminating
+	default:
+		return vm.progress.state
+	}
+}
+
+func (vm *MicroVM) currentProgress() progress {
+	vm.mu.Lock()
+	defer vm.mu.Unlock()
+	return vm.progress
 }
 
 // MemoryBytes returns the memory that it holds now. It reports false if its runtime cannot say, or it has no guest.
@@ -178,74 +208,71 @@ func (vm *MicroVM) MemoryBytes() (int64, bool) {
 }
 
 // Done is closed when the MicroVM is Terminated.
-func (vm *MicroVM) Done() <-chan struct{} { return vm.done }
+func (vm *MicroVM) Done() <-chan struct{} { return vm.done.Done() }
+
+// AfterDone calls f, on a goroutine of its own, once the MicroVM is Terminated.
+func (vm *MicroVM) AfterDone(f func()) { context.AfterFunc(vm.done, f) }
 
 // Suspend saves the MicroVM to disk. During a transition it takes effect
-// afterwards, and on a suspended MicroVM it does nothing.
-func (vm *MicroVM) Suspend() error { return vm.request(Running, Suspending) }
-
-// Resume is the reverse of Suspend.
-func (vm *MicroVM) Resume() error { return vm.request(Suspended, Pending) }
-
-// Terminate ends the MicroVM, whatever its state.
-func (vm *MicroVM) Terminate() {
-	vm.end(ending{cause: ByRequest, reason: reasonSuccess, callHook: true})
-}
-
-func (vm *MicroVM) request(from, to State) error {
-	vm.mu.Lock()
-	defer vm.mu.Unlock()
-	switch vm.status.State {
-	case Terminating, Terminated:
-		return ErrTerminated
-	case Pending, Suspending:
-		vm.queued = to
-		_ = vm.saveLocked() // as in setStateLocked
-	case from:
-		if from == Suspended {
-			return vm.wakeLocked(ByRequest)
-		}
-		vm.beginLocked(to, ByRequest)
-	}
-	return nil
-}
-
-// wakeLocked starts a resume, if there is memory for it.
-func (vm *MicroVM) wakeLocked(cause Cause) error {
-	if vm.guest == nil {
-		if err := vm.reserveMemory(Snapshot{Dir: vm.snapshotDir()}.Bytes()); err != nil {
+// afterwards, and on a suspended MicroVM it does nothing. It is refused if it cannot be stored.
+func (vm *MicroVM) Suspend() error {
+	if vm.Status().State == Running {
+		if err := vm.checkSnapshotRoom(); err != nil {
 			return err
 		}
 	}
-	vm.beginLocked(Pending, cause)
-	return nil
+	return vm.commit(vm.engine.writer.untilStalled(), func(p *progress) error {
+		switch vm.stateLocked() {
+		case Terminating, Terminated:
+			return ErrTerminated
+		case Suspended:
+			return errUnchanged
+		case Running:
+			p.begin(Suspending, ByRequest)
+		default:
+			p.queued = Suspending
+		}
+		return nil
+	})
 }
 
-// end reports false if the MicroVM was ending already.
-func (vm *MicroVM) end(how ending) bool {
+// Resume is the reverse of Suspend.
+func (vm *MicroVM) Resume() error { return vm.wake(ByRequest) }
+
+// wake asks for a resume, and sets memory aside for it.
+func (vm *MicroVM) wake(cause Cause) error {
+	snapshotBytes := Snapshot{Dir: vm.snapshotDir()}.Bytes()
+	reserved := new(atomic.Bool)
+	err := vm.commit(vm.engine.writer.untilStalled(), func(p *progress) error {
+		switch state := vm.stateLocked(); {
+		case state == Terminating, state == Terminated:
+			return ErrTerminated
+		case state == Running, state != Suspended && cause == ByTraffic:
+			return errUnchanged
+		case state != Suspended:
+			p.queued = Pending
+			return nil
+		case vm.Version.unavailable != nil:
+			return vm.Version.unavailable
+		}
+		p.begin(Pending, cause)
+		if vm.guest != nil || vm.dozer != nil { // it is in memory already
+			return nil
+		}
+		reserved.Store(true)
+		return vm.reserveMemoryLocked(snapshotBytes)
+	})
+	if err != nil && reserved.Load() {
+		vm.releaseMemory()
+	}
+	return err
+}
+
+// update changes what the lock guards, and wakes those who wait for a change.
+func (vm *MicroVM) update(change func()) {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
-	if vm.status.State == Terminating || vm.status.State == Terminated {
-		return false
-	}
-	how.callHook = how.callHook && vm.status.State == Running
-	vm.ending = how
-	vm.setStateLocked(Terminating)
-	vm.stopWorking()
-	return true
-}
-
-// beginLocked starts a suspend or a resume.
-func (vm *MicroVM) beginLocked(transition State, cause Cause) {
-	vm.cause = cause
-	vm.setStateLocked(transition)
-}
-
-// setStateLocked goes ahead even if the record cannot be saved, so that a full
-// disk does not keep a MicroVM from ending. The earlier record is still safe to go on from.
-func (vm *MicroVM) setStateLocked(state State) {
-	vm.status.State = state
-	_ = vm.saveLocked()
+	change()
 	vm.notifyLocked()
 }
 

@@ -47,7 +47,7 @@ func (p *pool) take() runtime.Guest {
 		if spare == nil || !hasEnded(spare, 0) {
 			return spare
 		}
-		spare.Stop()
+		p.version.engine.living.Go(spare.Stop) // the launch does not wait for the disk
 	}
 }
 
@@ -130,11 +130,11 @@ func (p *pool) refillOne(ctx context.Context) (more bool) {
 	case quiet < refillDelay, e.restoresAwaited.Load() > 0: // launches come first
 		return sleep(ctx, refillDelay)
 	}
-	arrived, err := e.admission.admit(p.version.snapshotBytes)
+	release, err := e.memory.admit(p.cost())
 	if err != nil {
 		return false
 	}
-	defer arrived()
+	defer release()
 	added, _ := p.add(ctx)
 	return added
 }
@@ -152,7 +152,7 @@ func (p *pool) add(ctx context.Context) (added bool, err error) {
 		return false, err
 	}
 	// It cannot be frozen if its app has exited already, as a launch will find for itself.
-	if len(p.spares) == cap(p.spares) || spare.Freeze(ctx) != nil {
+	if len(p.spares) == cap(p.spares) || withTimeout(ctx, controlTimeout, spare.Freeze) != nil {
 		spare.Stop()
 		return false, nil
 	}

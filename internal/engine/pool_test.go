@@ -56,7 +56,7 @@ func TestEveryTakenSpareIsReplaced(t *testing.T) {
 		for range 1000 {
 			vm := r.run(version, engine.Launch{})
 			r.wantFrozen(2*time.Second, 1)
-			vm.Terminate()
+			testkit.Check(t, vm.Terminate())
 		}
 	})
 }
@@ -74,11 +74,11 @@ func TestQuickResumeNeedsNoRestore(t *testing.T) {
 			r.after(time.Second, vm, engine.Running)
 		}
 		suspend()
-		r.runtime.RestoreErr = errors.New("it was restored")
+		r.runtime.Inject(fake.At(fake.Fault{Err: errors.New("it was restored")}, fake.Restore))
 		resume()
 
 		suspend()
-		r.runtime.RestoreErr = nil
+		r.runtime.Inject(nil)
 		r.runtime.Alive()[0].End(runtime.Exit{Err: errors.New("killed")})
 		resume()
 

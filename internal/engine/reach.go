@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/tree"
 	"github.com/sandpit/sandpit/internal/runtime"
@@ -27,46 +28,59 @@ type EndedError struct {
 func (e *EndedError) Error() string { return ErrTerminated.Error() + ": " + e.Reason }
 func (e *EndedError) Unwrap() error { return ErrTerminated }
 
-// manner says what a call does about a MicroVM that is suspended.
+// manner says what a call does about a MicroVM that is not running.
 type manner struct {
 	// wakes resumes it, if its policy allows.
 	wakes bool
 	// waits waits for another to resume it, rather than fail with ErrNotRunning.
 	waits bool
+	// traffic fails as soon as a suspend begins, as on AWS, unless it may wake the MicroVM.
+	traffic bool
+	// admitted is for a request that was let in earlier. It can reach the guest until that is cut off.
+	admitted bool
 }
 
 // reach returns the running guest, and a channel that is closed before its connections are next cut.
 func (vm *MicroVM) reach(ctx context.Context, how manner) (runtime.Guest, <-chan struct{}, error) {
 	mayWake := how.wakes && vm.Idle != nil && vm.Idle.AutoResume
-	for {
-		var err error
+	for sawResume := false; ; {
 		vm.mu.Lock()
-		if vm.status.State == Suspended && mayWake {
-			mayWake, err = false, vm.wakeLocked(ByTraffic)
-		}
-		state, g, copying, changed, reason := vm.status.State, vm.guest, vm.copying, vm.changed, vm.ending.reason
+		state, p, g, changed, ending, unreachable := vm.stateLocked(), vm.progress, vm.guest, vm.changed, vm.ending, vm.unreachable
+		open := vm.isOpenLocked() || how.admitted && g != nil && !vm.cutOff && (state == Running || state == Suspending)
 		vm.mu.Unlock()
 
 		switch {
-		case state == Terminating || state == Terminated:
-			return nil, nil, &EndedError{Reason: reason}
-		case isClosed(vm.engine.parting):
+		case ending != nil:
+			return nil, nil, &EndedError{Reason: ending.reason}
+		case vm.engine.parting.Err() != nil:
 			return nil, nil, ErrClosed
-		case state == Running && g != nil && !copying:
+		case open:
 			return g, changed, nil
+		case state == Pending:
+			sawResume = true
+		case state == Suspended && mayWake && (!sawResume || p.trouble == ""): // a resume that has failed is not tried again
+			err := vm.wake(ByTraffic)
+			if err != nil && !errors.Is(err, ErrTerminated) && !how.waits {
+				return nil, nil, fmt.Errorf("it could not be resumed: %w", err)
+			}
+			sawResume = true
 		case how.waits:
-		case err != nil:
-			return nil, nil, fmt.Errorf("it could not be resumed: %w", err)
-		case state == Suspended:
+		case unreachable != "":
+			return nil, nil, fault.Unavailable.Errorf("%s", unreachable)
+		case state == Suspended, state == Suspending && how.traffic && !mayWake && p.queued != Pending:
 			return nil, nil, ErrNotRunning
 		}
 		select {
 		case <-changed:
-		case <-vm.engine.parting:
+		case <-vm.engine.parting.Done():
 		case <-ctx.Done():
 			return nil, nil, context.Cause(ctx)
 		}
 	}
+}
+
+func (vm *MicroVM) isOpenLocked() bool {
+	return vm.stateLocked() == Running && vm.guest != nil && !vm.copying
 }
 
 // untilClosed returns a context that also ends with a channel.
@@ -115,7 +129,7 @@ func (vm *MicroVM) transfer(ctx context.Context, move func(context.Context, runt
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case vm.status.State == Terminating || vm.status.State == Terminated:
+	case vm.ending != nil:
 		return &EndedError{Reason: vm.ending.reason, MidCall: true}
 	default:
 		return ErrInterrupted

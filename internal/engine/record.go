@@ -2,12 +2,6 @@ package engine
 
 import "time"
 
-// Journal keeps the records of MicroVMs. What Put has accepted must survive a power cut.
-type Journal interface {
-	Put(id string, record Record) error
-	Delete(id string) error
-}
-
 // Record is all that another server needs to carry a MicroVM on. Its JSON is a stored format.
 //
 // At every moment it names one place from which the MicroVM can go on with
@@ -44,20 +38,44 @@ type Progress struct {
 	OwesHook  bool   `json:"owesHook,omitempty"`
 }
 
+// progress is the part of a living MicroVM that its record follows. Only commit and apply change it.
+type progress struct {
+	// state is never Terminating or Terminated, since an end does not wait for the disk.
+	state State
+	// cause is that of the latest suspend or resume.
+	cause Cause
+	// queued is Suspending or Pending, if one was asked for during a transition.
+	queued State
+	// started, holder and expiresAt are Progress's Started, Guest and ExpiresAt.
+	started   bool
+	holder    string
+	expiresAt time.Time
+	// trouble tells callers why the latest resume failed. It is not stored.
+	trouble string
+}
+
+// begin starts a suspend or a resume.
+func (p *progress) begin(transition State, cause Cause) {
+	p.state, p.cause, p.trouble = transition, cause, ""
+}
+
 // activityNotes is how often in each MaxIdle a busy MicroVM's record is brought up to date.
 const activityNotes = 10
 
-func (vm *MicroVM) recordLocked() Record {
-	record := Record{vm.ID, vm.Endpoint, vm.Version.ARN, vm.Version.Version, vm.StartedAt, vm.Launch, vm.status, Progress{}}
-	if vm.status.State == Terminated {
+func (vm *MicroVM) recordLocked(p progress) Record {
+	record := Record{vm.ID, vm.Endpoint, vm.Version.ARN, vm.Version.Version, vm.StartedAt, vm.Launch, Status{State: p.state}, Progress{}}
+	if !vm.terminatedAt.IsZero() {
+		record.Status = vm.statusLocked()
 		return record
 	}
 	record.Progress = Progress{
-		Started: vm.started, Forked: vm.forked, Asleep: vm.asleep, Guest: vm.holder, Idled: vm.cause == ByIdleness, ExpiresAt: vm.expiresAt,
-		Queued: vm.queued, EndReason: vm.ending.reason, OwesHook: vm.ending.callHook,
+		Started: p.started, Forked: vm.forked, Asleep: vm.asleep, Guest: p.holder, Idled: p.cause == ByIdleness, ExpiresAt: p.expiresAt, Queued: p.queued,
 	}
-	if !vm.started {
-		record.Progress.Payload = vm.Payload
+	if vm.ending != nil {
+		record.Status.State, record.Progress.EndReason, record.Progress.OwesHook = Terminating, vm.ending.reason, vm.ending.callHook
+	}
+	if !p.started {
+		record.Progress.Payload = vm.payload
 	}
 	if vm.Idle != nil {
 		record.Progress.ActiveUntil = time.Now().Add(vm.Idle.MaxIdle/activityNotes - vm.idleFor())
@@ -65,23 +83,14 @@ func (vm *MicroVM) recordLocked() Record {
 	return record
 }
 
-// saveLocked does nothing for an engine with no journal.
-func (vm *MicroVM) saveLocked() error {
-	if vm.engine.options.Journal == nil {
-		return nil
-	}
-	return vm.engine.options.Journal.Put(vm.ID, vm.recordLocked())
-}
-
-func (vm *MicroVM) saveAgain() {
-	vm.mu.Lock()
-	defer vm.mu.Unlock()
-	_ = vm.saveLocked() // the journal reports it
-}
-
 // noteActivity saves the record if there has been traffic that it does not allow for.
 func (vm *MicroVM) noteActivity() {
 	if vm.idleFor() <= vm.Idle.MaxIdle/activityNotes {
-		vm.saveAgain() // if it fails, at worst the next server suspends it early
+		vm.saveActivity()
 	}
+}
+
+func (vm *MicroVM) saveActivity() {
+	// If it fails, at worst the next server suspends the MicroVM early.
+	_ = vm.commit(vm.engine.writer.untilStalled(), func(*progress) error { return nil })
 }

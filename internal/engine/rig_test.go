@@ -15,6 +15,7 @@ import (
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/fake"
+	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -46,7 +47,7 @@ func newRig(t *testing.T, rt *fake.Runtime, spares int, adjust ...func(*engine.O
 	}
 	dir := t.TempDir()
 	r.options = engine.Options{
-		Runtime: rt, Dir: dir, Spares: spares,
+		Runtime: rt, Dir: dir, Spares: spares, SetAside: state.Home(t.TempDir()).SetAside,
 		OpenEndpoint: func(*engine.MicroVM) (string, error) { return "endpoint", nil },
 		Observe:      func(_ *engine.MicroVM, e engine.Event) { r.locked(func() { r.events = append(r.events, e) }) },
 		Metadata:     func(*engine.MicroVM) http.Handler { return nil },

@@ -1,37 +1,40 @@
 package engine
 
 import (
-	"errors"
-	"fmt"
+	"context"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
-// resumeAttempts is how often in a row a snapshot may fail to restore before it is given up.
-const resumeAttempts = 3
+const notSuspended = "could not be suspended, and runs on"
 
 func (vm *MicroVM) suspend(cause Cause) {
-	if !vm.passHook(HookSuspend, nil) {
-		return
+	vm.cutOffTraffic()
+	err := vm.hook(HookSuspend, nil)
+	if err == nil {
+		err = vm.putAway(cause)
 	}
-	err := vm.putAway(cause)
 	if err == nil {
 		vm.settle(Suspended, Event{Kind: EventSuspended, Cause: cause})
+		return
+	}
+	if vm.endIfFinal(err) {
 		return
 	}
 
 	// Nothing is lost to a full disk: the app is told that it goes on.
 	os.RemoveAll(vm.snapshotDir())
-	if !vm.endIfGuestHas() && vm.passHook(HookResume, nil) {
-		vm.settle(Running, Event{
-			Kind:   EventTrouble,
-			Err:    fmt.Errorf("could not be suspended, and runs on: %w", err),
-			Advice: "Check the free space under " + vm.engine.options.Dir,
-		})
+	runsOn := vm.retryGuest(func() error {
+		if err := vm.continueGuest(); err != nil {
+			return err
+		}
+		return vm.hook(HookResume, nil)
+	})
+	if runsOn {
+		vm.settle(Running, Event{Kind: EventTrouble, Err: explain(err, notSuspended)})
 	}
 }
 
@@ -39,95 +42,75 @@ func (vm *MicroVM) suspend(cause Cause) {
 func (vm *MicroVM) putAway(cause Cause) error {
 	savable, ok := vm.guest.(runtime.Savable)
 	if !ok {
-		if err := vm.guest.(runtime.Pausable).Pause(vm.working); err != nil {
+		if err := withTimeout(vm.working, controlTimeout, vm.guest.(runtime.Pausable).Pause); err != nil {
 			return err
 		}
-		_ = vm.recordSuspension(cause) // no other engine could carry it on anyway
+		_ = vm.apply(vm.working, vm.suspension(cause)) // no other engine could carry it on anyway
 		return nil
 	}
-	if err := os.MkdirAll(vm.snapshotDir(), 0o700); err != nil {
-		return err
-	}
-	if err := savable.Snapshot(vm.working, vm.snapshotDir()); err != nil {
+	if err := vm.takeSnapshot(vm.working, vm.snapshotDir()); err != nil {
 		return err
 	}
 	// The guest is the only safe copy until both the snapshot and the record of it are on disk.
-	err := vm.engine.sync(vm.snapshotDir())
-	if err == nil {
-		err = vm.recordSuspension(cause)
+	if err := vm.engine.sync(vm.snapshotDir()); err != nil {
+		return err
 	}
-	if err != nil {
-		return errors.Join(err, savable.Continue(vm.working))
+	if err := vm.commit(vm.working, vm.suspension(cause)); err != nil {
+		return err
 	}
 	vm.dozeOrStop(savable, cause)
 	return nil
 }
 
-// recordSuspension applies the policy's limit only if the policy did the suspending, as AWS does.
-func (vm *MicroVM) recordSuspension(cause Cause) error {
-	vm.mu.Lock()
-	defer vm.mu.Unlock()
-	if vm.expiresAt = (time.Time{}); cause == ByIdleness {
-		vm.expiresAt = time.Now().Add(vm.Idle.MaxSuspended)
+// suspension makes the snapshot what the MicroVM continues from. The policy's limit applies only if the policy did the suspending, as on AWS.
+func (vm *MicroVM) suspension(cause Cause) func(*progress) error {
+	return func(p *progress) error {
+		p.holder, p.expiresAt = "", time.Time{}
+		if cause == ByIdleness {
+			p.expiresAt = time.Now().Add(vm.Idle.MaxSuspended)
+		}
+		return nil
 	}
-	holder := vm.holder
-	vm.holder = ""
-	err := vm.saveLocked()
+}
+
+// checkSnapshotRoom refuses early what takeSnapshot would refuse after the suspend hook.
+func (vm *MicroVM) checkSnapshotRoom() error {
+	if !vm.engine.HasSnapshots() {
+		return nil
+	}
+	return vm.engine.CheckDiskRoom(vm.snapshotEstimate())
+}
+
+// takeSnapshot may leave the guest halted, whether or not it fails.
+func (vm *MicroVM) takeSnapshot(ctx context.Context, dir string) error {
+	release, err := vm.engine.disk.admit(vm.snapshotEstimate())
 	if err != nil {
-		vm.holder = holder
+		return err
 	}
-	return err
+	defer release()
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	vm.halted = true
+	return withTimeout(ctx, snapshotTimeout, func(ctx context.Context) error { return vm.guest.(runtime.Savable).Snapshot(ctx, dir) })
 }
 
-func (vm *MicroVM) watchSuspended(changed <-chan struct{}) {
-	var expired, dozed <-chan time.Time
-	if vm.dozer != nil {
-		dozed = time.After(time.Until(vm.dozer.until))
+// continueGuest lets a halted guest run again, and lets in the traffic that a copy has held.
+func (vm *MicroVM) continueGuest() error {
+	if vm.halted {
+		ctx, cancel := vm.withHookGrace()
+		defer cancel()
+		if err := withTimeout(ctx, controlTimeout, vm.guest.(runtime.Savable).Continue); err != nil {
+			return err
+		}
+		vm.halted = false
 	}
-	if !vm.expiresAt.IsZero() {
-		expired = time.After(time.Until(vm.expiresAt))
-	}
-	select {
-	case <-changed:
-	case <-vm.engine.parting:
-	case job := <-vm.jobs:
-		job()
-	case <-dozed:
-		vm.stopDozer()
-	case <-expired:
-		vm.end(ending{cause: ByIdleness, reason: reasonLifetime})
-	}
-}
-
-func (vm *MicroVM) resume(cause Cause) {
-	var awake bool
-	if paused, ok := vm.guest.(runtime.Pausable); ok {
-		awake = vm.succeeded(paused.Unpause(vm.working))
-	} else {
-		awake = vm.wakeDozer() || vm.restore()
-	}
-	if awake && vm.passHook(HookResume, nil) {
-		vm.settle(Running, Event{Kind: EventResumed, Cause: cause})
-		os.RemoveAll(vm.snapshotDir())
-		vm.saveAgain() // if the disk was full, there is room now, and the record still names the snapshot
-	}
-}
-
-// restore leaves the MicroVM suspended if a failure may pass, as a lack of memory does.
-func (vm *MicroVM) restore() (awake bool) {
-	g, err := vm.engine.restore(vm.working, vm.Version.spec(), vm.snapshotDir())
-	if !errors.Is(err, syscall.ENOSPC) { // or traffic would soon destroy a sound snapshot
-		vm.failedResumes++
-	}
-	if err == nil || errors.Is(err, runtime.ErrDamaged) || vm.failedResumes == resumeAttempts {
-		vm.failedResumes = 0
-		return vm.activate(g, err)
-	}
-	vm.mu.Lock()
-	vm.arrived()
-	vm.mu.Unlock()
-	vm.settle(Suspended, Event{Kind: EventTrouble, Err: fmt.Errorf("could not be resumed, and stays suspended: %w", err)})
-	return false
+	vm.update(func() {
+		if vm.copying {
+			vm.copying, vm.cutOff = false, false
+		}
+	})
+	return nil
 }
 
 func (vm *MicroVM) snapshotDir() string { return filepath.Join(vm.engine.options.Dir, vm.ID) }

@@ -5,10 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/runtime"
 )
+
+// drainTimeout is how long a snapshot waits for the requests that are in flight.
+const drainTimeout = 500 * time.Millisecond
 
 // Touch counts as activity at the endpoint.
 func (vm *MicroVM) Touch() {
@@ -24,59 +28,54 @@ func (vm *MicroVM) AwaitAnswer() (answered func()) {
 	}
 }
 
-// IsOpen reports whether Admit would let traffic in at once.
-func (vm *MicroVM) IsOpen() bool {
+// BeginRequest lets a request in if the MicroVM can take it at once. A snapshot then waits a little for end, which may be called again.
+func (vm *MicroVM) BeginRequest() (end func(), ok bool) {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
-	return vm.status.State == Running && vm.guest != nil && !vm.copying
+	if !vm.isOpenLocked() {
+		return nil, false
+	}
+	vm.requests++
+	return sync.OnceFunc(func() {
+		vm.mu.Lock()
+		defer vm.mu.Unlock()
+		vm.requests--
+	}), true
+}
+
+// cutOffTraffic lets the requests that were let in be answered, since a snapshot would cut them. No new ones may be let in by now.
+func (vm *MicroVM) cutOffTraffic() {
+	inFlight := func() bool {
+		vm.mu.Lock()
+		defer vm.mu.Unlock()
+		return vm.requests > 0
+	}
+	for deadline := time.Now().Add(drainTimeout); inFlight() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	vm.update(func() { vm.cutOff = true })
 }
 
 // Admit holds traffic until the MicroVM runs, and wakes it if its policy allows.
 func (vm *MicroVM) Admit(ctx context.Context) error {
-	_, err := vm.runningGuest(ctx)
+	_, _, err := vm.reach(ctx, manner{wakes: true, traffic: true})
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%w: %w", ErrNotRunning, err)
+	}
 	return err
 }
 
-func (vm *MicroVM) runningGuest(ctx context.Context) (runtime.Guest, error) {
-	mayWake := vm.Idle != nil && vm.Idle.AutoResume
-	for {
-		var err error
-		vm.mu.Lock()
-		if vm.status.State == Suspended && mayWake {
-			mayWake, err = false, vm.wakeLocked(ByTraffic)
-		}
-		state, resumeQueued, g, changed := vm.status.State, vm.queued == Pending, vm.guest, vm.changed
-		if vm.copying {
-			g = nil
-		}
-		vm.mu.Unlock()
-
-		switch {
-		case err != nil:
-			return nil, fmt.Errorf("%w: %w", ErrNotRunning, err)
-		case state == Running && g != nil:
-			return g, nil
-		case state == Running: // it is being adopted or copied
-		case state == Pending, state == Suspending && resumeQueued:
-		default:
-			return nil, ErrNotRunning
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
-	}
-}
-
-// Dial admits a connection, as Admit does, to a port of the app.
+// Dial connects a request to a port of the app. It holds it as Admit does.
 func (vm *MicroVM) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	for {
-		g, err := vm.runningGuest(ctx)
+		g, changed, err := vm.reach(ctx, manner{wakes: true, traffic: true, admitted: true})
 		if err != nil {
 			return nil, err
 		}
 		conn, err := g.Dial(ctx, port)
+		if err != nil && ctx.Err() == nil && isClosed(changed) { // a snapshot came in between
+			continue
+		}
 		stillStarting := vm.Version.snapshot.MidStartup && time.Since(vm.StartedAt) < startupGrace
 		if !errors.Is(err, runtime.ErrRefused) || !stillStarting || !sleep(ctx, settleInterval) {
 			return conn, err
@@ -86,7 +85,7 @@ func (vm *MicroVM) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 
 // Shell admits a terminal, as Admit does.
 func (vm *MicroVM) Shell(ctx context.Context) (runtime.Terminal, error) {
-	g, err := vm.runningGuest(ctx)
+	g, _, err := vm.reach(ctx, manner{wakes: true, traffic: true})
 	if err != nil {
 		return nil, err
 	}

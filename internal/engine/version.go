@@ -15,6 +15,8 @@ type Version struct {
 	snapshotBytes int64
 	engine        *Engine
 	unused        func()
+	// unavailable is set on the stand-in for a version that could not be loaded, and says why.
+	unavailable error
 
 	pool     *pool
 	stopPool context.CancelFunc
@@ -53,7 +55,7 @@ func (e *Engine) newVersion(image Image, snapshot Snapshot, unused func()) *Vers
 func (e *Engine) add(v *Version) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
+	if e.open.Err() != nil {
 		v.pool.shrinkTo(0)
 		return ErrClosed
 	}
@@ -85,14 +87,14 @@ func (v *Version) Retire() {
 	delete(v.engine.versions, v)
 }
 
-// hold counts a user, unless the version is retired. A fork is let in even then, since its parent holds it.
-func (v *Version) hold(forked bool) bool {
+// hold counts users, unless the version is retired. A fork is let in even then, since its parent holds it.
+func (v *Version) hold(users int, forked bool) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.retired && !forked {
 		return false
 	}
-	v.users++
+	v.users += users
 	return true
 }
 
@@ -106,13 +108,12 @@ func (v *Version) release() {
 	}
 }
 
-// newGuest returns a guest that nothing has used: a spare if there is one.
+// newGuest returns a guest that nothing has used.
 func (v *Version) newGuest(ctx context.Context) (runtime.Guest, error) {
-	if !v.engine.HasSnapshots() {
-		return v.engine.options.Runtime.Start(ctx, v.spec())
+	if v.engine.HasSnapshots() {
+		return v.engine.restore(ctx, v.spec(), v.snapshot.Dir)
 	}
-	if spare := v.pool.take(); spare != nil {
-		return spare, nil
-	}
-	return v.engine.restore(ctx, v.spec(), v.snapshot.Dir)
+	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
+	defer cancel()
+	return v.engine.options.Runtime.Start(ctx, v.spec())
 }

@@ -34,16 +34,15 @@ func (h *Hosts) Open(vm *engine.MicroVM) (string, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.endpoints[host] = h.proxy.Endpoint(vm)
-	go func() {
-		<-vm.Done()
-		h.markEnded(host)
-	}()
+	vm.AfterDone(func() { h.markEnded(host, vm) })
 	return host, nil
 }
 
-func (h *Hosts) markEnded(host string) {
+// markEnded drops the endpoint's transports, which take far more memory than the ended MicroVM does.
+func (h *Hosts) markEnded(host string, vm *engine.MicroVM) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.endpoints[host] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.proxy.Endpoint(vm).ServeHTTP(w, r) })
 	if h.ended = append(h.ended, host); len(h.ended) > engine.KeptTerminated {
 		delete(h.endpoints, h.ended[0])
 		h.ended = h.ended[1:]

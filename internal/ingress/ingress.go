@@ -100,11 +100,14 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 
 	// Checked for each request, since one on a kept connection does not dial.
-	if err := e.admit(r.Context()); err != nil {
+	delivered, err := e.admit(r.Context())
+	if err != nil {
 		fail(w, r, err)
 		return
 	}
+	defer delivered()
 	if access.shell {
+		delivered()
 		answered()
 		e.serveShell(w, r, requestID)
 		return
@@ -120,6 +123,9 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	proxy.ModifyResponse = func(response *http.Response) error {
 		answered()
+		if response.ContentLength < 0 || response.StatusCode == http.StatusSwitchingProtocols {
+			delivered() // a stream may never end, so no snapshot waits for it
+		}
 		response.Header.Set(requestIDHeader, requestID)
 		response.Header.Del(ErrorHeader) // an app may not pass its answer off as ours
 		if response.ContentLength == 0 {
@@ -137,13 +143,20 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	proxy.ServeHTTP(w, r)
 }
 
-func (e *endpoint) admit(ctx context.Context) error {
-	if e.vm.IsOpen() {
-		return nil
+func (e *endpoint) admit(ctx context.Context) (delivered func(), err error) {
+	if delivered, ok := e.vm.BeginRequest(); ok {
+		return delivered, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, holdTimeout)
 	defer cancel()
-	return e.vm.Admit(ctx)
+	for {
+		if err := e.vm.Admit(ctx); err != nil {
+			return nil, err
+		}
+		if delivered, ok := e.vm.BeginRequest(); ok {
+			return delivered, nil
+		}
+	}
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)

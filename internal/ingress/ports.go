@@ -39,10 +39,7 @@ func (p *Ports) Open(vm *engine.MicroVM) (string, error) {
 	p.mu.Unlock()
 
 	go func() { _ = server.Serve(listener) }() // ends when the server is closed
-	go func() {
-		<-vm.Done()
-		p.markEnded(server)
-	}()
+	vm.AfterDone(func() { p.markEnded(server) })
 	return "http://" + listener.Addr().String(), nil
 }
 

@@ -206,11 +206,12 @@ func (p *Platform) openEngine(ctx context.Context) error {
 		return p.backend.close()
 	})
 
-	microVMs := journal{store.TableOf[engine.Record](records, "microvm"), p.options.Reporter}
+	microVMs := newJournal(records, p.options.Reporter)
 	options := engine.Options{
 		Runtime:      p.backend.runtime,
 		Dir:          filepath.Join(dir, "suspended"),
 		FreeMemory:   p.backend.freeMemory,
+		SetAside:     p.Home.SetAside,
 		Spares:       p.options.Spares,
 		OpenEndpoint: p.options.OpenEndpoint,
 		Observe:      p.observe,

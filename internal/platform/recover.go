@@ -4,22 +4,35 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/store"
 )
 
-// journal implements [engine.Journal]. It reports failures, since the engine goes on despite most.
+// journal implements [engine.Journal]. It reports failures, since no caller waits for many of the writes.
 type journal struct {
 	store.Table[engine.Record]
 	reporter Reporter
+	// warnings are spaced out, since the engine tries again every second.
+	warnings *rate.Sometimes
 }
 
-func (j journal) Put(id string, record engine.Record) error {
-	err := j.Table.Put(id, record)
+func newJournal(records *store.Store, reporter Reporter) journal {
+	return journal{store.TableOf[engine.Record](records, "microvm"), reporter, &rate.Sometimes{Interval: 10 * time.Second}}
+}
+
+func (j journal) Put(records ...engine.Record) error {
+	var entries []store.Entry[engine.Record]
+	for _, record := range records {
+		entries = append(entries, store.Entry[engine.Record]{Key: record.ID, Record: record})
+	}
+	err := j.PutAll(entries...)
 	if err != nil {
-		j.reporter.Warning(err.Error())
+		j.warnings.Do(func() { j.reporter.Warning(err.Error()) })
 	}
 	return err
 }

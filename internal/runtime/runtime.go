@@ -141,6 +141,11 @@ type Measurable interface {
 	MemoryBytes() int64
 }
 
+// Sizable is a Savable that can say about how much disk a snapshot of it would take.
+type Sizable interface {
+	SnapshotBytes() int64
+}
+
 // Pausable is a Guest that is suspended in memory, for want of snapshots.
 type Pausable interface {
 	Guest
