@@ -220,6 +220,28 @@ paths:
                   temporary: { type: boolean, description: "Set under dev, where it lasts only until dev stops." }
         default: { $ref: "#/components/responses/Error" }
 
+  /images/{image}/versions/{version}/cancel:
+    parameters:
+      - { name: image, in: path, required: true, description: The image's ARN., schema: { type: string } }
+      - { name: version, in: path, required: true, description: "Such as `2.0`.", schema: { type: string } }
+    post:
+      operationId: CancelBuild
+      summary: End a version's build, waiting or running, and remove its processes and files.
+      description: A repeat gets the same reply. A build that has ended otherwise gets ConflictException. A limited key may not call this.
+      responses:
+        "200":
+          description: The version has failed, and the image can be changed again.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [imageArn, imageVersion, state, stateReason]
+                properties:
+                  imageArn: { type: string }
+                  imageVersion: { type: string }
+                  state: { type: string, enum: [FAILED] }
+                  stateReason: { type: string }
+        default: { $ref: "#/components/responses/Error" }
   /images/{image}/logs:
     parameters: [{ name: image, in: path, required: true, description: The image's ARN., schema: { type: string } }]
     get:

@@ -88,7 +88,7 @@ func (s *server) createConnector(c call, in connectorInput) (connectorOutput, er
 		return connectorOutput{}, fault.Invalid.Errorf("ClientToken is a required field")
 	}
 	return s.connectorChanges.do(c, in.ClientToken, in, func() (connectorOutput, error) {
-		connector, err := s.Catalog.CreateConnector(c.region, in.Name, in.ConnectorSettings, in.Tags)
+		connector, err := s.Catalog.CreateConnector(c.request.Context(), c.region, in.Name, in.ConnectorSettings, in.Tags)
 		if err != nil {
 			return connectorOutput{}, err
 		}
@@ -98,7 +98,7 @@ func (s *server) createConnector(c call, in connectorInput) (connectorOutput, er
 
 func (s *server) updateConnector(c call, in connectorInput) (connectorOutput, error) {
 	return s.connectorChanges.do(c, in.ClientToken, in, func() (connectorOutput, error) {
-		connector, err := s.Catalog.UpdateConnector(c.region, in.Identifier, in.ConnectorSettings)
+		connector, err := s.Catalog.UpdateConnector(c.request.Context(), c.region, in.Identifier, in.ConnectorSettings)
 		if err != nil {
 			return connectorOutput{}, err
 		}
@@ -107,7 +107,7 @@ func (s *server) updateConnector(c call, in connectorInput) (connectorOutput, er
 }
 
 func (s *server) deleteConnector(c call, in connectorInput) (connectorOutput, error) {
-	connector, err := s.Catalog.DeleteConnector(c.region, in.Identifier)
+	connector, err := s.Catalog.DeleteConnector(c.request.Context(), c.region, in.Identifier)
 	if err != nil {
 		return connectorOutput{}, err
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/api/wire"
@@ -56,28 +55,44 @@ func (s *server) deploy(c call) (any, error) {
 		return nil, fault.Invalid.Errorf("%v", archive.ErrTooLarge)
 	}
 	// Even with no zip, the body is read to its end, where its hash is checked.
-	zip, err := s.Catalog.NewUpload()
+	zip, err := s.Catalog.NewUpload(c.request.Context(), max(c.request.ContentLength, 0))
 	if err != nil {
 		return nil, err
 	}
-	defer os.Remove(zip.Name())
-	size, err := io.Copy(zip, bufio.NewReaderSize(io.LimitReader(rest, archive.MaxZipBytes+1), 256<<10))
-	if err := errors.Join(err, zip.Close()); err != nil {
+	defer zip.Close()
+	buffered := bufio.NewWriterSize(zip, 1<<20)
+	size, err := io.Copy(buffered, io.LimitReader(rest, archive.MaxZipBytes+1))
+	if err == nil {
+		err = buffered.Flush()
+	}
+	if err != nil {
 		return nil, fmt.Errorf("receiving the zip: %w", err)
 	}
 	if size > archive.MaxZipBytes {
 		return nil, fault.Invalid.Errorf("%v", archive.ErrTooLarge)
 	}
-	uploaded := ""
+	var uploaded *catalog.Upload
 	if d.Config.CodeArtifact.IsUpload() {
-		uploaded = zip.Name()
+		uploaded = zip
 	}
-	image, err := s.Catalog.Deploy(d, uploaded)
+	image, err := s.Catalog.Deploy(c.request.Context(), d, uploaded)
 	if err != nil {
 		return nil, err
 	}
 	version := image.Versions[len(image.Versions)-1]
 	return wire.Build{ImageARN: image.ARN, Version: version.Name, StartedAt: version.CreatedAt}, nil
+}
+
+func (s *server) cancelBuild(c call) (any, error) {
+	imageARN, err := s.imageARN(c, c.request.PathValue("image"))
+	if err != nil {
+		return nil, err
+	}
+	version, err := s.Catalog.CancelBuild(c.request.Context(), imageARN, c.request.PathValue("version"))
+	if err != nil {
+		return nil, err
+	}
+	return wire.CancelledBuild{ImageARN: imageARN, Version: version.Name, State: version.State, Reason: version.Failure.Reason}, nil
 }
 
 // readDeployment checks all that the catalog does not, and returns the rest of the body.

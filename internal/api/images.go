@@ -94,7 +94,7 @@ func (s *server) createImage(c call, in createImageInput) (createdImage, error) 
 		if err := s.checkEgress(c, in.EgressConnectors); err != nil {
 			return createdImage{}, err
 		}
-		image, err := s.Catalog.Create(c.region, in.Name, in.Config, in.Tags)
+		image, err := s.Catalog.Create(c.request.Context(), c.region, in.Name, in.Config, in.Tags)
 		if err != nil {
 			return createdImage{}, err
 		}
@@ -111,7 +111,7 @@ func (s *server) updateImage(c call, in updateImageInput) (imageDetail, error) {
 		if err != nil {
 			return imageDetail{}, err
 		}
-		image, err := s.Catalog.Update(imageARN, in.Config)
+		image, err := s.Catalog.Update(c.request.Context(), imageARN, in.Config)
 		if err != nil {
 			return imageDetail{}, err
 		}
@@ -147,7 +147,7 @@ func (s *server) listImages(c call, in listImagesInput) (page[imageSummary], err
 func (s *server) deleteImage(c call, in imageInput) (deleteOutput, error) {
 	imageARN, err := s.imageARN(c, in.ImageIdentifier)
 	if err == nil {
-		err = s.Catalog.Delete(imageARN)
+		err = s.Catalog.Delete(c.request.Context(), imageARN)
 	}
 	return deleteOutput{ImageIdentifier: imageARN, State: catalog.Deleting}, err
 }

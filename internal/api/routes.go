@@ -18,6 +18,7 @@ func (s *server) ownRoutes() []route {
 		{Operation: own("GetStage", http.MethodGet, wire.Prefix+stage), serve: replying(s.getStage), perImage: true},
 		{Operation: own("PlanDeployment", http.MethodPost, wire.Prefix+stage+"/plans"), serve: replying(s.planDeployment)},
 		{Operation: own("Deploy", http.MethodPost, wire.Prefix+stage+"/images"), serve: replying(s.deploy), streamed: true, audited: true},
+		{Operation: own("CancelBuild", http.MethodPost, wire.Prefix+"/images/{image}/versions/{version}/cancel"), serve: replying(s.cancelBuild), audited: true},
 		{Operation: own("GetLogs", http.MethodGet, wire.Prefix+"/images/{image}/logs"), serve: replying(s.getLogs), perImage: true},
 		{Operation: own(forkOperation, http.MethodPost, wire.Prefix+microVM+"/forks"), serve: replying(s.forking(forks)), perImage: true, audited: true},
 		{Operation: own("SaveMicrovm", http.MethodPost, wire.Prefix+microVM+"/saves"), serve: replying(s.save), perImage: true, audited: true},

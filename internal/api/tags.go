@@ -28,7 +28,7 @@ func (s *server) tags(c call, in tagsInput) (output tagsOutput, err error) {
 		err = fault.NotFound.Errorf("Resource not found: %s", in.Resource)
 	}
 	if err == nil {
-		output.Tags, err = s.Catalog.Tag(resource, in.Tags, in.TagKeys)
+		output.Tags, err = s.Catalog.Tag(c.request.Context(), resource, in.Tags, in.TagKeys)
 	}
 	return output, err
 }

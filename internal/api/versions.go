@@ -65,7 +65,7 @@ func versionOf(image catalog.Image, version catalog.Version) versionOutput {
 		Tags:       tagsOrNull(image.Tags),
 		TimeBucket: fmt.Sprint(version.State, "#", version.UpdatedAt.UTC().Format("06010215")),
 	}
-	if failure := version.Failure; failure != nil && failure.OfArtifact {
+	if failure := version.Failure; failure != nil && (failure.OfArtifact || failure.Reason == catalog.Cancelled) {
 		output.StateReason = nullable(failure.Reason)
 	}
 	return output
@@ -112,7 +112,7 @@ func (s *server) listVersions(c call, in versionInput) (page[versionOutput], err
 func (s *server) updateVersion(c call, in versionInput) (versionOutput, error) {
 	image, version, err := s.version(c, in)
 	if err == nil {
-		version, err = s.Catalog.SetStatus(image.ARN, version.Name, in.Status)
+		version, err = s.Catalog.SetStatus(c.request.Context(), image.ARN, version.Name, in.Status)
 	}
 	if err != nil {
 		return versionOutput{}, err
@@ -123,7 +123,7 @@ func (s *server) updateVersion(c call, in versionInput) (versionOutput, error) {
 func (s *server) deleteVersion(c call, in versionInput) (output deleteOutput, err error) {
 	output.State = catalog.Deleting
 	if output.ImageIdentifier, err = s.imageARN(c, in.ImageIdentifier); err == nil {
-		output.ImageVersion, err = s.Catalog.DeleteVersion(output.ImageIdentifier, in.ImageVersion)
+		output.ImageVersion, err = s.Catalog.DeleteVersion(c.request.Context(), output.ImageIdentifier, in.ImageVersion)
 	}
 	return output, err
 }

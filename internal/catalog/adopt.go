@@ -6,17 +6,29 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 )
 
-// Loaded returns the version that a MicroVM was launched from, active or not.
+// Loaded returns the version that a MicroVM was launched from, even if it is inactive or its files are missing.
 func (c *Catalog) Loaded(imageARN, name string) (*engine.Version, error) {
+	defer c.balanceSpares(imageARN) // as the image's first launch would
+	return c.loadVersion(imageARN, name)
+}
+
+func (c *Catalog) loadVersion(imageARN, name string) (*engine.Version, error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	image, version, err := c.versionLocked(imageARN, name)
+	var s *slot
+	switch {
+	case err != nil:
+	case version.Product == nil:
+		err = fmt.Errorf("version %s of %s has not been built", name, image.Name)
+	case version.State == Deleting:
+		err = fmt.Errorf("version %s of %s is being deleted", name, image.Name)
+	default:
+		s = c.slotLocked(image, version.Name)
+	}
+	c.mu.Unlock()
 	if err != nil {
 		return nil, err
 	}
-	if version.Product == nil {
-		return nil, fmt.Errorf("version %s of %s has not been built", name, image.Name)
-	}
-	defer c.balanceSparesLocked(image) // as the image's first launch would
-	return c.loadLocked(image, *version)
+	loaded, _, err := c.load(s, image, *version)
+	return loaded, err
 }

@@ -2,16 +2,19 @@
 // images with their versions and builds, and network connectors. It applies
 // AWS's rules to them, and fails with a [fault.Error] where AWS would refuse.
 //
+// A change is shown only once it is stored, and no read waits for the disk.
+//
 // ARNs given to it must be well formed, and of the local account.
 package catalog
 
 import (
 	"context"
 	"errors"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/engine"
@@ -21,6 +24,9 @@ import (
 // settleTime is the least that a passing state, such as DELETING, lasts. On
 // AWS they take seconds or minutes, so code that does not wait should fail here too.
 const settleTime = 500 * time.Millisecond
+
+// closeTimeout is how long Close waits for builds and writes to stop.
+const closeTimeout = 3 * time.Second
 
 // Builder makes versions. Each call has a directory, for one version alone.
 type Builder interface {
@@ -51,15 +57,24 @@ type Catalog struct {
 	options        Options
 	imageTable     store.Table[Image]
 	connectorTable store.Table[Connector]
+	saveTable      store.Table[pendingSave]
+	checkRoom      func(bytes int64) error
 
 	ctx    context.Context // ends with Close
 	cancel context.CancelFunc
 	work   sync.WaitGroup
 
+	// writing is full while there is a [writer].
+	writing       chan struct{}
+	runningBuilds *semaphore.Weighted
+
+	// mu is never held while the disk is used, or a lock of the engine is taken.
 	mu         sync.Mutex
 	images     map[string]Image     // by ARN
 	connectors map[string]Connector // by ARN
-	loaded     map[versionKey]*engine.Version
+	builds     map[string]*build    // by the image's ARN
+	slots      map[versionKey]*slot
+	deletion   *deletion
 	// created holds the name of every image that Create or Save has made.
 	created map[string]bool
 	// publishedConfigs, by ARN and version, outlast their versions, as MicroVMs do.
@@ -68,107 +83,57 @@ type Catalog struct {
 
 type versionKey struct{ imageID, version string }
 
-// Open reads the stored records, and settles what a stopped server left unfinished.
+// Open reads the stored records, and settles what a stopped server left unfinished. It needs no room on the disk.
 func Open(ctx context.Context, options Options) (*Catalog, error) {
 	c := &Catalog{
 		options:        options,
 		imageTable:     store.TableOf[Image](options.Store, "image"),
 		connectorTable: store.TableOf[Connector](options.Store, "connector"),
+		saveTable:      store.TableOf[pendingSave](options.Store, "pending save"),
+		checkRoom:      options.Engine.CheckDiskRoom,
+		writing:        make(chan struct{}, 1),
+		runningBuilds:  semaphore.NewWeighted(maxRunningBuilds),
 		images:         map[string]Image{},
 		connectors:     map[string]Connector{},
-		loaded:         map[versionKey]*engine.Version{},
+		builds:         map[string]*build{},
+		slots:          map[versionKey]*slot{},
 		created:        map[string]bool{},
 
 		publishedConfigs: map[versionKey]Config{},
 	}
 	images, imagesErr := c.imageTable.All()
 	connectors, connectorsErr := c.connectorTable.All()
-	if err := errors.Join(imagesErr, connectorsErr, os.RemoveAll(c.uploadsDir())); err != nil {
+	saves, savesErr := c.saveTable.All()
+	if err := errors.Join(imagesErr, connectorsErr, savesErr); err != nil {
 		return nil, err
 	}
-	for _, connector := range connectors {
-		c.connectors[connector.ARN] = connector
-	}
-	for _, image := range images {
-		if err := c.recover(image); err != nil {
-			return nil, err
-		}
-	}
+	c.recover(images, connectors, saves)
 	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	return c, nil
 }
 
-// Close cuts short any build, and waits for the work in the background.
+// Close cuts short any build, and refuses further changes. It does not wait long for a builder or a disk that hangs.
 func (c *Catalog) Close() {
 	c.mu.Lock()
 	c.cancel()
 	c.mu.Unlock()
-	c.work.Wait()
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		c.work.Wait()
+	}()
+	awaitClosed(stopped, closeTimeout)
 }
 
 // backgroundLocked does nothing after Close. The next Open settles what that leaves.
-func (c *Catalog) backgroundLocked(work func() error) {
+func (c *Catalog) backgroundLocked(work func()) (started bool) {
 	if c.ctx.Err() != nil {
-		return
+		return false
 	}
-	c.work.Go(func() {
-		if err := work(); err != nil && c.ctx.Err() == nil {
-			c.options.Trouble(err)
-		}
-	})
+	c.work.Go(work)
+	return true
 }
 
 func (c *Catalog) dirOf(image Image, version string) string {
 	return filepath.Join(c.options.Dir, image.ID+"-"+version)
-}
-
-// saveLocked changes nothing unless the record could be stored.
-func (c *Catalog) saveLocked(image Image) error {
-	if !image.published {
-		if err := c.imageTable.Put(image.ARN, image); err != nil {
-			return err
-		}
-	}
-	c.images[image.ARN] = image.clone()
-	return nil
-}
-
-// amend changes an image on behalf of background work, which has no caller to
-// refuse. So the change holds even if it cannot be stored.
-func (c *Catalog) amend(imageARN string, change func(*Image)) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	image := c.images[imageARN].clone()
-	change(&image)
-	image.UpdatedAt = time.Now()
-	c.images[imageARN] = image
-	return c.saveLocked(image)
-}
-
-func (c *Catalog) recover(image Image) error {
-	var kept []Version
-	for _, version := range image.Versions {
-		dir := c.dirOf(image, version.Name)
-		if version.State == Pending || version.State == InProgress {
-			image.finish(&version, nil, nil, &Failure{Reason: "The build was interrupted when the server stopped."})
-		}
-		gone := image.State == Deleting || version.State == Deleting
-		if gone || version.Product == nil {
-			if err := c.options.Builder.Discard(dir); err != nil {
-				return err
-			}
-		} else if _, err := c.productOf(image, version); err != nil {
-			c.options.Trouble(err) // its launches will fail
-		}
-		if !gone {
-			kept = append(kept, version)
-		}
-	}
-	if image.State == Deleting {
-		return c.imageTable.Delete(image.ARN)
-	}
-	if image.Versions = kept; image.State == Updating {
-		image.State = Updated
-	}
-	return c.saveLocked(image)
 }

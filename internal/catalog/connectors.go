@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"context"
 	"reflect"
 	"regexp"
 	"slices"
@@ -88,28 +89,18 @@ func (c Connector) LastModified() time.Time {
 	return slices.MaxFunc([]time.Time{c.Latest().CreatedAt, c.UnchangedAt, c.DeletedAt}, time.Time.Compare)
 }
 
-func (c *Catalog) saveConnectorLocked(connector Connector) error {
-	if err := c.connectorTable.Put(connector.ARN, connector); err != nil {
-		return err
-	}
-	c.connectors[connector.ARN] = connector
-	return nil
+func (w *writer) putConnector(connector Connector, alsoLocked func()) error {
+	return put(w, w.c.connectorTable, w.c.connectors, connector.ARN, connector, alsoLocked)
 }
 
 // Connectors returns a region's connectors, in no order.
 func (c *Catalog) Connectors(region string) []Connector {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.connectorsLocked(region)
-}
-
-func (c *Catalog) connectorsLocked(region string) []Connector {
 	var found []Connector
-	for key, connector := range c.connectors {
-		if connector.State() == Deleting && time.Since(connector.DeletedAt) >= settleTime {
-			delete(c.connectors, key)
-			_ = c.connectorTable.Delete(key) // if it stays, it is found expired again
-		} else if connector.Region == region {
+	for _, connector := range c.connectors {
+		gone := connector.State() == Deleting && time.Since(connector.DeletedAt) >= settleTime
+		if !gone && connector.Region == region {
 			found = append(found, connector)
 		}
 	}
@@ -118,15 +109,13 @@ func (c *Catalog) connectorsLocked(region string) []Connector {
 
 // Connector finds one by its id, name or ARN. An ARN that ends in a version gives the connector as it was then.
 func (c *Catalog) Connector(region, identifier string) (Connector, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	plain, number := identifier, 0
 	if i := strings.LastIndexByte(identifier, ':'); strings.Count(identifier, ":") == 7 {
 		if number, _ = strconv.Atoi(identifier[i+1:]); number > 0 {
 			plain = identifier[:i]
 		}
 	}
-	connector, err := c.connectorLocked(region, plain)
+	connector, err := c.findConnector(region, plain)
 	if err == nil && number > len(connector.Versions) {
 		return Connector{}, fault.NotFound.Errorf("Network connector not found: %s", identifier)
 	}
@@ -140,8 +129,8 @@ func connectorARN(region, id string) string {
 	return arn.ARN{Region: region, Account: arn.LocalAccount, Kind: arn.KindConnector, Name: id}.String()
 }
 
-func (c *Catalog) connectorLocked(region, identifier string) (Connector, error) {
-	for _, connector := range c.connectorsLocked(region) {
+func (c *Catalog) findConnector(region, identifier string) (Connector, error) {
+	for _, connector := range c.Connectors(region) {
 		if identifier == connector.ID || identifier == connector.Name || identifier == connector.ARN {
 			return connector, nil
 		}
@@ -155,31 +144,33 @@ func (c *Catalog) connectorLocked(region, identifier string) (Connector, error) 
 var connectorName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
 
 // CreateConnector adds a connector. Its settings must have a Configuration.
-func (c *Catalog) CreateConnector(region, name string, settings ConnectorSettings, tags map[string]string) (Connector, error) {
+func (c *Catalog) CreateConnector(ctx context.Context, region, name string, settings ConnectorSettings, tags map[string]string) (Connector, error) {
 	if !connectorName.MatchString(name) { // the model also lets an ARN through
 		return Connector{}, fault.Invalid.Errorf("Name must be 1 to 64 letters, digits, hyphens or underscores")
 	}
 	if err := cmp.Or(settings.check(), checkTags(tags)); err != nil {
 		return Connector{}, err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if _, err := c.connectorLocked(region, name); err == nil {
-		return Connector{}, fault.Conflict.Errorf("A network connector with name '%s' already exists in this account", name)
-	}
-	id := "nc-" + uuid.NewString()
-	connector := Connector{
-		ARN: connectorARN(region, id), ID: id, Name: name, Region: region, Tags: tags,
-		Versions: []ConnectorVersion{{settings, time.Now()}},
-	}
-	return connector, c.saveConnectorLocked(connector)
+	return write(ctx, c, func(w *writer) (Connector, error) {
+		if _, err := c.findConnector(region, name); err == nil {
+			return Connector{}, fault.Conflict.Errorf("A network connector with name '%s' already exists in this account", name)
+		}
+		id := "nc-" + uuid.NewString()
+		connector := Connector{
+			ARN: connectorARN(region, id), ID: id, Name: name, Region: region, Tags: tags,
+			Versions: []ConnectorVersion{{settings, time.Now()}},
+		}
+		return connector, w.putConnector(connector, nil)
+	})
 }
 
 // UpdateConnector replaces the settings that are given.
-func (c *Catalog) UpdateConnector(region, identifier string, settings ConnectorSettings) (Connector, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	connector, err := c.connectorLocked(region, identifier)
+func (c *Catalog) UpdateConnector(ctx context.Context, region, identifier string, settings ConnectorSettings) (Connector, error) {
+	return write(ctx, c, func(w *writer) (Connector, error) { return w.updateConnector(region, identifier, settings) })
+}
+
+func (w *writer) updateConnector(region, identifier string, settings ConnectorSettings) (Connector, error) {
+	connector, err := w.c.findConnector(region, identifier)
 	if err != nil {
 		return connector, err
 	}
@@ -201,14 +192,16 @@ func (c *Catalog) UpdateConnector(region, identifier string, settings ConnectorS
 		connector.UnchangedAt = time.Time{}
 		connector.Versions = append(slices.Clip(connector.Versions), ConnectorVersion{settings, time.Now()})
 	}
-	return connector, c.saveConnectorLocked(connector)
+	return connector, w.putConnector(connector, nil)
 }
 
 // DeleteConnector starts removing a connector, even if MicroVMs use it.
-func (c *Catalog) DeleteConnector(region, identifier string) (Connector, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	connector, err := c.connectorLocked(region, identifier)
+func (c *Catalog) DeleteConnector(ctx context.Context, region, identifier string) (Connector, error) {
+	return write(ctx, c, func(w *writer) (Connector, error) { return w.deleteConnector(region, identifier) })
+}
+
+func (w *writer) deleteConnector(region, identifier string) (Connector, error) {
+	connector, err := w.c.findConnector(region, identifier)
 	switch {
 	case err != nil || connector.State() == Deleting:
 		return connector, err
@@ -218,5 +211,12 @@ func (c *Catalog) DeleteConnector(region, identifier string) (Connector, error) 
 		return connector, fault.Conflict.Errorf("Network connector has an update in progress and cannot be deleted")
 	}
 	connector.DeletedAt = time.Now()
-	return connector, c.saveConnectorLocked(connector)
+	return connector, w.putConnector(connector, func() { w.c.backgroundLocked(func() { w.c.forgetConnector(connector.ARN) }) })
+}
+
+// forgetConnector removes the record of a deleted connector once it is no longer shown. If that fails, the next Open does.
+func (c *Catalog) forgetConnector(connectorARN string) {
+	if sleep(c.ctx, settleTime) {
+		_ = c.change(c.ctx, func(w *writer) error { return remove(w, c.connectorTable, c.connectors, connectorARN) })
+	}
 }

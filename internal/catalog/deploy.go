@@ -2,10 +2,8 @@ package catalog
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
-	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -49,16 +47,6 @@ const (
 	ActionNone   Action = "None"
 )
 
-func (c *Catalog) uploadsDir() string { return filepath.Join(filepath.Dir(c.options.Dir), "uploads") }
-
-// NewUpload returns a file for Deploy. The caller removes it, and Open removes what a killed one left.
-func (c *Catalog) NewUpload() (*os.File, error) {
-	if err := os.MkdirAll(c.uploadsDir(), 0o700); err != nil {
-		return nil, err
-	}
-	return os.CreateTemp(c.uploadsDir(), "")
-}
-
 // Deployed returns the images of a service's stage, by name.
 func (c *Catalog) Deployed(region, service, stage string) []Image {
 	images := slices.DeleteFunc(c.Images(region), func(image Image) bool { return image.Owner.Service != service || image.Owner.Stage != stage })
@@ -68,78 +56,86 @@ func (c *Catalog) Deployed(region, service, stage string) []Image {
 
 // Plan says what Deploy would do, or why it would refuse.
 func (c *Catalog) Plan(d Deployment) (Action, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	action, _, err := c.planLocked(d)
-	return action, err
-}
-
-func (c *Catalog) planLocked(d Deployment) (action Action, fingerprint string, err error) {
+	var artifactErr error
 	config := d.Config.WithDefaults(d.Region)
 	if !config.CodeArtifact.IsUpload() {
-		err = checkArtifact(config.CodeArtifact)
+		artifactErr = checkArtifact(config.CodeArtifact)
 	}
-	key, keyErr := c.key()
-	if err := cmp.Or(err, config.checkSettings(d.Region), config.checkApp(d.Additions), checkTags(d.Tags), keyErr); err != nil {
-		return "", "", err
+	if err := cmp.Or(artifactErr, config.checkSettings(d.Region), config.checkApp(d.Additions), checkTags(d.Tags)); err != nil {
+		return "", err
 	}
-	whole, err := json.Marshal([]any{d.Owner, config, d.Tags, d.Additions})
-	if err != nil {
-		return "", "", err
-	}
-	fingerprint = key.Fingerprint(whole)
 
-	image, exists := c.images[arn.Image(d.Region, d.Name)]
-	switch live := image.Version(image.LatestActive()); {
-	case !exists:
-		return ActionCreate, fingerprint, nil
+	image, err := c.Image(arn.Image(d.Region, d.Name))
+	live := image.Version(image.LatestActive())
+	switch {
+	case err != nil:
+		return ActionCreate, nil
 	case image.published:
-		return "", "", errPublished(image)
+		return "", errPublished(image)
 	case image.busy():
-		return "", "", errBusy(image)
+		return "", errBusy(image)
 	case d.Force:
+		return ActionUpdate, nil
 	case image.Owner == Owner{}:
-		return "", "", fault.Invalid.Errorf("The image %s was made through the API. Delete it, or take it over with --force.", image.Name)
+		return "", fault.Invalid.Errorf("The image %s was made through the API. Delete it, or take it over with --force.", image.Name)
 	case image.Owner.Service != d.Owner.Service || image.Owner.Stage != d.Owner.Stage:
-		return "", "", fault.Invalid.Errorf("The image %s belongs to stage %q of the service %q. Rename one of them, or take it over with --force.",
+		return "", fault.Invalid.Errorf("The image %s belongs to stage %q of the service %q. Rename one of them, or take it over with --force.",
 			image.Name, image.Owner.Stage, image.Owner.Service)
-	case live != nil && live.Product != nil && live.Fingerprint == fingerprint:
-		return ActionNone, fingerprint, nil
+	case live == nil || live.Product == nil || live.Fingerprint == "":
+		return ActionUpdate, nil // without the key, whose first use writes it
 	}
-	return ActionUpdate, fingerprint, nil
+	fingerprint, err := c.fingerprint(d)
+	if err != nil {
+		return "", err
+	}
+	if fingerprint == live.Fingerprint {
+		return ActionNone, nil
+	}
+	return ActionUpdate, nil
 }
 
-// Deploy starts building a version, changed or not. It takes the zip, which is from NewUpload, or empty for one in S3.
-func (c *Catalog) Deploy(d Deployment, zip string) (Image, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	action, fingerprint, err := c.planLocked(d)
+func (c *Catalog) fingerprint(d Deployment) (string, error) {
+	key, err := c.key()
 	if err != nil {
+		return "", err
+	}
+	whole, err := json.Marshal([]any{d.Owner, d.Config.WithDefaults(d.Region), d.Tags, d.Additions})
+	return key.Fingerprint(whole), err
+}
+
+// Deploy starts building a version, changed or not. The upload is nil for a zip in S3.
+func (c *Catalog) Deploy(ctx context.Context, d Deployment, upload *Upload) (Image, error) {
+	zip := ""
+	if upload != nil {
+		zip = upload.file.Name()
+	}
+	image, err := write(ctx, c, func(w *writer) (Image, error) { return w.deploy(d, zip) })
+	if err == nil && upload != nil {
+		upload.taken = true
+	}
+	return image, err
+}
+
+func (w *writer) deploy(d Deployment, zip string) (Image, error) {
+	c := w.c
+	if _, err := c.Plan(d); err != nil {
 		return Image{}, err
 	}
 	image := newImage(d.Region, d.Name)
-	if action != ActionCreate {
-		image = c.images[image.ARN].clone()
+	if existing, err := c.Image(image.ARN); err == nil {
+		image = existing
 		image.State = Updating
 	}
 	image.Owner, image.Tags = d.Owner, d.Tags
+	fingerprint, err := c.fingerprint(d)
+	if err != nil {
+		return Image{}, err
+	}
 	sealed, err := c.seal(image, d.Additions)
 	if err != nil {
 		return Image{}, err
 	}
-	version := image.addVersion(d.Config.WithDefaults(d.Region))
+	version := c.addVersion(&image, d.Config.WithDefaults(d.Region))
 	version.Sealed, version.Fingerprint = sealed, fingerprint
-
-	dir := c.dirOf(image, version.Name)
-	if err = os.MkdirAll(dir, 0o700); err == nil && zip != "" {
-		err = os.Rename(zip, filepath.Join(dir, UploadFile))
-	}
-	if err == nil {
-		err = c.startBuildLocked(image, d.Additions.Build.Secrets)
-	}
-	if err != nil {
-		os.RemoveAll(dir)
-		return Image{}, fmt.Errorf("starting the build of %s: %w", image.Name, err)
-	}
-	return image, nil
+	return image, w.startBuild(image, d.Additions.Build.Secrets, zip, nil)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 
 	"github.com/sandpit/sandpit/internal/arn"
@@ -58,20 +59,17 @@ func (i Image) takesSaves() bool { return i.Saved && i.Owner == Owner{} }
 func (c *Catalog) Save(ctx context.Context, vm *engine.MicroVM, name string) (Image, error) {
 	c.mu.Lock()
 	from := c.originLocked(vm.Version)
-	_, err := c.saveTargetLocked(vm.Version.Region, name)
 	c.mu.Unlock()
+	scratch, err := write(ctx, c, func(w *writer) (string, error) { return w.beginSave(vm.Version.Region, name) })
 	if err != nil {
 		return Image{}, err
 	}
-
-	if err := errors.Join(os.MkdirAll(c.uploadsDir(), 0o700), os.MkdirAll(c.options.Dir, 0o700)); err != nil {
-		return Image{}, err
-	}
-	scratch, err := os.MkdirTemp(c.uploadsDir(), "save-") // Open removes what a killed server left there
-	if err != nil {
-		return Image{}, err
-	}
-	defer os.RemoveAll(scratch)
+	defer c.cleanUp(func() {
+		// A writer that was given up on may still be moving the files.
+		c.writing <- struct{}{}
+		<-c.writing
+		os.RemoveAll(scratch)
+	})
 	product, sizes, err := c.options.Builder.Capture(ctx, vm, scratch)
 	if err != nil {
 		return Image{}, err
@@ -79,7 +77,27 @@ func (c *Catalog) Save(ctx context.Context, vm *engine.MicroVM, name string) (Im
 	if from.runtime != "" {
 		product.Runtime = from.runtime
 	}
-	return c.addSaved(name, from.config, product, sizes, scratch)
+	return write(ctx, c, func(w *writer) (Image, error) { return w.addSaved(name, from.config, product, sizes, scratch) })
+}
+
+// beginSave returns a directory to capture into.
+func (w *writer) beginSave(region, name string) (string, error) {
+	c := w.c
+	if _, err := c.saveTarget(region, name); err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(c.uploadsDir(), 0o700); err != nil {
+		return "", err
+	}
+	scratch, err := os.MkdirTemp(c.uploadsDir(), "save-")
+	if err != nil {
+		return "", err
+	}
+	if err := w.commitInMemory(func() {}); err != nil {
+		os.Remove(scratch)
+		return "", err
+	}
+	return scratch, nil
 }
 
 func (c *Catalog) originLocked(loaded *engine.Version) origin {
@@ -92,8 +110,10 @@ func (c *Catalog) originLocked(loaded *engine.Version) origin {
 	return origin{} // the MicroVM has ended, as its capture will find
 }
 
-// saveTargetLocked returns a copy of the image, or a new one, in the state in which it gains a version.
-func (c *Catalog) saveTargetLocked(region, name string) (Image, error) {
+// saveTarget returns a copy of the image, or a new one, in the state in which it gains a version.
+func (c *Catalog) saveTarget(region, name string) (Image, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	switch image, exists := c.images[arn.Image(region, name)]; {
 	case !imageName.MatchString(name):
 		return Image{}, fault.Invalid.Errorf("%.100q cannot name an image. Give a name of 1 to 64 letters, digits, hyphens or underscores.", name)
@@ -114,39 +134,69 @@ func (c *Catalog) saveTargetLocked(region, name string) (Image, error) {
 	}
 }
 
-// addSaved records the version as unfinished before it moves the files in, so that after a crash Open knows to discard them.
-func (c *Catalog) addSaved(name string, config Config, product Product, sizes Sizes, scratch string) (Image, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	spec := &product.Image
-	image, err := c.saveTargetLocked(spec.Region, name)
+// pendingSave is stored before a save's files are moved in. It is the proof that
+// they may be removed, should the server die before their version is stored.
+type pendingSave struct {
+	ImageARN string `json:"imageArn"`
+	ImageID  string `json:"imageId"`
+	Version  string `json:"version"`
+}
+
+func (s pendingSave) key() string { return s.ImageID + "-" + s.Version }
+
+// settleSave removes the record of a pending save, and its files unless the version exists.
+func (c *Catalog) settleSave(save pendingSave) error {
+	if image, _, err := c.Version(save.ImageARN, save.Version); err != nil || image.ID != save.ImageID {
+		if err := c.options.Builder.Discard(c.dirOf(Image{ID: save.ImageID}, save.Version)); err != nil {
+			return err
+		}
+	}
+	return c.saveTable.Delete(save.key())
+}
+
+func (w *writer) addSaved(name string, config Config, product Product, sizes Sizes, scratch string) (Image, error) {
+	c, spec := w.c, &product.Image
+	image, err := c.saveTarget(spec.Region, name)
 	if err != nil {
 		return Image{}, err
 	}
-	version := image.addVersion(config)
+	version := c.addVersion(&image, config)
 	if version.Sealed, err = c.seal(image, Additions{Egress: spec.Egress}); err != nil {
 		return Image{}, err
 	}
-	if spec.ARN, spec.Name, spec.Version = image.ARN, image.Name, version.Name; spec.LogSource != "" {
+	spec.ARN, spec.Name, spec.Version = image.ARN, image.Name, version.Name
+	if spec.LogSource != "" {
 		spec.LogSource = image.ARN
 	}
-	if err := c.saveLocked(image); err != nil {
+	image.finish(version, &product, &sizes, nil)
+
+	save := pendingSave{image.ARN, image.ID, version.Name}
+	if err := c.saveTable.Put(save.key(), save); err != nil {
 		return Image{}, err
 	}
-	c.created[name] = true
-
-	dir, finished := c.dirOf(image, version.Name), image.clone()
-	finished.finish(finished.Version(version.Name), &product, &sizes, nil)
-	if err = os.Rename(scratch, dir); err == nil {
-		err = durable.SyncTree(dir)
+	err = moveDir(scratch, c.dirOf(image, version.Name))
+	if err == nil {
+		err = w.putImage(image, func() {
+			c.created[name] = true
+			c.backgroundLocked(func() { _ = c.saveTable.Delete(save.key()) }) // or the next Open does
+		})
 	}
 	if err == nil {
-		err = c.saveLocked(finished)
+		return image, nil
 	}
-	if err != nil {
-		image.finish(version, nil, nil, &Failure{Reason: internalFailure})
-		c.images[image.ARN] = image // even if it cannot be stored, as in amend
-		return Image{}, errors.Join(fmt.Errorf("storing %s: %w", name, err), c.options.Builder.Discard(dir), c.saveLocked(image))
+	if c.ctx.Err() == nil { // otherwise the commit may not have been undone, and Open decides
+		err = errors.Join(err, c.settleSave(save))
 	}
-	return finished, nil
+	return Image{}, fmt.Errorf("storing %s: %w", name, err)
+}
+
+// moveDir makes the move survive a power cut.
+func moveDir(from, to string) error {
+	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+		return err
+	}
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return durable.SyncTree(to)
 }

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"context"
 	"maps"
 
 	"github.com/sandpit/sandpit/internal/arn"
@@ -17,41 +18,49 @@ func checkTags(tags map[string]string) error {
 }
 
 // Tag sets and removes tags of an image or a connector, and returns all that it then has.
-func (c *Catalog) Tag(resource arn.ARN, set map[string]string, remove []string) (map[string]string, error) {
-	tags := map[string]string{}
-	merge := func(old map[string]string) error {
-		maps.Copy(tags, old)
-		maps.Copy(tags, set)
-		for _, key := range remove {
-			delete(tags, key)
-		}
-		return checkTags(tags)
+// With nothing to change it is a read.
+func (c *Catalog) Tag(ctx context.Context, resource arn.ARN, set map[string]string, remove []string) (map[string]string, error) {
+	tags, put, err := c.retag(resource, set, remove)
+	if err != nil || put == nil {
+		return tags, err
 	}
+	return write(ctx, c, func(w *writer) (map[string]string, error) {
+		tags, put, err := c.retag(resource, set, remove) // it may have changed meanwhile
+		if err != nil || put == nil {
+			return tags, err
+		}
+		return tags, put(w)
+	})
+}
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// retag returns a resource's new tags and what commits them, which is nil if they are the same.
+func (c *Catalog) retag(resource arn.ARN, set map[string]string, remove []string) (tags map[string]string, put func(*writer) error, err error) {
+	var old map[string]string
+	tags = map[string]string{}
 	switch resource.Kind {
 	case arn.KindImage:
-		image, err := c.imageLocked(resource.String())
-		if err == nil {
-			err = merge(image.Tags)
-		}
-		if err != nil || maps.Equal(tags, image.Tags) {
-			return tags, err
-		}
-		image.Tags = tags
-		return tags, c.saveLocked(image)
+		var image Image
+		image, err = c.Image(resource.String())
+		old, image.Tags = image.Tags, tags
+		put = func(w *writer) error { return w.putImage(image, nil) }
 	case arn.KindConnector:
-		connector, err := c.connectorLocked(resource.Region, resource.String())
-		if err == nil {
-			err = merge(connector.Tags)
-		}
-		if err != nil || maps.Equal(tags, connector.Tags) {
-			return tags, err
-		}
-		connector.Tags = tags
-		return tags, c.saveConnectorLocked(connector)
+		var connector Connector
+		connector, err = c.findConnector(resource.Region, resource.String())
+		old, connector.Tags = connector.Tags, tags
+		put = func(w *writer) error { return w.putConnector(connector, nil) }
 	default:
-		return nil, fault.NotFound.Errorf("Resource not found: %s", resource)
+		err = fault.NotFound.Errorf("Resource not found: %s", resource)
 	}
+	if err != nil {
+		return nil, nil, err
+	}
+	maps.Copy(tags, old)
+	maps.Copy(tags, set)
+	for _, key := range remove {
+		delete(tags, key)
+	}
+	if maps.Equal(tags, old) {
+		put = nil
+	}
+	return tags, put, checkTags(tags)
 }

@@ -56,6 +56,14 @@ type Build struct {
 	StartedAt time.Time `json:"startedAt"`
 }
 
+// CancelledBuild is one that has been ended on request.
+type CancelledBuild struct {
+	ImageARN string `json:"imageArn"`
+	Version  string `json:"imageVersion"`
+	State    State  `json:"state"`
+	Reason   string `json:"stateReason"`
+}
+
 // Stage is what is deployed of a service's stage.
 type Stage struct {
 	Images []Image `json:"images"`

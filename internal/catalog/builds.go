@@ -1,0 +1,221 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/build/buildspec"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/fault"
+)
+
+const (
+	// maxRunningBuilds run side by side, and maxWaitingBuilds more stay PENDING.
+	maxRunningBuilds, maxWaitingBuilds = 8, 100
+	// cancelTimeout is how long a cancelled build may take to stop before it is recorded as failed anyway.
+	cancelTimeout = 10 * time.Second
+	// minBuildBytes is the room on disk without which no build is started.
+	minBuildBytes = 16 << 20
+)
+
+// Cancelled is the reason of a build that [Catalog.CancelBuild] ended.
+const Cancelled = "The build was cancelled."
+
+var errCancelled = &Failure{Reason: Cancelled}
+
+// A build is one that is waiting or running. An image has at most one.
+type build struct {
+	image  engine.Image
+	config Config
+	spec   buildspec.Spec
+	dir    string
+	// zip is empty for an artifact in S3.
+	zip string
+
+	cancel context.CancelCauseFunc
+	// done is closed once the outcome is stored, or the catalog is closed.
+	done chan struct{}
+}
+
+// admitBuild refuses a build for which there is no room, in the queue or on the disk.
+func (c *Catalog) admitBuild() error {
+	c.mu.Lock()
+	builds := len(c.builds)
+	c.mu.Unlock()
+	if builds >= maxRunningBuilds+maxWaitingBuilds {
+		return fault.Conflict.Errorf("The server already has %d builds waiting, which is the limit. Try again later, or end some with `sandpit cancel`.", maxWaitingBuilds)
+	}
+	return c.checkRoom(minBuildBytes)
+}
+
+// startBuild commits the image, and builds its newest version. Only that build gets the secrets and the zip.
+func (w *writer) startBuild(image Image, secrets map[string][]byte, zip string, alsoLocked func()) error {
+	c, version := w.c, image.Versions[len(image.Versions)-1]
+	additions, err := c.additionsOf(image, version)
+	if err != nil {
+		return err
+	}
+	if err := version.Config.checkApp(additions); err != nil {
+		return err
+	}
+	if err := c.admitBuild(); err != nil {
+		return err
+	}
+	b := &build{
+		image: version.Config.Image(image.Region, image.Name), config: version.Config, spec: additions.Build,
+		dir: c.dirOf(image, version.Name), zip: zip, done: make(chan struct{}),
+	}
+	b.image.Version, b.image.Egress, b.image.App.Setuid, b.spec.Secrets = version.Name, additions.Egress, additions.Setuid, secrets
+	return w.putImage(image, func() {
+		ctx, cancel := context.WithCancelCause(c.ctx)
+		b.cancel = cancel
+		if c.backgroundLocked(func() { c.build(ctx, b) }) {
+			c.builds[image.ARN] = b
+		}
+		if alsoLocked != nil {
+			alsoLocked()
+		}
+	})
+}
+
+// outcome is what [Builder.Build] returns.
+type outcome struct {
+	product *Product
+	sizes   *Sizes
+	err     error
+}
+
+func (c *Catalog) build(ctx context.Context, b *build) {
+	defer c.forgetBuild(b)
+	// The files are a goroutine's of their own, so that a builder or a disk that hangs cannot keep the image locked.
+	var made outcome
+	stopped := make(chan struct{})
+	c.work.Go(func() {
+		defer close(stopped)
+		made = c.makeFiles(ctx, b)
+	})
+	select {
+	case <-stopped:
+	case <-ctx.Done():
+	}
+	result := outcome{err: errCancelled}
+	if c.ctx.Err() == nil && awaitClosed(stopped, cancelTimeout) {
+		result = made
+	}
+	if c.ctx.Err() != nil {
+		return // the next Open finds it interrupted
+	}
+
+	failure, isTheirs := errors.AsType[*Failure](result.err)
+	if result.err != nil && !isTheirs {
+		failure = &Failure{Reason: internalFailure}
+		c.warn("building "+b.image.ARN, result.err)
+	}
+	if c.amend(c.ctx, b.image.ARN, func(image *Image) {
+		image.finish(image.Version(b.image.Version), result.product, result.sizes, failure)
+	}) {
+		c.balanceSpares(b.image.ARN)
+	}
+}
+
+func (c *Catalog) forgetBuild(b *build) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.builds[b.image.ARN] == b { // the image's next build may have begun
+		delete(c.builds, b.image.ARN)
+	}
+	b.cancel(nil)
+	close(b.done)
+}
+
+// makeFiles leaves no file unless it succeeds.
+func (c *Catalog) makeFiles(ctx context.Context, b *build) outcome {
+	settled := time.Now().Add(settleTime)
+	made := c.runBuilder(ctx, b)
+	if !sleep(ctx, time.Until(settled)) || ctx.Err() != nil {
+		made = outcome{err: context.Cause(ctx)}
+	}
+	if b.zip != "" {
+		os.Remove(b.zip) // if the build never began; the next Open tries again
+	}
+	if made.err != nil {
+		c.warn("removing the files of a failed build", c.options.Builder.Discard(b.dir))
+	}
+	return made
+}
+
+func (c *Catalog) runBuilder(ctx context.Context, b *build) (made outcome) {
+	if err := c.runningBuilds.Acquire(ctx, 1); err != nil {
+		return outcome{err: err}
+	}
+	defer c.runningBuilds.Release(1)
+	if !c.amend(ctx, b.image.ARN, func(image *Image) { image.Version(b.image.Version).State = InProgress }) {
+		return outcome{err: context.Cause(ctx)}
+	}
+	made.err = os.MkdirAll(b.dir, 0o700)
+	if made.err == nil && b.zip != "" {
+		made.err = os.Rename(b.zip, filepath.Join(b.dir, UploadFile))
+	}
+	if made.err == nil {
+		made.product, made.sizes, made.err = c.options.Builder.Build(ctx, b.image, b.config, b.spec, b.dir)
+	}
+	return made
+}
+
+// finish records the outcome of a version's build.
+func (i *Image) finish(version *Version, product *Product, sizes *Sizes, failure *Failure) {
+	version.Sizes, version.UpdatedAt = sizes, time.Now()
+	if failure != nil {
+		version.State, version.Failure = Failed, failure
+		i.State = map[State]State{Creating: CreateFailed, Updating: UpdateFailed}[i.State]
+		return
+	}
+	version.State, version.Status, version.Product = Successful, Active, product
+	i.State = map[State]State{Creating: Created, Updating: Updated}[i.State]
+}
+
+// CancelBuild ends the build of a version, waiting or running, and returns the
+// version once it is stored as failed. A repeat is safe. If ctx ends first, the build still ends.
+func (c *Catalog) CancelBuild(ctx context.Context, imageARN, name string) (*Version, error) {
+	c.mu.Lock()
+	b := c.builds[imageARN]
+	c.mu.Unlock()
+	if b != nil && SameVersion(name, b.image.Version) {
+		b.cancel(errCancelled)
+		select {
+		case <-b.done:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(writeTimeout):
+			return nil, fault.Unavailable.Errorf("The build has been told to stop, but the server's disk has not taken its outcome. It will be shown once the disk works.")
+		}
+	}
+	image, version, err := c.Version(imageARN, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case version.Failure != nil && version.Failure.Reason == Cancelled:
+		return version, nil
+	case c.ctx.Err() != nil:
+		return nil, errClosed
+	}
+	return nil, fault.Conflict.Errorf("Version %s of %s is %s, so it has no build to cancel.", version.Name, image.Name, version.State)
+}
+
+// addVersion passes over a number whose directory exists, as after the records were put back from a backup.
+func (c *Catalog) addVersion(image *Image, config Config) *Version {
+	for {
+		image.VersionsMade++
+		name := fmt.Sprintf("%d.0", image.VersionsMade)
+		if _, err := os.Lstat(c.dirOf(*image, name)); err == nil {
+			continue
+		}
+		image.UpdatedAt = time.Now()
+		image.Versions = append(image.Versions, newVersion(name, config, image.UpdatedAt))
+		return &image.Versions[len(image.Versions)-1]
+	}
+}

@@ -1,0 +1,83 @@
+package catalog
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// recover settles what a stopped server left unfinished. All that it changes
+// follows from the stored records, so a write that fails can wait for the next start.
+func (c *Catalog) recover(images []Image, connectors []Connector, saves []pendingSave) {
+	c.warn("removing unfinished uploads", os.RemoveAll(c.uploadsDir()))
+	for _, connector := range connectors {
+		if connector.State() == Deleting {
+			c.warn("removing a deleted connector", c.connectorTable.Delete(connector.ARN))
+		} else {
+			c.connectors[connector.ARN] = connector
+		}
+	}
+	for _, image := range images {
+		c.recoverImage(image)
+	}
+	for _, save := range saves {
+		c.warn("clearing away an unfinished save", c.settleSave(save))
+	}
+}
+
+func (c *Catalog) warn(doing string, err error) {
+	if err != nil {
+		c.options.Trouble(fmt.Errorf("%s: %w", doing, err))
+	}
+}
+
+func (c *Catalog) recoverImage(image Image) {
+	unsettled := image.busy()
+	var kept []Version
+	for _, version := range image.Versions {
+		if version.State == Pending || version.State == InProgress {
+			image.finish(&version, nil, nil, &Failure{Reason: "The build was interrupted when the server stopped."})
+		}
+		var err error
+		if version.State == Deleting || version.State == Failed {
+			dir := c.dirOf(image, version.Name)
+			err = c.options.Builder.Discard(dir)
+			c.warn("removing "+filepath.Base(dir), err)
+		}
+		switch {
+		case version.State == Deleting && err == nil:
+			continue
+		case version.State == Deleting:
+			version.State, version.Status = DeleteFailed, Inactive
+		case version.Product != nil:
+			c.warnIfUnusable(image, version)
+		}
+		kept = append(kept, version)
+	}
+
+	image.Versions = slices.Clip(kept)
+	switch {
+	case image.State == Deleting && len(kept) == 0:
+		c.warn("removing the record of "+image.Name, c.imageTable.Delete(image.ARN))
+		return
+	case image.State == Deleting:
+		image.State = DeleteFailed
+	case image.State == Updating:
+		image.State = Updated
+	}
+	c.images[image.ARN] = image
+	if unsettled {
+		c.warn("settling "+image.Name, c.imageTable.Put(image.ARN, image))
+	}
+}
+
+func (c *Catalog) warnIfUnusable(image Image, version Version) {
+	_, err := c.productOf(image, version)
+	if err == nil {
+		err = c.checkFiles(image, version)
+	}
+	if err != nil {
+		c.options.Trouble(err)
+	}
+}

@@ -1,0 +1,188 @@
+package catalog
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/build/buildspec"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/fake"
+	"github.com/sandpit/sandpit/internal/store"
+	"github.com/sandpit/sandpit/internal/testkit"
+)
+
+const region = "us-east-1"
+
+var plain = Config{BaseImageARN: arn.BaseImage(region), CodeArtifact: CodeArtifact{URI: "s3://bucket/app.zip"}}
+
+// A rig is a catalog over a real store and the fake runtime. It is also the catalog's builder.
+type rig struct {
+	*Catalog
+	t      *testing.T
+	dir    string
+	engine *engine.Engine
+	store  *store.Store
+	// db is a second connection, with which the test obstructs the store.
+	db *sql.DB
+
+	mu sync.Mutex
+	// during, unless nil, is called in each build.
+	during     func(context.Context) error
+	discardErr error
+}
+
+func newRig(t *testing.T) *rig {
+	r := &rig{t: t, dir: t.TempDir()}
+	path := filepath.Join(r.dir, "records.db")
+	r.store = testkit.Must(store.Open(t.Context(), path))(t)
+	r.db = testkit.Must(sql.Open("sqlite", "file:"+filepath.ToSlash(path)+"?_pragma=busy_timeout(10000)"))(t)
+	r.db.SetMaxOpenConns(1)
+	r.engine = engine.New(engine.Options{
+		Runtime:      &fake.Runtime{},
+		Dir:          filepath.Join(r.dir, "suspended"),
+		OpenEndpoint: func(*engine.MicroVM) (string, error) { return "endpoint", nil },
+		Observe:      func(*engine.MicroVM, engine.Event) {},
+		Print:        func(*engine.MicroVM, runtime.Line) {},
+	})
+	r.open()
+	t.Cleanup(func() {
+		r.db.Close()
+		r.Close()
+		r.engine.Close(context.Background())
+		r.store.Close()
+	})
+	return r
+}
+
+// inBubble gives the test a rig on a controlled clock.
+func inBubble(t *testing.T, test func(*testing.T, *rig)) {
+	synctest.Test(t, func(t *testing.T) { test(t, newRig(t)) })
+}
+
+func (r *rig) open() {
+	r.t.Helper()
+	options := Options{Store: r.store, Dir: filepath.Join(r.dir, "versions"), Engine: r.engine, Builder: r, Trouble: func(err error) { r.t.Log(err) }}
+	r.Catalog = testkit.Must(Open(r.t.Context(), options))(r.t)
+}
+
+func (r *rig) restart() {
+	r.t.Helper()
+	r.Close()
+	r.open()
+}
+
+func (r *rig) set(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+}
+
+func (r *rig) Build(ctx context.Context, image engine.Image, _ Config, _ buildspec.Spec, dir string) (*Product, *Sizes, error) {
+	err := os.WriteFile(filepath.Join(dir, "disk"), []byte("built"), 0o600)
+	var during func(context.Context) error
+	r.set(func() { during = r.during })
+	if err == nil && during != nil {
+		err = during(ctx)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return &Product{Image: image}, &Sizes{}, nil
+}
+
+func (r *rig) Capture(_ context.Context, vm *engine.MicroVM, dir string) (Product, Sizes, error) {
+	return Product{Image: vm.Version.Image}, Sizes{}, os.WriteFile(filepath.Join(dir, "disk"), []byte("saved"), 0o600)
+}
+
+func (r *rig) Load(product Product, dir string) (*engine.Version, error) {
+	return r.engine.Load(product.Image, engine.Snapshot{Dir: dir}, func() {})
+}
+
+func (r *rig) Check(_ Product, dir string) error {
+	_, err := os.Stat(filepath.Join(dir, "disk"))
+	return err
+}
+
+func (r *rig) Discard(dir string) (err error) {
+	r.set(func() { err = r.discardErr })
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
+}
+
+func untilCancelled(ctx context.Context) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func (r *rig) exec(statement string) {
+	r.t.Helper()
+	testkit.Must(r.db.Exec(statement))(r.t)
+}
+
+// refuse fails each write to the store that meets the condition, as a full disk would.
+func (r *rig) refuse(condition string) (stop func()) {
+	r.exec("CREATE TRIGGER full_insert BEFORE INSERT ON records WHEN " + condition + " BEGIN SELECT RAISE(FAIL, 'disk full'); END;" +
+		"CREATE TRIGGER full_delete BEFORE DELETE ON records BEGIN SELECT RAISE(FAIL, 'disk full'); END")
+	return func() { r.exec("DROP TRIGGER full_insert; DROP TRIGGER full_delete") }
+}
+
+func (r *rig) create(name string) string {
+	r.t.Helper()
+	return testkit.Must(r.Create(r.t.Context(), region, name, plain, nil))(r.t).ARN
+}
+
+func (r *rig) built(name string) string {
+	r.t.Helper()
+	imageARN := r.create(name)
+	r.await(imageARN, Created)
+	return imageARN
+}
+
+func (r *rig) state(imageARN string) State {
+	image, _ := r.Image(imageARN) // one that is gone has no state
+	return image.State
+}
+
+func (r *rig) await(imageARN string, want State) {
+	r.t.Helper()
+	for deadline := time.Now().Add(time.Minute); r.state(imageARN) != want; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			r.t.Fatalf("%s is %q, want %q", imageARN, r.state(imageARN), want)
+		}
+	}
+}
+
+// files lists what the versions and uploads hold.
+func (r *rig) files() []string {
+	return append(testkit.Must(filepath.Glob(filepath.Join(r.dir, "versions", "*")))(r.t), testkit.Must(filepath.Glob(filepath.Join(r.dir, "uploads", "*")))(r.t)...)
+}
+
+// microVM returns what Save needs of one.
+func (r *rig) microVM(imageARN string) *engine.MicroVM {
+	return &engine.MicroVM{Version: testkit.Must(r.Loaded(imageARN, "1.0"))(r.t)}
+}
+
+var errHung = errors.New("the call did not return")
+
+// returns guards against a hang.
+func returns(call func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(8 * time.Second):
+		return errHung
+	}
+}

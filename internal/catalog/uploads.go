@@ -1,0 +1,91 @@
+package catalog
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// cleanupTimeout is how long a call waits for its temporary files to be removed. The removal goes on after it.
+const cleanupTimeout = time.Second
+
+// uploadsDir holds zips and saves that are not yet in a version's directory. Open empties it.
+func (c *Catalog) uploadsDir() string { return filepath.Join(filepath.Dir(c.options.Dir), "uploads") }
+
+// An Upload receives the zip of a [Deployment]. It is not safe for concurrent use.
+type Upload struct {
+	c    *Catalog
+	ctx  context.Context
+	file *os.File
+	// taken is set once a build has the file.
+	taken bool
+}
+
+// NewUpload refuses if a build could not start, or the disk has no room for that many bytes. The caller must close the upload.
+func (c *Catalog) NewUpload(ctx context.Context, bytes int64) (*Upload, error) {
+	return write(ctx, c, func(w *writer) (*Upload, error) {
+		if err := c.admitBuild(); err != nil {
+			return nil, err
+		}
+		if err := c.checkRoom(bytes); err != nil {
+			return nil, err
+		}
+		if err := os.MkdirAll(c.uploadsDir(), 0o700); err != nil {
+			return nil, err
+		}
+		file, err := os.CreateTemp(c.uploadsDir(), "")
+		if err != nil {
+			return nil, err
+		}
+		if err := w.commitInMemory(func() {}); err != nil {
+			file.Close()
+			os.Remove(file.Name())
+			return nil, err
+		}
+		return &Upload{c: c, ctx: ctx, file: file}, nil
+	})
+}
+
+// Write fails if the disk is too full or too slow. After an error it may still read p, and must not be called again.
+func (u *Upload) Write(p []byte) (int, error) {
+	written := make(chan error, 1)
+	go func() {
+		err := u.c.checkRoom(int64(len(p)))
+		if err == nil {
+			_, err = u.file.Write(p)
+		}
+		written <- err
+	}()
+	select {
+	case err := <-written:
+		if err != nil {
+			return 0, err
+		}
+		return len(p), nil
+	case <-u.ctx.Done():
+		return 0, context.Cause(u.ctx)
+	case <-time.After(writeTimeout):
+		return 0, errSlowDisk
+	}
+}
+
+// Close removes the zip, unless Deploy has taken it.
+func (u *Upload) Close() {
+	u.c.cleanUp(func() {
+		u.file.Close()
+		if !u.taken {
+			os.Remove(u.file.Name())
+		}
+	})
+}
+
+// cleanUp removes temporary files without holding up its caller on a disk that hangs.
+func (c *Catalog) cleanUp(remove func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		remove()
+	}()
+	awaitClosed(done, cleanupTimeout)
+}

@@ -1,0 +1,186 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/store"
+)
+
+const (
+	// writeTimeout is how long a caller waits for the disk.
+	writeTimeout  = 30 * time.Second
+	retryInterval = time.Second
+)
+
+var (
+	errSlowDisk  = fault.Unavailable.Errorf("The server's disk did not take the change within %.0f seconds, so nothing was changed. Try again later.", writeTimeout.Seconds())
+	errClosed    = fault.Unavailable.Errorf("The server is stopping. Try again once it has restarted.")
+	errAbandoned = errors.New("the caller stopped waiting")
+)
+
+// A writer is the right to change the records, which one goroutine has at a
+// time. What it has read under [Catalog.mu] therefore stays true without that lock.
+type writer struct {
+	c *Catalog
+	// decided is set by whichever comes first: the commit, or the caller giving up.
+	decided atomic.Bool
+}
+
+// write calls change as the only writer. If ctx ends or the disk is too slow,
+// it returns without waiting for change, whose commit then fails. Change may
+// commit once, and must not use the disk after that has succeeded.
+func write[T any](ctx context.Context, c *Catalog, change func(*writer) (T, error)) (none T, _ error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, writeTimeout, errSlowDisk)
+	defer cancel()
+	select {
+	case c.writing <- struct{}{}:
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
+
+	var result T
+	w, done := &writer{c: c}, make(chan error, 1)
+	c.mu.Lock()
+	started := c.backgroundLocked(func() {
+		defer func() { <-c.writing }()
+		var err error
+		result, err = change(w)
+		done <- err
+	})
+	c.mu.Unlock()
+	if !started {
+		<-c.writing
+		return none, errClosed
+	}
+
+	var err error
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		if w.decided.CompareAndSwap(false, true) {
+			return none, context.Cause(ctx)
+		}
+		err = <-done
+	}
+	return result, err
+}
+
+// change is [write] for a change that has no result.
+func (c *Catalog) change(ctx context.Context, change func(*writer) error) error {
+	_, err := write(ctx, c, func(w *writer) (struct{}, error) { return struct{}{}, change(w) })
+	return err
+}
+
+// commit calls save and then, under [Catalog.mu], show. A write to disk cannot
+// be interrupted, so one that ends after its caller was refused is undone.
+func (w *writer) commit(save, undo func() error, show func()) error {
+	if w.decided.Load() {
+		return errAbandoned
+	}
+	if err := save(); err != nil {
+		return err
+	}
+	if !w.decided.CompareAndSwap(false, true) {
+		w.c.retry(w.c.ctx, undo)
+		return errAbandoned
+	}
+	w.c.mu.Lock()
+	defer w.c.mu.Unlock()
+	show()
+	return nil
+}
+
+// put commits a record to its table and to its map. Unless it is nil, alsoLocked takes effect at the same moment.
+func put[Record any](w *writer, table store.Table[Record], shown map[string]Record, key string, record Record, alsoLocked func()) error {
+	return w.commit(func() error { return table.Put(key, record) }, restorer(w, table, shown, key), func() {
+		shown[key] = record
+		if alsoLocked != nil {
+			alsoLocked()
+		}
+	})
+}
+
+// remove commits the removal of a record.
+func remove[Record any](w *writer, table store.Table[Record], shown map[string]Record, key string) error {
+	return w.commit(func() error { return table.Delete(key) }, restorer(w, table, shown, key), func() { delete(shown, key) })
+}
+
+// restorer returns what makes the stored record the one that is shown.
+func restorer[Record any](w *writer, table store.Table[Record], shown map[string]Record, key string) func() error {
+	return func() error {
+		w.c.mu.Lock()
+		record, exists := shown[key]
+		w.c.mu.Unlock()
+		if !exists {
+			return table.Delete(key)
+		}
+		return table.Put(key, record)
+	}
+}
+
+func (w *writer) putImage(image Image, alsoLocked func()) error {
+	if image.published {
+		return w.commitInMemory(func() { w.c.images[image.ARN] = image.clone() })
+	}
+	return put(w, w.c.imageTable, w.c.images, image.ARN, image.clone(), alsoLocked)
+}
+
+func (w *writer) commitInMemory(show func()) error {
+	nothing := func() error { return nil }
+	return w.commit(nothing, nothing, show)
+}
+
+// retry repeats a write that has no caller to refuse, until it succeeds or ctx ends.
+func (c *Catalog) retry(ctx context.Context, attempt func() error) (succeeded bool) {
+	for reported := false; ; reported = true {
+		err := attempt()
+		if err == nil {
+			return true
+		}
+		if !reported && ctx.Err() == nil {
+			c.options.Trouble(errors.Join(errors.New("a change could not be stored, and will be tried until it is"), err))
+		}
+		if !sleep(ctx, retryInterval) {
+			return false
+		}
+	}
+}
+
+// amend changes an image on behalf of background work. The change is shown only once it is stored.
+func (c *Catalog) amend(ctx context.Context, imageARN string, change func(*Image)) (stored bool) {
+	return c.retry(ctx, func() error {
+		return c.change(ctx, func(w *writer) error {
+			image, err := c.Image(imageARN)
+			if err != nil {
+				return err
+			}
+			change(&image)
+			image.UpdatedAt = time.Now()
+			return w.putImage(image, nil)
+		})
+	})
+}
+
+// sleep reports whether the whole time has passed.
+func sleep(ctx context.Context, wait time.Duration) bool {
+	select {
+	case <-time.After(wait):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// awaitClosed reports whether done was closed in time.
+func awaitClosed(done <-chan struct{}, timeout time.Duration) bool {
+	select {
+	case <-done:
+		return true
+	case <-time.After(timeout):
+		return false
+	}
+}
