@@ -52,6 +52,8 @@ type Options struct {
 type Platform interface {
 	// CheckEgress refuses rules that cannot be enforced here, or are not permitted.
 	CheckEgress(rules.Rules) error
+	// Health fails if a change could not be stored now.
+	Health() error
 }
 
 // Aliases lets callers name images more loosely than AWS does. With it, a
@@ -78,7 +80,7 @@ func NewHandler(options Options) http.Handler {
 	s := &server{Options: options, refusals: rate.NewLimiter(1, 20), uploads: make(chan struct{}, maxUploads)}
 	s.recallLaunches()
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", health)
+	mux.HandleFunc("GET /healthz", s.health)
 	if s.Metrics != nil {
 		mux.Handle("GET /metrics", s.metrics())
 	}

@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// replayWindow is how long a client token is remembered.
-const replayWindow = time.Hour
+// A client token is remembered for replayWindow, unless maxReplays newer ones come for the same operation.
+const replayWindow, maxReplays = time.Hour, 10000
 
 // replays makes an operation idempotent by its client token. The zero value is ready to use.
 type replays[Output any] struct {
@@ -42,7 +42,7 @@ func (r *replays[Output]) do(c call, clientToken string, input any, run func() (
 		ended := r.running[clientToken]
 		r.unlocked(func() { <-ended })
 	}
-	for len(r.order) > 0 && time.Since(r.byToken[r.order[0]].at) > replayWindow {
+	for len(r.order) > 0 && (len(r.order) > maxReplays || time.Since(r.byToken[r.order[0]].at) > replayWindow) {
 		delete(r.byToken, r.order[0])
 		r.order = r.order[1:]
 	}

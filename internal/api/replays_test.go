@@ -1,6 +1,7 @@
 package api
 
 import (
+	"strconv"
 	"testing"
 	"testing/synctest"
 )
@@ -27,4 +28,19 @@ func TestOnlyCallsWithOneTokenWaitForEachOther(t *testing.T) {
 			t.Errorf("got %s", got)
 		}
 	})
+}
+
+func TestOnlyTheNewestTokensAreRemembered(t *testing.T) {
+	var r replays[int]
+	c := call{operation: own("Test", "", "")}
+	send := func(token, output int) int {
+		got, _ := r.do(c, strconv.Itoa(token), nil, func() (int, error) { return output, nil })
+		return got
+	}
+	for token := range maxReplays + 1 {
+		send(token, 1)
+	}
+	if kept, dropped := send(1, 2), send(0, 2); kept != 1 || dropped != 2 {
+		t.Errorf("the oldest token that is kept gave %d, and the one before it %d", kept, dropped)
+	}
 }

@@ -3,7 +3,6 @@ package api
 import (
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/api/wire"
@@ -62,14 +61,4 @@ func replying(serve operation) func(http.ResponseWriter, call) error {
 func unknownOperation(w http.ResponseWriter, c call) error {
 	apiError{http.StatusNotFound, "UnknownOperationException", messageBody{nullable("No operation is served at " + c.request.Method + " " + c.request.URL.Path)}}.write(w)
 	return nil
-}
-
-// health needs no key, and so tells nothing but that the server answers.
-func health(w http.ResponseWriter, r *http.Request) {
-	if r.ContentLength != 0 {
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(ioPatience)) // net/http waits for the body
-	}
-	writeJSON(w, http.StatusOK, struct {
-		Status string `json:"status"`
-	}{"ok"})
 }

@@ -29,7 +29,7 @@ func Self(vm *engine.MicroVM) http.Handler {
 		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 		writeJSON(w, terminate.Status, empty{})
 		_ = http.NewResponseController(w).Flush() // it is terminated all the same
-		_ = vm.Terminate() // there is no one left to tell
+		_ = vm.Terminate()                        // there is no one left to tell
 	})
 	return mux
 }

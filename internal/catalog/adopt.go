@@ -32,3 +32,15 @@ func (c *Catalog) loadVersion(imageARN, name string) (*engine.Version, error) {
 	loaded, _, err := c.load(s, image, *version)
 	return loaded, err
 }
+
+// Dirs returns the directory of every version that has been built, whether or not it is there now.
+func (c *Catalog) Dirs() (dirs []string) {
+	for _, image := range c.AllImages() {
+		for _, version := range image.Versions {
+			if version.Product != nil {
+				dirs = append(dirs, c.dirOf(image, version.Name))
+			}
+		}
+	}
+	return dirs
+}

@@ -57,7 +57,7 @@ func (e *Engine) admit(vms []*MicroVM) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch {
-	case e.open.Err() != nil:
+	case e.IsClosed():
 		return ErrClosed
 	case e.admitted+len(vms) > MaxMicroVMs:
 		return errTooMany
@@ -126,7 +126,7 @@ func (e *Engine) discard(vms []*MicroVM) {
 func (e *Engine) begin(vm *MicroVM, prepare func()) {
 	e.mu.Lock()
 	e.registerLocked(vm)
-	missedByClose := e.open.Err() != nil && e.parting.Err() == nil
+	missedByClose := e.IsClosed() && e.parting.Err() == nil
 	e.mu.Unlock()
 	if missedByClose {
 		vm.end(shutdown)

@@ -55,6 +55,9 @@ func (e *Engine) Leave() (left int, ok bool) {
 	return left, true
 }
 
+// IsClosed reports whether Close or Leave has begun.
+func (e *Engine) IsClosed() bool { return e.open.Err() != nil }
+
 // refuseLaunches returns the versions that have yet to be retired.
 func (e *Engine) refuseLaunches(parting bool) []*Version {
 	e.mu.Lock()

@@ -55,7 +55,7 @@ func (e *Engine) newVersion(image Image, snapshot Snapshot, unused func()) *Vers
 func (e *Engine) add(v *Version) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.open.Err() != nil {
+	if e.IsClosed() {
 		v.pool.shrinkTo(0)
 		return ErrClosed
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/sandpit/sandpit/internal/hostcheck"
 	"github.com/sandpit/sandpit/internal/programs"
 	"github.com/sandpit/sandpit/internal/runtime/gvisor"
+	"github.com/sandpit/sandpit/internal/runtime/pressure"
 	"github.com/sandpit/sandpit/internal/runtime/vm"
 )
 
@@ -80,6 +81,8 @@ func (p *Platform) memoryGauge() (free func() int64, reserve int64) {
 		return available - reserve
 	}, reserve
 }
+
+func snapshotRoom(dir string) func() int64 { return pressure.SnapshotRoom(dir) }
 
 func clearHost(sessionDir string) (ended int, err error) {
 	sandboxes, gvisorErr := gvisor.Clear(filepath.Join(sessionDir, string(GVisor)))

@@ -16,3 +16,6 @@ func (p *Platform) openVM(context.Context, string, string) (*backend, error) {
 }
 
 func clearHost(string) (ended int, err error) { return 0, nil }
+
+// snapshotRoom is nil, since no runtime has snapshots here.
+func snapshotRoom(string) func() int64 { return nil }

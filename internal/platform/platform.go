@@ -26,8 +26,13 @@ import (
 	"github.com/sandpit/sandpit/internal/store"
 )
 
-// shutdownPatience is how long terminate hooks may hold up a shutdown.
-const shutdownPatience = 5 * time.Second
+const (
+	// shutdownPatience is how long terminate hooks may hold up a shutdown.
+	shutdownPatience = 5 * time.Second
+	closeTimeout     = 15 * time.Second
+)
+
+var errStuck = errors.New("stopped without clearing up, since the disk does not answer; the next start does that")
 
 // Settings are what a user can choose of any platform.
 type Settings struct {
@@ -79,6 +84,7 @@ type Platform struct {
 
 	options  Options
 	backend  *backend
+	health   *health
 	logs     *logs.Writer
 	follower *follower
 	backlogs backlogs
@@ -109,12 +115,27 @@ func Open(ctx context.Context, options Options) (_ *Platform, err error) {
 	return p, nil
 }
 
-func (p *Platform) onClose(undo func() error) { p.closers = append(p.closers, undo) }
+// onClose adds a step to Close, which gives up on it after closeTimeout.
+func (p *Platform) onClose(undo func() error) {
+	p.closers = append(p.closers, func() error {
+		result := make(chan error, 1)
+		go func() { result <- undo() }()
+		select {
+		case err := <-result:
+			return err
+		case <-time.After(closeTimeout):
+			return errStuck
+		}
+	})
+}
 
 // Close terminates every MicroVM, says how many there were, and leaves nothing running.
 func (p *Platform) Close() (terminated int, err error) {
 	for _, undo := range slices.Backward(p.closers) {
 		err = errors.Join(err, undo())
+		if errors.Is(err, errStuck) { // the rest would close what that step is still using
+			break
+		}
 	}
 	return p.terminated, err
 }
@@ -206,11 +227,13 @@ func (p *Platform) openEngine(ctx context.Context) error {
 		return p.backend.close()
 	})
 
-	microVMs := newJournal(records, p.options.Reporter)
+	p.health = newHealth(filepath.Join(dir, "records.db"), p.options.Reporter)
+	microVMs := journal{store.TableOf[engine.Record](records, "microvm"), p.health}
 	options := engine.Options{
 		Runtime:      p.backend.runtime,
 		Dir:          filepath.Join(dir, "suspended"),
 		FreeMemory:   p.backend.freeMemory,
+		FreeDisk:     snapshotRoom(dir),
 		SetAside:     p.Home.SetAside,
 		Spares:       p.options.Spares,
 		OpenEndpoint: p.options.OpenEndpoint,
@@ -224,7 +247,7 @@ func (p *Platform) openEngine(ctx context.Context) error {
 		options.Journal = microVMs
 	}
 	p.Engine = engine.New(options)
-	p.onClose(p.closeEngine)
+	p.closers = append(p.closers, p.closeEngine) // it has limits of its own, which allow for many MicroVMs
 
 	p.Catalog, err = catalog.Open(ctx, catalog.Options{
 		Store:   records,
@@ -241,7 +264,7 @@ func (p *Platform) openEngine(ctx context.Context) error {
 	if !p.options.Hosted {
 		return nil
 	}
-	return p.adoptMicroVMs(microVMs, versionsDir)
+	return p.adoptMicroVMs(microVMs)
 }
 
 func (p *Platform) closeEngine() error {

@@ -2,11 +2,6 @@ package platform
 
 import (
 	"errors"
-	"os"
-	"path/filepath"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
@@ -16,13 +11,7 @@ import (
 // journal implements [engine.Journal]. It reports failures, since no caller waits for many of the writes.
 type journal struct {
 	store.Table[engine.Record]
-	reporter Reporter
-	// warnings are spaced out, since the engine tries again every second.
-	warnings *rate.Sometimes
-}
-
-func newJournal(records *store.Store, reporter Reporter) journal {
-	return journal{store.TableOf[engine.Record](records, "microvm"), reporter, &rate.Sometimes{Interval: 10 * time.Second}}
+	health *health
 }
 
 func (j journal) Put(records ...engine.Record) error {
@@ -32,21 +21,20 @@ func (j journal) Put(records ...engine.Record) error {
 	}
 	err := j.PutAll(entries...)
 	if err != nil {
-		j.warnings.Do(func() { j.reporter.Warning(err.Error()) })
+		j.health.storeFailed(err)
 	}
 	return err
 }
 
 // adoptMicroVMs carries on from where the last server stopped, however that was.
-func (p *Platform) adoptMicroVMs(j journal, versionsDir string) error {
+func (p *Platform) adoptMicroVMs(j journal) error {
 	records, err := j.All()
 	if err != nil {
 		return err
 	}
 	var snapshots []string
-	entries, _ := os.ReadDir(versionsDir) // none, if nothing was built
-	for _, entry := range entries {
-		_, snapshot := Locate(catalog.Product{}, filepath.Join(versionsDir, entry.Name()))
+	for _, dir := range p.Catalog.Dirs() {
+		_, snapshot := Locate(catalog.Product{}, dir)
 		snapshots = append(snapshots, snapshot.Dir)
 	}
 	err = p.Engine.Adopt(records, func(record engine.Record) (*engine.Version, error) {
