@@ -1,7 +1,10 @@
 // Package fault is the ways in which AWS refuses a call, apart from how each is sent.
 package fault
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // Kind is a class of refusal.
 type Kind int
@@ -17,6 +20,8 @@ const (
 	Conflict
 	// Unavailable is a failure of the server's own that it can explain to the caller, so the message has no host paths.
 	Unavailable
+	// Throttled is a call past a limit, which may be repeated later.
+	Throttled
 )
 
 // Error is a refusal. Its message is for the caller, in AWS's words where those are known.
@@ -38,6 +43,12 @@ func (e *Error) Error() string {
 }
 
 func (e *Error) Unwrap() error { return e.Cause }
+
+// Has reports whether err is a refusal of this kind.
+func (k Kind) Has(err error) bool {
+	refusal, ok := errors.AsType[*Error](err)
+	return ok && refusal.Kind == k
+}
 
 // Errorf returns a refusal of this kind.
 func (k Kind) Errorf(format string, args ...any) error {
