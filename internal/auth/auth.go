@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/connlimit"
+	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/sigv4"
 )
 
@@ -42,6 +44,14 @@ func (c Caller) ARN() string {
 	return "arn:aws:iam::" + arn.LocalAccount + ":user/" + c.Name
 }
 
+// Owner names the caller to [connlimit.Authenticated].
+func (c Caller) Owner() string {
+	if c.ID == "" {
+		return "callers with no key"
+	}
+	return "the key " + c.ID
+}
+
 type callerKey struct{}
 
 // WithCaller returns the context of a request that has been let in.
@@ -63,7 +73,7 @@ type Body struct {
 
 var errUnsigned = &sigv4.Error{Status: http.StatusForbidden, Name: "InvalidSignatureException", Message: "This operation's body must be signed."}
 
-// Authenticate verifies a request, and replaces its body. A refusal is a [*sigv4.Error].
+// Authenticate verifies a request, and replaces its body. A refusal is a [*sigv4.Error], or [fault.Throttled].
 func (k *Keys) Authenticate(r *http.Request, body Body) (Caller, error) {
 	claim, err := sigv4.Parse(r)
 	if err != nil {
@@ -118,11 +128,11 @@ func buffer(r *http.Request, limit int64) ([]byte, error) {
 	if r.ContentLength > limit {
 		return nil, tooLarge
 	}
-	data, err := io.ReadAll(io.LimitReader(r.Body, limit+1))
+	data, err := connlimit.ReadAll(r, limit+1)
 	switch {
 	case int64(len(data)) > limit:
 		return nil, tooLarge
-	case errors.Is(err, sigv4.ErrWrongPayload):
+	case errors.Is(err, sigv4.ErrWrongPayload), fault.Throttled.Has(err):
 		return nil, err
 	case err != nil:
 		return nil, &sigv4.Error{Status: http.StatusRequestTimeout, Name: "RequestTimeoutException", Message: "The request body did not arrive whole and in time."}

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -44,14 +45,19 @@ type SecretKey struct {
 
 // Keys is a directory with a file for each key. Nothing is cached, so a change
 // by any process holds from the next request.
-type Keys struct{ dir string }
+type Keys struct {
+	dir string
+
+	mu      sync.Mutex
+	watches map[string]*watch // by key id
+}
 
 // OpenKeys returns the keys of the server in a state directory, whichever runtime it uses.
 func OpenKeys(home state.Home) (*Keys, error) {
 	if err := checkOwner(string(home)); err != nil {
 		return nil, err
 	}
-	keys := &Keys{filepath.Join(string(home), "keys")}
+	keys := &Keys{dir: filepath.Join(string(home), "keys"), watches: map[string]*watch{}}
 	return keys, os.MkdirAll(keys.dir, 0o700)
 }
 

@@ -21,6 +21,8 @@ const (
 	terminator = "aws4_request"
 	// maxExpiry is the longest that a presigned URL lasts.
 	maxExpiry = 7 * 24 * time.Hour
+	// maxSignedHeaders is more than net/http lets a request have. A longer list would take many times its length in memory.
+	maxSignedHeaders = 1000
 
 	// PayloadHeader declares the body's hash, so that the signature can be checked before the body is read.
 	PayloadHeader = "X-Amz-Content-Sha256"
@@ -39,7 +41,8 @@ func (e *Error) Error() string { return e.Message }
 // ErrUnknownKey is an access key that does not exist, or no longer does.
 var ErrUnknownKey = &Error{http.StatusForbidden, "UnrecognizedClientException", "The security token included in the request is invalid."}
 
-var errMissing = &Error{http.StatusForbidden, "MissingAuthenticationTokenException", "Missing Authentication Token"}
+// ErrMissing is a request with no signature.
+var ErrMissing = &Error{http.StatusForbidden, "MissingAuthenticationTokenException", "Missing Authentication Token"}
 
 func incomplete(format string, args ...any) error {
 	return &Error{http.StatusBadRequest, "IncompleteSignatureException", fmt.Sprintf(format, args...)}
@@ -81,7 +84,7 @@ func Parse(r *http.Request) (*Claim, error) {
 	var f fields
 	switch given, presigned := r.Header.Values("Authorization"), query.Has("X-Amz-Signature"); {
 	case len(given) == 0 && !presigned:
-		return nil, errMissing
+		return nil, ErrMissing
 	case len(given)+len(query["X-Amz-Signature"]) > 1:
 		return nil, incomplete("A request may have only one signature.")
 	case presigned:
@@ -123,6 +126,9 @@ func headerFields(authorization string, header http.Header) (f fields) {
 }
 
 func (c *Claim) fill(f fields) (err error) {
+	if strings.Count(f.headers, ";") >= maxSignedHeaders {
+		return incomplete("'SignedHeaders' may have at most %d names.", maxSignedHeaders)
+	}
 	scope := credentialForm.FindStringSubmatch(f.credential)
 	c.headers, c.signature = strings.Split(f.headers, ";"), f.signature
 	c.signedAt, err = time.Parse(timeLayout, f.date)

@@ -1,0 +1,78 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/sigv4"
+)
+
+const watchInterval = time.Second
+
+// ErrRevoked is the cause of a context that [Keys.Watch] has ended.
+var ErrRevoked = &sigv4.Error{Status: http.StatusForbidden, Name: sigv4.ErrUnknownKey.Name, Message: "The key was revoked during the call."}
+
+// watch is shared by all the calls of one key.
+type watch struct {
+	revoked context.Context
+	revoke  context.CancelFunc
+	timer   *time.Timer
+	calls   int
+}
+
+// Watch returns a context that ends within 2 seconds of a key's revocation. stop must be called, once.
+func (k *Keys) Watch(ctx context.Context, id string) (_ context.Context, stop func()) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	w := k.watches[id]
+	if w == nil {
+		w = &watch{}
+		w.revoked, w.revoke = context.WithCancel(context.Background())
+		k.watches[id] = w
+		k.checkLaterLocked(id, w, false)
+	}
+	w.calls++
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	forget := context.AfterFunc(w.revoked, func() { cancel(ErrRevoked) })
+	return ctx, func() {
+		forget()
+		cancel(nil)
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		w.calls--
+		if w.calls == 0 && k.watches[id] == w {
+			w.timer.Stop()
+			delete(k.watches, id)
+		}
+	}
+}
+
+// checkLaterLocked wants a key gone twice running, since a tool may replace a file in two steps.
+func (k *Keys) checkLaterLocked(id string, w *watch, wasGone bool) {
+	w.timer = time.AfterFunc(watchInterval, func() {
+		gone := k.isGone(id)
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		switch {
+		case k.watches[id] != w:
+		case gone && wasGone:
+			w.revoke()
+			delete(k.watches, id)
+		default:
+			k.checkLaterLocked(id, w, gone)
+		}
+	})
+}
+
+// isGone is false for a file that is damaged or unreadable, or whose whole directory
+// is away. Those are no revocation, and to cut an exec kills its command.
+func (k *Keys) isGone(id string) bool {
+	_, fileErr := os.Lstat(k.path(id))
+	_, dirErr := os.Stat(k.dir)
+	return errors.Is(fileErr, fs.ErrNotExist) && dirErr == nil
+}
