@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/uuid"
 	"golang.org/x/time/rate"
 
 	"github.com/sandpit/sandpit/internal/auth"
@@ -44,6 +43,8 @@ type Options struct {
 	Keys *auth.Keys
 	// Log takes the audit. It may be nil.
 	Log *slog.Logger
+	// Hosted says that callers are not the operator. The cause of an internal error then goes only to Log.
+	Hosted bool
 	// MaxLifetime is a MicroVM's longest and default one. Zero means AWS's.
 	MaxLifetime time.Duration
 }
@@ -66,6 +67,7 @@ type Aliases interface {
 type server struct {
 	Options
 	refusals         *rate.Limiter
+	failures         *auth.Failures
 	uploads          chan struct{} // a semaphore
 	launches         replays[microVMOutput]
 	imageCreates     replays[createdImage]
@@ -77,7 +79,7 @@ type server struct {
 func NewHandler(options Options) http.Handler {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	options.MaxLifetime = cmp.Or(options.MaxLifetime, engine.MaxLifetime)
-	s := &server{Options: options, refusals: rate.NewLimiter(1, 20), uploads: make(chan struct{}, maxUploads)}
+	s := &server{Options: options, refusals: rate.NewLimiter(1, 20), failures: auth.NewFailures(100, 10), uploads: make(chan struct{}, maxUploads)}
 	s.recallLaunches()
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", s.health)
@@ -149,7 +151,7 @@ func typed[Input, Output any](serve func(call, Input) (Output, error)) operation
 
 func writeJSON(w http.ResponseWriter, status int, body any) {
 	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Amzn-Requestid", uuid.NewString())
+	requestID(w)
 	w.WriteHeader(status)
 	if status != http.StatusNoContent {
 		data, _ := json.Marshal(body) // every body is a plain struct

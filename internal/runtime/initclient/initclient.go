@@ -73,7 +73,10 @@ func (c Client) Activity(ctx context.Context) (guest.Activity, error) {
 
 // Shell implements [runtime.Guest].
 func (c Client) Shell(ctx context.Context) (runtime.Terminal, error) {
-	conn, _, err := c.open(ctx, guest.Request{Op: guest.OpShell})
+	conn, reply, err := c.open(ctx, guest.Request{Op: guest.OpShell})
+	if reply.Error != "" {
+		return nil, &guest.Failure{Message: reply.Error}
+	}
 	if err != nil {
 		return nil, err
 	}
