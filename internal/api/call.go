@@ -26,6 +26,8 @@ type call struct {
 	anyRegion bool
 	// resource is what the audit names: at first, what the path does.
 	resource *string
+	// explain turns a failure into what the caller is told: see [server.explain].
+	explain func(error) apiError
 }
 
 func (s *server) callOf(o *model.Operation, r *http.Request) call {

@@ -103,6 +103,7 @@ func download(w http.ResponseWriter, c call, vm *engine.MicroVM, mediaType strin
 		text, _ := json.Marshal(lateError(c, vm, err)) // two strings cannot fail
 		w.Header().Set(wire.ErrorTrailer, string(text))
 	default:
+		lateError(c, vm, err)                                               // for the log
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Unix(1, 0)) // which breaks the connection
 	}
 	return nil

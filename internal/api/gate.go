@@ -2,19 +2,27 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"errors"
-	"io"
+	"fmt"
 	"net/http"
+	"runtime/debug"
 	"strings"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/connlimit"
+	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/sigv4"
 )
 
-// ioPatience is how long a body may take to arrive, or a reply to be taken. A streamed body may pause that long.
-const ioPatience = time.Minute
+const (
+	// ioPatience is how long a body may take to arrive, or a reply to be taken. A streamed body may pause that long.
+	ioPatience = time.Minute
+	// lastWriteTimeout is how long a caller whose key was revoked has to take the error.
+	lastWriteTimeout = time.Second
+)
 
 // route is one operation, AWS's or our own, with what the gate must know of it.
 type route struct {
@@ -32,31 +40,33 @@ type route struct {
 // gate is the only way to a route. It authenticates the caller, puts it in the request's context, and keeps the audit.
 func (s *server) gate(rt route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		control := http.NewResponseController(w)
-		if r.ContentLength != 0 || r.ProtoMajor > 1 {
+		id, control := requestID(w), http.NewResponseController(w)
+		body := &pacedBody{ReadCloser: r.Body, control: control, ended: r.ContentLength == 0 && r.ProtoMajor == 1}
+		if !body.ended {
 			_ = control.SetReadDeadline(time.Now().Add(ioPatience)) // every server that we use has deadlines
 			r = r.WithContext(r.Context())                          // net/http looks at the body of its own copy
-			r.Body = &pacedBody{r.Body, control, rt.streamed}
+			r.Body = body
 		}
 		caller, err := s.authenticate(r, rt)
 		if err != nil {
 			s.turnAway(w, r, rt, err)
 			return
 		}
-		c := s.callOf(rt.Operation, r.WithContext(auth.WithCaller(r.Context(), caller)))
 		if rt.streamed {
+			body.renew = true
 			_ = control.SetWriteDeadline(time.Time{}) // a server may have set one for strangers
 		} else {
 			_ = control.SetWriteDeadline(time.Now().Add(2 * ioPatience))
 		}
-		if caller.Limited() && !rt.perImage {
-			err = c.errNotAuthorized(cmp.Or(*c.resource, "*"))
-		} else {
-			err = rt.serve(w, c)
-		}
+		ctx, stop := s.untilRevoked(auth.WithCaller(r.Context(), caller), body)
+		defer stop()
+		c := s.callOf(rt.Operation, r.WithContext(ctx))
+		c.explain = func(err error) apiError { return s.explain(c, id, err) }
+		defer logPanic(c)
+
 		outcome := "ok"
-		if err != nil {
-			refusal := errorFor(rt.Operation, err)
+		if err := serveCall(w, c, rt); err != nil {
+			refusal := c.explain(err)
 			refusal.write(w)
 			outcome = refusal.name
 		}
@@ -68,6 +78,24 @@ func (s *server) gate(rt route) http.HandlerFunc {
 	}
 }
 
+func serveCall(w http.ResponseWriter, c call, rt route) error {
+	if err := connlimit.Authenticated(c.request.Context(), c.caller.Owner()); err != nil {
+		return err
+	}
+	if c.caller.Limited() && !rt.perImage {
+		return c.errNotAuthorized(cmp.Or(*c.resource, "*"))
+	}
+	return rt.serve(w, c)
+}
+
+// logPanic leaves it to net/http to break the connection, since a reply may have begun.
+func logPanic(c call) {
+	if cause := recover(); cause != nil {
+		c.explain(fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
+		panic(cause)
+	}
+}
+
 func (s *server) authenticate(r *http.Request, rt route) (auth.Caller, error) {
 	if s.Keys == nil {
 		return auth.Caller{}, nil
@@ -75,15 +103,47 @@ func (s *server) authenticate(r *http.Request, rt route) (auth.Caller, error) {
 	return s.Keys.Authenticate(r, auth.Body{MaxBuffered: model.MaxBodyBytes, Streamed: rt.streamed})
 }
 
-// turnAway logs only so many refusals, lest a stranger crowd out the audit.
-func (s *server) turnAway(w http.ResponseWriter, r *http.Request, rt route, err error) {
-	if s.refusals.Allow() {
-		s.Log.Warn("not authenticated", "from", r.RemoteAddr, "operation", rt.Name, "error", err)
+// untilRevoked ends a call when its key is revoked, even one that waits for its client. stop must be called before the handler returns.
+func (s *server) untilRevoked(ctx context.Context, body *pacedBody) (_ context.Context, stop func()) {
+	if s.Keys == nil {
+		return ctx, func() {}
 	}
-	if _, refused := errors.AsType[*sigv4.Error](err); !refused {
-		err = errors.New("the key could not be read; the server's log says why")
+	ctx, unwatch := s.Keys.Watch(ctx, auth.CallerOf(ctx).ID)
+	done := make(chan struct{})
+	cancelCut := context.AfterFunc(ctx, func() {
+		defer close(done)
+		if errors.Is(context.Cause(ctx), auth.ErrRevoked) {
+			body.cut()
+			_ = body.control.SetWriteDeadline(time.Now().Add(lastWriteTimeout))
+		}
+	})
+	return ctx, func() {
+		if !cancelCut() {
+			<-done // control must not be used once the handler has returned
+		}
+		unwatch()
+	}
+}
+
+// turnAway answers a request that could not be authenticated.
+func (s *server) turnAway(w http.ResponseWriter, r *http.Request, rt route, err error) {
+	s.logRefusal(w, r, rt.Name, err)
+	_, refused := errors.AsType[*sigv4.Error](err)
+	switch {
+	case fault.Throttled.Has(err), errors.Is(err, sigv4.ErrMissing):
+	case !refused:
+		err = errors.New(fault.Conceal(fault.Unavailable.Errorf("The key could not be read. The server's log says why."), requestID(w)))
+	case s.failures.Add(r.RemoteAddr):
+		err = fault.Throttled.Errorf("Too many requests from this address have failed to authenticate. This one's fault: %v", err)
 	}
 	errorFor(rt.Operation, err).write(w)
+}
+
+// logRefusal logs only so many, lest a stranger crowd out the audit.
+func (s *server) logRefusal(w http.ResponseWriter, r *http.Request, operation string, err error) {
+	if s.refusals.Allow() {
+		s.Log.Warn("not authenticated", "from", r.RemoteAddr, "operation", operation, "requestId", requestID(w), "error", err)
+	}
 }
 
 // resourceOf returns what a request's path names.
@@ -98,22 +158,3 @@ func resourceOf(o *model.Operation, r *http.Request) string {
 }
 
 func clip(text string) string { return text[:min(len(text), 300)] }
-
-// pacedBody lifts the read deadline at its end, when it would otherwise cancel the request.
-type pacedBody struct {
-	io.ReadCloser
-	control *http.ResponseController
-	// renew gives each read a deadline of its own.
-	renew bool
-}
-
-func (b *pacedBody) Read(p []byte) (int, error) {
-	if b.renew {
-		_ = b.control.SetReadDeadline(time.Now().Add(ioPatience))
-	}
-	n, err := b.ReadCloser.Read(p)
-	if err == io.EOF {
-		_ = b.control.SetReadDeadline(time.Time{})
-	}
-	return n, err
-}

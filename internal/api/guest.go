@@ -5,12 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/api/wire"
+	"github.com/sandpit/sandpit/internal/connlimit"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/guest"
@@ -88,13 +88,12 @@ func guestFault(vm *engine.MicroVM, err error) error {
 
 // lateError is for a reply that has begun.
 func lateError(c call, vm *engine.MicroVM, err error) *wire.Error {
-	err = guestFault(vm, err)
-	return &wire.Error{Name: errorFor(c.operation, err).name, Message: err.Error()}
+	return c.explain(guestFault(vm, err)).late()
 }
 
 // wholeBody reads to the end, where a signed hash is checked.
 func wholeBody(c call) ([]byte, error) {
-	body, err := io.ReadAll(io.LimitReader(c.request.Body, model.MaxBodyBytes+1))
+	body, err := connlimit.ReadAll(c.request, model.MaxBodyBytes+1)
 	if len(body) > model.MaxBodyBytes {
 		return nil, fault.Invalid.Errorf("The request body is larger than %d bytes", model.MaxBodyBytes)
 	}
@@ -103,7 +102,7 @@ func wholeBody(c call) ([]byte, error) {
 
 // bodyFault blames the caller for a body that could not be read.
 func bodyFault(err error) error {
-	if _, refused := errors.AsType[*sigv4.Error](err); refused || err == nil {
+	if _, refused := errors.AsType[*sigv4.Error](err); refused || err == nil || fault.Throttled.Has(err) {
 		return err
 	}
 	return fault.Invalid.Errorf("The request body was refused: %v", err)

@@ -3,8 +3,11 @@ package api
 import (
 	"crypto/sha256"
 	"crypto/subtle"
+	"errors"
 	"net/http"
 	"strings"
+
+	"github.com/sandpit/sandpit/internal/connlimit"
 )
 
 // metrics is open to the bearer of the token, and to a key that is not limited.
@@ -21,12 +24,27 @@ func (s *server) metrics() http.HandlerFunc {
 		switch {
 		case s.Keys == nil && s.MetricsToken == "",
 			s.MetricsToken != "" && strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], wanted[:]) == 1:
+			if err := connlimit.Authenticated(r.Context(), "the metrics token"); err != nil {
+				http.Error(w, err.Error(), http.StatusTooManyRequests)
+				return
+			}
 			s.Metrics.ServeHTTP(w, r)
 		case s.Keys != nil && (strings.HasPrefix(scheme, "AWS4-") || r.URL.Query().Has("X-Amz-Signature")):
 			signed(w, r)
 		default:
-			w.Header().Set("WWW-Authenticate", `Bearer realm="sandpit metrics"`)
-			http.Error(w, "Send the token in the server's --metrics-token-file as a bearer token, or sign with a key that is not limited.", http.StatusUnauthorized)
+			s.refuseMetrics(w, r)
 		}
 	}
+}
+
+func (s *server) refuseMetrics(w http.ResponseWriter, r *http.Request) {
+	const advice = "Send the token in the server's --metrics-token-file as a bearer token, or sign with a key that is not limited."
+	s.logRefusal(w, r, "GetMetrics", errors.New("the bearer token is missing or wrong"))
+	if s.failures.Add(r.RemoteAddr) {
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, "Too many requests from this address have failed to authenticate. "+advice, http.StatusTooManyRequests)
+		return
+	}
+	w.Header().Set("WWW-Authenticate", `Bearer realm="sandpit metrics"`)
+	http.Error(w, advice, http.StatusUnauthorized)
 }
