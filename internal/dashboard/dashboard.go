@@ -33,7 +33,7 @@ type Options struct {
 	Sandbox func(imageARN string) string
 	// Keys is nil for a server that has none. A token in the dashboard's address then stands in for them.
 	Keys *auth.Keys
-	// Log takes sign-ins. It may be nil.
+	// Log takes sign-ins, and the causes of internal errors. It may be nil.
 	Log *slog.Logger
 	// Hosts are the names that it answers to besides the loopback's.
 	Hosts []string
@@ -49,18 +49,22 @@ type Dashboard struct {
 	// token is empty if there are keys.
 	token    string
 	warnings *rate.Limiter
+	failures *auth.Failures
 }
 
 // Mount puts the dashboard in front of the API, through which it makes all its changes.
 func Mount(api http.Handler, options Options) *Dashboard {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
-	d := &Dashboard{options: options, api: api, warnings: rate.NewLimiter(1, 20)}
+	d := &Dashboard{options: options, api: api, warnings: rate.NewLimiter(1, 20), failures: auth.NewFailures(20, 1)}
 	d.own = d.routes()
 	if options.Keys == nil {
 		d.token = rand.Text()
 	}
 	return d
 }
+
+// hosted reports whether viewers are others than the operator.
+func (d *Dashboard) hosted() bool { return d.options.Sandbox == nil }
 
 // Address is what a user opens, given the API's URL. A token goes in the fragment, which browsers send nowhere.
 func (d *Dashboard) Address(endpoint string) string {

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"context"
 	"crypto/subtle"
 	"errors"
 	"net/http"
@@ -10,11 +11,13 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/connlimit"
 	"github.com/sandpit/sandpit/internal/hostname"
 )
 
 const (
 	sessionLifetime = 12 * time.Hour
+	maxSignInBytes  = 8 << 10
 
 	// policy also has the browser refuse innerHTML and its kin, whatever a script tries.
 	policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
@@ -85,6 +88,29 @@ func (d *Dashboard) authenticate(r *http.Request) (viewer, error) {
 	return viewer{key}, d.keyRefusal(err, "Sign in with an access key.")
 }
 
+// signedIn serves a viewer within its key's limits, and until that key is revoked.
+func (d *Dashboard) signedIn(serve func(viewer, *http.Request) (any, error)) func(*http.Request) (any, error) {
+	return func(r *http.Request) (any, error) {
+		v, err := d.authenticate(r)
+		if err == nil {
+			err = connlimit.Authenticated(r.Context(), v.caller().Owner())
+		}
+		if err != nil {
+			return nil, err
+		}
+		if d.options.Keys == nil {
+			return serve(v, r)
+		}
+		ctx, stop := d.options.Keys.Watch(r.Context(), v.ID)
+		defer stop()
+		body, err := serve(v, r.WithContext(ctx))
+		if errors.Is(context.Cause(ctx), auth.ErrRevoked) {
+			return nil, d.keyRefusal(auth.ErrSessionEnded, "Sign in with an access key.")
+		}
+		return body, err
+	}
+}
+
 // keyRefusal keeps the paths in other errors from strangers.
 func (d *Dashboard) keyRefusal(err error, message string) error {
 	if err == nil {
@@ -117,6 +143,7 @@ func (d *Dashboard) signIn(r *http.Request) (any, error) {
 	if d.options.Keys == nil {
 		return nil, refuse(http.StatusNotFound, "This server has no keys. Open the address that sandpit printed.")
 	}
+	r.Body = http.MaxBytesReader(nil, r.Body, maxSignInBytes)
 	in, err := decode[signIn](r)
 	if err != nil {
 		return nil, err
@@ -125,6 +152,9 @@ func (d *Dashboard) signIn(r *http.Request) (any, error) {
 	credential, err := d.options.Keys.SignIn(id, strings.TrimSpace(in.Secret), time.Now().Add(sessionLifetime))
 	if err != nil {
 		d.warn("not authenticated", "from", r.RemoteAddr, "operation", "DashboardSignIn")
+		if errors.Is(err, auth.ErrWrongKey) && d.failures.Add(r.RemoteAddr) {
+			return nil, refuse(http.StatusTooManyRequests, "No key has that id and secret, and too many sign-ins from this address have failed.")
+		}
 		return nil, d.keyRefusal(err, "No key has that id and secret.")
 	}
 	key, err := d.options.Keys.KeyOf(credential)

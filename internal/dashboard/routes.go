@@ -5,21 +5,25 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"path"
 	"strings"
 	"time"
 
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/smithy-go"
+	"github.com/google/uuid"
 
+	"github.com/sandpit/sandpit/internal/connlimit"
 	"github.com/sandpit/sandpit/internal/fault"
 )
 
 const (
 	ioPatience   = time.Minute
 	maxBodyBytes = 1 << 20
+
+	requestIDHeader = "X-Amzn-Requestid"
 )
 
 //go:embed assets
@@ -33,7 +37,7 @@ var contentTypes = map[string]string{
 func (d *Dashboard) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+root, serveAsset)
-	mux.Handle("POST "+root+"api/session", replying(d.signIn))
+	mux.Handle("POST "+root+"api/session", d.replying(d.signIn))
 	for pattern, serve := range map[string]func(viewer, *http.Request) (any, error){
 		"GET state":                    d.state,
 		"GET charts":                   d.charts,
@@ -45,13 +49,7 @@ func (d *Dashboard) routes() http.Handler {
 		"POST microvms/{id}/resume":    d.changing(resume),
 		"POST microvms/{id}/terminate": d.changing(terminate),
 	} {
-		mux.Handle(strings.Replace(pattern, " ", " "+root+"api/", 1), replying(func(r *http.Request) (any, error) {
-			v, err := d.authenticate(r)
-			if err != nil {
-				return nil, err
-			}
-			return serve(v, r)
-		}))
+		mux.Handle(strings.Replace(pattern, " ", " "+root+"api/", 1), d.replying(d.signedIn(serve)))
 	}
 	return d.guard(mux)
 }
@@ -85,21 +83,35 @@ func refuse(status int, format string, args ...any) *refusal {
 	return &refusal{status: status, Message: fmt.Sprintf(format, args...)}
 }
 
-func refusalOf(err error) *refusal {
+// refusalOf logs a failure of the server's own, under the request id that it puts in the reply's header.
+func (d *Dashboard) refusalOf(header http.Header, r *http.Request, err error) *refusal {
 	if own, ok := errors.AsType[*refusal](err); ok {
 		return own
 	}
 	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		if response, ok := errors.AsType[*awshttp.ResponseError](err); ok {
+			header.Set(requestIDHeader, response.RequestID)
+		}
 		return refuse(http.StatusUnprocessableEntity, "%s", api.ErrorMessage())
 	}
-	if _, ok := errors.AsType[*fault.Error](err); ok {
-		return refuse(http.StatusBadRequest, "%v", err)
+	switch known, ok := errors.AsType[*fault.Error](err); {
+	case ok && known.Kind == fault.Throttled:
+		return refuse(http.StatusTooManyRequests, "%s", known.Message)
+	case ok && known.Kind != fault.Unavailable:
+		return refuse(http.StatusBadRequest, "%s", known.Message)
+	case !d.hosted():
+		return refuse(http.StatusInternalServerError, "%v", err)
 	}
-	return refuse(http.StatusInternalServerError, "%v", err)
+	id := uuid.NewString()
+	header.Set(requestIDHeader, id)
+	if r.Context().Err() == nil { // or the page has only moved on
+		d.options.Log.Error("internal error", "requestId", id, "operation", r.Pattern, "error", err)
+	}
+	return refuse(http.StatusInternalServerError, "%s", fault.Conceal(err, id))
 }
 
 // replying serves JSON, to the dashboard's own page alone.
-func replying(serve func(*http.Request) (any, error)) http.HandlerFunc {
+func (d *Dashboard) replying(serve func(*http.Request) (any, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var body any
 		var err error
@@ -110,7 +122,7 @@ func replying(serve func(*http.Request) (any, error)) http.HandlerFunc {
 		}
 		w.Header().Set("Content-Type", "application/json")
 		if err != nil {
-			refused := refusalOf(err)
+			refused := d.refusalOf(w.Header(), r, err)
 			w.WriteHeader(refused.status)
 			body = refused
 		}
@@ -119,7 +131,10 @@ func replying(serve func(*http.Request) (any, error)) http.HandlerFunc {
 }
 
 func decode[Input any](r *http.Request) (in Input, err error) {
-	data, err := io.ReadAll(io.LimitReader(r.Body, maxBodyBytes+1))
+	data, err := connlimit.ReadAll(r, maxBodyBytes+1)
+	if fault.Throttled.Has(err) {
+		return in, err
+	}
 	if len(data) > maxBodyBytes {
 		return in, refuse(http.StatusRequestEntityTooLarge, "The dashboard sends at most 1 MiB. For more, use `sandpit forward`.")
 	}

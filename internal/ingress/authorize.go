@@ -46,7 +46,8 @@ type offer struct {
 	// ours says that ownProtocol is among them.
 	ours          bool
 	tokens, ports []string
-	others        []string
+	// others is the rest, as a header. A slice of many short names would be many times as large.
+	others []byte
 }
 
 func isWebSocket(r *http.Request) bool {
@@ -66,7 +67,10 @@ func offerOf(r *http.Request) (o offer) {
 		} else if name == ownProtocol {
 			o.ours = true
 		} else if name != "" {
-			o.others = append(o.others, name)
+			if len(o.others) > 0 {
+				o.others = append(o.others, ", "...)
+			}
+			o.others = append(o.others, name...)
 		}
 	}
 	return o

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"net/http"
 	"net/http/httputil"
 	"strings"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/sandpit/sandpit/internal/connlimit"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/passthrough"
 	"github.com/sandpit/sandpit/internal/runtime"
@@ -40,6 +42,7 @@ const (
 	Unauthorized         = "UNAUTHORIZED"
 	AppConnectFailed     = "APP_CONNECT_FAILED"
 	MicroVMConnectFailed = "MICROVM_CONNECT_FAILED"
+	Throttled            = "THROTTLED"
 )
 
 const (
@@ -56,6 +59,8 @@ type Proxy struct {
 	Tokens *token.Issuer
 	// Answered hears of each request once its status is known.
 	Answered func(vm *engine.MicroVM, status int, r *http.Request)
+	// Log, if set, takes the causes of the server's own failures, and callers are not told them.
+	Log *slog.Logger
 }
 
 type endpoint struct {
@@ -87,9 +92,13 @@ func NewServer(handler http.Handler) *http.Server {
 
 func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	requestID := uuid.NewString()
-	access, refusal := e.authorize(r)
-	if refusal != nil {
-		e.refuse(w, r, requestID, *refusal)
+	access, denied := e.authorize(r)
+	if denied != nil {
+		e.refuse(w, r, requestID, *denied)
+		return
+	}
+	if err := connlimit.Authenticated(r.Context(), "this MicroVM's endpoint"); err != nil {
+		e.refuse(w, r, requestID, refusal{http.StatusTooManyRequests, Throttled, err.Error()})
 		return
 	}
 	answered := sync.OnceFunc(e.vm.AwaitAnswer())
@@ -181,7 +190,7 @@ func rewrite(pr *httputil.ProxyRequest, access access, requestID string) {
 	if access.offer.ours {
 		pr.Out.Header.Del(protocolHeader)
 		if len(access.offer.others) > 0 {
-			pr.Out.Header.Set(protocolHeader, strings.Join(access.offer.others, ", "))
+			pr.Out.Header.Set(protocolHeader, string(access.offer.others))
 		}
 	}
 	pr.Out.Header.Set(requestIDHeader, requestID)
@@ -200,7 +209,7 @@ func (e *endpoint) refuse(w http.ResponseWriter, r *http.Request, requestID stri
 }
 
 func (why refusal) write(w http.ResponseWriter, requestID string) {
-	if why.code == Unauthorized { // net/http would wait for ever for a stranger to send the body, or take the reply
+	if why.status < http.StatusInternalServerError { // net/http would wait for ever for a stranger to send the body, or take the reply
 		control := http.NewResponseController(w)
 		_, _ = control.SetReadDeadline(time.Now().Add(headerTimeout)), control.SetWriteDeadline(time.Now().Add(2*headerTimeout))
 	}

@@ -3,6 +3,7 @@ package ingress
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 
@@ -11,6 +12,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
@@ -37,7 +40,7 @@ func (e *endpoint) serveShell(w http.ResponseWriter, r *http.Request, requestID 
 	terminal, err := e.vm.Shell(ctx)
 	if err != nil {
 		why := e.connectFailure(err)
-		why.message = err.Error() // such as that the image has no shell
+		why.message = e.explain(err, requestID)
 		e.refuse(w, r, requestID, why)
 		return
 	}
@@ -76,6 +79,15 @@ func (e *endpoint) serveShell(w http.ResponseWriter, r *http.Request, requestID 
 			return
 		}
 	}
+}
+
+// explain says why there is no shell, such as that the image has none.
+func (e *endpoint) explain(err error, requestID string) string {
+	if _, fromGuest := errors.AsType[*guest.Failure](err); fromGuest || e.Log == nil {
+		return err.Error()
+	}
+	e.Log.Error("internal error", "requestId", requestID, "operation", "Shell", "resource", e.vm.ID, "error", err)
+	return fault.Conceal(err, requestID)
 }
 
 func (e *endpoint) typeInto(ctx context.Context, terminal runtime.Terminal, socket *websocket.Conn) {
