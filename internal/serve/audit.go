@@ -35,6 +35,9 @@ func (s *server) auditKeys(ctx context.Context) (stop func()) {
 	}()
 	return func() {
 		cancel()
-		<-done
+		select {
+		case <-done:
+		case <-time.After(time.Second): // it may be removing a file from a frozen disk
+		}
 	}
 }

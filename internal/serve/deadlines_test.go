@@ -39,7 +39,7 @@ func TestAStrangerCannotHoldAConnection(t *testing.T) {
 			listener <- theirs
 			_, err := io.WriteString(ours, request)
 			testkit.Check(t, err)
-			time.Sleep(3 * patience)
+			time.Sleep(3 * strangerTimeout)
 			if err := ours.SetDeadline(time.Time{}); err == nil {
 				t.Errorf("the connection is still open after %q", request)
 			}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api"
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/connlimit"
 	"github.com/sandpit/sandpit/internal/console"
 	"github.com/sandpit/sandpit/internal/dashboard"
 	"github.com/sandpit/sandpit/internal/engine"
@@ -64,7 +65,10 @@ func Run(ctx context.Context, options Options) error {
 	defer alarms.close()
 
 	var p *platform.Platform // no request is taken until it is set
-	proxy := ingress.Proxy{Tokens: s.tokens, Answered: func(vm *engine.MicroVM, status int, _ *http.Request) { p.Monitor.Answered(vm, status) }}
+	proxy := ingress.Proxy{
+		Tokens: s.tokens, Log: s.report.log,
+		Answered: func(vm *engine.MicroVM, status int, _ *http.Request) { p.Monitor.Answered(vm, status) },
+	}
 	hosts := ingress.NewHosts(proxy, s.Domain)
 	p, err = platform.Open(ctx, platform.Options{
 		Settings:     options.Settings,
@@ -136,7 +140,7 @@ func (s *server) loadSecrets(ctx context.Context) (err error) {
 func (s *server) api(p *platform.Platform, kept *logs.Store) http.Handler {
 	handler := api.NewHandler(api.Options{
 		Engine: p.Engine, Catalog: p.Catalog, Tokens: s.tokens, Logs: kept, Platform: p, Region: s.Region,
-		Keys: s.keys, Log: s.report.log, MaxLifetime: s.MaxLifetime, Metrics: p.Metrics(), MetricsToken: s.MetricsToken,
+		Keys: s.keys, Log: s.report.log, Hosted: true, MaxLifetime: s.MaxLifetime, Metrics: p.Metrics(), MetricsToken: s.MetricsToken,
 	})
 	if s.NoAuth {
 		return api.LocalOnly(handler, s.Domain, hostname.Of(s.Listen))
@@ -145,14 +149,14 @@ func (s *server) api(p *platform.Platform, kept *logs.Store) http.Handler {
 }
 
 func (s *server) serve(ctx context.Context, web *http.Server, listener net.Listener) error {
-	scheme, serve := "http", web.Serve
+	scheme := "http"
 	if s.tls != nil {
-		web.TLSConfig = s.tls
+		scheme = "https"
 		web.Protocols.SetHTTP2(true)
-		scheme, serve = "https", func(l net.Listener) error { return web.ServeTLS(l, "", "") }
 	}
+	limited := connlimit.NewListener(listener, s.tls, connlimit.DefaultLimits(), s.report.log)
 	failed := make(chan error, 1)
-	go func() { failed <- serve(listener) }()
+	go func() { failed <- limited.Serve(web) }()
 	endpoint := scheme + "://" + listener.Addr().String()
 	s.report.ready(endpoint, s.Domain, s.dashboard.Address(endpoint))
 	select {

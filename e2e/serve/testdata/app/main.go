@@ -25,6 +25,13 @@ func call(method, url string, header http.Header) string {
 }
 
 func main() {
+	if len(os.Args) > 1 { // as a command, it prints for ever at this interval
+		pause, _ := time.ParseDuration(os.Args[1])
+		for {
+			fmt.Printf("%30000s\n", "tick")
+			time.Sleep(pause)
+		}
+	}
 	http.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		fmt.Println("asked for", r.URL.Path)
 		fmt.Fprint(w, os.Getenv("GREETING"), " from ", os.Getenv("AWS_LAMBDA_MICROVM_IMAGE_NAME"))
