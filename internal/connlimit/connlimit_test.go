@@ -44,7 +44,7 @@ func (l pipes) Accept() (net.Conn, error) {
 func (l pipes) Close() error { close(l); return nil }
 func (pipes) Addr() net.Addr { return &net.TCPAddr{} }
 
-// rig is a server that reads a body and then takes the header Key on trust. The path /hold never ends.
+// rig is a server that reads a body and then takes the header Key on trust. The path /hold never ends, and /echo is an upgrade.
 type rig struct {
 	*Listener
 	t      *testing.T
@@ -85,6 +85,10 @@ func serve(w http.ResponseWriter, r *http.Request) {
 	} else if r.URL.Path == "/hold" {
 		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done()
+	} else if r.URL.Path == "/echo" {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		_, _ = io.Copy(conn, conn)
 	}
 }
 
@@ -147,6 +151,20 @@ func TestNewConnectionsEvictOnlyTheOldestStrangers(t *testing.T) {
 			t.Errorf("%d connections are open, want %d", got, want)
 		}
 		testkit.Contains(t, r.send(post("/", "b", 0, 0))(), "200")
+	})
+}
+
+func TestAnUpgradedConnectionIsNoStranger(t *testing.T) {
+	eachTransport(t, func(t *testing.T, r *rig) {
+		conn := r.dial("http/1.1")
+		testkit.Must(io.WriteString(conn, post("/echo", "a", 0, 0)))(t)
+		synctest.Wait()
+		for range 2 * small.Strangers {
+			r.socket()
+		}
+		sent := make([]byte, 2*small.HeaderBytes)
+		go func() { _, _ = conn.Write(sent) }() // a failure shows in the echo
+		testkit.Must(io.CopyN(io.Discard, conn, int64(len(sent))))(t)
 	})
 }
 
