@@ -1,0 +1,34 @@
+package backup
+
+import "context"
+
+// interruptible is a reader or a writer that gives up when ctx ends, though its
+// call may never return, as with a stalled pipe. The buffer is then still in use.
+type interruptible struct {
+	ctx  context.Context
+	call func([]byte) (int, error)
+}
+
+func (i interruptible) Read(p []byte) (int, error)  { return i.do(p) }
+func (i interruptible) Write(p []byte) (int, error) { return i.do(p) }
+
+func (i interruptible) do(p []byte) (int, error) {
+	if i.ctx.Err() != nil {
+		return 0, context.Cause(i.ctx)
+	}
+	type result struct {
+		n   int
+		err error
+	}
+	done := make(chan result, 1)
+	go func() {
+		n, err := i.call(p)
+		done <- result{n, err}
+	}()
+	select {
+	case r := <-done:
+		return r.n, r.err
+	case <-i.ctx.Done():
+		return 0, context.Cause(i.ctx)
+	}
+}

@@ -1,0 +1,174 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/store"
+)
+
+// The kinds under which the catalog and the platform store their records.
+const (
+	imageKind     = "image"
+	connectorKind = "connector"
+	microVMKind   = "microvm"
+)
+
+// records are those of one server. Their JSON is a stored format.
+type records struct {
+	TakenAt    time.Time           `json:"takenAt"`
+	Images     []catalog.Image     `json:"images"`
+	Connectors []catalog.Connector `json:"connectors"`
+	// MicroVMs are oldest first.
+	MicroVMs []engine.Record `json:"microvms"`
+}
+
+func (r records) isEmpty() bool { return len(r.Images)+len(r.Connectors)+len(r.MicroVMs) == 0 }
+
+// versions yields those that are not being deleted.
+func (r records) versions() iter.Seq2[catalog.Image, catalog.Version] {
+	return func(yield func(catalog.Image, catalog.Version) bool) {
+		for _, image := range r.Images {
+			for _, version := range image.Versions {
+				going := version.State == catalog.Deleting || version.State == catalog.DeleteFailed
+				if !going && !yield(image, version) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// dirName is the catalog's name for a version's directory.
+func dirName(image catalog.Image, version catalog.Version) string {
+	return image.ID + "-" + version.Name
+}
+
+var plainName = regexp.MustCompile(`^\w[\w.-]*$`)
+
+// check refuses records that would lead a server out of its directory, or to a guest of this machine.
+func (r records) check() error {
+	for _, image := range r.Images {
+		if len(image.Versions) == 0 {
+			return fmt.Errorf("the image %.100q has no version", image.Name)
+		}
+		for _, version := range image.Versions {
+			if !plainName.MatchString(dirName(image, version)) {
+				return fmt.Errorf("the image %.100q has a bad id or version", image.Name)
+			}
+		}
+	}
+	for _, connector := range r.Connectors {
+		if len(connector.Versions) == 0 {
+			return fmt.Errorf("the connector %.100q has no version", connector.Name)
+		}
+	}
+	for _, vm := range r.MicroVMs {
+		if !plainName.MatchString(vm.ID) || vm.Progress.Guest != "" {
+			return fmt.Errorf("the MicroVM %.100q has a bad id, or names a guest", vm.ID)
+		}
+	}
+	return nil
+}
+
+// postpone gives each MicroVM the time that it had left when the records were taken.
+func (r records) postpone(now time.Time) {
+	delay := max(0, now.Sub(r.TakenAt))
+	for i := range r.MicroVMs {
+		vm := &r.MicroVMs[i]
+		if vm.Status.State == engine.Terminated {
+			continue
+		}
+		for _, moment := range []*time.Time{&vm.StartedAt, &vm.Progress.ActiveUntil, &vm.Progress.ExpiresAt} {
+			if !moment.IsZero() {
+				*moment = moment.Add(delay)
+			}
+		}
+	}
+}
+
+// terminated returns the record of a MicroVM that the backup does not hold.
+func terminated(record engine.Record, reason string) engine.Record {
+	record.Status = engine.Status{State: engine.Terminated, Reason: reason, TerminatedAt: time.Now()}
+	record.Progress = engine.Progress{}
+	return record
+}
+
+// readRecords reads those of a stopped server. It opens a copy, since opening
+// a store may change it, and would leave files that belong to this process's user.
+func readRecords(ctx context.Context, serverDir string) (r records, err error) {
+	scratch, err := os.MkdirTemp("", "sandpit-records-")
+	if err != nil {
+		return r, err
+	}
+	defer os.RemoveAll(scratch)
+	from, to := filepath.Join(serverDir, recordsFile), filepath.Join(scratch, recordsFile)
+	if err := copyFile(from, to); err != nil {
+		return r, err
+	}
+	if err := copyFile(from+"-wal", to+"-wal"); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return r, err
+	}
+	db, err := store.Open(ctx, to)
+	if err != nil {
+		return r, fmt.Errorf("reading a copy of %s: %w", from, err)
+	}
+	defer db.Close()
+	images, imagesErr := store.TableOf[catalog.Image](db, imageKind).All()
+	connectors, connectorsErr := store.TableOf[catalog.Connector](db, connectorKind).All()
+	microVMs, microVMsErr := store.TableOf[engine.Record](db, microVMKind).All()
+	if err := errors.Join(imagesErr, connectorsErr, microVMsErr); err != nil {
+		return r, fmt.Errorf("%s: %w", from, err)
+	}
+	return records{Images: images, Connectors: connectors, MicroVMs: microVMs}, nil
+}
+
+func copyFile(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	target, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(target, source)
+	return errors.Join(err, target.Close())
+}
+
+// store makes the records.db of a server's directory.
+func (r records) store(ctx context.Context, serverDir string) error {
+	if err := os.MkdirAll(serverDir, 0o700); err != nil {
+		return err
+	}
+	db, err := store.Open(ctx, filepath.Join(serverDir, recordsFile))
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		putAll(db, imageKind, r.Images, func(image catalog.Image) string { return image.ARN }),
+		putAll(db, connectorKind, r.Connectors, func(connector catalog.Connector) string { return connector.ARN }),
+		putAll(db, microVMKind, r.MicroVMs, func(vm engine.Record) string { return vm.ID }),
+		db.Close())
+}
+
+func putAll[Record any](db *store.Store, kind string, all []Record, key func(Record) string) error {
+	if len(all) == 0 {
+		return nil
+	}
+	var entries []store.Entry[Record]
+	for _, record := range all {
+		entries = append(entries, store.Entry[Record]{Key: key(record), Record: record})
+	}
+	return store.TableOf[Record](db, kind).PutAll(entries...)
+}
