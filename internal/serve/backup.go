@@ -1,0 +1,20 @@
+package serve
+
+import (
+	"errors"
+
+	"github.com/sandpit/sandpit/internal/backup"
+	"github.com/sandpit/sandpit/internal/platform"
+)
+
+// serveBackups helps `sandpit backup` until stop is called. The server can do its work without that.
+func (s *server) serveBackups(p *platform.Platform) (stop func()) {
+	stop, err := backup.Listen(backup.Server{Dir: p.Home.Server(string(s.Runtime)), Engine: p.Engine, Catalog: p.Catalog, Log: s.report.log})
+	if err == nil {
+		return stop
+	}
+	if !errors.Is(err, errors.ErrUnsupported) {
+		s.report.Warning("`sandpit backup` will not work until the server is restarted: " + err.Error())
+	}
+	return func() {}
+}
