@@ -43,7 +43,7 @@ type app struct {
 	config config.Options
 }
 
-// Run runs one command, and returns its exit code: 0 for success, and otherwise 1, but for exec.
+// Run runs one command, and returns its exit code: 0 for success, and otherwise 1, but for exec and backup.
 func Run(ctx context.Context, args []string, streams Streams) int {
 	a := &app{Streams: streams, config: config.Options{AWS: cloud.Variables(ctx)}}
 	// A service is the same one by whichever link its directory was entered.
@@ -133,7 +133,7 @@ Each MicroVM is restored from a snapshot, under its own kernel.`,
 
 	root.AddCommand(newDev(a), newServe(a), newInvoke(a), newLogs(a), newRun(a), newPS(a), newShell(a), newForward(a))
 	root.AddCommand(newPackage(a), newDeploy(a), newInfo(a), newPrint(a), newPrune(a), newRemove(a))
-	root.AddCommand(newInit(a), newDoctor(a), newDisk(a), newKeys(a))
+	root.AddCommand(newInit(a), newDoctor(a), newDisk(a), newKeys(a), newBackup(a), newRestore(a))
 	root.AddCommand(newExec(a), newCP(a), newFork(a), newSave(a), newMCP(a))
 	for _, transition := range transitions {
 		root.AddCommand(transition.command(a))

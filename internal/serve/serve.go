@@ -93,7 +93,10 @@ func Run(ctx context.Context, options Options) error {
 	})
 	web := newWebServer(hosts.Around(withDeadlines(s.dashboard)))
 	defer web.Close()
-	return errors.Join(s.serve(ctx, web, listener), s.stop(p))
+	stopBackups := s.serveBackups(p)
+	err = s.serve(ctx, web, listener)
+	stopBackups()
+	return errors.Join(err, s.stop(p))
 }
 
 func newWebServer(handler http.Handler) *http.Server {
