@@ -7,6 +7,7 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"sync/atomic"
 	"time"
 )
 
@@ -44,5 +45,7 @@ func main() {
 		token := call(http.MethodPut, metadata+"api/token", http.Header{"X-Aws-Ec2-Metadata-Token-Ttl-Seconds": {"60"}})
 		fmt.Fprint(w, call(http.MethodGet, metadata+"meta-data/iam/security-credentials/execution_role", http.Header{"X-Aws-Ec2-Metadata-Token": {token}}))
 	})
+	var visits atomic.Int64
+	http.HandleFunc("/count", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, visits.Add(1)) })
 	log.Fatal(http.ListenAndServe(":8080", nil))
 }
