@@ -4,8 +4,10 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"math"
@@ -19,7 +21,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/runtime/manifest"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -28,12 +32,16 @@ const gvisorDir = "serve/gvisor/"
 
 var defaults = Options{Timeout: time.Minute}
 
+// emptyManifest describes a snapshot that needs no file.
+var emptyManifest = fmt.Sprintf(`{"sha256":"%x","manifest":{}}`, sha256.Sum256([]byte("{}")))
+
 // copied are the files of a used state directory that a backup must hold.
 var copied = map[string]string{
 	"format": "1\n", "egress-ca.key": "authority", "keys/SANDPITA.json": "access",
 	gvisorDir + "tokens.key": "tokens", gvisorDir + "secrets.key": "secrets",
 	gvisorDir + "versions/a-1.0/disk": "disk", gvisorDir + "versions/a-1.0/snapshot/memory": "ready",
 	gvisorDir + "suspended/asleep/memory": "dreams", gvisorDir + "gvisor/programs/1f/sandpit-runsc": "program",
+	gvisorDir + "versions/a-1.0/snapshot/snapshot.json": emptyManifest, gvisorDir + "suspended/asleep/snapshot.json": emptyManifest,
 }
 
 func builtImage(id string) catalog.Image {
@@ -150,7 +158,9 @@ func TestWhatAStoppedServerCannotGiveIsNamed(t *testing.T) {
 		microVM("running", engine.Running, engine.Progress{Started: true, Guest: "1"}),
 		microVM("launching", engine.Pending, engine.Progress{Payload: "p"}),
 		microVM("ending", engine.Terminating, engine.Progress{Started: true, Guest: "2", EndReason: "Success."}),
-		suspended("fileless"))
+		suspended("fileless"), suspended("short"))
+	short := testkit.WriteTree(t, in(home, gvisorDir+"suspended/short"), map[string]string{"memory": "whole"})
+	testkit.Check(t, errors.Join(manifest.Write(&durable.Checksums{}, short, []string{"memory"}, struct{}{}), os.Truncate(filepath.Join(short, "memory"), 1)))
 	testkit.Check(t, errors.Join(os.Remove(in(home, gvisorDir+"secrets.key")), os.Remove(in(home, gvisorDir+"versions/a-1.0/disk"))))
 	for _, skip := range []bool{false, true} {
 		archive, summary := backUp(t, home, Options{SkipRunning: skip})
@@ -158,7 +168,7 @@ func TestWhatAStoppedServerCannotGiveIsNamed(t *testing.T) {
 		for _, left := range summary.LeftOut {
 			failed[left.Name] = left.Failed
 		}
-		same(t, map[string]bool{"running": !skip, "fileless": true, "version 1.0 of a": true, gvisorDir + "secrets.key": true}, failed)
+		same(t, map[string]bool{"running": !skip, "fileless": true, "short": true, "version 1.0 of a": true, gvisorDir + "secrets.key": true}, failed)
 		got := outcomes(t, restored(t, archive))
 		same(t, []string{"SUSPENDED", "PENDING", "TERMINATED Success."}, []string{got["asleep"], got["launching"], got["ending"]})
 		testkit.Contains(t, got["running"], "TERMINATED The server was restored from a backup", "running")

@@ -57,7 +57,9 @@ func memoryOf(id string) string { return strings.Repeat(".", bufferBytes) + id }
 
 func saveMemory(dir string) error {
 	id := dir[strings.LastIndex(dir, "microvm-"):]
-	return os.WriteFile(filepath.Join(dir, "memory"), []byte(memoryOf(id)), 0o600)
+	return errors.Join(
+		os.WriteFile(filepath.Join(dir, "memory"), []byte(memoryOf(id)), 0o600),
+		os.WriteFile(filepath.Join(dir, "snapshot.json"), []byte(emptyManifest), 0o600))
 }
 
 func newRig(t *testing.T) *rig {
@@ -231,7 +233,7 @@ func TestADeadReaderLeavesNothingOnTheServer(t *testing.T) {
 
 func TestVersionsThatComeAndGoAreWholeOrAbsent(t *testing.T) {
 	r := newRig(t)
-	testkit.WriteTree(t, r.home.Server("gvisor"), map[string]string{"versions/built-1.0/disk": "new"})
+	testkit.WriteTree(t, r.home.Server("gvisor"), map[string]string{"versions/built-1.0/disk": "new", "versions/built-1.0/snapshot/snapshot.json": emptyManifest})
 	building := builtImage("building")
 	building.Versions[0].Product = nil
 	var asked atomic.Int64

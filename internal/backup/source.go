@@ -143,6 +143,9 @@ func (s *runningServer) receive(reply any, work time.Duration) error {
 }
 
 func errServerGone(err error) error {
+	if call, ok := errors.AsType[*net.OpError](err); ok {
+		err = call.Err // the socket's address would mean nothing to the user
+	}
 	return fmt.Errorf("the server stopped, or stopped answering, during the backup: %w\nRun the backup again", err)
 }
 
@@ -184,7 +187,9 @@ func (s stoppedServer) export(record engine.Record, options Options) (export, er
 	case p.Guest != "" && options.SkipRunning:
 		return skipRunning(record), nil
 	case p.Guest != "":
-		return leaveOut(record, "it was left running, and no server was there to copy it", true), nil
+		e := leaveOut(record, "it was left running, and no server was there to copy it", true)
+		e.LeftOut.Reason += "; start the server, and back up again"
+		return e, nil
 	case !p.Started && !p.Forked: // it will start from its image
 		return export{Record: record}, nil
 	}

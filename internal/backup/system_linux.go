@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/sandpit/sandpit/internal/durable"
+	"github.com/sandpit/sandpit/internal/runtime/manifest"
 )
 
 var errUnsupported error
@@ -25,6 +26,27 @@ func extentsOf(file *os.File) (extents []extent, err error) {
 		return nil
 	})
 	return extents, err
+}
+
+// checkSnapshot finds a file that is missing or cut short. Reading them all twice would cost too much.
+func checkSnapshot(dir string) error {
+	m, err := manifest.Read[struct{}](dir)
+	if err != nil {
+		return err
+	}
+	for name, want := range m.Files {
+		info, err := os.Stat(filepath.Join(dir, name))
+		if errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("its snapshot lacks %s", name)
+		}
+		if err != nil {
+			return err
+		}
+		if info.Size() != want.Bytes {
+			return fmt.Errorf("its snapshot's %s has %d bytes, and should have %d", name, info.Size(), want.Bytes)
+		}
+	}
+	return nil
 }
 
 // tryLock takes the same kind of lock as package flock, with which the server takes its own.

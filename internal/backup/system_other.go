@@ -15,6 +15,7 @@ var errUnsupported = fmt.Errorf("backups need Linux: %w", errors.ErrUnsupported)
 func idOf(fs.FileInfo) fileID                            { return fileID{} }
 func isRoots(fs.FileInfo) bool                           { return false }
 func extentsOf(*os.File) ([]extent, error)               { return nil, errUnsupported }
+func checkSnapshot(string) error                         { return errUnsupported }
 func tryLock(*os.File, lockKind) error                   { return errUnsupported }
 func giveToOwner(string, func(uid, gid int) error) error { return errUnsupported }
 func listen(string) (net.Listener, error)                { return nil, errUnsupported }

@@ -137,7 +137,7 @@ func (s serverWriter) addMicroVM(listed engine.Record) (_ engine.Record, err err
 		}
 	}
 	if e.Dir != "" {
-		if err := s.addTree(path.Join(s.member, suspendedDir, listed.ID), filepath.Join(s.dir, e.Dir), e.Temporary); err != nil {
+		if err := s.addSnapshot(listed.ID, e); err != nil {
 			e = cannotCopy(listed, err)
 		}
 	}
@@ -148,6 +148,14 @@ func (s serverWriter) addMicroVM(listed engine.Record) (_ engine.Record, err err
 		s.summary.MicroVMs++
 	}
 	return e.Record, nil
+}
+
+func (s serverWriter) addSnapshot(id string, e export) error {
+	dir := filepath.Join(s.dir, e.Dir)
+	if err := checkSnapshot(dir); err != nil {
+		return err
+	}
+	return s.addTree(path.Join(s.member, suspendedDir, id), dir, e.Temporary)
 }
 
 // addVersions keeps the record of a version that it cannot copy, since an earlier backup may have the files.
@@ -179,10 +187,14 @@ func (s serverWriter) addVersion(l listing, name string) error {
 	if err := s.addTree(path.Join(s.member, versionsDir, name), dir, false); err != nil {
 		return err
 	}
-	if image, _ := platform.Locate(catalog.Product{}, dir); missing(image.Disk) {
+	image, snapshot := platform.Locate(catalog.Product{}, dir)
+	if missing(image.Disk) {
 		return fmt.Errorf("%s is missing", filepath.Join(s.dir, versionsDir, name, filepath.Base(image.Disk)))
 	}
-	return nil
+	if s.runtime == platform.Docker {
+		return nil
+	}
+	return checkSnapshot(snapshot.Dir)
 }
 
 // addPrograms needs no links, since a server changes its programs only as it starts.
