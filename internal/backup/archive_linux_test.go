@@ -109,7 +109,7 @@ func outcomes(t *testing.T, home state.Home) map[string]string {
 func contents(t *testing.T, dir string) map[string]string {
 	files := map[string]string{}
 	testkit.Check(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() && entry.Name() != lockFile && !strings.HasPrefix(entry.Name(), recordsFile) {
+		if err == nil && entry.Type().IsRegular() && entry.Name() != lockFile && !strings.Contains(entry.Name(), "records") {
 			files[name] = string(testkit.Must(os.ReadFile(filepath.Join(dir, name)))(t))
 		}
 		return err
