@@ -20,7 +20,7 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 			return ErrWouldPause
 		}
 		vm.mu.Lock()
-		record = vm.recordLocked()
+		record = vm.recordLocked(vm.progress)
 		vm.mu.Unlock()
 		_, err := vm.copyInto(dir)
 		return err
@@ -28,7 +28,7 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 	if err != nil {
 		return Record{}, false, err
 	}
-	if record.Status.State == Terminating {
+	if record.Status.State == Terminating || record.Status.State == Terminated {
 		return Record{}, false, ErrTerminated
 	}
 	record.Status = Status{State: Suspended}

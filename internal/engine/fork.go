@@ -26,6 +26,10 @@ type Fork struct {
 // Fork makes new MicroVMs from the memory and disk of this one, which goes on
 // as it was. Either all are made or none. They are returned before they run.
 func (vm *MicroVM) Fork(ctx context.Context, fork Fork) (children []*MicroVM, err error) {
+	// Checked for a suspended parent too, since links keep a snapshot on disk that would otherwise go.
+	if err := vm.checkSnapshotRoom(); err != nil {
+		return nil, err
+	}
 	// All of it is done while the parent cannot end, so that its version cannot be deleted.
 	err = vm.whileSettled(ctx, func() (err error) {
 		for range fork.Count {
@@ -69,6 +73,9 @@ func (vm *MicroVM) equip(children []*MicroVM, suspended bool) error {
 func (vm *MicroVM) Save(ctx context.Context, dir, disk string) (Image, error) {
 	image := vm.Version.Image
 	image.Copied = true
+	if err := vm.checkSnapshotRoom(); err != nil {
+		return image, err
+	}
 	err := vm.whileSettled(ctx, func() (err error) {
 		if image.Asleep, err = vm.copyInto(dir); err != nil {
 			return err
@@ -122,10 +129,6 @@ func (vm *MicroVM) submit(ctx context.Context, job func()) error {
 
 // copyInto reports whether the app in the copy has had a suspend hook and no resume.
 func (vm *MicroVM) copyInto(dir string) (asleep bool, err error) {
-	// Even links keep a snapshot on disk that would otherwise go.
-	if err := vm.checkSnapshotRoom(); err != nil {
-		return false, err
-	}
 	if vm.guest == nil {
 		return vm.currentProgress().started || vm.asleep, vm.engine.linkSnapshot(vm.snapshotDir(), dir)
 	}
