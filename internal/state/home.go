@@ -14,11 +14,13 @@
 package state
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -40,7 +42,7 @@ func Open() (Home, error) {
 	}
 	// Private, since snapshots hold the apps' memory.
 	if err = os.MkdirAll(dir, 0o700); err == nil {
-		err = checkFormat(filepath.Join(dir, "format"))
+		err = Home(dir).checkFormat()
 	}
 	if err != nil {
 		return "", fmt.Errorf("cannot use the state directory %s: %w\nSet SANDPIT_HOME to use another", dir, err)
@@ -62,21 +64,36 @@ func locate() (string, error) {
 	return filepath.Join(home, ".local", "state", "sandpit"), nil
 }
 
-func checkFormat(path string) error {
-	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return WriteFile(path, fmt.Appendln(nil, format))
-	}
-	if err != nil {
-		return err
-	}
-	switch found, err := strconv.Atoi(strings.TrimSpace(string(text))); {
-	case err != nil:
-		return fmt.Errorf("its file %q is not sandpit's", filepath.Base(path))
+func (h Home) checkFormat() error {
+	path := filepath.Join(string(h), "format")
+	text, err := ReadFile(path)
+	found, parseErr := strconv.Atoi(strings.TrimSpace(string(text)))
+	switch missing := errors.Is(err, fs.ErrNotExist); {
 	case found > format:
 		return fmt.Errorf("a newer sandpit wrote it, in format %d, and this one reads up to %d; upgrade sandpit", found, format)
+	case parseErr == nil:
+		return nil
+	case h.hasBeenUsed():
+		// The databases have formats of their own, so the file can be done without, as on a full disk.
+		if !missing {
+			_, err = h.SetAside(path)
+		}
+		if missing || err == nil {
+			_ = WriteFile(path, fmt.Appendln(nil, format))
+		}
+		return nil
+	case missing:
+		return WriteFile(path, fmt.Appendln(nil, format))
 	}
-	return nil
+	return cmp.Or(err, fmt.Errorf("its file %q is not sandpit's", filepath.Base(path)))
+}
+
+// hasBeenUsed tells a state directory from one of the user's own.
+func (h Home) hasBeenUsed() bool {
+	return slices.ContainsFunc([]string{h.sessions() + ".lock", h.Logs() + ".lock", h.Server("gvisor"), h.Server("vm")}, func(path string) bool {
+		_, err := os.Lstat(path)
+		return err == nil
+	})
 }
 
 // Builder is the directory of the build cache.
@@ -98,17 +115,3 @@ func (h Home) Logs() string { return filepath.Join(string(h), "logs.db") }
 
 // TrustEdits is the directory in which edits of trust policies are written down.
 func (h Home) TrustEdits() string { return filepath.Join(string(h), "trust") }
-
-// WriteFile replaces a file so that no reader, and no crash, finds a part of it.
-func WriteFile(path string, data []byte) error {
-	file, err := os.CreateTemp(filepath.Dir(path), ".new-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
-}

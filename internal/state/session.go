@@ -1,10 +1,13 @@
 package state
 
 import (
+	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/gofrs/flock"
 )
@@ -18,6 +21,7 @@ const (
 // which the kernel frees however the process ends.
 type Session struct {
 	Dir   string
+	home  Home
 	alive *flock.Flock
 }
 
@@ -31,34 +35,38 @@ type Announcement struct {
 
 func (h Home) sessions() string { return filepath.Join(string(h), "sessions") }
 
-// NewSession starts a session. First it removes those of dead processes, each
-// after passing its directory to clear, which must end what still runs there.
-func (h Home) NewSession(clear func(dir string) (cleared bool)) (*Session, error) {
-	if err := os.MkdirAll(h.sessions(), 0o700); err != nil {
-		return nil, err
-	}
+// NewSession names a session, which [Session.Open] starts.
+func (h Home) NewSession() *Session {
+	dir := filepath.Join(h.sessions(), rand.Text()[:10])
+	return &Session{Dir: dir, home: h, alive: flock.New(filepath.Join(dir, aliveFile))}
+}
+
+// Open makes the session's directory. First it removes those of dead processes, each after
+// passing its directory to clear, which must end what still runs there. After a failure it may be tried again.
+func (s *Session) Open(ctx context.Context, clear func(dir string) (cleared bool)) error {
+	h := s.home
 	// Held so that no session is taken for dead before it has its lock.
-	roster := flock.New(h.sessions() + ".lock")
-	if err := roster.Lock(); err != nil {
-		return nil, err
+	roster, err := Lock(ctx, h.sessions()+".lock")
+	if err != nil {
+		return err
 	}
 	defer roster.Close()
 
 	for _, dir := range h.sessionDirs() {
-		if isAlive(dir) || !clear(dir) {
-			continue
-		}
-		if err := os.RemoveAll(dir); err != nil {
-			return nil, err
+		if dir != s.Dir && !isAlive(dir) && clear(dir) {
+			os.RemoveAll(dir) // or the next session does
 		}
 	}
 
-	dir, err := os.MkdirTemp(h.sessions(), "")
-	if err != nil {
-		return nil, err
+	if info, err := os.Stat(h.sessions()); err != nil || !info.IsDir() {
+		if _, err := os.Lstat(h.sessions()); err == nil {
+			_, _ = h.SetAside(h.sessions()) // or MkdirAll says what is in the way
+		}
 	}
-	session := &Session{Dir: dir, alive: flock.New(filepath.Join(dir, aliveFile))}
-	return session, session.alive.Lock()
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+		return err
+	}
+	return s.alive.Lock()
 }
 
 func (h Home) sessionDirs() []string {
@@ -74,7 +82,7 @@ func (h Home) sessionDirs() []string {
 
 // isAlive errs on the side of life, since the dead have their guests killed.
 func isAlive(sessionDir string) bool {
-	probe := flock.New(filepath.Join(sessionDir, aliveFile), flock.SetFlag(os.O_RDONLY))
+	probe := flock.New(filepath.Join(sessionDir, aliveFile), flock.SetFlag(os.O_RDONLY|syscall.O_NONBLOCK))
 	defer probe.Close()
 	free, err := probe.TryRLock()
 	return !free && !errors.Is(err, os.ErrNotExist)
@@ -99,7 +107,7 @@ func (h Home) Devs() []Announcement {
 	var found []Announcement
 	for _, dir := range h.sessionDirs() {
 		var announcement Announcement
-		data, err := os.ReadFile(filepath.Join(dir, announcementFile))
+		data, err := ReadFile(filepath.Join(dir, announcementFile))
 		if err == nil && json.Unmarshal(data, &announcement) == nil && isAlive(dir) {
 			found = append(found, announcement)
 		}

@@ -26,8 +26,8 @@ func TestOnlyDeadSessionsAreCleared(t *testing.T) {
 	}
 	var cleared []string
 	start := func(sandboxID string) *Session {
-		session, err := home.NewSession(func(dir string) bool { cleared = append(cleared, dir); return true })
-		testkit.Check(t, err)
+		session := home.NewSession()
+		testkit.Check(t, session.Open(t.Context(), func(dir string) bool { cleared = append(cleared, dir); return true }))
 		t.Cleanup(func() { testkit.Check(t, session.Close()) })
 		testkit.Check(t, session.Announce(Announcement{Endpoint: "of " + sandboxID, SandboxIDs: []string{sandboxID}}))
 		return session

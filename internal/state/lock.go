@@ -1,0 +1,68 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// lockTimeout is far longer than a process that is not stuck holds a lock from [Lock].
+const lockTimeout = 10 * time.Second
+
+// ErrLocked is matched by the error of a lock that another process holds.
+var ErrLocked = errors.New("another sandpit holds its lock")
+
+// LockFile returns the lock of a file, which is made when it is first taken. A FIFO in its place does not block.
+func LockFile(path string) *flock.Flock {
+	return flock.New(path, flock.SetFlag(os.O_CREATE|os.O_RDONLY|syscall.O_NONBLOCK))
+}
+
+// Lock takes the lock of a file, which others hold only for a moment. If the file cannot be
+// opened or made it locks the directory instead, as every process with that trouble does.
+func Lock(ctx context.Context, path string) (*flock.Flock, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, lockTimeout,
+		fmt.Errorf("%s: %w, and has for %s\nEnd that process, which `fuser %[1]s` names", path, ErrLocked, lockTimeout))
+	defer cancel()
+	const interval = 10 * time.Millisecond
+	lock := LockFile(path)
+	_, err := lock.TryLockContext(ctx, interval)
+	if err != nil && ctx.Err() == nil {
+		lock = flock.New(filepath.Dir(path), flock.SetFlag(os.O_RDONLY))
+		_, err = lock.TryLockContext(ctx, interval)
+	}
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return lock, err
+}
+
+// LockServer makes a server's directory this process's alone, or fails with [ErrLocked].
+// It locks the directory itself, so that the loss of a file lets no second server in,
+// and also the file "lock", which is all that the first release looks at.
+func LockServer(dir string) (unlock func() error, err error) {
+	file := LockFile(filepath.Join(dir, "lock"))
+	whole := flock.New(dir, flock.SetFlag(os.O_RDONLY))
+	if runtime.GOOS == "windows" { // which locks no directory, but removes no open file either
+		whole = file
+	}
+	unlock = func() error { return errors.Join(file.Close(), whole.Close()) }
+	gotWhole, wholeErr := whole.TryLock()
+	if wholeErr == nil && !gotWhole {
+		return nil, ErrLocked
+	}
+	gotFile, fileErr := file.TryLock()
+	switch {
+	case fileErr == nil && !gotFile:
+		return nil, errors.Join(ErrLocked, unlock())
+	case !gotWhole && !gotFile:
+		return nil, fileErr
+	}
+	return unlock, nil
+}
