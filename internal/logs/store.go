@@ -2,12 +2,15 @@
 package logs
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/database"
+	"github.com/sandpit/sandpit/internal/state"
 )
 
 const (
@@ -57,17 +60,50 @@ type Line struct {
 
 // Store is safe for concurrent use, also by other processes.
 type Store struct {
-	db     *sql.DB
+	db     *database.Shared
 	budget int64
+	// retentions holds what Retain was told of each source, for a file that replaces this one.
+	retentions sync.Map
 }
 
 // Open opens or creates the store in the file at path.
 func Open(ctx context.Context, path string) (*Store, error) {
-	db, err := database.Open(ctx, path, migrations)
+	db, err := database.OpenShared(ctx, path, migrations)
+	if database.IsDamage(err) {
+		err = fmt.Errorf("%w\nThe next `sandpit dev` or `sandpit serve` sets it aside, and starts a new one", err)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return &Store{db: db, budget: budgetBytes}, nil
+}
+
+// OpenExpendable opens the state directory's store for a process that must not depend on it. A damaged
+// file is set aside, and while the file cannot be used the store has no lines and keeps none.
+func OpenExpendable(ctx context.Context, home state.Home, warn func(text string)) (*Store, error) {
+	s, opened := &Store{budget: budgetBytes}, make(chan struct{})
+	defer close(opened)
+	var err error
+	s.db, err = database.OpenExpendable(ctx, home.Logs(), migrations, database.Repair{
+		SetAside: home.SetAside,
+		Warn:     warn,
+		Reopened: func(ctx context.Context) {
+			<-opened
+			if err := s.carryOver(ctx); err != nil && ctx.Err() == nil {
+				warn("logs may be kept for longer than retentionDays, until the next start: " + err.Error())
+			}
+		},
+	})
+	return s, err
+}
+
+// carryOver gives a new file the retentions, and ids beyond any of the old one's, which readers still hold.
+func (s *Store) carryOver(ctx context.Context) error {
+	_, err := s.db.ExecContext(ctx, "DELETE FROM sqlite_sequence; INSERT INTO sqlite_sequence VALUES ('lines', ?)", time.Now().UnixMicro())
+	for source, retention := range s.retentions.Range {
+		err = cmp.Or(err, s.Retain(ctx, source.(string), retention.(time.Duration)))
+	}
+	return err
 }
 
 // Close must come after that of any Writer.
