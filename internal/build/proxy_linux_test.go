@@ -202,7 +202,7 @@ func TestRulesHoldBehindAProxy(t *testing.T) {
 	secrets := []rules.Secret{{Host: "api.example.com", Header: "X-Key", Value: "+key"}}
 	p.request.Egress = egress.Grant{
 		Rules:     rules.Rules{Restricted: true, Allow: []string{"example.com"}, Secrets: secrets},
-		Authority: testkit.Must(egress.OpenAuthority(filepath.Join(t.TempDir(), "key"), secrets))(t),
+		Authority: testkit.Must(testkit.Must(egress.MakeAuthorityKey(filepath.Join(t.TempDir(), "key")))(t).Authority(secrets))(t),
 	}
 	p.build(withFetch + fetching("http://example.com/a", "a", "https://example.com/b", "b", "https://api.example.com/c", "c", "http://api.example.com/d", "d") +
 		"ADD https://api.example.com/e /e",

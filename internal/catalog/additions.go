@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"sync"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/seal"
@@ -12,9 +13,37 @@ import (
 // Additions may hold secrets, so they are stored sealed, and no reply has them.
 type Additions = wire.Additions
 
-func (c *Catalog) keyFile() string { return filepath.Join(filepath.Dir(c.options.Dir), "secrets.key") }
+// keyCache holds the key once it has been read or made, so that the file is not needed again.
+type keyCache struct {
+	mu  sync.Mutex
+	key *seal.Key
+}
 
-func (c *Catalog) key() (seal.Key, error) { return seal.LoadKey(c.keyFile()) }
+func (c *Catalog) keyFile() string { return filepath.Join(filepath.Dir(c.options.Dir), KeyFile) }
+
+// loadKey fails only if the stored images need the key. Otherwise its first use may make it.
+func (c *Catalog) loadKey(images []Image) error {
+	key, err := seal.ReadKey(c.keyFile())
+	if err == nil {
+		c.secrets.key = &key
+	} else if NeedKey(images) {
+		return err
+	}
+	return nil
+}
+
+func (c *Catalog) key() (seal.Key, error) {
+	c.secrets.mu.Lock()
+	defer c.secrets.mu.Unlock()
+	if c.secrets.key == nil {
+		key, err := seal.MakeKey(c.keyFile())
+		if err != nil {
+			return key, err
+		}
+		c.secrets.key = &key
+	}
+	return *c.secrets.key, nil
+}
 
 // seal returns nil if there is nothing to keep, so that such a version needs no key.
 func (c *Catalog) seal(image Image, additions Additions) ([]byte, error) {
@@ -41,7 +70,7 @@ func (c *Catalog) additionsOf(image Image, version Version) (additions Additions
 	plain, err := key.Open(version.Sealed, image.ID)
 	if err != nil || json.Unmarshal(plain, &additions) != nil {
 		return Additions{}, fmt.Errorf("the egress and observability settings of %s version %s cannot be read with the server's %s; restore that file, or deploy again",
-			image.Name, version.Name, filepath.Base(c.keyFile()))
+			image.Name, version.Name, KeyFile)
 	}
 	return additions, nil
 }

@@ -19,7 +19,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/egress/rules"
+	"github.com/sandpit/sandpit/internal/state"
 )
 
 // leafLifetime runs both ways from now, for a guest whose clock is off.
@@ -35,28 +37,54 @@ type Authority struct {
 	Root []byte
 }
 
-// OpenAuthority returns the authority for the hosts of secrets. It makes keyFile if that is missing.
-func OpenAuthority(keyFile string, secrets []rules.Secret) (*Authority, error) {
-	text, err := os.ReadFile(keyFile)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = createKey(keyFile); err == nil {
-			text, err = os.ReadFile(keyFile)
-		}
-	}
+// AuthorityKey is the key of an [Authority].
+type AuthorityKey struct {
+	der    []byte
+	signer *ecdsa.PrivateKey
+}
+
+// ReadAuthorityKey makes no file. If there is none, the error matches [fs.ErrNotExist].
+func ReadAuthorityKey(path string) (*AuthorityKey, error) {
+	text, err := state.ReadFile(path)
 	if err != nil {
-		return nil, fmt.Errorf("the CA for egress.secrets: %w", err)
+		return nil, err
 	}
-	a := &Authority{}
+	var a Authority
 	if block, _ := pem.Decode(text); block != nil {
 		a.Key = block.Bytes
 	}
-	key, err := a.signer()
+	signer, err := a.signer()
 	if err != nil {
-		return nil, fmt.Errorf("%s, the CA key for egress.secrets, is damaged\nRestore it, or remove it and build the sandboxes that have secrets again", keyFile)
+		return nil, fmt.Errorf("%s holds no key", path)
 	}
-	root := rootFor(secrets)
-	a.Root, err = x509.CreateCertificate(nil, root, root, key.Public(), key) // with no randomness, RFC 6979 signs
-	return a, err
+	return &AuthorityKey{a.Key, signer}, nil
+}
+
+// MakeAuthorityKey is ReadAuthorityKey, but first makes the file if there is none.
+func MakeAuthorityKey(path string) (*AuthorityKey, error) {
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		if err := createKey(path); err != nil {
+			return nil, err
+		}
+	}
+	return ReadAuthorityKey(path)
+}
+
+// Authority returns the authority for the hosts of secrets.
+func (k *AuthorityKey) Authority(secrets []rules.Secret) (*Authority, error) {
+	template := rootFor(secrets)
+	root, err := x509.CreateCertificate(nil, template, template, k.signer.Public(), k.signer) // with no randomness, RFC 6979 signs
+	return &Authority{Key: k.der, Root: root}, err
+}
+
+// Owns reports whether a certificate from [Authority.RootPEM] is for this key.
+func (k *AuthorityKey) Owns(rootPEM string) bool {
+	block, _ := pem.Decode([]byte(rootPEM))
+	if block == nil {
+		return false
+	}
+	root, err := x509.ParseCertificate(block.Bytes)
+	return err == nil && k.signer.PublicKey.Equal(root.PublicKey)
 }
 
 // createKey leaves in place a key that another process has made meanwhile.
@@ -77,10 +105,10 @@ func createKey(path string) error {
 	if err := errors.Join(pem.Encode(file, &pem.Block{Type: "PRIVATE KEY", Bytes: der}), file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	if err := os.Link(file.Name(), path); !errors.Is(err, fs.ErrExist) {
+	if err := os.Link(file.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return nil
+	return durable.Sync(filepath.Dir(path))
 }
 
 func rootFor(secrets []rules.Secret) *x509.Certificate {

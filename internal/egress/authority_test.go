@@ -13,7 +13,11 @@ import (
 func TestAuthorityLastsAndVouchesForItsHostsAlone(t *testing.T) {
 	keyFile, secrets := filepath.Join(t.TempDir(), "key"), []rules.Secret{{Host: "api.example"}}
 	open := func() *Authority {
-		authority, err := OpenAuthority(keyFile, secrets)
+		key, err := MakeAuthorityKey(keyFile)
+		if err != nil {
+			t.Fatal(err)
+		}
+		authority, err := key.Authority(secrets)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -39,7 +43,7 @@ func TestAuthorityLastsAndVouchesForItsHostsAlone(t *testing.T) {
 	if err := os.WriteFile(keyFile, []byte("rubbish"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := OpenAuthority(keyFile, secrets); err == nil || !strings.Contains(err.Error(), keyFile) {
+	if _, err := MakeAuthorityKey(keyFile); err == nil || !strings.Contains(err.Error(), keyFile) {
 		t.Errorf("a damaged key gave %v", err)
 	}
 }

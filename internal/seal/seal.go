@@ -6,45 +6,12 @@ import (
 	"crypto/cipher"
 	"crypto/hkdf"
 	"crypto/hmac"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
-
-	"github.com/gofrs/flock"
-
-	"github.com/sandpit/sandpit/internal/state"
 )
 
 // Key is 256 random bits.
 type Key [32]byte
-
-// LoadKey reads the key in a file, which it first makes if there is none.
-func LoadKey(path string) (key Key, err error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return key, err
-	}
-	making := flock.New(path + ".lock")
-	if err := making.Lock(); err != nil {
-		return key, err
-	}
-	defer making.Close()
-	data, err := os.ReadFile(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		rand.Read(key[:])
-		return key, errors.Join(state.WriteFile(path, key[:]), SyncDir(filepath.Dir(path)))
-	case err != nil:
-		return key, err
-	case len(data) != len(key):
-		return key, fmt.Errorf("the key in %s is damaged\nRestore it from a backup, or delete it and lose what it protects", path)
-	}
-	return Key(data), nil
-}
 
 // derive keeps each use of the key apart.
 func (k Key) derive(use string) []byte {
