@@ -21,6 +21,7 @@ func newServe(a *app) *cobra.Command {
 		acceptEmulation bool
 		reserveMiB      int
 		permitted       []string
+		lost            []string
 	)
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -39,6 +40,7 @@ It reads S3 and assumes roles with its own AWS settings, and needs none otherwis
 				return err
 			}
 			options.AcceptNoLimits, options.AcceptEmulation, options.ReserveMiB = acceptNoLimits, acceptEmulation, reserveMiB
+			options.AcceptLoss = lost
 			for _, text := range permitted {
 				prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
 				if err != nil {
@@ -64,6 +66,7 @@ It reads S3 and assumes roles with its own AWS settings, and needs none otherwis
 	flags.DurationVar(&options.MaxLifetime, "max-lifetime", engine.MaxLifetime, "the longest `time` that a MicroVM may last, and the default")
 	flags.BoolVar(&acceptNoLimits, "accept-no-limits", false, "start even if guests' memory and CPU cannot be limited")
 	flags.BoolVar(&acceptEmulation, "accept-emulation", false, "start the vm runtime even without KVM, which is slow and is no hardware boundary")
+	flags.StringSliceVar(&lost, "accept-loss", nil, "start although this `file` is gone for good: records.db, secrets.key, tokens.key or egress-ca.key; may be repeated")
 	flags.IntVar(&reserveMiB, "memory-reserve", 0, "refuse launches that would leave less than this many `MiB` free (default: by the machine's size)")
 	flags.BoolVar(&options.TerminateOnStop, "terminate-on-stop", false, "terminate every MicroVM on Ctrl-C or SIGTERM, instead of leaving them running")
 	flags.StringVar(&options.AlarmWebhook, "alarm-webhook", "", "post each change of an alarm to this `URL`, as JSON (default $SANDPIT_ALARM_WEBHOOK)")

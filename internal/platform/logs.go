@@ -4,13 +4,29 @@ import (
 	"context"
 
 	"github.com/sandpit/sandpit/internal/logs"
+	"github.com/sandpit/sandpit/internal/monitor"
 )
 
-// ReadLogs opens the log store for readers. It is closed with the platform.
-func (p *Platform) ReadLogs(ctx context.Context) (*logs.Store, error) {
-	kept, err := logs.Open(ctx, p.Home.Logs())
-	if err == nil {
-		p.onClose(kept.Close)
+func (p *Platform) openLogs(ctx context.Context) (err error) {
+	if p.logStore, err = logs.OpenExpendable(ctx, p.Home, p.options.Reporter.Warning); err != nil {
+		return err
 	}
-	return kept, err
+	p.logs = p.logStore.NewWriter(func(err error) { p.options.Reporter.Warning("logs are not being kept: " + err.Error()) })
+	p.Monitor = monitor.New(monitor.Options{
+		Logs:    p.logStore,
+		Alarmed: p.options.Alarmed,
+		Trouble: func(err error) {
+			p.options.Reporter.Warning("the stored logs could not be read or tidied: " + err.Error())
+		},
+	})
+	p.logs.Stored = p.Monitor.Notify
+	p.onClose(func() error {
+		p.Monitor.Close()
+		p.logs.Close()
+		return p.logStore.Close()
+	})
+	return nil
 }
+
+// ReadLogs returns the log store, for readers. It is closed with the platform.
+func (p *Platform) ReadLogs(context.Context) (*logs.Store, error) { return p.logStore, nil }

@@ -7,11 +7,14 @@ import (
 	"math"
 	"net"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/hostname"
 	"github.com/sandpit/sandpit/internal/platform"
+	"github.com/sandpit/sandpit/internal/preflight"
 )
 
 // DefaultDomain is under localhost, whose names browsers and many resolvers take for the loopback.
@@ -63,6 +66,11 @@ func (o Options) check() error {
 	for _, role := range o.Roles {
 		if !rolePattern.MatchString(role) {
 			return fmt.Errorf("--allow-role %q: give a role's ARN, such as arn:aws:iam::123456789012:role/agent", role)
+		}
+	}
+	for _, name := range o.AcceptLoss {
+		if !slices.Contains(preflight.Files, name) {
+			return fmt.Errorf("--accept-loss %q: give one of %s", name, strings.Join(preflight.Files, ", "))
 		}
 	}
 	switch public := !hostname.IsLoopback(o.Listen); {
