@@ -59,6 +59,7 @@ type Catalog struct {
 	connectorTable store.Table[Connector]
 	saveTable      store.Table[pendingSave]
 	checkRoom      func(bytes int64) error
+	secrets        keyCache
 
 	ctx    context.Context // ends with Close
 	cancel context.CancelFunc
@@ -87,7 +88,7 @@ type versionKey struct{ imageID, version string }
 func Open(ctx context.Context, options Options) (*Catalog, error) {
 	c := &Catalog{
 		options:        options,
-		imageTable:     store.TableOf[Image](options.Store, "image"),
+		imageTable:     store.TableOf[Image](options.Store, ImageKind),
 		connectorTable: store.TableOf[Connector](options.Store, "connector"),
 		saveTable:      store.TableOf[pendingSave](options.Store, "pending save"),
 		checkRoom:      options.Engine.CheckDiskRoom,
@@ -104,7 +105,7 @@ func Open(ctx context.Context, options Options) (*Catalog, error) {
 	images, imagesErr := c.imageTable.All()
 	connectors, connectorsErr := c.connectorTable.All()
 	saves, savesErr := c.saveTable.All()
-	if err := errors.Join(imagesErr, connectorsErr, savesErr); err != nil {
+	if err := errors.Join(imagesErr, connectorsErr, savesErr, c.loadKey(images)); err != nil {
 		return nil, err
 	}
 	c.recover(images, connectors, saves)
@@ -135,5 +136,5 @@ func (c *Catalog) backgroundLocked(work func()) (started bool) {
 }
 
 func (c *Catalog) dirOf(image Image, version string) string {
-	return filepath.Join(c.options.Dir, image.ID+"-"+version)
+	return filepath.Join(c.options.Dir, image.DirName(version))
 }

@@ -77,6 +77,7 @@ func (s *Store) Page(ctx context.Context, r Range) (entries []Entry, more bool, 
 		entries, bytes = append(entries, entry), bytes+len(entry.Text)
 		more = len(entries) == pageLines || bytes >= pageBytes
 	}
+	s.db.Note(rows.Err())
 	return entries, more, rows.Err()
 }
 

@@ -19,6 +19,7 @@ const (
 
 // Retain says how long a source's lines are kept. Zero is for as long as there is room.
 func (s *Store) Retain(ctx context.Context, source string, retention time.Duration) error {
+	s.retentions.Store(source, retention)
 	_, err := s.db.ExecContext(ctx,
 		"INSERT INTO sources (name, retention) VALUES (?1, nullif(?2, 0)) ON CONFLICT DO UPDATE SET retention = nullif(?2, 0)", source, retention.Microseconds())
 	return err

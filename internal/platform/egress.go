@@ -3,7 +3,6 @@ package platform
 import (
 	"context"
 	"errors"
-	"path/filepath"
 
 	"github.com/sandpit/sandpit/internal/api"
 	"github.com/sandpit/sandpit/internal/egress"
@@ -11,9 +10,6 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/imds"
 )
-
-// authorityFile is the CA's key, in the state directory.
-const authorityFile = "egress-ca.key"
 
 var errUnenforced = errors.New("the docker runtime cannot enforce `egress`\n" +
 	"Use --runtime gvisor or --runtime vm on Linux, or --accept-unenforced-egress to run with an open network and without the secrets")
@@ -56,7 +52,11 @@ func (p *Platform) authority(r rules.Rules) (*egress.Authority, error) {
 	if len(r.Secrets) == 0 {
 		return nil, nil
 	}
-	return egress.OpenAuthority(filepath.Join(string(p.Home), authorityFile), r.Secrets)
+	key, err := p.authorityKey.Get()
+	if err != nil {
+		return nil, err
+	}
+	return key.Authority(r.Secrets)
 }
 
 // grant says what a guest of the image may reach. During a build there is no MicroVM.

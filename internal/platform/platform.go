@@ -6,14 +6,10 @@ package platform
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
-
-	"github.com/gofrs/flock"
 
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/egress"
@@ -21,7 +17,9 @@ import (
 	"github.com/sandpit/sandpit/internal/imds"
 	"github.com/sandpit/sandpit/internal/logs"
 	"github.com/sandpit/sandpit/internal/monitor"
+	"github.com/sandpit/sandpit/internal/preflight"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/seal"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/store"
 )
@@ -45,6 +43,8 @@ type Settings struct {
 	AcceptNoLimits bool
 	// AcceptEmulation lets a hosted platform use the vm runtime without KVM.
 	AcceptEmulation bool
+	// AcceptLoss is [preflight.Options.AcceptLoss], for a hosted platform.
+	AcceptLoss []string
 	// ReserveMiB is the memory that launches must leave free. Zero means the default.
 	ReserveMiB int
 }
@@ -81,6 +81,8 @@ type Platform struct {
 	Engine  *engine.Engine
 	Catalog *catalog.Catalog
 	Monitor *monitor.Monitor
+	// TokenKey is the stored key of endpoint tokens. Only a hosted platform has one.
+	TokenKey seal.Key
 
 	options  Options
 	backend  *backend
@@ -88,6 +90,9 @@ type Platform struct {
 	logs     *logs.Writer
 	follower *follower
 	backlogs backlogs
+
+	logStore     *logs.Store
+	authorityKey *preflight.AuthorityKey
 	// closers undo Open, last first.
 	closers []func() error
 	// leaving makes the engine leave its MicroVMs running, if it can.
@@ -107,7 +112,7 @@ func Open(ctx context.Context, options Options) (_ *Platform, err error) {
 	if p.Home, err = state.Open(); err != nil {
 		return nil, err
 	}
-	for _, open := range []func(context.Context) error{p.openSession, p.openLogs, p.openEngine} {
+	for _, open := range []func(context.Context) error{p.claimServerDir, p.openSession, p.openLogs, p.openEngine} {
 		if err := open(ctx); err != nil {
 			return nil, err
 		}
@@ -148,70 +153,9 @@ func (p *Platform) Leave() (left, terminated int, err error) {
 	return p.left, terminated, err
 }
 
-func (p *Platform) openSession(ctx context.Context) (err error) {
-	p.Session, err = p.Home.NewSession(func(dir string) (cleared bool) {
-		ended, err := clearSession(ctx, dir)
-		if ended > 0 {
-			p.options.Reporter.Notice(fmt.Sprintf("Cleared the guests (%d) left by a sandpit that was killed.", ended))
-		}
-		if err != nil {
-			p.options.Reporter.Warning("could not clear up after a sandpit that was killed, and will try again next time: " + err.Error())
-		}
-		return err == nil
-	})
-	if err == nil {
-		p.onClose(p.Session.Close)
-	}
-	return err
-}
-
-func (p *Platform) openLogs(ctx context.Context) error {
-	kept, err := logs.Open(ctx, p.Home.Logs())
-	if err != nil {
-		return err
-	}
-	p.logs = kept.NewWriter(func(err error) { p.options.Reporter.Warning("logs are not being kept: " + err.Error()) })
-	p.Monitor = monitor.New(monitor.Options{
-		Logs:    kept,
-		Alarmed: p.options.Alarmed,
-		Trouble: func(err error) {
-			p.options.Reporter.Warning("the stored logs could not be read or tidied: " + err.Error())
-		},
-	})
-	p.logs.Stored = p.Monitor.Notify
-	p.onClose(func() error {
-		p.Monitor.Close()
-		p.logs.Close()
-		return kept.Close()
-	})
-	return nil
-}
-
-// recordsDir returns a directory that is this process's alone.
-func (p *Platform) recordsDir() (string, error) {
-	if !p.options.Hosted {
-		return p.Session.Dir, nil
-	}
-	dir := p.Home.Server(string(p.options.Runtime))
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", err
-	}
-	lock := flock.New(filepath.Join(dir, "lock"))
-	if got, err := lock.TryLock(); err != nil {
-		return "", err
-	} else if !got {
-		return "", fmt.Errorf("another `sandpit serve` is using %s\nStop it, or give this one its own SANDPIT_HOME", p.Home)
-	}
-	p.onClose(lock.Close)
-	return dir, nil
-}
-
 func (p *Platform) openEngine(ctx context.Context) error {
-	dir, err := p.recordsDir()
-	if err != nil {
-		return err
-	}
-	records, err := store.Open(ctx, filepath.Join(dir, "records.db"))
+	dir := p.recordsDir()
+	records, err := store.OpenExclusive(ctx, filepath.Join(dir, "records.db"))
 	if err != nil {
 		return err
 	}

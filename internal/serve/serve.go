@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -23,8 +22,6 @@ import (
 	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/logs"
 	"github.com/sandpit/sandpit/internal/platform"
-	"github.com/sandpit/sandpit/internal/seal"
-	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/token"
 )
 
@@ -82,6 +79,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	s.tokens.SetKey(p.TokenKey)
 	kept, err := p.ReadLogs(ctx)
 	if err != nil {
 		return errors.Join(err, s.stop(p))
@@ -104,40 +102,6 @@ func newWebServer(handler http.Handler) *http.Server {
 	web.IdleTimeout = idleTimeout
 	web.DisableGeneralOptionsHandler = true // it has no deadline
 	return web
-}
-
-func (s *server) loadSecrets(ctx context.Context) (err error) {
-	if s.MetricsToken, err = s.metricsToken(); err != nil {
-		return err
-	}
-	if s.TLSCert != "" {
-		cert, err := loadCertificate(s.TLSCert, s.TLSKey, s.report.log)
-		if err != nil {
-			return err
-		}
-		s.tls = &tls.Config{GetCertificate: cert.get, MinVersion: tls.VersionTLS12}
-	}
-	home, err := state.Open()
-	if err != nil {
-		return err
-	}
-	if !s.NoAuth {
-		if s.keys, err = auth.OpenKeys(home); err != nil {
-			return err
-		}
-		if keys, err := s.keys.List(); err != nil {
-			s.report.Warning(err.Error())
-		} else if len(keys) == 0 {
-			s.report.log.Warn("no one can call the API until `sandpit keys create NAME` has made a key", "SANDPIT_HOME", home)
-		}
-	}
-	key, err := seal.LoadKey(filepath.Join(home.Server(string(s.Runtime)), "tokens.key"))
-	if err != nil {
-		return err
-	}
-	s.tokens = token.IssuerOf(key)
-	s.roles, err = newRoles(ctx, s.Options, s.report.log)
-	return err
 }
 
 func (s *server) api(p *platform.Platform, kept *logs.Store) http.Handler {

@@ -75,6 +75,9 @@ func IssuerOf(key [32]byte) *Issuer {
 	return &Issuer{aead: aead, header: encoding.EncodeToString(header)}
 }
 
+// SetKey replaces the key. It must come before any other use.
+func (i *Issuer) SetKey(key [32]byte) { *i = *IssuerOf(key) }
+
 // Issue returns a token for the grant.
 func (i *Issuer) Issue(grant Grant) (string, error) {
 	plain, err := json.Marshal(grant)
