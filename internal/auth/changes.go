@@ -57,7 +57,7 @@ func (k *Keys) TakeChanges(take func(Change)) error {
 			continue
 		}
 		var change Change
-		data, failure := os.ReadFile(path)
+		data, failure := state.ReadFile(path)
 		if failure == nil {
 			failure = errors.Join(json.Unmarshal(data, &change), os.Remove(path))
 		}

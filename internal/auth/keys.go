@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -13,8 +14,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/gofrs/flock"
 
 	"github.com/sandpit/sandpit/internal/seal"
 	"github.com/sandpit/sandpit/internal/state"
@@ -68,7 +67,7 @@ func (k *Keys) find(id string) (key SecretKey, err error) {
 	if !idForm.MatchString(id) {
 		return key, fs.ErrNotExist
 	}
-	data, err := os.ReadFile(k.path(id))
+	data, err := state.ReadFile(k.path(id))
 	if err == nil && (json.Unmarshal(data, &key) != nil || key.ID != id || key.Secret == "") {
 		err = fmt.Errorf("the key in %s is damaged\nRemove it with `sandpit keys revoke %s`", k.path(id), id)
 	}
@@ -100,8 +99,8 @@ func (k *Keys) Create(name string, images []string) (key SecretKey, err error) {
 			return key, fmt.Errorf("--image %q is not an image's name, such as shop-agent-prod\n`sandpit info` shows the names", image)
 		}
 	}
-	naming := flock.New(filepath.Join(k.dir, "lock"))
-	if err := naming.Lock(); err != nil {
+	naming, err := state.Lock(context.Background(), filepath.Join(k.dir, "lock"))
+	if err != nil {
 		return key, err
 	}
 	defer naming.Close()
