@@ -117,6 +117,9 @@ func run(ctx context.Context, job Job, progress func(string)) (v1.ImageConfig, e
 	if err != nil {
 		return v1.ImageConfig{}, err
 	}
+	if err := resetIfDamaged(filepath.Join(job.Dir, cachePrefix+ids.Key), state.Home(filepath.Dir(job.Dir)), progress); err != nil {
+		return v1.ImageConfig{}, fmt.Errorf("cannot use the build cache: %w\nRemove it with `sandpit disk free --all`", err)
+	}
 	w, err := openWorker(ctx, filepath.Join(job.Dir, cachePrefix+ids.Key), scratch, job.Build, progress)
 	if err != nil {
 		return v1.ImageConfig{}, fmt.Errorf("cannot open the build cache: %w\nIf it is damaged, remove %s", err, job.Dir)
