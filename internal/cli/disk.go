@@ -20,7 +20,8 @@ func newDisk(a *app) *cobra.Command {
 		Short: "Show the space that sandpit's state takes",
 		Long: `Disk shows what the state directory holds. Two parts of it are caches, from which
 sandpit removes the least recently used to stay within a budget of 10GiB each.
-Set others with ` + state.SnapshotBudgetVariable + ` and ` + state.BuildCacheBudgetVariable + `.`,
+Set others with ` + state.SnapshotBudgetVariable + ` and ` + state.BuildCacheBudgetVariable + `.
+Damaged files are set aside within as much, or ` + state.DamagedBudgetVariable + `.`,
 		Example: `  sandpit disk
   sandpit disk --json | jq .totalBytes`,
 		Args: cobra.NoArgs,
@@ -32,19 +33,21 @@ Set others with ` + state.SnapshotBudgetVariable + ` and ` + state.BuildCacheBud
 }
 
 func newDiskFree(a *app) *cobra.Command {
-	var all, asJSON bool
+	var all, damaged, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "free",
 		Short: "Remove the snapshots that are not in use",
 		Long: `Free removes dev's images and snapshots, other than those that a running sandpit
 is using. The next start builds them again. Logs stay, and so does all that
-belongs to "sandpit serve".`,
+belongs to "sandpit serve". Damaged files that were set aside may be the last
+copy of something, so only --damaged removes them.`,
 		Example: `  sandpit disk free
   sandpit disk free --all`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.freeDisk(cmd.Context(), all, asJSON) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.freeDisk(cmd.Context(), all, damaged, asJSON) },
 	}
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "remove the build cache too, once any running build has ended")
+	cmd.Flags().BoolVar(&damaged, "damaged", false, "remove the damaged files that were set aside too")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
 	return cmd
 }
@@ -74,12 +77,16 @@ func (a *app) showDisk(ctx context.Context, asJSON bool) error {
 	return asOutputError(table.Flush())
 }
 
-func (a *app) freeDisk(ctx context.Context, all, asJSON bool) error {
+func (a *app) freeDisk(ctx context.Context, all, damaged, asJSON bool) error {
 	home, err := state.Open()
 	if err != nil {
 		return err
 	}
 	freed, err := disk.Free(ctx, home, all)
+	if damaged {
+		bytes, damagedErr := disk.FreeDamaged(home)
+		freed.Bytes, err = freed.Bytes+bytes, errors.Join(err, damagedErr)
+	}
 	if asJSON {
 		return errors.Join(err, a.printIndented(freed))
 	}

@@ -28,7 +28,7 @@ type Usage struct {
 type Part struct {
 	Name  string `json:"name"`
 	Bytes int64  `json:"bytes"`
-	// BudgetBytes is nil for what is not a cache.
+	// BudgetBytes is nil for what has no budget.
 	BudgetBytes *int64 `json:"budgetBytes,omitempty"`
 	Holds       string `json:"-"`
 }
@@ -53,6 +53,7 @@ func Measure(ctx context.Context, home state.Home) (Usage, error) {
 		{"logs", size("logs.db", "logs.db-wal"), nil, "the output of builds and MicroVMs"},
 		{"sessions", size("sessions"), nil, "the files of running processes"},
 		{"serve", size("serve"), nil, "a server's own data, which only its API deletes"},
+		{"damaged", size("damaged"), &budgets.Damaged, "what was found damaged, and set aside"},
 	}}
 	for _, part := range usage.Parts {
 		usage.TotalBytes += part.Bytes
@@ -98,6 +99,15 @@ func Free(ctx context.Context, home state.Home, buildCache bool) (freed Freed, e
 		freed.Bytes += before
 	}
 	return freed, err
+}
+
+// FreeDamaged removes all that has been set aside.
+func FreeDamaged(home state.Home) (bytes int64, err error) {
+	bytes, _ = state.Size(home.Damaged()) // RemoveAll would fail as well
+	if err := os.RemoveAll(home.Damaged()); err != nil {
+		return 0, err
+	}
+	return bytes, nil
 }
 
 // dockerImages frees what the Docker runtime's entries keep in the engine, to which it connects when first needed.
