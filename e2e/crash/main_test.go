@@ -18,6 +18,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	sdk "github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
@@ -87,9 +88,21 @@ func newClient() *http.Client {
 
 func (s *site) start(flags ...string) {
 	s.t.Helper()
+	testkit.Check(s.t, s.tryStart(flags...))
+}
+
+// tryStart returns once the server is ready or has ended.
+func (s *site) tryStart(flags ...string) error {
+	s.t.Helper()
 	args := []string{"serve", "--listen", address, "--no-auth", "--artifact-bucket", "artifacts", "--accept-no-limits", "--spares", "0"}
 	s.server = testkit.Must(harness.Start(s.Command(s.ctx, append(args, flags...)...)))(s.t)
-	testkit.Must(s.server.AwaitReady(s.ctx))(s.t)
+	ctx, cancel := context.WithTimeout(s.ctx, time.Minute)
+	defer cancel()
+	_, err := s.server.AwaitReady(ctx)
+	if err != nil {
+		s.crash()
+	}
+	return err
 }
 
 func (s *site) crash() {

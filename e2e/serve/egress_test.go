@@ -81,7 +81,15 @@ func TestEgressTravelsWithTheSandbox(t *testing.T) {
 		lacks(t, string(testkit.Must(os.ReadFile(path))(t)), secret)
 	}
 
+	// With its rules lost, a MicroVM that runs on can reach nothing.
+	connect := func() *client.Client { return testkit.Must(client.New(s.settings(s.admin), s.endpoint))(t) }
+	vm := testkit.Must(connect().Run(s.ctx, &sdk.RunMicrovmInput{ImageIdentifier: new(imageARNs + "shop-app-dev")}))(t)
+	fetch := strings.TrimPrefix(allowed, invoke)
+	testkit.Contains(t, testkit.Must(harness.Get(s.ctx, vm, fetch))(t), "got through")
+	testkit.Check(t, s.server.Cmd.Process.Kill())
+	_, s.server = s.server.Wait(), nil
 	testkit.Check(t, os.Remove(filepath.Join(s.operator.Home, "serve", "gvisor", "secrets.key")))
-	s.serve("--permit-egress", "10.9.0.0/24")
-	testkit.Contains(t, s.exit(1, allowed), "cannot be read with the server's secrets.key")
+	s.serve("--permit-egress", "10.9.0.0/24", "--accept-loss", "secrets.key")
+	vm = testkit.Must(connect().Find(s.ctx, vm.ID))(t)
+	testkit.Contains(t, testkit.Must(harness.Get(s.ctx, vm, fetch))(t), "refused")
 }

@@ -60,6 +60,10 @@ func checkStore(t *testing.T, dir string) {
 	var stored storeContents
 	testkit.Check(t, json.Unmarshal(testkit.Must(os.ReadFile(filepath.Join(dir, "contents.json")))(t), &stored))
 	testkit.Check(t, errors.Join(os.RemoveAll(s.operator.Home), os.CopyFS(s.operator.Home, os.DirFS(filepath.Join(dir, "state")))))
+	// The CA's key is not among the files. Only the second start, which needs no flag, must have no warning.
+	s.serve("--accept-loss", "egress-ca.key")
+	testkit.Check(t, s.server.Cmd.Process.Kill())
+	_, s.server = s.server.Wait(), nil
 	s.serve()
 	lacks(t, s.server.Stderr.String(), `"level":"WARN"`) // as there is if the sealed rules cannot be read
 
