@@ -211,7 +211,9 @@ func (f *fleet) startWithout(name string, fill func(path string) error, stop fun
 		testkit.Check(t, errors.Join(os.RemoveAll(path), os.MkdirAll(filepath.Dir(path), 0o700), os.Rename(held, path)))
 		left := f.files()
 		for name, before := range whole {
-			if after, exists := left[name]; holdsMicroVMs(name) && (!exists || after.Size < before.Size) {
+			after, exists := left[name]
+			shrunk := after.Size < before.Size && !strings.Contains(name, "/programs/") // those may be written again
+			if holdsMicroVMs(name) && (!exists || shrunk) {
 				t.Errorf("%s was lost", name)
 			}
 		}
