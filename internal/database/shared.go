@@ -35,10 +35,13 @@ type Shared struct {
 	// opened is the file that was last opened. damaged is the same, if damage has been found in it since.
 	opened, damaged fs.FileInfo
 	damage          error
-	faults          chan error
+	faults          chan fault
 	stop            context.CancelFunc
 	work            sync.WaitGroup
 }
+
+// fault is an error after which the file must be opened again.
+type fault struct{ cause error }
 
 // Repair says how to go on without a file.
 type Repair struct {
@@ -65,7 +68,7 @@ func OpenShared(ctx context.Context, path string, migrations []string) (*Shared,
 // while it cannot be opened for another reason, the database is empty and refuses writes.
 func OpenExpendable(ctx context.Context, path string, migrations []string, repair Repair) (*Shared, error) {
 	s := newShared(path, migrations)
-	s.repair, s.faults = repair, make(chan error, 1)
+	s.repair, s.faults = repair, make(chan fault, 1)
 	err := s.open(ctx)
 	if err != nil {
 		if err := s.goWithout(ctx); err != nil {
@@ -177,8 +180,8 @@ func (s *Shared) maintain(ctx context.Context) {
 		}
 		select {
 		case <-ctx.Done():
-		case err := <-s.faults:
-			s.replace(ctx, err)
+		case fault := <-s.faults:
+			s.replace(ctx, fault.cause)
 		}
 	}
 }
@@ -217,7 +220,7 @@ func (s *Shared) retry(ctx context.Context) {
 func (s *Shared) Note(err error) {
 	if IsDamage(err) || CannotOpen(err) {
 		select {
-		case s.faults <- err:
+		case s.faults <- fault{err}:
 		default:
 		}
 	}
