@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"os"
 	"path/filepath"
@@ -18,7 +17,6 @@ import (
 
 // The kinds under which the catalog and the platform store their records.
 const (
-	imageKind     = "image"
 	connectorKind = "connector"
 	microVMKind   = "microvm"
 )
@@ -48,11 +46,6 @@ func (r records) versions() iter.Seq2[catalog.Image, catalog.Version] {
 	}
 }
 
-// dirName is the catalog's name for a version's directory.
-func dirName(image catalog.Image, version catalog.Version) string {
-	return image.ID + "-" + version.Name
-}
-
 var plainName = regexp.MustCompile(`^\w[\w.-]*$`)
 
 // check refuses records that would lead a server out of its directory, or to a guest of this machine.
@@ -62,7 +55,7 @@ func (r records) check() error {
 			return fmt.Errorf("the image %.100q has no version", image.Name)
 		}
 		for _, version := range image.Versions {
-			if !plainName.MatchString(dirName(image, version)) {
+			if !plainName.MatchString(image.DirName(version.Name)) {
 				return fmt.Errorf("the image %.100q has a bad id or version", image.Name)
 			}
 		}
@@ -103,47 +96,20 @@ func terminated(record engine.Record, reason string) engine.Record {
 	return record
 }
 
-// readRecords reads those of a stopped server. It opens a copy, since opening
-// a store may change it, and would leave files that belong to this process's user.
-func readRecords(ctx context.Context, serverDir string) (r records, err error) {
-	scratch, err := os.MkdirTemp("", "sandpit-records-")
+// readRecords reads those of a stopped server, and changes no file. It refuses what a server would.
+func readRecords(ctx context.Context, serverDir string) (records, error) {
+	path := filepath.Join(serverDir, recordsFile)
+	contents, err := store.Inspect(ctx, path, holdsGuestFiles(serverDir))
 	if err != nil {
-		return r, err
+		return records{}, fmt.Errorf("%w\nStart the server, which says how to mend that, and back up afterwards", err)
 	}
-	defer os.RemoveAll(scratch)
-	from, to := filepath.Join(serverDir, recordsFile), filepath.Join(scratch, recordsFile)
-	if err := copyFile(from, to); err != nil {
-		return r, err
-	}
-	if err := copyFile(from+"-wal", to+"-wal"); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return r, err
-	}
-	db, err := store.Open(ctx, to)
-	if err != nil {
-		return r, fmt.Errorf("reading a copy of %s: %w", from, err)
-	}
-	defer db.Close()
-	images, imagesErr := store.TableOf[catalog.Image](db, imageKind).All()
-	connectors, connectorsErr := store.TableOf[catalog.Connector](db, connectorKind).All()
-	microVMs, microVMsErr := store.TableOf[engine.Record](db, microVMKind).All()
+	images, imagesErr := store.Records[catalog.Image](&contents, catalog.ImageKind)
+	connectors, connectorsErr := store.Records[catalog.Connector](&contents, connectorKind)
+	microVMs, microVMsErr := store.Records[engine.Record](&contents, microVMKind)
 	if err := errors.Join(imagesErr, connectorsErr, microVMsErr); err != nil {
-		return r, fmt.Errorf("%s: %w", from, err)
+		return records{}, fmt.Errorf("%s: %w", path, err)
 	}
 	return records{Images: images, Connectors: connectors, MicroVMs: microVMs}, nil
-}
-
-func copyFile(from, to string) error {
-	source, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	target, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(target, source)
-	return errors.Join(err, target.Close())
 }
 
 // store makes the records.db of a server's directory.
@@ -156,7 +122,7 @@ func (r records) store(ctx context.Context, serverDir string) error {
 		return err
 	}
 	return errors.Join(
-		putAll(db, imageKind, r.Images, func(image catalog.Image) string { return image.ARN }),
+		putAll(db, catalog.ImageKind, r.Images, func(image catalog.Image) string { return image.ARN }),
 		putAll(db, connectorKind, r.Connectors, func(connector catalog.Connector) string { return connector.ARN }),
 		putAll(db, microVMKind, r.MicroVMs, func(vm engine.Record) string { return vm.ID }),
 		db.Close())

@@ -134,7 +134,7 @@ func (s Server) linkVersions(to string) listing {
 		again = false
 		l.Records.Images, l.Records.Connectors = s.Catalog.Export()
 		for image, version := range l.Records.versions() {
-			name := dirName(image, version)
+			name := image.DirName(version.Name)
 			if version.Product == nil || tried[name] {
 				continue
 			}

@@ -161,12 +161,6 @@ type stoppedServer struct {
 
 func (s stoppedServer) list(ctx context.Context) (listing, error) {
 	r, err := readRecords(ctx, s.dir)
-	if errors.Is(err, os.ErrNotExist) && missing(filepath.Join(s.dir, recordsFile)) {
-		err = nil // as after a first start that failed
-	}
-	if err == nil && len(r.Images) == 0 && holdsGuestFiles(s.dir) {
-		err = fmt.Errorf("%s is missing or has no images, though their files are beside it\nRestore that file first", filepath.Join(s.dir, recordsFile))
-	}
 	return listing{Records: r, VersionsDir: versionsDir}, err
 }
 

@@ -171,7 +171,7 @@ func (s serverWriter) addVersions(l listing) {
 			if version.Failure == nil {
 				s.summary.LeftOut = append(s.summary.LeftOut, LeftOut{Name: name, Reason: "it had not been built yet"})
 			}
-		} else if err := s.addVersion(l, dirName(image, version)); err != nil {
+		} else if err := s.addVersion(l, image.DirName(version.Name)); err != nil {
 			s.fail(name, err)
 		} else {
 			s.summary.Versions++
@@ -231,7 +231,7 @@ func (w *writer) addHome() error {
 }
 
 func (w *writer) addKey(member string, needed bool) (added bool) {
-	data, err := os.ReadFile(filepath.Join(string(w.home), member))
+	data, err := state.ReadFile(filepath.Join(string(w.home), member))
 	if err == nil && len(data) == 0 {
 		err = errors.New("the file is empty")
 	}
