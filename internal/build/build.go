@@ -14,6 +14,7 @@ import (
 	"path"
 	"slices"
 	"syscall"
+	"time"
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -26,8 +27,11 @@ import (
 // DefaultCacheBudget is 10 GiB.
 const DefaultCacheBudget = 10 << 30
 
+// DefaultCacheWait outlasts most builds whose steps are cached.
+const DefaultCacheWait = 10 * time.Second
+
 // A Builder builds images. Any number of goroutines and processes may use
-// the same Dir; their builds take turns.
+// the same Dir, whose cache serves one build at a time.
 type Builder struct {
 	// Dir holds the build cache. It is created when missing.
 	Dir string
@@ -36,6 +40,9 @@ type Builder struct {
 	// CacheBudget is how many bytes of layers, contexts and cache mounts may
 	// outlast a build. Zero means [DefaultCacheBudget].
 	CacheBudget int64
+	// CacheWait is how long a build waits for another to let go of the cache,
+	// before it goes on with a temporary one. Zero means [DefaultCacheWait].
+	CacheWait time.Duration
 	// LocalImages lets FROM name the images of the local Docker engine, which then
 	// come before the registries'. Leave it off where others write the Dockerfiles.
 	LocalImages bool

@@ -12,16 +12,21 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/moby/buildkit/session"
 	"github.com/moby/buildkit/session/filesync"
 	"github.com/moby/buildkit/session/secrets/secretsprovider"
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/child"
 	"github.com/sandpit/sandpit/internal/dockerhost"
 	"github.com/sandpit/sandpit/internal/egress"
 )
+
+// tidyTimeout is how long a stopped build may take to remove its files. The next build removes the rest.
+const tidyTimeout = 5 * time.Second
 
 // Init runs the builder and exits when this process is the builder's child.
 // Every main and TestMain that builds images calls it first.
@@ -71,7 +76,7 @@ func (b *Builder) build(ctx context.Context, req Request) (*Image, error) {
 	job.Build.SessionID, job.Build.SessionHeaders = server.ID(), headers
 
 	defer os.Remove(job.Build.Disk)
-	config, err := runChild(ctx, job, sessionEnd, req)
+	config, err := runGuarded(ctx, job, sessionEnd, req)
 	if err != nil {
 		return nil, err
 	}
@@ -79,6 +84,23 @@ func (b *Builder) build(ctx context.Context, req Request) (*Image, error) {
 		return nil, err
 	}
 	return newImage(config), nil
+}
+
+// runGuarded stops a build that would fill the disk, and clears up after one that was stopped for any reason.
+func runGuarded(ctx context.Context, job child.Job, sessionEnd *os.File, req Request) (v1.ImageConfig, error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	guard, started := newDiskGuard(filepath.Dir(job.Dir)), time.Now()
+	go guard.watch(ctx, stop)
+	config, err := runChild(ctx, job, sessionEnd, req)
+	if err != nil && (ctx.Err() != nil || guard.exceeded()) {
+		os.Remove(job.Build.Disk) // first, since the databases need room
+		tidying, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyTimeout)
+		defer cancel()
+		job.TidySince = started
+		_, _ = runChild(tidying, job, nil, Request{Group: req.Group})
+	}
+	return config, err
 }
 
 // Clear removes the cache, after any build that is running. A normal user
@@ -105,6 +127,7 @@ func (b *Builder) newJob(req Request) (child.Job, error) {
 		Runsc:         runsc,
 		Disk:          req.Disk + ".partial",
 		CacheBudget:   cmp.Or(b.CacheBudget, DefaultCacheBudget),
+		CacheWait:     cmp.Or(b.CacheWait, DefaultCacheWait),
 		Mirror:        mirror,
 		Registries:    namedRegistries(mirror),
 		StepDiskBytes: int64(req.Size.DiskGiB) << 30,

@@ -104,6 +104,7 @@ func TestCancellationAndTurns(t *testing.T) {
 
 func TestLongWaitForATurn(t *testing.T) {
 	p := newProject(t)
+	p.builder.CacheWait = time.Hour
 	t.Parallel() // only now, since newProject may set a variable
 	testkit.Check(t, os.MkdirAll(p.builder.Dir, 0o700))
 	lock := flock.New(filepath.Join(p.builder.Dir, "lock"))

@@ -43,7 +43,7 @@ func newTransport() *http.Transport {
 
 // registryHosts lists where to look for a registry's images: the mirror, if
 // there is one, and then the registry.
-func registryHosts(mirror *url.URL, transport *pullTransport) docker.RegistryHosts {
+func registryHosts(mirror *url.URL, transport http.RoundTripper) docker.RegistryHosts {
 	client := &http.Client{Transport: transport}
 	host := func(scheme, name, prefix string) docker.RegistryHost {
 		return docker.RegistryHost{
@@ -91,11 +91,14 @@ func (w *cacheWorker) ResolveSourceMetadata(ctx context.Context, op *pb.SourceOp
 	if w.local != nil {
 		pinned, err = w.local.pin(ctx, name, wanted)
 	}
+	if pinned == "" && w.side && !w.fresh {
+		pinned = w.shared.pin(name)
+	}
 	switch {
 	case err != nil:
 	case pinned != "": // not remembered by name, so that it is gone once the engine's is
 		if response, err = w.Worker.ResolveSourceMetadata(ctx, &pb.SourceOp{Identifier: imageScheme + pinned}, opt, sessions, job); err == nil {
-			response.Op = op
+			response.Op, err = op, checkBase(response.Image, wanted)
 		}
 	default:
 		if response, err = w.Worker.ResolveSourceMetadata(ctx, op, opt, sessions, job); err == nil {
@@ -111,15 +114,23 @@ func (w *cacheWorker) ResolveSourceMetadata(ctx context.Context, op *pb.SourceOp
 	return response, nil
 }
 
-func (w *cacheWorker) acceptBase(ctx context.Context, name string, image *sourceresolver.ResolveImageResponse, wanted v1.Platform) error {
+func checkBase(image *sourceresolver.ResolveImageResponse, wanted v1.Platform) error {
 	var found v1.Platform
 	if err := json.Unmarshal(image.Config, &found); err != nil {
 		return fmt.Errorf("its configuration is not valid: %w", err)
 	}
-	if found.Architecture != "" {
-		if err := startable.CheckPlatform("it", found, wanted); err != nil {
-			return err
-		}
+	if found.Architecture == "" {
+		return nil
+	}
+	return startable.CheckPlatform("it", found, wanted)
+}
+
+func (w *cacheWorker) acceptBase(ctx context.Context, name string, image *sourceresolver.ResolveImageResponse, wanted v1.Platform) error {
+	if err := checkBase(image, wanted); err != nil {
+		return err
+	}
+	if !w.side {
+		w.shared.remember(name, image.Digest)
 	}
 	return w.tags.remember(ctx, name, image.Digest, wanted)
 }

@@ -99,30 +99,35 @@ func isolateMounts() error {
 
 func run(ctx context.Context, job Job, progress func(string)) (v1.ImageConfig, error) {
 	unix.Umask(0) // BuildKit counts on getting the modes that it asks for
-	lock, err := lockDir(job.Dir, progress)
+	// Layers may hold set-user-id programs, so no other user may enter.
+	if err := errors.Join(os.MkdirAll(job.Dir, 0o700), os.Chmod(job.Dir, 0o700)); err != nil { //nolint:gosec // a directory
+		return v1.ImageConfig{}, fmt.Errorf("cannot use the build cache: %w", err)
+	}
+	sidesErr := removeIdleSides(job.Dir)
+	switch {
+	case job.Build == nil:
+		return v1.ImageConfig{}, errors.Join(sidesErr, removeCaches(job.Dir))
+	case !job.TidySince.IsZero():
+		return v1.ImageConfig{}, tidy(ctx, job)
+	case sidesErr != nil:
+		progress("warning: could not clear away an earlier build: " + sidesErr.Error())
+	}
+	return build(ctx, job, progress)
+}
+
+func build(ctx context.Context, job Job, progress func(string)) (v1.ImageConfig, error) {
+	space, err := openWorkspace(ctx, job.Dir, job.Build.CacheWait, progress)
 	if err != nil {
 		return v1.ImageConfig{}, fmt.Errorf("cannot use the build cache: %w", err)
 	}
-	defer lock.Close()
-	if job.Build == nil {
-		return v1.ImageConfig{}, removeCaches(job.Dir)
+	defer space.lock.Close()
+	if space.side {
+		defer os.RemoveAll(space.dir) // or the next build does
 	}
-
 	followProxy(job.Build)
-	scratch := filepath.Join(job.Dir, scratchName)
-	if err := useScratch(scratch); err != nil {
-		return v1.ImageConfig{}, fmt.Errorf("cannot use the build cache: %w", err)
-	}
-	ids, err := userns.CurrentMapping()
+	w, ids, err := openCache(ctx, job, space, progress)
 	if err != nil {
 		return v1.ImageConfig{}, err
-	}
-	if err := resetIfDamaged(filepath.Join(job.Dir, cachePrefix+ids.Key), state.Home(filepath.Dir(job.Dir)), progress); err != nil {
-		return v1.ImageConfig{}, fmt.Errorf("cannot use the build cache: %w\nRemove it with `sandpit disk free --all`", err)
-	}
-	w, err := openWorker(ctx, filepath.Join(job.Dir, cachePrefix+ids.Key), scratch, job.Build, progress)
-	if err != nil {
-		return v1.ImageConfig{}, fmt.Errorf("cannot open the build cache: %w\nIf it is damaged, remove %s", err, job.Dir)
 	}
 	if err := w.dropAbandoned(ctx); err != nil {
 		progress("warning: could not clear away an earlier build: " + err.Error())
@@ -137,6 +142,39 @@ func run(ctx context.Context, job Job, progress func(string)) (v1.ImageConfig, e
 	return config, nil
 }
 
+// tidy leaves the work to another build if that has the cache.
+func tidy(ctx context.Context, job Job) error {
+	space := workspace{dir: job.Dir, lock: flock.New(filepath.Join(job.Dir, lockName))}
+	if locked, err := space.lock.TryLock(); !locked {
+		return err
+	}
+	defer space.lock.Close()
+	w, _, err := openCache(ctx, job, space, func(string) {})
+	if err != nil {
+		return err
+	}
+	return errors.Join(w.dropUnfinished(ctx, job.TidySince), w.trim(ctx, cacheBudget(job.Build)))
+}
+
+func openCache(ctx context.Context, job Job, space workspace, progress func(string)) (*cacheWorker, userns.Mapping, error) {
+	ids, err := userns.CurrentMapping()
+	if err != nil {
+		return nil, ids, err
+	}
+	scratch, name := filepath.Join(space.dir, scratchName), cachePrefix+ids.Key
+	if err := useScratch(scratch); err != nil {
+		return nil, ids, fmt.Errorf("cannot use the build cache: %w", err)
+	}
+	if err := resetIfDamaged(filepath.Join(space.dir, name), state.Home(filepath.Dir(job.Dir)), progress); err != nil {
+		return nil, ids, fmt.Errorf("cannot use the build cache: %w\nRemove it with `sandpit disk free --all`", err)
+	}
+	w, err := openWorker(ctx, filepath.Join(space.dir, name), scratch, sharedBases(filepath.Join(job.Dir, name)), job.Build, progress)
+	if err != nil {
+		return nil, ids, fmt.Errorf("cannot open the build cache: %w\nIf it is damaged, remove %s", err, job.Dir)
+	}
+	return w, ids, nil
+}
+
 // cacheBudget lets the user's setting, which the parent has checked, come before the builder's own.
 func cacheBudget(build *Build) int64 {
 	if budgets, err := state.ReadBudgets(); err == nil && os.Getenv(state.BuildCacheBudgetVariable) != "" {
@@ -145,29 +183,19 @@ func cacheBudget(build *Build) int64 {
 	return build.CacheBudget
 }
 
-// lockDir waits for this process's turn. The parent cancels the wait, like
-// everything else, by killing us.
-func lockDir(dir string, progress func(string)) (*flock.Flock, error) {
-	// Layers may hold set-user-id programs, so no other user may enter.
-	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o700)); err != nil { //nolint:gosec // a directory
-		return nil, err
-	}
-	lock := flock.New(filepath.Join(dir, lockName))
-	if locked, err := lock.TryLock(); locked || err != nil {
-		return lock, err
-	}
-	progress("waiting for another build")
-	return lock, lock.Lock()
-}
-
 // useScratch empties dir and sends all temporary files there, where the next
 // build finds those of a killed one.
 func useScratch(dir string) error {
 	return errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700), os.Setenv("TMPDIR", dir), mount.SetTempMountLocation(dir))
 }
 
-// removeCaches leaves the lock, on which others may be waiting.
+// removeCaches waits for the lock, and leaves it, since others may be waiting too. The parent ends the wait by killing us.
 func removeCaches(dir string) error {
+	lock := flock.New(filepath.Join(dir, lockName))
+	if err := lock.Lock(); err != nil {
+		return err
+	}
+	defer lock.Close()
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		if name := entry.Name(); name == scratchName || strings.HasPrefix(name, cachePrefix) {

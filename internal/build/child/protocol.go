@@ -10,6 +10,7 @@ package child
 
 import (
 	"net/url"
+	"time"
 
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -28,6 +29,8 @@ type Job struct {
 	Dir string
 	// Build is nil for the job of removing the cache.
 	Build *Build
+	// TidySince, unless zero, is when Build began. It has been stopped, and the job is to remove what it left unfinished.
+	TidySince time.Time
 }
 
 // A Build is the child's part of a build request.
@@ -35,6 +38,7 @@ type Build struct {
 	Runsc       string
 	Disk        string
 	CacheBudget int64
+	CacheWait   time.Duration
 	// StepDiskBytes is how much one step may write. Zero means no limit.
 	StepDiskBytes int64
 	// Mirror is nil when there is none.

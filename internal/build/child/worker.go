@@ -4,9 +4,11 @@ package child
 
 import (
 	"context"
+	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
+	"time"
 
 	"github.com/containerd/containerd/v2/core/diff/apply"
 	ctdmetadata "github.com/containerd/containerd/v2/core/metadata"
@@ -51,10 +53,13 @@ type cacheWorker struct {
 	pulls    *pullTransport
 	mirrored bool
 	// local is nil unless bases may come from the local Docker engine.
-	local *localImages
+	local  *localImages
+	shared sharedBases
+	// side is set if this cache is not the lasting one, and fresh if the registries must be asked.
+	side, fresh bool
 }
 
-func openWorker(ctx context.Context, dir, scratch string, build *Build, progress func(string)) (*cacheWorker, error) {
+func openWorker(ctx context.Context, dir, scratch string, shared sharedBases, build *Build, progress func(string)) (*cacheWorker, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -84,6 +89,11 @@ func openWorker(ctx context.Context, dir, scratch string, build *Build, progress
 
 	content := containerdsnapshot.NewContentStore(db.ContentStore(), namespace)
 	pulls := confinePulls(egress.Pulls{Policy: build.Network.Policy, Named: build.Registries})
+	side := dir != string(shared)
+	var transport http.RoundTripper = pulls
+	if side {
+		transport = sharedTransport{shared, pulls}
+	}
 	worker, err := base.NewWorker(ctx, base.WorkerOpt{
 		ID:             workerID,
 		Root:           dir,
@@ -93,7 +103,7 @@ func openWorker(ctx context.Context, dir, scratch string, build *Build, progress
 		ContentStore:   content,
 		Applier:        apply.NewFileSystemApplier(content),
 		Differ:         walking.NewWalkingDiff(content),
-		RegistryHosts:  registryHosts(build.Mirror, pulls),
+		RegistryHosts:  registryHosts(build.Mirror, transport),
 		LeaseManager:   leaseutil.WithNamespace(ctdmetadata.NewLeaseManager(db), namespace),
 		GarbageCollect: db.GarbageCollect,
 		ParallelismSem: semaphore.NewWeighted(int64(max(4, runtime.NumCPU()))),
@@ -103,7 +113,10 @@ func openWorker(ctx context.Context, dir, scratch string, build *Build, progress
 	if err != nil {
 		return nil, err
 	}
-	w := &cacheWorker{Worker: worker, tags: tagStore{ctdmetadata.NewImageStore(db), content}, pulls: pulls, mirrored: build.Mirror != nil}
+	w := &cacheWorker{
+		Worker: worker, tags: tagStore{ctdmetadata.NewImageStore(db), content}, pulls: pulls, mirrored: build.Mirror != nil,
+		shared: shared, side: side, fresh: build.Fresh,
+	}
 	// Given to the whole worker, the tags would exempt their layers from the budget.
 	w.ImageSource.ImageStore = w.tags
 	if build.LocalEngine != nil {
@@ -163,6 +176,22 @@ func (w *cacheWorker) dropAbandoned(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// dropUnfinished removes the layers that were begun since a time and that no later step has built on.
+// Unlike dropAbandoned it includes those of COPY and ADD, which BuildKit retains from their start.
+func (w *cacheWorker) dropUnfinished(ctx context.Context, since time.Time) error {
+	records, err := w.DiskUsage(ctx, client.DiskUsageInfo{Filter: []string{"mutable,type==regular"}})
+	var filters []string
+	for _, record := range records {
+		if record.CreatedAt.After(since) {
+			filters = append(filters, "id=="+record.ID)
+		}
+	}
+	if len(filters) == 0 {
+		return err
+	}
+	return w.Prune(ctx, nil, client.PruneInfo{All: true, Filter: filters})
 }
 
 // trim removes the least used records until the rest fit in budget bytes.

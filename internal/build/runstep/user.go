@@ -4,6 +4,8 @@ package runstep
 
 import (
 	"bytes"
+	"cmp"
+	"fmt"
 	"io"
 	"os"
 
@@ -18,9 +20,11 @@ const maxAccountFileBytes = 16 << 20
 // withUser looks up a USER in the image. BuildKit's own lookup fails for a
 // bare number in an image without /etc/passwd, and would open a device of that name.
 func withUser(rootDir, name string) (containerdoci.SpecOpts, error) {
-	found, err := user.GetExecUser(name, nil, readAccountFile(rootDir, "/etc/passwd"), readAccountFile(rootDir, "/etc/group"))
+	passwd, passwdErr := readAccountFile(rootDir, "/etc/passwd")
+	group, groupErr := readAccountFile(rootDir, "/etc/group")
+	found, err := user.GetExecUser(name, nil, passwd, group)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(passwdErr, groupErr, err)
 	}
 	var groups []uint32
 	for _, gid := range found.Sgids {
@@ -29,13 +33,18 @@ func withUser(rootDir, name string) (containerdoci.SpecOpts, error) {
 	return oci.WithUIDGID(uint32(found.Uid), uint32(found.Gid), groups), nil
 }
 
-// readAccountFile treats anything but a plausible regular file as empty.
-func readAccountFile(rootDir, name string) io.Reader {
+// readAccountFile treats anything but a plausible regular file as empty. Its error matters only if a name is then not found.
+func readAccountFile(rootDir, name string) (io.Reader, error) {
 	var content []byte
+	var unusable error
 	if path, err := fs.RootPath(rootDir, name); err == nil {
-		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Size() <= maxAccountFileBytes {
+		switch info, err := os.Lstat(path); {
+		case err != nil:
+		case info.Mode().IsRegular() && info.Size() <= maxAccountFileBytes:
 			content, _ = os.ReadFile(path)
+		default:
+			unusable = fmt.Errorf("the image's %s is not a regular file of at most %d MiB", name, maxAccountFileBytes>>20)
 		}
 	}
-	return bytes.NewReader(content)
+	return bytes.NewReader(content), unusable
 }
