@@ -4,6 +4,7 @@ package archive
 import (
 	"archive/zip"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,10 @@ const (
 	// These are Linux's limits on one part of a path, and on a link's target.
 	maxNameBytes = 255
 	maxLinkBytes = 4095
+	// chunkBytes is how much is written between two checks of the room on disk.
+	chunkBytes = 16 << 20
+	// entryBytes is what an entry is taken to cost on disk, beyond its content.
+	entryBytes = 4096
 )
 
 // InvalidError is a fault of the zip. Its text is a sentence.
@@ -46,8 +51,9 @@ func invalid(format string, args ...any) error {
 var ErrTooLarge = invalid("is larger than %d GiB", MaxZipBytes>>30)
 
 // Unpack writes a zip's files, links and directories under dir, which must be
-// empty. It checks the zip's list of entries before it writes anything.
-func Unpack(ctx context.Context, file io.ReaderAt, size int64, dir string) error {
+// empty. It checks the zip's list of entries before it writes anything. Unless it is nil,
+// checkRoom is asked then, and now and again, whether the disk has room for the rest.
+func Unpack(ctx context.Context, file io.ReaderAt, size int64, dir string, checkRoom func(bytes int64) error) error {
 	source := &meteredReader{file, maxIndexBytes}
 	reader, err := zip.NewReader(source, size)
 	switch {
@@ -72,15 +78,40 @@ func Unpack(ctx context.Context, file io.ReaderAt, size int64, dir string) error
 		return err
 	}
 	defer root.Close()
+	p := &progress{ctx: ctx, checkRoom: checkRoom, unchecked: chunkBytes}
 	for _, e := range entries {
-		if err := ctx.Err(); err != nil {
+		p.left += entryBytes
+		if e.mode.IsRegular() {
+			p.left += int64(e.file.UncompressedSize64) //nolint:gosec // check has bounded it
+		}
+	}
+	for _, e := range entries {
+		if err := p.advance(entryBytes); err != nil {
 			return err
 		}
-		if err := e.write(root); err != nil {
+		if err := e.write(root, p); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// progress ends an unpacking that is cancelled or runs out of room, even within one large file.
+type progress struct {
+	ctx             context.Context
+	checkRoom       func(bytes int64) error
+	left, unchecked int64
+}
+
+func (p *progress) advance(bytes int64) error {
+	if p.unchecked >= chunkBytes && p.checkRoom != nil {
+		p.unchecked = 0
+		if err := p.checkRoom(p.left); err != nil {
+			return err
+		}
+	}
+	p.left, p.unchecked = p.left-bytes, p.unchecked+bytes
+	return p.ctx.Err()
 }
 
 type entry struct {
@@ -171,7 +202,7 @@ func modeOf(file *zip.File) fs.FileMode {
 	return mode | 0o400
 }
 
-func (e *entry) write(root *os.Root) error {
+func (e *entry) write(root *os.Root, p *progress) error {
 	if e.mode.IsDir() {
 		return errors.Join(root.Mkdir(e.name, 0o700), root.Chmod(e.name, e.mode.Perm()))
 	}
@@ -181,7 +212,7 @@ func (e *entry) write(root *os.Root) error {
 		return invalid("has the entry %.200q in a form that cannot be read", e.name)
 	}
 	defer opened.Close()
-	content := entryReader{opened, e.name}
+	content := entryReader{opened, e.name, p}
 
 	if e.mode&fs.ModeSymlink != 0 {
 		return e.writeLink(root, content)
@@ -216,7 +247,8 @@ func (e *entry) writeLink(root *os.Root, content io.Reader) error {
 // entryReader tells the zip's faults from those of the disk being written.
 type entryReader struct {
 	io.Reader
-	name string
+	name     string
+	progress *progress
 }
 
 func (r entryReader) Read(p []byte) (int, error) {
@@ -224,7 +256,7 @@ func (r entryReader) Read(p []byte) (int, error) {
 	if err != nil && err != io.EOF {
 		err = invalid("is damaged at %.200q", r.name)
 	}
-	return n, err
+	return n, cmp.Or(r.progress.advance(int64(n)), err)
 }
 
 type meteredReader struct {

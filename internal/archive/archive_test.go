@@ -3,6 +3,7 @@ package archive
 import (
 	"archive/zip"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -48,7 +49,7 @@ func unpack(t *testing.T, zipped []byte) (string, error) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		t.Fatal(err)
 	}
-	err := Unpack(t.Context(), bytes.NewReader(zipped), int64(len(zipped)), dir)
+	err := Unpack(t.Context(), bytes.NewReader(zipped), int64(len(zipped)), dir, nil)
 	if beside, _ := os.ReadDir(filepath.Dir(dir)); len(beside) != 1 {
 		t.Errorf("it wrote outside its root: %v", beside)
 	}
@@ -98,6 +99,35 @@ func TestRefusals(t *testing.T) {
 		_, err := unpack(t, zipOf(files...))
 		if _, ok := errors.AsType[*InvalidError](err); !ok || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestUnpackStopsWithinAFile(t *testing.T) {
+	var zipped bytes.Buffer
+	archive := zip.NewWriter(&zipped)
+	content, _ := archive.Create("Dockerfile") // a buffer takes everything
+	const size = 3 * chunkBytes
+	if _, err := content.Write(make([]byte, size)); err != nil || archive.Close() != nil {
+		t.Fatal(err)
+	}
+	errFull := errors.New("no room")
+	for _, want := range []error{errFull, context.Canceled} {
+		ctx, cancel := context.WithCancel(t.Context())
+		dir := t.TempDir()
+		err := Unpack(ctx, bytes.NewReader(zipped.Bytes()), int64(zipped.Len()), dir, func(left int64) error {
+			if left >= size {
+				return nil
+			}
+			cancel()
+			if errors.Is(want, errFull) {
+				return errFull
+			}
+			return nil
+		})
+		cancel()
+		if info, statErr := os.Stat(filepath.Join(dir, "Dockerfile")); !errors.Is(err, want) || statErr != nil || info.Size() == size {
+			t.Errorf("got %v and %v, want %v before the file's end", err, statErr, want)
 		}
 	}
 }

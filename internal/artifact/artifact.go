@@ -8,6 +8,7 @@ package artifact
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -55,12 +56,31 @@ func (f *Files) Open(name string) (io.ReadCloser, error) {
 //
 // Links are not followed, with one exception: a Dockerfile that is a link is
 // listed as the regular file that it points to, which may lie outside dir.
-func List(dir string) (*Files, error) {
+func List(dir string) (*Files, error) { return ListContext(context.Background(), dir) }
+
+// ListContext is [List] that can be cancelled. Many patterns and many files together can take hours.
+func ListContext(ctx context.Context, dir string) (*Files, error) {
 	root, rules, err := openDir(Source{Dir: dir})
 	if err != nil {
 		return nil, err
 	}
-	return listFiltered(root, rules)
+	files, err := listFiltered(root, untilDone{rules, ctx})
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return files, err
+}
+
+// untilDone excludes everything once its context has ended.
+type untilDone struct {
+	filter
+	ctx context.Context
+}
+
+func (f untilDone) excludes(name string) bool { return f.ctx.Err() != nil || f.filter.excludes(name) }
+
+func (f untilDone) excludesTree(dir string) bool {
+	return f.ctx.Err() != nil || f.filter.excludesTree(dir)
 }
 
 // openDir checks an artifact, and returns its real path and its .dockerignore.

@@ -68,7 +68,13 @@ func readIgnoreRules(source Source) (*ignoreRules, error) {
 	return &ignoreRules{}, nil
 }
 
+const maxIgnoreBytes = 1 << 20
+
 func readPatterns(file string) ([]string, error) {
+	// Opening a named pipe would wait for ever.
+	if info, err := os.Stat(file); err == nil && (!info.Mode().IsRegular() || info.Size() > maxIgnoreBytes) {
+		return nil, fmt.Errorf("it is not a regular file of at most %d MiB", maxIgnoreBytes>>20)
+	}
 	f, err := os.Open(file)
 	if err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
@@ -26,7 +27,7 @@ import (
 
 const reasonDenied = "Access to the S3 object was denied."
 
-// Builds take turns, and an image cannot be changed during one, so none may last for ever.
+// Only so many builds run at once, and an image cannot be changed during one, so none may last for ever.
 const (
 	downloadLimit = 10 * time.Minute
 	// buildLimit leaves an hour beyond the longest ready and validate hooks.
@@ -35,6 +36,7 @@ const (
 
 var (
 	errSlowDownload = &catalog.Failure{Reason: "The S3 object could not be downloaded within 10 minutes.", OfArtifact: true}
+	errNoRoom       = &catalog.Failure{Reason: "The server's disk has too little room for the code artifact.", OfArtifact: true}
 	errSlowBuild    = &catalog.Failure{Reason: "The build did not finish within 3 hours."}
 )
 
@@ -85,9 +87,11 @@ func (b zipBuilder) build(ctx context.Context, image engine.Image, code catalog.
 	files, err := b.unpack(ctx, image.Region, code, dir, scratch)
 	if invalid, ok := errors.AsType[*archive.InvalidError](err); ok {
 		err = &catalog.Failure{Reason: invalid.Reason, OfArtifact: true}
+	} else if errors.Is(err, engine.ErrCapacity) || errors.Is(err, syscall.ENOSPC) {
+		err = errNoRoom
 	}
 	if err != nil {
-		b.keepNotice(image.LogSource, "", err.Error())
+		b.keepNotice(image.LogSource, "", cmp.Or(context.Cause(ctx), err).Error())
 		return catalog.Product{}, err
 	}
 	return b.Make(ctx, image, files, spec, dir, false)
@@ -104,10 +108,23 @@ func (b zipBuilder) fetch(ctx context.Context, region string, code catalog.CodeA
 	}
 	limited, cancel := context.WithTimeoutCause(ctx, downloadLimit, errSlowDownload)
 	defer cancel()
-	if err = download(limited, region, bucket, key, zip); err != nil && limited.Err() != nil {
+	if err = download(limited, region, bucket, key, checkedWriter{zip, b.Engine.CheckDiskRoom}); err != nil && limited.Err() != nil {
 		err = context.Cause(limited)
 	}
 	return cmp.Or(err, zip.Close())
+}
+
+// checkedWriter refuses what the disk has no room for.
+type checkedWriter struct {
+	io.Writer
+	checkRoom func(bytes int64) error
+}
+
+func (w checkedWriter) Write(p []byte) (int, error) {
+	if err := w.checkRoom(int64(len(p))); err != nil {
+		return 0, err
+	}
+	return w.Writer.Write(p)
 }
 
 func (b zipBuilder) unpack(ctx context.Context, region string, code catalog.CodeArtifact, dir, scratch string) (*artifact.Files, error) {
@@ -131,10 +148,10 @@ func (b zipBuilder) unpack(ctx context.Context, region string, code catalog.Code
 	if err := os.Mkdir(root, 0o755); err != nil {
 		return nil, err
 	}
-	if err := archive.Unpack(ctx, zip, size, root); err != nil {
+	if err := archive.Unpack(ctx, zip, size, root, b.Engine.CheckDiskRoom); err != nil {
 		return nil, err
 	}
-	files, err := artifact.List(root)
+	files, err := artifact.ListContext(ctx, root)
 	if err != nil {
 		return nil, DockerfileError{err} // such as a bad .dockerignore
 	}
