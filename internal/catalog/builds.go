@@ -91,7 +91,10 @@ type outcome struct {
 
 func (c *Catalog) build(ctx context.Context, b *build) {
 	defer c.forgetBuild(b)
-	// The files are a goroutine's of their own, so that a builder or a disk that hangs cannot keep the image locked.
+	if err := c.runningBuilds.Acquire(ctx, 1); err == nil { // otherwise ctx has ended, and there is only the zip to remove
+		defer c.runningBuilds.Release(1)
+	}
+	// Apart from this goroutine, so that a builder that hangs cannot keep the image locked or others waiting.
 	var made outcome
 	stopped := make(chan struct{})
 	c.work.Go(func() {
@@ -149,11 +152,7 @@ func (c *Catalog) makeFiles(ctx context.Context, b *build) outcome {
 }
 
 func (c *Catalog) runBuilder(ctx context.Context, b *build) (made outcome) {
-	if err := c.runningBuilds.Acquire(ctx, 1); err != nil {
-		return outcome{err: err}
-	}
-	defer c.runningBuilds.Release(1)
-	if !c.amend(ctx, b.image.ARN, func(image *Image) { image.Version(b.image.Version).State = InProgress }) {
+	if ctx.Err() != nil || !c.amend(ctx, b.image.ARN, func(image *Image) { image.Version(b.image.Version).State = InProgress }) {
 		return outcome{err: context.Cause(ctx)}
 	}
 	made.err = os.MkdirAll(b.dir, 0o700)
