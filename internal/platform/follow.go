@@ -3,9 +3,11 @@ package platform
 import (
 	"context"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor"
 )
@@ -19,13 +21,14 @@ type follower struct {
 	// fresh holds the versions that have printed since the last regular look.
 	fresh sync.Map
 
-	mu   sync.Mutex
-	keys map[string]string // by image
+	mu sync.Mutex
+	// keys, by image, are those of the settings that are in effect, and failed those of the last that could not be.
+	keys, failed map[string]string
 }
 
 // follow must come before any MicroVM is adopted.
 func (p *Platform) follow(ctx context.Context) {
-	p.follower = &follower{Platform: p, keys: map[string]string{}}
+	p.follower = &follower{Platform: p, keys: map[string]string{}, failed: map[string]string{}}
 	p.follower.look()
 	if err := p.Monitor.Recount(ctx); err != nil {
 		p.options.Reporter.Warning("alarms start afresh, since the stored logs cannot be read: " + err.Error())
@@ -61,24 +64,30 @@ func (f *follower) before(version *engine.Version) {
 func (f *follower) look() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	images := f.Catalog.Observed()
+	f.applyLocked(f.Catalog.Observed())
+}
+
+func (f *follower) applyLocked(images map[string]catalog.Observed) {
 	for imageARN := range f.keys {
 		if _, exists := images[imageARN]; !exists {
 			f.Monitor.Forget(imageARN)
 			delete(f.keys, imageARN)
 		}
 	}
+	maps.DeleteFunc(f.failed, func(imageARN, key string) bool { return images[imageARN].Key != key })
 	for imageARN, image := range images {
 		if f.keys[imageARN] == image.Key {
 			continue
 		}
-		f.keys[imageARN] = image.Key
 		settings, err := image.Read()
 		if err == nil {
 			_, err = f.Monitor.Watch(context.Background(), imageARN, imageARN, monitor.Settings(settings))
 		}
-		if err != nil {
-			f.options.Reporter.Warning(fmt.Sprintf("the filters and alarms of %s are not in effect: %v", imageARN, err))
+		if err == nil {
+			f.keys[imageARN] = image.Key
+		} else if f.failed[imageARN] != image.Key {
+			f.failed[imageARN] = image.Key
+			f.options.Reporter.Warning(fmt.Sprintf("the filters and alarms of %s are not in effect, and will be tried again: %v", imageARN, err))
 		}
 	}
 }
