@@ -53,7 +53,7 @@ func (p *Platform) openHost() (_ *backend, h host, err error) {
 	}
 	freeMemory, reserve := p.memoryGauge()
 	h.headroom = func() int64 { return freeMemory() + reserve - min(reserve/2, leastReserveBytes) }
-	builder := boundedBuilder{build.Builder{Dir: p.Home.Builder(), Runsc: h.runsc, LocalImages: !p.options.Hosted}, h.cgroups, p.Session.Dir, freeMemory}
+	builder := boundedBuilder{build.Builder{Dir: p.Home.Builder(), Runsc: h.runsc, LocalImages: !p.options.Hosted}, h.cgroups, p.Session.Dir, &buildMemory{free: freeMemory}}
 	return &backend{build: builder.build, discard: func(string) {}, freeMemory: freeMemory}, h, nil
 }
 

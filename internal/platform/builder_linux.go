@@ -27,13 +27,13 @@ type boundedBuilder struct {
 	build.Builder
 	cgroups    *cgroup.Tree
 	sessionDir string
-	freeMemory func() int64
+	memory     *buildMemory
 }
 
 func (b boundedBuilder) build(ctx context.Context, request build.Request) (_ *build.Image, err error) {
 	record, size := filepath.Join(b.sessionDir, groupRecordPrefix+rand.Text()), request.Size
 	// No more than is free, or a greedy step would get MicroVMs killed.
-	stepsMiB := min(int64(size.MemoryMiB), max(b.freeMemory()>>20-builderMiB, 0))
+	stepsMiB := min(int64(size.MemoryMiB), max(b.memory.free()>>20-builderMiB, 0))
 	group, err := b.cgroups.New(record, cgroup.Limits{MemoryBytes: (stepsMiB + builderMiB) << 20, CPUs: size.CPUs, Tasks: builderTasks})
 	if err != nil {
 		return nil, err
@@ -44,6 +44,9 @@ func (b boundedBuilder) build(ctx context.Context, request build.Request) (_ *bu
 		}
 	}()
 	request.Group = group
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go b.memory.watch(ctx, group.UnreclaimableBytes, stop)
 	image, err := b.Build(ctx, request)
 	if err != nil && group.RanOutOfMemory() {
 		err = fmt.Errorf("%w\nThe build ran out of memory. It had %d MiB: four times minimumMemory and 1 GiB more, or what is free if that is less",
