@@ -189,3 +189,23 @@ func TestOwnFilesInTheArtifactAreNoEdit(t *testing.T) {
 		t.Errorf("something else set off a rebuild:\n%s", printed())
 	}
 }
+
+func TestAnEditEndsAStuckBuild(t *testing.T) {
+	const stuck = harness.ScratchDockerfile + "RUN [\"/app\"]\n" // which serves for ever
+	p := newProject(t, sandboxWith())
+	p.write("app/Dockerfile", stuck)
+	dev := p.start("dev", "--port", "0")
+	testkit.Check(t, dev.Await(p.ctx, "probe starting", 1))
+	p.write("app/Dockerfile", harness.ScratchDockerfile)
+	testkit.Must(dev.AwaitReady(p.ctx))(t)
+
+	started := strings.Count(dev.Stderr.String(), "probe starting")
+	p.write("app/Dockerfile", stuck)
+	testkit.Check(t, dev.Await(p.ctx, "probe starting", started+1))
+	p.write("app/Dockerfile", harness.ScratchDockerfile)
+	testkit.Check(t, dev.Await(p.ctx, "↻ rebuilt in ", 1))
+
+	p.write("app/Dockerfile", stuck)
+	testkit.Check(t, dev.Await(p.ctx, "probe starting", started+2))
+	testkit.Check(t, dev.Interrupt())
+}

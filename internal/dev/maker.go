@@ -80,7 +80,11 @@ func (s *Server) make(ctx context.Context, service *config.Service, sandbox *con
 		return next, err
 	}
 	built.dir = scratch
-	if built.Product, err = s.platform.Make(ctx, image, files, sandbox.Build, scratch, afresh); err == nil {
+	err = s.watcher.untilEdit(ctx, func(ctx context.Context) (err error) {
+		built.Product, err = s.platform.Make(ctx, image, files, sandbox.Build, scratch, afresh)
+		return err
+	})
+	if err == nil {
 		err = shelf.add(built)
 	}
 	if err != nil {

@@ -83,7 +83,10 @@ func (s *Server) apply(ctx context.Context, p project, afresh bool) (changed boo
 
 	var next []served
 	for _, sandbox := range p.wanted {
-		made, buildErr := s.make(ctx, p.Service, sandbox, afresh)
+		made, buildErr := served{}, errEdited // after an edit, the rest are left to the next round
+		if s.watcher.pending == "" {
+			made, buildErr = s.make(ctx, p.Service, sandbox, afresh)
+		}
 		if buildErr != nil && ctx.Err() != nil {
 			return false, context.Cause(ctx)
 		}
@@ -96,6 +99,9 @@ func (s *Server) apply(ctx context.Context, p project, afresh bool) (changed boo
 		}
 	}
 	changed = s.sandboxes.replace(p.Service, next)
+	if errors.Is(err, errEdited) {
+		return changed, err
+	}
 	return changed, errors.Join(err, s.announce(p.Service))
 }
 
@@ -137,18 +143,31 @@ func (s *Server) announce(service *config.Service) error {
 	return s.platform.Session.Announce(announcement)
 }
 
+// applyFirst starts again whenever an edit ends a build.
+func (s *Server) applyFirst(ctx context.Context, p project) error {
+	for {
+		_, err := s.apply(ctx, p, s.options.Rebuild)
+		if !errors.Is(err, errEdited) {
+			return err
+		}
+		s.report.rebuilding(s.watcher.next(ctx))
+		if p, err = s.loadConfig(); err != nil {
+			return err
+		}
+	}
+}
+
 func (s *Server) rebuildOnEdits(ctx context.Context) {
 	for {
-		select {
-		case path := <-s.watcher.changes:
-			s.report.rebuilding(path)
-			started := time.Now()
-			changed, err := s.reload(ctx)
-			if ctx.Err() == nil {
-				s.report.rebuilt(time.Since(started), changed, err)
-			}
-		case <-ctx.Done():
+		path := s.watcher.next(ctx)
+		if ctx.Err() != nil {
 			return
+		}
+		s.report.rebuilding(path)
+		started := time.Now()
+		changed, err := s.reload(ctx)
+		if ctx.Err() == nil && !errors.Is(err, errEdited) {
+			s.report.rebuilt(time.Since(started), changed, err)
 		}
 	}
 }
@@ -174,6 +193,10 @@ type watcher struct {
 	files   []string
 	changes <-chan string
 	cancel  context.CancelFunc
+	// pending is an edit that was taken from changes during a build.
+	pending string
+	// interruptions counts the builds in a row that edits have ended.
+	interruptions int
 }
 
 func (w *watcher) watch(sources []artifact.Source, files []string) error {

@@ -138,7 +138,7 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 	s.sandboxes = &sandboxes{catalog: s.platform.Catalog}
-	if _, err := s.apply(ctx, project, s.options.Rebuild); err != nil {
+	if err := s.applyFirst(ctx, project); err != nil {
 		return err
 	}
 
