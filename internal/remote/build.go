@@ -55,7 +55,7 @@ func (s *Stage) build(ctx context.Context, change Change) error {
 	s.note("Building %s as version %s of %s", change.Sandbox, started.Version, change.ImageName)
 	err = s.follow(ctx, started)
 	if ctx.Err() != nil {
-		s.note("The server goes on with that build.")
+		s.cancelInterrupted(ctx, started)
 	}
 	return err
 }

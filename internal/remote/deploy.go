@@ -98,7 +98,7 @@ func (s *Stage) planSandbox(ctx context.Context, sandbox *config.Sandbox, force 
 	return change, err
 }
 
-// whileBusy repeats a call for as long as the image is locked, as by the build of a deploy that was interrupted.
+// whileBusy repeats a call for as long as the image is locked, as by the build of another deploy.
 func (s *Stage) whileBusy(ctx context.Context, image string, call func() error) error {
 	poller := cloud.NewPoller(time.Second)
 	for said := false; ; said = true {
@@ -106,7 +106,7 @@ func (s *Stage) whileBusy(ctx context.Context, image string, call func() error) 
 			return err
 		}
 		if !said {
-			s.note("Waiting for an earlier change to %s to end", image)
+			s.note("Waiting for an earlier change to %s to end. If it is a build that is stuck, `sandpit cancel` ends it.", image)
 		}
 		if err := poller.Pause(ctx); err != nil {
 			return err
