@@ -65,7 +65,11 @@ func checkStore(t *testing.T, dir string) {
 	testkit.Check(t, s.server.Cmd.Process.Kill())
 	_, s.server = s.server.Wait(), nil
 	s.serve()
-	lacks(t, s.server.Stderr.String(), `"level":"WARN"`) // as there is if the sealed rules cannot be read
+	for line := range strings.Lines(s.server.Stderr.String()) {
+		if !strings.Contains(line, "/disk is missing") { // the store leaves the disks out
+			lacks(t, line, `"level":"WARN"`) // as there is if the sealed rules cannot be read
+		}
+	}
 
 	api := sdk.NewFromConfig(s.settings(stored.Admin))
 	image := aws.String("arn:aws:lambda:us-east-1:000000000000:microvm-image:shop-app-dev")

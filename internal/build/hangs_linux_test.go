@@ -85,9 +85,11 @@ func TestAStuckBuildHoldsUpNoOther(t *testing.T) {
 	p.build(from + "RUN cp /base /copy\n").wantFiles(map[string]string{"copy": "pulled"})
 
 	cancelBeside()
-	<-beside
+	besideErr := <-beside
 	cancel()
-	<-stuck
+	if err := <-stuck; !errors.Is(err, context.Canceled) || !errors.Is(besideErr, context.Canceled) {
+		t.Errorf("the cancelled builds gave %v and %v", err, besideErr)
+	}
 	if holdsFile(p.builder.Dir, "unfinished") || holdsFile(p.builder.Dir, "copy") {
 		t.Error("the builds left files behind")
 	}
