@@ -34,15 +34,16 @@ VERSION ?= $(or $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null | sed 
 	git log -1 --format=0.0.0+%cd.g%h --date=format:%Y%m%d%H%M 2>/dev/null))
 # Only sandpit gets it: a change to a helper makes every snapshot useless.
 LDFLAGS = ./cmd/sandpit=-X github.com/sandpit/sandpit/internal/cli.release=$(VERSION)
+# For the same reason, Go must not stamp the commit into a helper.
+BUILD_HELPER = go build -buildvcs=false -o bin/
 
 .PHONY: build install uninstall release vm-kernel docs demo test soak race lint cross cross-kernel bench clean
 
 build:
-	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/sandpit ./cmd/sandpit-guest
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/sandpit
+	GOOS=linux $(BUILD_HELPER) ./cmd/sandpit-guest
 ifeq ($(call go-env,GOOS),linux)
-	$(PATCHED) go build -o bin/ ./cmd/sandpit-runsc
-else
-	GOOS=linux go build -o bin/ ./cmd/sandpit-guest
+	$(PATCHED) $(BUILD_HELPER) ./cmd/sandpit-runsc
 endif
 
 install: build

@@ -95,7 +95,8 @@ func compile(ctx context.Context, goTool, path string) error {
 
 // build compiles a helper from the source in checkout, into the file out. Both paths are absolute.
 func build(ctx context.Context, goTool, checkout, name, out string) error {
-	cmd := exec.CommandContext(ctx, goTool, "build", "-buildvcs=false", "-mod=readonly", "-o", out, "./cmd/"+name)
+	// Neither the commit nor the directory may show in a helper: a change to one makes every snapshot useless.
+	cmd := exec.CommandContext(ctx, goTool, "build", "-buildvcs=false", "-trimpath", "-mod=readonly", "-o", out, "./cmd/"+name)
 	cmd.Dir = checkout
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+runtime.GOARCH, "GOWORK=off")
 	if name == Runsc {
