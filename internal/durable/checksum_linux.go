@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"fmt"
 	"hash/crc32"
 	"os"
 	"sync"
@@ -24,15 +25,22 @@ type Checksums struct {
 	known map[stamp]Checksum
 }
 
+// stamp has the time of the last write. The inode's own time would also change with each link to it.
 type stamp struct {
 	device, inode uint64
 	size          int64
-	changed       syscall.Timespec
+	written       syscall.Timespec
 }
 
 // Of returns the checksum of the file at path.
-func (c *Checksums) Of(path string) (Checksum, error) {
-	file, err := os.Open(path)
+func (c *Checksums) Of(path string) (Checksum, error) { return c.of(path, nil) }
+
+// Expect is Of, but reads the file again rather than report from memory that it differs from want.
+// It may have been put right since by a copy that keeps its time.
+func (c *Checksums) Expect(path string, want Checksum) (Checksum, error) { return c.of(path, &want) }
+
+func (c *Checksums) of(path string, want *Checksum) (Checksum, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // or a FIFO would block
 	if err != nil {
 		return Checksum{}, err
 	}
@@ -41,11 +49,14 @@ func (c *Checksums) Of(path string) (Checksum, error) {
 	if err := syscall.Fstat(int(file.Fd()), &stat); err != nil {
 		return Checksum{}, err
 	}
-	key := stamp{stat.Dev, stat.Ino, stat.Size, stat.Ctim}
+	if stat.Mode&syscall.S_IFMT != syscall.S_IFREG {
+		return Checksum{}, fmt.Errorf("%s is not a regular file", path)
+	}
+	key := stamp{stat.Dev, stat.Ino, stat.Size, stat.Mtim}
 	c.mu.Lock()
 	sum, known := c.known[key]
 	c.mu.Unlock()
-	if known {
+	if known && (want == nil || sum == *want) {
 		return sum, nil
 	}
 
