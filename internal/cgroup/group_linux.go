@@ -170,16 +170,25 @@ func onOwnThread(do func() error) error {
 	return <-result
 }
 
+// WasKilledForMemory reports whether the kernel has killed a process of the group for want of memory, its own or the machine's.
+func (g *Group) WasKilledForMemory() bool {
+	file := "memory.oom_control"
+	if g.V2 {
+		file = "memory.events"
+	}
+	return g.Dirs[memory] != "" && entry(g.Dirs[memory], file, "oom_kill") > 0
+}
+
 // RanOutOfMemory reports whether the kernel has killed a process of the group because the group reached its own limit.
 func (g *Group) RanOutOfMemory() bool {
 	switch dir := g.Dirs[memory]; {
-	case dir == "":
+	case !g.WasKilledForMemory():
 		return false
 	case g.V2:
-		return entry(dir, "memory.events", "oom_kill") > 0 && entry(dir, "memory.events", "oom") > 0
+		return entry(dir, "memory.events", "oom") > 0
 	default:
 		peak, _ := number(dir, "memory.max_usage_in_bytes")
-		return entry(dir, "memory.oom_control", "oom_kill") > 0 && peak > g.Limits.MemoryBytes/10*9
+		return peak > g.Limits.MemoryBytes/10*9
 	}
 }
 

@@ -7,16 +7,11 @@ package process
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
-
-const identityFile = "process"
 
 // ErrGone says that a process has ended.
 var ErrGone = errors.New("the guest's process is gone")
@@ -26,29 +21,6 @@ type Process struct {
 	pid   int
 	pidfd *os.File
 	done  chan struct{}
-}
-
-// Find picks up what any process has started for dir. It returns ErrGone if there is none.
-func Find(dir string) (*Process, error) {
-	recorded, err := os.ReadFile(filepath.Join(dir, identityFile))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	pidText, _, _ := strings.Cut(string(recorded), " ")
-	pid, err := strconv.Atoi(pidText)
-	if err != nil {
-		return nil, ErrGone
-	}
-	pidfd, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return nil, ErrGone
-	}
-	// Checked after opening, so that the descriptor is of the process that was checked.
-	if current, err := identify(pid); err != nil || current != string(recorded) {
-		unix.Close(pidfd)
-		return nil, ErrGone
-	}
-	return watch(pid, pidfd), nil
 }
 
 // Ended stands for a process that is gone.
@@ -114,6 +86,15 @@ func (p *Process) Signal(signal unix.Signal) error {
 func (p *Process) Kill() {
 	_ = p.Signal(unix.SIGKILL) // fails only if it has ended
 	<-p.done
+}
+
+// Forget frees a Process and leaves the process running. Done is closed all the same.
+func (p *Process) Forget() { p.pidfd.Close() }
+
+// IsStopped reports whether a signal or a debugger has stopped the process, so that it can answer nothing.
+func (p *Process) IsStopped() bool {
+	status, _ := os.ReadFile(p.Path("status"))
+	return strings.Contains(strings.ToLower(string(status)), "\nstate:\tt")
 }
 
 // File returns a copy of one of the process's descriptors.

@@ -4,7 +4,6 @@ package qemu
 
 import (
 	"bufio"
-	"context"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
@@ -21,7 +20,8 @@ const (
 
 // control speaks QMP: https://www.qemu.org/docs/master/interop/qmp-spec.html.
 type control struct {
-	conn   net.Conn
+	conn net.Conn
+	// mu is held for a whole call.
 	mu     sync.Mutex
 	reader *bufio.Reader
 	greet  sync.Once
@@ -46,13 +46,13 @@ func newControl(end *os.File) (*control, error) {
 	return &control{conn: conn, reader: bufio.NewReaderSize(conn, maxMessageBytes)}, nil
 }
 
-func (c *control) call(ctx context.Context, name string, arguments any) error {
+// call waits for QEMU's answer for as long as callTimeout. QEMU carries out calls in order, even those that timed out.
+func (c *control) call(name string, arguments any) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.conn.SetDeadline(time.Now().Add(callTimeout)); err != nil {
 		return fmt.Errorf("QEMU has ended: %w", err)
 	}
-	defer context.AfterFunc(ctx, func() { _ = c.conn.SetDeadline(time.Unix(1, 0)) })()
 	// QEMU refuses this if an earlier process has done it.
 	c.greet.Do(func() { _ = json.NewEncoder(c.conn).Encode(command{Execute: "qmp_capabilities"}) })
 	id := rand.Text()
@@ -68,9 +68,6 @@ func (c *control) call(ctx context.Context, name string, arguments any) error {
 			return fmt.Errorf("QEMU refused %s: %s", name, answer.Error.Desc)
 		}
 		return nil
-	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
 	}
 	return fmt.Errorf("talking to QEMU: %w", err)
 }

@@ -4,7 +4,6 @@ package qemu
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -159,6 +158,7 @@ func Adopt(dir string) (m *Machine, gatewayEnd *os.File, err error) {
 	}
 	if err != nil {
 		files.Close()
+		m.Forget()
 		return nil, nil, err
 	}
 	return m, gatewayEnd, nil
@@ -171,10 +171,10 @@ func (m *Machine) Close() {
 }
 
 // Pause halts the machine, with every write to its disk done. A repeat is safe.
-func (m *Machine) Pause(ctx context.Context) error { return m.control.call(ctx, "stop", nil) }
+func (m *Machine) Pause() error { return m.control.call("stop", nil) }
 
 // Resume undoes Pause. A repeat is safe.
-func (m *Machine) Resume(ctx context.Context) error { return m.control.call(ctx, "cont", nil) }
+func (m *Machine) Resume() error { return m.control.call("cont", nil) }
 
 // LastWords returns the start of what QEMU and the guest's console have said. It may hold any bytes.
 func (m *Machine) LastWords() string {

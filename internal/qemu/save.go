@@ -34,7 +34,7 @@ type saveDevices struct {
 // no two machines can share. So QEMU saves only the devices, and we the memory.
 func (m *Machine) Save(ctx context.Context, devices, memory *os.File, memoryMiB int) error {
 	// Nothing in this command is Xen's but its name.
-	if err := m.control.call(ctx, "xen-save-devices-state", saveDevices{Filename: byName(devicesFD)}); err != nil {
+	if err := m.control.call("xen-save-devices-state", saveDevices{Filename: byName(devicesFD)}); err != nil {
 		return err
 	}
 	var files process.Files

@@ -46,13 +46,13 @@ func (c Control) Wait(ctx context.Context, id string) (unix.WaitStatus, error) {
 	return unix.WaitStatus(status), err
 }
 
-// Pause stops every guest process. Each Pause needs its own Resume.
-func (c Control) Pause(ctx context.Context) error {
+// AddPause stops every guest process, where [Sandbox.Pause] cannot. Each needs its own RemovePause.
+func (c Control) AddPause(ctx context.Context) error {
 	return c.call(ctx, "containerManager.Pause", nil, nil)
 }
 
-// Resume undoes one Pause.
-func (c Control) Resume(ctx context.Context) error {
+// RemovePause undoes one AddPause. One too many kills the sandbox.
+func (c Control) RemovePause(ctx context.Context) error {
 	return c.call(ctx, "containerManager.Resume", nil, nil)
 }
 

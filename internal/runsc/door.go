@@ -19,6 +19,9 @@ import (
 // ErrRefused is a Dial to a port on which nothing listens.
 var ErrRefused = errors.New("connection refused")
 
+// ErrCountsPauses is the answer to Pause and Resume of the gVisor of February 2026, which has only [Control.AddPause].
+var ErrCountsPauses = errors.New("this gVisor counts its pauses")
+
 var errDoorFailed = errors.New("the guest takes no more connections for now")
 
 // newDoor returns the sandbox's end of its door, and ours.
@@ -46,6 +49,20 @@ func (s *Sandbox) Settle(ctx context.Context) error { return s.tell(ctx, abi.Set
 
 // Prefault spares a paused guest the page faults with which it would go on.
 func (s *Sandbox) Prefault(ctx context.Context) error { return s.tell(ctx, abi.Prefault) }
+
+// Pause stops every guest process. A repeat is safe.
+func (s *Sandbox) Pause(ctx context.Context) error { return s.setPaused(ctx, abi.Pause) }
+
+// Resume undoes Pause, once any Checkpoint is over. A repeat is safe.
+func (s *Sandbox) Resume(ctx context.Context) error { return s.setPaused(ctx, abi.Resume) }
+
+func (s *Sandbox) setPaused(ctx context.Context, op byte) error {
+	err := s.tell(ctx, op)
+	if errors.Is(err, errDoorFailed) {
+		return ErrCountsPauses
+	}
+	return err
+}
 
 func (s *Sandbox) tell(ctx context.Context, op byte) error {
 	conn, err := s.ring(ctx, op, 0)

@@ -28,8 +28,11 @@ func Find(dir string) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Without it the sandbox can still be killed, and GatewayEnd fails in the same way.
-	doorbell, _ := found.File(abi.DoorbellFD, "doorbell")
+	doorbell, err := found.File(abi.DoorbellFD, "doorbell")
+	if err != nil {
+		found.Forget()
+		return nil, err
+	}
 	return newSandbox(dir, found, doorbell), nil
 }
 

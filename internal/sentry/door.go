@@ -59,6 +59,7 @@ func openDoor() (*door, error) {
 
 func (d *door) serve(k *kernel.Kernel, killer *oomKiller, settle func()) {
 	network := k.RootNetworkNamespace().Stack().(*netstack.Stack).Stack
+	paused := false // gVisor counts pauses, and panics at one Unpause too many
 	for {
 		op, port, host, ok := d.receive()
 		switch {
@@ -79,6 +80,18 @@ func (d *door) serve(k *kernel.Kernel, killer *oomKiller, settle func()) {
 		case op == abi.Open:
 			killer.setPaused(false)
 			d.setShut(false)
+			host.end(abi.OK)
+		case op == abi.Pause:
+			if !paused {
+				k.Pause()
+			}
+			paused = true
+			host.end(abi.OK)
+		case op == abi.Resume:
+			if paused {
+				k.Unpause()
+			}
+			paused = false
 			host.end(abi.OK)
 		default:
 			host.end(abi.Failed)

@@ -3,12 +3,15 @@ package guestdir
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/sandpit/sandpit/internal/cgroup"
 	"github.com/sandpit/sandpit/internal/process"
+	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/bounded"
 )
 
 // CgroupRecord is the file that names the cgroup of the guest in dir.
@@ -22,15 +25,26 @@ func Remove(dir string) error {
 	return os.RemoveAll(dir)
 }
 
-// Clear is Remove for a guest that may still run, whichever process started it.
+// Clear is Remove for a guest that may still run, whichever process started it. It kills before it writes to the disk.
 func Clear(dir string) (ran bool, err error) {
 	found, err := process.Find(dir)
-	if err == nil {
-		found.Kill()
-	} else if !errors.Is(err, process.ErrGone) {
+	if err != nil && !errors.Is(err, process.ErrGone) {
+		found, err = process.Search(dir)
+	}
+	if errors.Is(err, process.ErrGone) {
+		found = process.Ended()
+	} else if err != nil {
 		return false, err
 	}
-	return err == nil, Remove(dir)
+	return err == nil, bounded.Release(func() error {
+		found.Kill()
+		return Remove(dir)
+	})
+}
+
+// Lost clears the directory of a guest that is certainly gone, and returns the error for that.
+func Lost(dir string, cause error) error {
+	return errors.Join(fmt.Errorf("%w: %w", runtime.ErrLost, cause), Remove(dir))
 }
 
 // ClearAll clears the guests in parent but for those spared, and says how many ran.

@@ -20,60 +20,57 @@ import (
 // Adopt implements [runtime.Adopter].
 func (r *Runtime) Adopt(ctx context.Context, id string) (runtime.Savable, error) {
 	dir := filepath.Join(guestsDir(r.dir), id)
-	g, err := r.pickUp(dir)
-	if err != nil {
-		_, clearErr := guestdir.Clear(dir)
-		return nil, errors.Join(fmt.Errorf("%w: %w", runtime.ErrLost, err), clearErr)
+	sandbox, err := runsc.Find(dir)
+	if errors.Is(err, runsc.ErrGone) {
+		return r.adoptEnded(dir)
+	} else if err != nil {
+		return nil, err
 	}
-	select {
-	case <-g.sandbox.Done():
-		g.endedUnseen = true
-		return g, nil
-	default:
-		go g.awaitEnd()
+	g, err := r.pickUp(dir, sandbox, sandbox.GatewayEnd)
+	if err != nil {
+		sandbox.Forget()
+		return nil, err
 	}
 	if err := g.recover(ctx); err != nil {
-		g.release()
-		return nil, fmt.Errorf("%w: %w", runtime.ErrLost, err)
+		g.Leave()
+		sandbox.Forget()
+		return nil, fmt.Errorf("taking over the guest in %s: %w", dir, err)
 	}
+	go g.awaitEnd()
 	return g, nil
 }
 
-func (r *Runtime) pickUp(dir string) (*Guest, error) {
+// adoptEnded returns a guest whose last lines and exit code are still to be read.
+func (r *Runtime) adoptEnded(dir string) (runtime.Savable, error) {
+	g, err := r.pickUp(dir, runsc.Ended(dir), func() (*os.File, error) {
+		unused, link, err := egress.NewLink()
+		unused.Close()
+		return link, err
+	})
+	if err != nil {
+		return nil, guestdir.Lost(dir, err)
+	}
+	g.endedUnseen = true
+	return g, nil
+}
+
+func (r *Runtime) pickUp(dir string, sandbox *runsc.Sandbox, openLink func() (*os.File, error)) (*Guest, error) {
 	var m makeup
 	if err := manifest.ReadJSON(filepath.Join(dir, makeupFile), &m); err != nil {
 		return nil, err
 	}
-	var link *os.File
-	sandbox, err := runsc.Find(dir)
-	if err == nil {
-		link, err = sandbox.GatewayEnd()
-	} else if errors.Is(err, runsc.ErrGone) { // its last lines and its exit code are still to be read
-		var unused *os.File
-		sandbox = runsc.Ended(dir)
-		unused, link, err = egress.NewLink()
-		unused.Close()
-	}
+	link, err := openLink()
 	if err != nil {
 		return nil, err
 	}
+	defer link.Close()
 	return r.newGuest(dir, m, sandbox, link)
 }
 
 // recover undoes whatever the earlier process was in the middle of.
 func (g *Guest) recover(ctx context.Context) error {
-	paused := filepath.Join(g.dir, pausedFile)
-	if _, err := os.Stat(paused); err == nil {
-		// gVisor cannot be asked whether it is paused, and a Resume too many kills it.
-		if g.Flush(ctx) != nil {
-			if err := g.sandbox.Resume(ctx); err != nil {
-				return err
-			}
-		}
-		// A checkpoint may still be running.
-		if err := errors.Join(os.Remove(paused), g.awaitInit(ctx, restoreTimeout)); err != nil {
-			return err
-		}
+	if err := g.resumeAdopted(ctx); err != nil {
+		return err
 	}
 	_ = g.HangUp(ctx) // or the init keeps connections that have no other end
 	return g.sandbox.OpenDoor(ctx)
@@ -91,14 +88,15 @@ func (r *Runtime) Tidy(guests, snapshots []string) error {
 	needed := []string{r.programs.id}
 	for _, id := range guests {
 		var m makeup
-		if manifest.ReadJSON(filepath.Join(guestsDir(r.dir), id, makeupFile), &m) == nil {
-			needed = append(needed, m.Programs)
+		if manifest.ReadJSON(filepath.Join(guestsDir(r.dir), id, makeupFile), &m) != nil {
+			return failure // it may be restored, and nothing says which programs it would need
 		}
+		needed = append(needed, m.Programs)
 	}
 	for _, dir := range snapshots {
 		m, err := manifest.Read[makeup](dir)
 		if err != nil {
-			return failure // it may be mended, and nothing says which programs it would need
+			return failure // likewise
 		}
 		needed = append(needed, m.Makeup.Programs)
 	}

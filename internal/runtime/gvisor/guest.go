@@ -3,6 +3,7 @@
 package gvisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,9 +21,11 @@ import (
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runsc"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/bounded"
 	"github.com/sandpit/sandpit/internal/runtime/guestdir"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
+	"github.com/sandpit/sandpit/internal/runtime/pressure"
 )
 
 const (
@@ -40,17 +43,23 @@ type Guest struct {
 	sandbox *runsc.Sandbox
 	gateway *egress.Gateway
 	output  *outputReader
+	memory  *pressure.Candidate
+
+	// steps runs whatever halts the guest or lets it go on, and guards countedPause.
+	steps bounded.Queue
+	// countedPause is set while a gVisor that counts pauses has one of ours.
+	countedPause bool
 
 	// exceeded is set on a guest that we killed, and says why.
 	exceeded atomic.Pointer[string]
 	// endedUnseen marks a guest that had ended before it was adopted.
 	endedUnseen bool
 	// halted is set while the guest's processes are paused.
-	halted      atomic.Bool
-	activated   atomic.Bool
-	done        chan struct{}
-	exit        runtime.Exit
-	releaseOnce sync.Once
+	halted    atomic.Bool
+	activated atomic.Bool
+	done      chan struct{}
+	exit      runtime.Exit
+	released  sync.Once
 }
 
 // newGuest must be followed by awaitEnd.
@@ -65,13 +74,14 @@ func (r *Runtime) newGuest(dir string, m makeup, sandbox *runsc.Sandbox, gateway
 		return nil, err
 	}
 	g := &Guest{dir: dir, makeup: m, runtime: r, sandbox: sandbox, gateway: gateway, output: output, done: make(chan struct{})}
+	g.memory = &pressure.Candidate{Bytes: g.MemoryBytes, Halted: g.halted.Load, Kill: g.killFor}
 	g.Connect = func(ctx context.Context) (initclient.Conn, error) { return gateway.DialGuest(ctx, guest.Port) }
 	return g, nil
 }
 
 func (g *Guest) awaitEnd() {
 	defer close(g.done)
-	defer g.runtime.valve.Add(g, g.killFor)()
+	defer g.runtime.valve.Add(g.memory)()
 	select {
 	case <-g.sandbox.Done():
 	case <-g.output.exited:
@@ -90,6 +100,8 @@ func (g *Guest) awaitEnd() {
 		g.exit = runtime.Exit{Code: killed, Exceeded: *g.exceeded.Load()}
 	case group.RanOutOfMemory() && (!exited || code == killed), code == killed && g.output.justRanOutOfMemory():
 		g.exit = runtime.Exit{Code: killed, Exceeded: fmt.Sprintf("it ran out of memory, of which it may use %d MiB", g.makeup.MemoryMiB)}
+	case group.WasKilledForMemory() && (!exited || code == killed):
+		g.exit = runtime.Exit{Code: killed, Exceeded: pressure.KilledByLinux}
 	case exited:
 		g.exit.Code = code
 	case group.RanOutOfTasks():
@@ -114,7 +126,7 @@ func (g *Guest) ID() string { return filepath.Base(g.dir) }
 // Leave implements [runtime.Lasting].
 func (g *Guest) Leave() {
 	g.halted.Store(true) // as far as this runtime's disk valve is concerned
-	g.releaseOnce.Do(func() {
+	g.releaseOnce(func() {
 		g.gateway.Close()
 		g.output.close()
 	})
@@ -131,16 +143,28 @@ func (g *Guest) Exit() runtime.Exit { return g.exit }
 
 // Freeze implements [runtime.Savable].
 func (g *Guest) Freeze(ctx context.Context) error {
-	g.warmUp(ctx)
-	// Guest code runs in other processes than the kernel's, so it is paused
-	// first. The kernel is stopped too, because it polls even when paused.
-	g.halted.Store(true)
-	if err := g.sandbox.Pause(ctx); err != nil {
-		return err
-	}
+	return g.steps.Do(ctx, func() error {
+		warmUp(ctx, g.sandbox.Settle)
+		// Guest code runs in other processes than the kernel's, so it is paused
+		// first. The kernel is stopped too, because it polls even when paused.
+		if err := g.pause(); err != nil {
+			return err
+		}
+		warmUp(ctx, g.sandbox.Prefault)
+		return g.sleep()
+	})
+}
+
+// warmUp does not wait long for work without which the guest is only slower.
+func warmUp(ctx context.Context, work func(context.Context) error) {
 	ctx, cancel := context.WithTimeout(ctx, warmUpTimeout)
 	defer cancel()
-	_ = g.sandbox.Prefault(ctx) // without it the guest is only slower
+	_ = work(ctx)
+}
+
+// sleep stops the kernel of a paused guest that nothing depends on.
+func (g *Guest) sleep() error {
+	g.memory.SetIdle()
 	return g.sandbox.Signal(unix.SIGSTOP)
 }
 
@@ -155,72 +179,102 @@ func (g *Guest) Activate(ctx context.Context, attachment runtime.Attachment) err
 	if g.endedUnseen {
 		g.awaitEnd()
 	}
-	if !g.halted.Swap(false) {
+	if !g.halted.Load() {
 		return nil
+	}
+	return g.steps.Do(ctx, g.wake)
+}
+
+// wake undoes sleep and pause. It is a step of g.steps.
+func (g *Guest) wake() error {
+	if err := g.memory.Claim(); err != nil {
+		return err
 	}
 	if err := g.sandbox.Signal(unix.SIGCONT); err != nil {
 		return err
 	}
-	return g.sandbox.Resume(ctx)
+	if err := g.resume(); err != nil {
+		return err
+	}
+	g.halted.Store(false)
+	return nil
 }
 
 // Snapshot implements [runtime.Savable].
 func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 	_ = g.Flush(ctx) // or every clone would print those lines again
-	// gVisor can only save a network that is at rest. If packets arrive meanwhile,
-	// the restored guest may never handle another; with a connection half open,
-	// the restore hangs. So our own connections are cut, since stalled ones keep
-	// probing, and the gateway brings the link to rest.
-	_ = g.HangUp(ctx) // an init that does not answer only adds to that risk
-	if err := os.WriteFile(filepath.Join(g.dir, pausedFile), nil, 0o600); err != nil {
-		return err
-	}
-	if err := g.sandbox.Pause(ctx); err != nil {
-		return err
-	}
-	g.halted.Store(true)
-	err := g.sandbox.ShutDoor(ctx)
-	if err == nil {
-		g.gateway.Hold(ctx)
-		err = g.sandbox.Checkpoint(ctx, dir)
-	}
-	if err == nil {
-		err = manifest.Write(&g.runtime.checksums, dir, runsc.SnapshotFiles, g.makeup)
-	}
+	// Our own connections are cut, since gVisor cannot save the host's ends
+	// and stalled ones keep probing, and the gateway brings the link to rest.
+	_ = g.HangUp(ctx) // an init that does not answer only keeps dead connections
+	err := g.steps.Do(ctx, func() error { return g.save(ctx, dir) })
 	if err != nil && ctx.Err() == nil {
-		if err := g.Continue(ctx); err != nil {
-			return fmt.Errorf("%w: %s", err, g.sandbox.LastWords())
+		if continueErr := g.Continue(ctx); continueErr != nil {
+			return fmt.Errorf("%w: %s", errors.Join(err, continueErr), g.sandbox.LastWords())
 		}
 	}
 	return err
 }
 
+// save is a step of g.steps. If ctx ends, it stops after the call that is under way.
+func (g *Guest) save(ctx context.Context, dir string) error {
+	uncut := context.WithoutCancel(ctx)
+	for _, do := range []func() error{
+		g.pause,
+		func() error { return g.sandbox.ShutDoor(uncut) },
+		func() error { g.gateway.Hold(ctx); return nil },
+		func() error { return g.sandbox.Checkpoint(uncut, dir) },
+		func() error { return manifest.Write(&g.runtime.checksums, dir, runsc.SnapshotFiles, g.makeup) },
+	} {
+		if err := cmp.Or(do(), context.Cause(ctx)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Doze implements [runtime.Savable].
 func (g *Guest) Doze(ctx context.Context) error {
-	g.gateway.Cut(ctx)
-	return g.sandbox.Signal(unix.SIGSTOP)
+	return g.steps.Do(ctx, func() error {
+		g.gateway.Cut(ctx)
+		return g.sleep()
+	})
 }
 
 // Continue implements [runtime.Savable].
 func (g *Guest) Continue(ctx context.Context) error {
-	g.gateway.Release()
-	if err := errors.Join(g.sandbox.Signal(unix.SIGCONT), g.sandbox.OpenDoor(ctx), g.sandbox.Resume(ctx)); err != nil {
-		return err
-	}
-	g.halted.Store(false)
-	return os.Remove(filepath.Join(g.dir, pausedFile))
+	return g.steps.Do(ctx, func() error {
+		if !g.halted.Load() {
+			return nil
+		}
+		if err := g.sandbox.Signal(unix.SIGCONT); err != nil {
+			return err
+		}
+		g.gateway.Release()
+		if err := g.sandbox.OpenDoor(context.WithoutCancel(ctx)); err != nil {
+			return err
+		}
+		return g.wake()
+	})
 }
 
 // Stop implements [runtime.Guest].
 func (g *Guest) Stop() {
-	if g.activated.Load() && !g.halted.Load() {
+	if g.activated.Load() && !g.halted.Load() && !g.sandbox.IsStopped() {
 		_ = g.Flush(context.Background()) // at worst a line is lost
 	}
 	g.release()
 }
 
+// releaseOnce does not wait for long, since a stuck disk can hold up even a killed process.
+func (g *Guest) releaseOnce(release func()) {
+	_ = bounded.Release(func() error {
+		g.released.Do(release)
+		return nil
+	})
+}
+
 func (g *Guest) release() {
-	g.releaseOnce.Do(func() {
+	g.releaseOnce(func() {
 		if g.endedUnseen && !g.activated.Swap(true) {
 			g.awaitEnd()
 		}
@@ -232,8 +286,8 @@ func (g *Guest) release() {
 }
 
 // awaitInit waits until the guest's init answers.
-func (g *Guest) awaitInit(ctx context.Context, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (g *Guest) awaitInit(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, initTimeout)
 	defer cancel()
 	for {
 		err := g.Flush(ctx)
@@ -260,13 +314,4 @@ func (g *Guest) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 		err = runtime.ErrRefused
 	}
 	return conn, err
-}
-
-// warmUp has a restored kernel fault in the code that a launch will need. It
-// dials port 0, on which nothing can listen, so the app notices nothing.
-func (g *Guest) warmUp(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, warmUpTimeout)
-	defer cancel()
-	_ = g.sandbox.Settle(ctx)
-	_, _ = g.Dial(ctx, 0)
 }

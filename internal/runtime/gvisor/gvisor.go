@@ -32,15 +32,18 @@ import (
 // that the two programs' contents do not show, such as a new mount.
 const layoutVersion = 4
 
-// restoreTimeout is far more than the largest guest needs. It ends a restore that has hung.
-const restoreTimeout = 5 * time.Minute
+// restoreTimeout ends a restore that has hung. It is far more than a snapshot of these files needs.
+func restoreTimeout(files map[string]durable.Checksum) time.Duration {
+	const least, most, bytesPerSecond = 30 * time.Second, 5 * time.Minute, 4 << 20
+	var bytes int64
+	for _, file := range files {
+		bytes += file.Bytes
+	}
+	return min(least+time.Duration(bytes/bytesPerSecond)*time.Second, most)
+}
 
-// A guest's directory holds these, beside package runsc's files.
-const (
-	makeupFile = "makeup.json"
-	// pausedFile is there from just before a guest in use is paused until just after it continues.
-	pausedFile = "paused"
-)
+// makeupFile is in each guest's directory, beside package runsc's files.
+const makeupFile = "makeup.json"
 
 // Options configure a Runtime.
 type Options struct {
@@ -76,7 +79,7 @@ func New(ctx context.Context, options Options) (_ *Runtime, err error) {
 	if err := os.MkdirAll(guestsDir(r.dir), 0o700); err != nil {
 		return nil, err
 	}
-	if r.programs, err = installPrograms(ctx, options); err != nil {
+	if r.programs, err = installPrograms(ctx, options, &r.checksums); err != nil {
 		return nil, err
 	}
 	if r.outputs, err = newOutputWatcher(); err != nil {
@@ -114,7 +117,7 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, 
 		if err := g.sandbox.Start(ctx, abi.ContainerID); err != nil {
 			return err
 		}
-		if err := g.awaitInit(ctx, initTimeout); err != nil {
+		if err := g.awaitInit(ctx); err != nil {
 			return err
 		}
 		return g.Start(ctx, spec.App, initclient.GatewayFiles)
@@ -123,8 +126,6 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, 
 
 // Restore implements [runtime.Restorer].
 func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (runtime.Savable, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, restoreTimeout, fmt.Errorf("it did not finish within %s", restoreTimeout))
-	defer cancel()
 	m, err := manifest.Read[makeup](dir)
 	if err == nil {
 		err = m.Verify(&r.checksums, dir, spec.Disk, m.Makeup.Disk)
@@ -132,7 +133,15 @@ func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (r
 	if err != nil {
 		return nil, err
 	}
-	g, err := r.launch(ctx, spec.Disk, m.Makeup, func(g *Guest) error { return g.sandbox.Restore(ctx, dir) })
+	timeout := restoreTimeout(m.Files)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not finish within %s", timeout))
+	defer cancel()
+	g, err := r.launch(ctx, spec.Disk, m.Makeup, func(g *Guest) error {
+		if err := g.sandbox.Restore(ctx, dir); err != nil {
+			return err
+		}
+		return g.checkAnswers(ctx)
+	})
 	if err != nil {
 		return nil, r.blameDisk(err, dir)
 	}
@@ -196,7 +205,9 @@ func (r *Runtime) boot(ctx context.Context, dir, disk string, m makeup) (*Guest,
 		GatewayEnd:  gatewayEnd,
 		Group:       group,
 	})
-	if err != nil {
+	if err != nil && m.Programs != r.programs.id && ctx.Err() == nil {
+		return nil, fmt.Errorf("%w\nIf the programs in %s have changed, restore them", err, filepath.Dir(programs.initDisk))
+	} else if err != nil {
 		return nil, err
 	}
 	var g *Guest

@@ -54,7 +54,8 @@ func writeDisk(t *testing.T, root string) string {
 }
 
 func TestContract(t *testing.T) {
-	runtimetest.Run(t, runtimetest.Subject{Disk: writeDisk, New: func(t *testing.T, network egress.Policy) runtime.Runtime {
+	guestDir := func(rt runtime.Runtime, id string) string { return filepath.Join(guestsDir(rt.(*Runtime).dir), id) }
+	runtimetest.Run(t, runtimetest.Subject{Disk: writeDisk, GuestDir: guestDir, New: func(t *testing.T, network egress.Policy) runtime.Runtime {
 		// Deeper than a socket's address can hold.
 		dir := filepath.Join(t.TempDir(), strings.Repeat("deep/", 30))
 		t.Cleanup(func() {

@@ -24,8 +24,16 @@ func release(t *testing.T, dir, mark string) *Runtime {
 		program, err := os.ReadFile(filepath.Join(testkit.Programs(t), name))
 		testkit.Check(t, errors.Join(err, os.WriteFile(filepath.Join(installed, name), append(program, mark...), 0o755)))
 	}
+	defer os.RemoveAll(installed)
+	return lasting(t, dir, installed)
+}
+
+// lasting opens a lasting runtime on the programs in installed.
+func lasting(t *testing.T, dir, installed string) *Runtime {
+	t.Helper()
+	testkit.NeedGuests(t)
 	rt, err := New(t.Context(), Options{Dir: dir, Runsc: filepath.Join(installed, "sandpit-runsc"), Init: filepath.Join(installed, "sandpit-guest"), Lasting: true})
-	testkit.Check(t, errors.Join(err, os.RemoveAll(installed)))
+	testkit.Check(t, err)
 	t.Cleanup(func() { testkit.Check(t, rt.Close()) })
 	return rt
 }
@@ -83,7 +91,7 @@ func TestAdoptingAGuestThatHasEnded(t *testing.T) {
 		dir := t.TempDir()
 		g := runtimetest.Start(t, newRuntime(t, dir, egress.Policy{}), runtimetest.ProbeSpec(t, writeDisk, nil))
 		first := g.Guest.(*Guest)
-		first.releaseOnce.Do(first.output.close) // as if its server were gone, but for the link
+		first.released.Do(first.output.close) // as if its server were gone, but for the link
 		end(g)
 		<-first.Done()
 
@@ -107,7 +115,9 @@ func TestOneChangedByteIsDetected(t *testing.T) {
 			testkit.Check(t, os.WriteFile(path, content, 0o600))
 		}
 		flip()
-		if _, err := rt.Restore(t.Context(), spec, snapshot); !errors.Is(err, runtime.ErrDamaged) {
+		if _, err := rt.Restore(t.Context(), spec, snapshot); path == spec.Disk {
+			runtimetest.WantDoubt(t, err, path, "changed")
+		} else if !errors.Is(err, runtime.ErrDamaged) {
 			t.Errorf("with %s changed: %v", filepath.Base(path), err)
 		}
 		flip()

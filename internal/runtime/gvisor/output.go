@@ -17,6 +17,7 @@ import (
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
+	"github.com/sandpit/sandpit/internal/runtime/manifest"
 )
 
 const outputFile = "output"
@@ -67,7 +68,7 @@ func (w *outputWatcher) dispatch() {
 func (w *outputWatcher) open(path string) (*outputReader, error) {
 	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
-		return nil, err
+		return nil, manifest.Needed(err)
 	}
 	if err := w.inotify.Add(path); err != nil {
 		file.Close()

@@ -18,12 +18,14 @@ import (
 
 	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/erofs"
+	"github.com/sandpit/sandpit/internal/runtime/manifest"
 )
 
-// A directory of programs holds these. Only a lasting runtime copies the second.
+// A directory of programs holds these. Only a lasting runtime copies the second, and the first release wrote no third.
 const (
-	initDiskFile = "init.erofs"
-	runscFile    = "sandpit-runsc"
+	initDiskFile  = "init.erofs"
+	runscFile     = "sandpit-runsc"
+	checksumsFile = "checksums.json"
 )
 
 // programs are a gVisor and an init. A snapshot restores only with the pair
@@ -37,8 +39,8 @@ type programs struct {
 
 func programsDir(runtimeDir string) string { return filepath.Join(runtimeDir, "programs") }
 
-// installPrograms prepares this release's programs.
-func installPrograms(ctx context.Context, options Options) (p programs, err error) {
+// installPrograms prepares this release's programs, and puts back any copy of them that is not sound.
+func installPrograms(ctx context.Context, options Options, checksums *durable.Checksums) (p programs, err error) {
 	initProgram, err := os.ReadFile(options.Init)
 	if err != nil {
 		return p, err
@@ -52,8 +54,12 @@ func installPrograms(ctx context.Context, options Options) (p programs, err erro
 	p.id = fmt.Sprintf("%x", hash.Sum(nil)[:12])
 	dir := filepath.Join(programsDir(options.Dir), p.id)
 	p.initDisk = filepath.Join(dir, initDiskFile)
-	if _, absent := os.Stat(dir); err == nil && absent != nil {
-		err = p.store(ctx, dir, initProgram, options.Lasting)
+	files := []string{initDiskFile}
+	if options.Lasting {
+		files = append(files, runscFile)
+	}
+	if err == nil && checkRecorded(checksums, dir, files) != nil {
+		err = p.store(ctx, checksums, dir, initProgram, files)
 	}
 	if err != nil {
 		p.runsc.Close()
@@ -62,7 +68,7 @@ func installPrograms(ctx context.Context, options Options) (p programs, err erro
 }
 
 // store makes dir whole or not at all.
-func (p programs) store(ctx context.Context, dir string, initProgram []byte, lasting bool) error {
+func (p programs) store(ctx context.Context, checksums *durable.Checksums, dir string, initProgram []byte, files []string) error {
 	staging := dir + ".new"
 	root := filepath.Join(staging, "root")
 	defer os.RemoveAll(staging)
@@ -74,13 +80,57 @@ func (p programs) store(ctx context.Context, dir string, initProgram []byte, las
 	if err := errors.Join(erofs.Write(ctx, filepath.Join(staging, initDiskFile), root), os.RemoveAll(root)); err != nil {
 		return err
 	}
-	if !lasting {
-		return os.Rename(staging, dir)
+	lasting := slices.Contains(files, runscFile)
+	if lasting {
+		if err := writeProgram(filepath.Join(staging, runscFile), io.NewSectionReader(p.runsc, 0, math.MaxInt64)); err != nil {
+			return fmt.Errorf("keeping a copy of sandpit-runsc: %w", err)
+		}
 	}
-	if err := errors.Join(writeProgram(filepath.Join(staging, runscFile), io.NewSectionReader(p.runsc, 0, math.MaxInt64)), durable.SyncTree(staging)); err != nil {
-		return fmt.Errorf("keeping a copy of sandpit-runsc: %w", err)
+	sums := map[string]durable.Checksum{}
+	for _, name := range files {
+		sum, err := checksums.Of(filepath.Join(staging, name))
+		if err != nil {
+			return err
+		}
+		sums[name] = sum
 	}
-	return errors.Join(os.Rename(staging, dir), durable.Sync(filepath.Dir(dir)))
+	if err := manifest.WriteJSON(filepath.Join(staging, checksumsFile), sums); err != nil {
+		return err
+	}
+	if err := errors.Join(os.RemoveAll(dir), os.Rename(staging, dir)); err != nil || !lasting {
+		return err
+	}
+	return durable.SyncTree(dir) // after a power cut before this, the next start finds them changed
+}
+
+// checkRecorded compares files of a directory of programs with its checksums.
+func checkRecorded(checksums *durable.Checksums, dir string, files []string) error {
+	var sums map[string]durable.Checksum
+	if err := manifest.ReadJSON(filepath.Join(dir, checksumsFile), &sums); err != nil {
+		return err
+	}
+	for _, name := range files {
+		if err := manifest.Check(checksums, filepath.Join(dir, name), sums[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkKept is checkRecorded for programs that may have no checksums. It then finds all but a change.
+func checkKept(checksums *durable.Checksums, dir string, files ...string) error {
+	if info, err := os.Stat(filepath.Join(dir, checksumsFile)); err == nil && info.Size() > 0 {
+		return checkRecorded(checksums, dir, files)
+	}
+	for _, name := range files {
+		path := filepath.Join(dir, name)
+		if sum, err := checksums.Of(path); err != nil {
+			return manifest.Needed(err)
+		} else if sum.Bytes == 0 {
+			return manifest.Needed(fmt.Errorf("%s is empty", path))
+		}
+	}
+	return nil
 }
 
 func writeProgram(path string, content io.Reader) error {
@@ -94,13 +144,19 @@ func writeProgram(path string, content io.Reader) error {
 
 // openPrograms returns this release's programs, or those kept from an earlier one.
 func (r *Runtime) openPrograms(id string) (p programs, release func(), err error) {
+	dir := filepath.Join(programsDir(r.dir), id)
 	if id == r.programs.id {
+		if err := checkKept(&r.checksums, dir, initDiskFile); err != nil {
+			return p, nil, fmt.Errorf("%w, or restart sandpit, which writes it again", err)
+		}
 		return r.programs, func() {}, nil
 	}
-	dir := filepath.Join(programsDir(r.dir), id)
 	p = programs{id: id, initDisk: filepath.Join(dir, initDiskFile)}
-	if p.runsc, err = os.Open(filepath.Join(dir, runscFile)); err != nil {
-		return p, nil, fmt.Errorf("the snapshot is from another build of sandpit, whose programs are not kept: %w", err)
+	if err = checkKept(&r.checksums, dir, runscFile, initDiskFile); err == nil {
+		p.runsc, err = os.Open(filepath.Join(dir, runscFile))
+	}
+	if err != nil {
+		return p, nil, fmt.Errorf("the snapshot is from another build of sandpit, and needs its programs: %w", err)
 	}
 	return p, func() { p.runsc.Close() }, nil
 }

@@ -6,9 +6,11 @@ package manifest
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/runtime"
@@ -45,33 +47,63 @@ func Write[M any](checksums *durable.Checksums, dir string, names []string, make
 	return WriteJSON(filepath.Join(dir, manifestFile), sealed{digest(data), data})
 }
 
-// Read fails with [runtime.ErrDamaged].
+// errChanged is matched by a file that was read, and is not what it was.
+var errChanged = errors.New("has changed")
+
+// Read fails with [runtime.ErrDamaged] only if the manifest was read, and has changed.
 func Read[M any](dir string) (m Manifest[M], err error) {
 	var s sealed
-	if err := ReadJSON(filepath.Join(dir, manifestFile), &s); err != nil {
-		return m, fmt.Errorf("%w: %w", runtime.ErrDamaged, err)
+	path := filepath.Join(dir, manifestFile)
+	err = ReadJSON(path, &s)
+	if err != nil && !errors.Is(err, errChanged) {
+		return m, err
 	}
-	if digest(s.Manifest) != s.SHA256 || json.Unmarshal(s.Manifest, &m) != nil {
-		return m, fmt.Errorf("%w: %s has changed", runtime.ErrDamaged, filepath.Join(dir, manifestFile))
+	if err != nil || digest(s.Manifest) != s.SHA256 || json.Unmarshal(s.Manifest, &m) != nil {
+		return m, damaged(path)
 	}
 	return m, nil
 }
 
-// Verify checks the files of dir, and the image's disk. It fails with [runtime.ErrDamaged].
-func (m Manifest[M]) Verify(checksums *durable.Checksums, dir, disk string, diskChecksum durable.Checksum) error {
-	wanted := map[string]durable.Checksum{disk: diskChecksum}
-	for name, checksum := range m.Files {
-		wanted[filepath.Join(dir, name)] = checksum
+// Verify checks the image's disk and the files of dir. It fails with
+// [runtime.ErrDamaged] only if one of those files has changed, and nothing else is wrong.
+func (m Manifest[M]) Verify(checksums *durable.Checksums, dir, disk string, diskChecksum durable.Checksum) (damage error) {
+	if err := Check(checksums, disk, diskChecksum); err != nil {
+		return err
 	}
-	for path, want := range wanted {
-		if got, err := checksums.Of(path); err != nil {
-			return fmt.Errorf("%w: %w", runtime.ErrDamaged, err)
-		} else if got != want {
-			return fmt.Errorf("%w: %s has changed", runtime.ErrDamaged, path)
+	for name, want := range m.Files {
+		path := filepath.Join(dir, name)
+		if err := Check(checksums, path, want); errors.Is(err, errChanged) {
+			damage = damaged(path)
+		} else if err != nil {
+			return err
 		}
 	}
-	return nil
+	return damage
 }
+
+// Check fails, with the next step, for a file that is missing, empty, unreadable or changed.
+func Check(checksums *durable.Checksums, path string, want durable.Checksum) error {
+	switch got, err := checksums.Expect(path, want); {
+	case err != nil:
+		return Needed(err)
+	case got == want:
+		return nil
+	case got.Bytes == 0:
+		return Needed(fmt.Errorf("%s is empty", path))
+	default:
+		return Needed(fmt.Errorf("%s %w", path, errChanged))
+	}
+}
+
+// Needed adds the next step to an error that names a file.
+func Needed(err error) error {
+	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM) {
+		return err // the file is not at fault
+	}
+	return fmt.Errorf("%w\nRestore that file", err)
+}
+
+func damaged(path string) error { return fmt.Errorf("%w: %s has changed", runtime.ErrDamaged, path) }
 
 // WriteJSON writes a private file.
 func WriteJSON(path string, value any) error {
@@ -82,11 +114,15 @@ func WriteJSON(path string, value any) error {
 	return os.WriteFile(path, data, 0o600)
 }
 
-// ReadJSON reads what WriteJSON wrote.
+// ReadJSON reads what WriteJSON wrote. An error names the file and the next step.
 func ReadJSON(path string, value any) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
+	switch data, err := os.ReadFile(path); {
+	case err != nil:
+		return Needed(err)
+	case len(data) == 0:
+		return Needed(fmt.Errorf("%s is empty", path))
+	case json.Unmarshal(data, value) != nil:
+		return Needed(fmt.Errorf("%s %w", path, errChanged))
 	}
-	return json.Unmarshal(data, value)
+	return nil
 }

@@ -3,61 +3,165 @@ package pressure
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/bounded"
 )
 
 const (
 	// fastestGrowth, in bytes a second, is more than a guest can allocate. It sets how often memory is measured.
 	fastestGrowth = 2 << 30
-	// leastVictimBytes spares small guests when it is something else that has filled the machine.
+	// leastVictimBytes spares guests that hold little, when it is something else that has filled the machine.
 	leastVictimBytes = 256 << 20
+	// overdraftBytes is what guests must add once the headroom is gone. Less is the ordinary stir of their heaps.
+	overdraftBytes = 32 << 20
+	// remeasureBytes is how far the headroom moves before the guests are measured again, which takes time.
+	remeasureBytes = 8 << 20
 )
+
+// KilledByLinux is the reason for a guest that Linux killed before a Valve could choose.
+const KilledByLinux = "the machine ran out of memory, and Linux chose this guest to kill"
+
+var errDropped = errors.New("the guest was ended while it was not in use, because this machine ran out of memory")
+
+// A Candidate's states.
+const (
+	inUse = iota
+	idle
+	dropped
+)
+
+// Candidate is a guest that may be ended for its memory.
+type Candidate struct {
+	Bytes func() int64
+	// Halted is true of a guest that is being saved or has been. What that takes is not its doing.
+	Halted func() bool
+	// Kill returns when the guest has ended.
+	Kill func(reason string)
+
+	state atomic.Int32
+	// These are the Valve's: its size now, and when guests were last free of blame.
+	bytes, blameless int64
+	measured         bool
+}
+
+// SetIdle marks a spare, or a guest that its snapshot can replace. Those are ended first.
+func (c *Candidate) SetIdle() { c.state.CompareAndSwap(inUse, idle) }
+
+// Claim undoes SetIdle. It fails if it comes too late.
+func (c *Candidate) Claim() error {
+	c.state.CompareAndSwap(idle, inUse)
+	if c.state.Load() == dropped {
+		return errDropped
+	}
+	return nil
+}
+
+func (c *Candidate) growth() int64 { return c.bytes - c.blameless }
+
+// kill gives up on a guest that is stuck, so that the rest stay watched.
+func (c *Candidate) kill(reason string) {
+	_ = bounded.Release(func() error {
+		c.Kill(reason)
+		return nil
+	})
+}
 
 // Valve knows the guests that have not ended. The zero value is ready for concurrent use.
 type Valve struct {
-	guests sync.Map // from each runtime.Measurable to its kill function
+	guests sync.Map // a set of *Candidate
+	// allowance is the headroom when guests were last free of blame. If they add no more, others took the rest.
+	allowance int64
 }
 
-// Add makes a guest a candidate until remove is called. Kill must return when it has ended.
-func (v *Valve) Add(g runtime.Measurable, kill func(reason string)) (remove func()) {
-	v.guests.Store(g, kill)
-	return func() { v.guests.Delete(g) }
+// Add watches a guest until remove is called.
+func (v *Valve) Add(c *Candidate) (remove func()) {
+	v.guests.Store(c, nil)
+	return func() { v.guests.Delete(c) }
 }
 
-// Relieve kills the largest guest whenever headroom is gone, until ctx ends.
+// Relieve frees memory whenever headroom is gone, until ctx ends. It ends the
+// idle guests first, and then those that go on growing, largest first.
 //
 // Sizes are ceilings that together exceed the machine. Left to Linux, the
 // victim might be a neighbour, since it does not always count a guest's memory as its process's.
 func (v *Valve) Relieve(ctx context.Context, headroom func() int64) {
 	for {
 		left := headroom()
-		wait := min(max(time.Duration(left/(fastestGrowth/1000))*time.Millisecond, 20*time.Millisecond), 2*time.Second)
-		if left < 0 && !v.killLargest() {
-			wait = 100 * time.Millisecond
+		switch {
+		case left < 0 && v.dropIdle():
+			continue
+		case left < 0:
+			v.killGrower()
+		case max(left-v.allowance, v.allowance-left) >= remeasureBytes:
+			v.forgive(v.measure(), left)
 		}
 		select {
-		case <-time.After(wait):
+		case <-time.After(min(max(time.Duration(left/(fastestGrowth/1000))*time.Millisecond, 20*time.Millisecond), 2*time.Second)):
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-func (v *Valve) killLargest() (killed bool) {
-	var killVictim func(reason string)
-	most := int64(leastVictimBytes)
-	for g, kill := range v.guests.Range {
-		if bytes := g.(runtime.Measurable).MemoryBytes(); bytes > most {
-			killVictim, most = kill.(func(string)), bytes
+func (v *Valve) dropIdle() (found bool) {
+	var killing sync.WaitGroup
+	for key := range v.guests.Range {
+		if c := key.(*Candidate); c.state.CompareAndSwap(idle, dropped) {
+			found = true
+			killing.Go(func() { c.kill("the machine ran out of memory, and this guest was not in use") })
 		}
 	}
-	if killVictim == nil {
-		return false
+	killing.Wait()
+	return found
+}
+
+// measure returns the guests that run. None is blamed for what it held when it was first seen running.
+func (v *Valve) measure() (running []*Candidate) {
+	for key := range v.guests.Range {
+		c := key.(*Candidate)
+		if c.Halted() {
+			c.measured = false
+			continue
+		}
+		c.bytes = c.Bytes()
+		if !c.measured {
+			c.blameless, c.measured = c.bytes, true
+		}
+		running = append(running, c)
 	}
-	killVictim(fmt.Sprintf("the machine ran out of memory, and its %d MiB were the most that any guest held", most>>20))
-	return true
+	return running
+}
+
+func (v *Valve) forgive(guests []*Candidate, headroom int64) {
+	v.allowance = headroom
+	for _, c := range guests {
+		c.blameless = c.bytes
+	}
+}
+
+func (v *Valve) killGrower() {
+	guests := v.measure()
+	var held, grown, mostGrown int64
+	for _, c := range guests {
+		c.blameless = min(c.blameless, c.bytes)
+		held, grown, mostGrown = held+c.bytes, grown+c.growth(), max(mostGrown, c.growth())
+	}
+	v.allowance = min(v.allowance, grown) // others have had the rest of it
+	if held < leastVictimBytes || grown-v.allowance < overdraftBytes {
+		return
+	}
+	var victim *Candidate
+	for _, c := range guests {
+		// A quiet guest stirs too, but far less than those that are to blame.
+		if c.growth() >= mostGrown/2 && (victim == nil || c.bytes > victim.bytes) {
+			victim = c
+		}
+	}
+	v.forgive(guests, 0)
+	victim.kill(fmt.Sprintf("the machine ran out of memory, and its %d MiB were the most of any guest that was still growing", victim.bytes>>20))
 }

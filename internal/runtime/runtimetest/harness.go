@@ -33,6 +33,8 @@ type DiskMaker func(t *testing.T, root string) (disk string)
 type Subject struct {
 	New  Factory
 	Disk DiskMaker
+	// GuestDir is where an Adopter keeps a guest's files.
+	GuestDir func(rt runtime.Runtime, id string) string
 	// Withheld is a mask of capabilities that this machine may be unable to grant.
 	Withheld uint64
 }

@@ -49,6 +49,9 @@ func Run(t *testing.T, subject Subject) {
 	} else {
 		cases["PauseKeepsMemoryAndCutsConnections"] = testPause
 	}
+	if subject.GuestDir != nil {
+		maps.Copy(cases, subject.faultCases())
+	}
 	for name, test := range cases {
 		t.Run(name, func(t *testing.T) { test(t, subject.New(t, egress.Policy{}), spec) })
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sandpit/sandpit/internal/process"
 	"github.com/sandpit/sandpit/internal/qemu"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/guestdir"
@@ -18,29 +19,38 @@ import (
 // Adopt implements [runtime.Adopter]. A machine whose app has exited is still there, with its last lines.
 func (r *Runtime) Adopt(ctx context.Context, id string) (runtime.Savable, error) {
 	dir := filepath.Join(r.options.Dir, id)
-	g, err := r.pickUp(dir)
+	machine, gatewayEnd, err := qemu.Adopt(dir)
+	if errors.Is(err, process.ErrGone) {
+		return nil, guestdir.Lost(dir, err)
+	} else if err != nil {
+		return nil, err
+	}
+	defer gatewayEnd.Close()
+	g, err := r.pickUp(ctx, dir, machine, gatewayEnd)
 	if err != nil {
-		_, clearErr := guestdir.Clear(dir)
-		return nil, errors.Join(fmt.Errorf("%w: %w", runtime.ErrLost, err), clearErr)
+		machine.Close()
+		machine.Forget()
+		return nil, err
 	}
-	// This undoes whatever the earlier process was in the middle of.
-	if err := g.resume(ctx, true); err != nil {
-		g.Stop()
-		return nil, fmt.Errorf("%w: %w", runtime.ErrLost, err)
-	}
+	go g.awaitEnd()
 	return g, nil
 }
 
-func (r *Runtime) pickUp(dir string) (*Guest, error) {
+func (r *Runtime) pickUp(ctx context.Context, dir string, machine *qemu.Machine, gatewayEnd *os.File) (*Guest, error) {
 	var m makeup
 	if err := manifest.ReadJSON(filepath.Join(dir, makeupFile), &m); err != nil {
 		return nil, err
 	}
-	machine, gatewayEnd, err := qemu.Adopt(dir)
+	g, err := r.newGuest(dir, m, machine, gatewayEnd)
 	if err != nil {
 		return nil, err
 	}
-	return r.newGuest(dir, m, machine, gatewayEnd)
+	// This undoes whatever the earlier process was in the middle of.
+	if err := g.steps.Do(ctx, func() error { return g.resume(true) }); err != nil {
+		g.letGo()
+		return nil, fmt.Errorf("taking over the guest in %s: %w", dir, err)
+	}
+	return g, nil
 }
 
 // Discard implements [runtime.Adopter].

@@ -19,6 +19,7 @@ import (
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/qemu"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/bounded"
 	"github.com/sandpit/sandpit/internal/runtime/guestdir"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
 	"github.com/sandpit/sandpit/internal/runtime/pressure"
@@ -40,6 +41,7 @@ type Guest struct {
 	runtime *Runtime
 	machine *qemu.Machine
 	gateway *egress.Gateway
+	memory  *pressure.Candidate
 	// alive ends with the machine, or when it is left.
 	alive context.Context
 	leave context.CancelFunc
@@ -53,24 +55,26 @@ type Guest struct {
 	reading sync.Mutex
 	// verdict is set by whatever first decides that the guest has ended.
 	verdict atomic.Pointer[runtime.Exit]
-	// halted is set from when the app is frozen until it is thawed, and dozing likewise by Doze.
-	halted, dozing atomic.Bool
-	done           chan struct{}
-	exit           runtime.Exit
-	releaseOnce    sync.Once
+	// steps runs whatever halts the guest or lets it go on, and guards the next two.
+	steps bounded.Queue
+	// dozing is set from Doze until a thaw, and following while there is a connection for output.
+	dozing, following bool
+	// halted is set from when the app is frozen until it is thawed.
+	halted   atomic.Bool
+	done     chan struct{}
+	exit     runtime.Exit
+	released sync.Once
 }
 
-// newGuest takes over the machine and gatewayEnd.
+// newGuest takes over gatewayEnd. It must be followed by awaitEnd or letGo.
 func (r *Runtime) newGuest(dir string, m makeup, machine *qemu.Machine, gatewayEnd *os.File) (_ *Guest, err error) {
 	g := &Guest{dir: dir, makeup: m, runtime: r, machine: machine, done: make(chan struct{})}
 	if g.gateway, err = egress.NewGateway(gatewayEnd, r.options.Network, g.notify); err != nil {
-		machine.Kill()
-		machine.Close()
 		return nil, err
 	}
 	g.alive, g.leave = context.WithCancel(context.Background())
 	g.Connect = g.connect
-	go g.awaitEnd()
+	g.memory = &pressure.Candidate{Bytes: g.MemoryBytes, Halted: g.halted.Load, Kill: g.killFor}
 	return g, nil
 }
 
@@ -103,7 +107,7 @@ func (g *Guest) end(exit runtime.Exit) {
 func (g *Guest) killFor(reason string) { g.end(runtime.Exit{Code: killedCode, Exceeded: reason}) }
 
 func (g *Guest) awaitEnd() {
-	defer g.runtime.valve.Add(g, g.killFor)()
+	defer g.runtime.valve.Add(g.memory)()
 	select {
 	case <-g.machine.Done():
 	case <-g.alive.Done():
@@ -111,11 +115,14 @@ func (g *Guest) awaitEnd() {
 	}
 	words := g.machine.LastWords()
 	g.letGo()
+	group := cgroup.Load(guestdir.CgroupRecord(g.dir))
 	switch verdict := g.verdict.Load(); {
 	case verdict != nil:
 		g.exit = *verdict
-	case cgroup.Load(guestdir.CgroupRecord(g.dir)).RanOutOfMemory():
+	case group.RanOutOfMemory():
 		g.exit = g.outOfMemory()
+	case group.WasKilledForMemory():
+		g.exit = runtime.Exit{Code: killedCode, Exceeded: pressure.KilledByLinux}
 	case words != "":
 		g.exit.Err = fmt.Errorf("the virtual machine failed: %q", words)
 	default:
@@ -142,9 +149,15 @@ func (g *Guest) ID() string { return filepath.Base(g.dir) }
 
 // Leave implements [runtime.Lasting].
 func (g *Guest) Leave() {
-	g.releaseOnce.Do(func() {
-		g.flush() // or lines that were passed on but not acknowledged would come again
-		g.letGo()
+	g.flush() // or lines that were passed on but not acknowledged would come again
+	g.releaseOnce(g.letGo)
+}
+
+// releaseOnce does not wait for long, since a stuck disk can hold up even a killed process.
+func (g *Guest) releaseOnce(release func()) {
+	_ = bounded.Release(func() error {
+		g.released.Do(release)
+		return nil
 	})
 }
 
@@ -164,16 +177,13 @@ func (g *Guest) Activate(ctx context.Context, attachment runtime.Attachment) err
 	}
 	g.runtime.diskValve.Add(pressure.Layer{Path: filepath.Join(g.dir, layerFile), Done: g.alive.Done(), Halted: g.halted.Load, Kill: g.killFor})
 	g.gateway.Open(attachment.Metadata, attachment.Egress)
-	if g.halted.Load() {
-		return g.Continue(ctx)
-	}
-	return g.followOutput(ctx)
+	return g.Continue(ctx)
 }
 
 // Stop implements [runtime.Guest].
 func (g *Guest) Stop() {
-	g.releaseOnce.Do(func() {
-		g.flush()
+	g.flush()
+	g.releaseOnce(func() {
 		g.machine.Kill()
 		<-g.done
 		_ = guestdir.Remove(g.dir) // the next Tidy or Clear tries again, and reports it
@@ -181,8 +191,8 @@ func (g *Guest) Stop() {
 }
 
 func (g *Guest) flush() {
-	if g.print.Load() != nil && !g.halted.Load() && g.verdict.Load() == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	if g.print.Load() != nil && !g.halted.Load() && g.verdict.Load() == nil && !g.machine.IsStopped() {
+		ctx, cancel := context.WithTimeout(g.alive, flushTimeout)
 		defer cancel()
 		_ = g.ask(ctx, guest.MachineRequest{Op: guest.OpFlush}) // at worst a line is lost
 	}

@@ -5,7 +5,6 @@ package vm
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -30,10 +29,11 @@ const (
 
 // followOutput has the init send the app's output and its exit, until the guest is next frozen.
 // Output that we do not take waits in the guest's memory, so none can pile up on the host.
-func (g *Guest) followOutput(ctx context.Context) error {
+func (g *Guest) followOutput() error {
 	turn := g.outputTurn.Add(1)
-	conn, reader, err := g.request(ctx, guest.MachineRequest{Op: guest.OpOutput})
+	conn, reader, err := g.request(g.alive, guest.MachineRequest{Op: guest.OpOutput})
 	if err == nil {
+		g.following = true
 		go g.keepFollowing(conn, reader, func() bool { return g.outputTurn.Load() == turn && g.alive.Err() == nil })
 	}
 	return err
@@ -61,6 +61,9 @@ func (g *Guest) keepFollowing(conn net.Conn, reader *bufio.Reader, wanted func()
 				conn.Close() // only now, or a flush in between would not wait for us
 				conn, reader = next, nextReader
 				break
+			}
+			if g.machine.IsStopped() { // it may be continued, and is not at fault
+				try = 0
 			}
 			if try == redials && wanted() {
 				g.end(runtime.Exit{Err: fmt.Errorf("the guest's init stopped answering: %w", err)})

@@ -3,6 +3,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -14,23 +15,37 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
 )
 
-// Freeze implements [runtime.Savable]. The app is frozen first, so that it next runs only after a thaw.
+// Freeze implements [runtime.Savable].
 func (g *Guest) Freeze(ctx context.Context) error {
+	return g.steps.Do(ctx, func() error {
+		err := g.pause()
+		if err == nil {
+			g.memory.SetIdle()
+		}
+		return err
+	})
+}
+
+// pause is a step of g.steps. The app is frozen first, so that it next runs only after a thaw.
+func (g *Guest) pause() error {
 	g.halted.Store(true)
+	g.following = false
 	g.outputTurn.Add(1)
-	if err := g.ask(ctx, guest.MachineRequest{Op: guest.OpFreeze}); err != nil {
+	if err := g.ask(g.alive, guest.MachineRequest{Op: guest.OpFreeze}); err != nil {
 		return err
 	}
-	return g.machine.Pause(ctx)
+	return g.machine.Pause()
 }
 
 // Snapshot implements [runtime.Savable].
 func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 	_ = g.HangUp(ctx) // a restore cuts them in any case
-	err := g.Freeze(ctx)
-	if err == nil {
-		err = g.save(ctx, dir)
-	}
+	err := g.steps.Do(ctx, func() error {
+		if err := cmp.Or(g.pause(), context.Cause(ctx)); err != nil {
+			return err
+		}
+		return g.save(ctx, dir)
+	})
 	if err != nil && ctx.Err() == nil {
 		return errors.Join(err, g.Continue(ctx))
 	}
@@ -59,27 +74,42 @@ func (g *Guest) save(ctx context.Context, dir string) error {
 }
 
 // Doze implements [runtime.Savable].
-func (g *Guest) Doze(context.Context) error {
-	g.dozing.Store(true)
-	g.gateway.Reset()
-	return nil
+func (g *Guest) Doze(ctx context.Context) error {
+	return g.steps.Do(ctx, func() error {
+		g.dozing = true
+		g.gateway.Reset()
+		g.memory.SetIdle()
+		return nil
+	})
 }
 
 // Continue implements [runtime.Savable].
 func (g *Guest) Continue(ctx context.Context) error {
-	if err := g.resume(ctx, g.dozing.Swap(false)); err != nil || g.print.Load() == nil {
-		return err
-	}
-	return g.followOutput(ctx)
+	return g.steps.Do(ctx, func() error {
+		if err := g.memory.Claim(); err != nil {
+			return err
+		}
+		if g.halted.Load() {
+			if err := g.resume(g.dozing); err != nil {
+				return err
+			}
+		}
+		if g.following || g.print.Load() == nil {
+			return nil
+		}
+		return g.followOutput()
+	})
 }
 
-func (g *Guest) resume(ctx context.Context, cut bool) error {
-	if err := g.machine.Resume(ctx); err != nil {
+// resume undoes pause. It is a step of g.steps.
+func (g *Guest) resume(cut bool) error {
+	if err := g.machine.Resume(); err != nil {
 		return err
 	}
-	if err := g.thaw(ctx, cut); err != nil {
+	if err := g.thaw(g.alive, cut); err != nil {
 		return err
 	}
+	g.dozing = false
 	g.halted.Store(false)
 	return nil
 }

@@ -232,7 +232,14 @@ func (r *Runtime) startMachine(dir, disk string, m makeup, fill func(*qemu.Optio
 	if err != nil {
 		return nil, err
 	}
-	return r.newGuest(dir, m, machine, gatewayEnd)
+	g, err := r.newGuest(dir, m, machine, gatewayEnd)
+	if err != nil {
+		machine.Kill()
+		machine.Close()
+		return nil, err
+	}
+	go g.awaitEnd()
+	return g, nil
 }
 
 func createFile(dir, name string) (*os.File, error) {

@@ -62,7 +62,8 @@ const smallMiB = 256
 
 func TestContract(t *testing.T) {
 	booted := &bootedMachines{dir: t.TempDir(), snapshots: map[string]string{}}
-	runtimetest.Run(t, runtimetest.Subject{Disk: writeDisk, New: func(t *testing.T, network egress.Policy) runtime.Runtime {
+	guestDir := func(rt runtime.Runtime, id string) string { return filepath.Join(rt.(quick).options.Dir, id) }
+	runtimetest.Run(t, runtimetest.Subject{Disk: writeDisk, GuestDir: guestDir, New: func(t *testing.T, network egress.Policy) runtime.Runtime {
 		return quick{newRuntime(t, t.TempDir(), network), booted}
 	}})
 }

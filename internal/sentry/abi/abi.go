@@ -55,6 +55,10 @@ const (
 	Settle
 	// Prefault maps the pages of a paused guest's processes, so that they need not fault when it goes on.
 	Prefault
+	// Pause halts the guest's processes, and Resume lets them go on. A repeat of either is safe.
+	// Earlier releases answer Failed.
+	Pause
+	Resume
 )
 
 // MessageBytes is the length of every message at the door.

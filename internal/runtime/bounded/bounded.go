@@ -1,0 +1,55 @@
+// Package bounded ends the wait for work that must not itself be cut short, such as a call that changes a guest's state.
+package bounded
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// releaseTimeout is far more than a guest needs to end, unless it is stuck on the disk.
+const releaseTimeout = 5 * time.Second
+
+// Queue runs one step at a time. The zero value is ready for concurrent use.
+type Queue struct {
+	once sync.Once
+	busy chan struct{}
+}
+
+// Do runs step after the earlier ones, and returns early if ctx ends. A step
+// that has begun runs on to its end, so the next one knows what state it left.
+func (q *Queue) Do(ctx context.Context, step func() error) error {
+	q.once.Do(func() { q.busy = make(chan struct{}, 1) })
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	select {
+	case q.busy <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	return Wait(ctx, func() error {
+		defer func() { <-q.busy }()
+		return step()
+	})
+}
+
+// Wait runs work, and leaves it running if ctx ends first.
+func Wait(ctx context.Context, work func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- work() }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Release is Wait for the freeing of a guest, which has no context.
+func Release(work func() error) error {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), releaseTimeout, fmt.Errorf("the guest was not freed within %s: is the disk stuck?", releaseTimeout))
+	defer cancel()
+	return Wait(ctx, work)
+}
