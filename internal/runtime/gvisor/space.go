@@ -22,6 +22,9 @@ func (g *Guest) layer() pressure.Layer {
 	return pressure.Layer{Path: g.sandbox.Path(fmt.Sprint("fd/", abi.ScratchFD)), Done: g.sandbox.Done(), Halted: g.halted.Load, Kill: g.killFor}
 }
 
+// SnapshotBytes implements [runtime.Sizable].
+func (g *Guest) SnapshotBytes() int64 { return g.MemoryBytes() + g.layer().Bytes() }
+
 // blameDisk makes a failed restore match ENOSPC if the disk may have had no room
 // for the snapshot's writable layer. gVisor calls that only an "I/O error".
 func (r *Runtime) blameDisk(failure error, snapshot string) error {

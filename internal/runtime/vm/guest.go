@@ -164,6 +164,13 @@ func (g *Guest) releaseOnce(release func()) {
 // MemoryBytes implements [runtime.Measurable]. It leaves out the pages that are still the snapshot's.
 func (g *Guest) MemoryBytes() int64 { return g.machine.AnonymousBytes() }
 
+// SnapshotBytes implements [runtime.Sizable]. It leaves out the pages that the guest has not changed.
+func (g *Guest) SnapshotBytes() int64 { return g.MemoryBytes() + g.layer().Bytes() }
+
+func (g *Guest) layer() pressure.Layer {
+	return pressure.Layer{Path: filepath.Join(g.dir, layerFile), Done: g.alive.Done(), Halted: g.halted.Load, Kill: g.killFor}
+}
+
 // Done implements [runtime.Guest].
 func (g *Guest) Done() <-chan struct{} { return g.done }
 
@@ -175,7 +182,7 @@ func (g *Guest) Activate(ctx context.Context, attachment runtime.Attachment) err
 	if !g.print.CompareAndSwap(nil, &attachment.Print) {
 		return errors.New("the guest is already in use")
 	}
-	g.runtime.diskValve.Add(pressure.Layer{Path: filepath.Join(g.dir, layerFile), Done: g.alive.Done(), Halted: g.halted.Load, Kill: g.killFor})
+	g.runtime.diskValve.Add(g.layer())
 	g.gateway.Open(attachment.Metadata, attachment.Egress)
 	return g.Continue(ctx)
 }
