@@ -52,19 +52,16 @@ func read(transfer guest.Transfer, path string, sink tree.Sink) error {
 	} else if err != nil {
 		return err
 	}
-	describe := func(file string, info fs.FileInfo) error {
-		entry, _ := tree.Describe(file, tree.TopName(file), info) // a link that cannot be read is still listed
-		return sink(entry, nil)
-	}
 	switch {
 	case transfer == guest.ReadTree && info.Mode().IsRegular() && info.Size() == 0:
 		return readSizeless(path, info, sink)
 	case transfer == guest.ReadTree:
 		return tree.Walk(path, tree.TopName(path))(sink)
 	case transfer == guest.ListDir && info.IsDir():
-		return tree.Children(path, describe)
+		return tree.List(path)(sink)
 	case transfer == guest.ListDir, transfer == guest.StatFile:
-		return describe(path, info)
+		entry, _ := tree.Describe(path, tree.TopName(path), info) // a link that cannot be read is still described
+		return sink(entry, nil)
 	case info.IsDir():
 		return fmt.Errorf("%s is a directory, not a file", path)
 	case !info.Mode().IsRegular():
@@ -128,19 +125,25 @@ func (a *agent) writeTree(dir string, source tree.Source) error {
 // makeDirs gives those that it makes to the app's user.
 func (a *agent) makeDirs(dir string) error {
 	dir = filepath.Clean(dir)
-	switch info, err := os.Stat(dir); {
-	case err == nil && info.IsDir():
-		return nil
-	case err == nil:
-		return fmt.Errorf("%s is a file, not a directory", dir)
+	existing := dir
+	info, err := os.Stat(existing)
+	for err != nil && existing != filepath.Dir(existing) {
+		existing = filepath.Dir(existing)
+		info, err = os.Stat(existing)
 	}
-	if err := a.makeDirs(filepath.Dir(dir)); err != nil {
+	switch {
+	case err != nil:
+		return err
+	case !info.IsDir():
+		return fmt.Errorf("%s is a file, not a directory", existing)
+	case existing == dir:
+		return nil
+	}
+	missing, err := filepath.Rel(existing, dir)
+	if err != nil {
 		return err
 	}
-	if err := os.Mkdir(dir, 0o755); errors.Is(err, fs.ErrExist) { // another transfer was quicker
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return os.Lchown(dir, a.appOwner.UID, a.appOwner.GID)
+	return tree.Unpack(existing, &a.appOwner, func(sink tree.Sink) error {
+		return sink(tree.Entry{Name: missing, Kind: tree.Directory, Mode: 0o755}, nil)
+	})
 }

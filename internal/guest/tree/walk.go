@@ -7,7 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"strings"
+	"slices"
 	"syscall"
 )
 
@@ -20,7 +20,11 @@ func TopName(slashed string) string {
 }
 
 // Describe returns the entry for a file.
-func Describe(file, name string, info fs.FileInfo) (entry Entry, err error) {
+func Describe(file, name string, info fs.FileInfo) (Entry, error) {
+	return describe(os.Readlink, file, name, info)
+}
+
+func describe(readlink func(string) (string, error), file, name string, info fs.FileInfo) (entry Entry, err error) {
 	entry = Entry{Name: name, Kind: Other, Mode: info.Mode().Perm(), ModTime: info.ModTime()}
 	switch info.Mode().Type() {
 	case 0:
@@ -29,7 +33,7 @@ func Describe(file, name string, info fs.FileInfo) (entry Entry, err error) {
 		entry.Kind = Directory
 	case fs.ModeSymlink:
 		entry.Kind = Symlink
-		entry.Target, err = os.Readlink(file)
+		entry.Target, err = readlink(file)
 	}
 	return entry, err
 }
@@ -41,55 +45,113 @@ func Walk(file, top string) Source {
 		if err != nil {
 			return err
 		}
-		if kind := info.Mode().Type(); kind != 0 && kind != fs.ModeDir && kind != fs.ModeSymlink {
+		entry, err := Describe(file, top, info)
+		switch {
+		case err != nil:
+			return err
+		case entry.Kind == Other:
 			return fmt.Errorf("%s is a device, a socket or a pipe, which cannot be copied", file)
+		case entry.Kind == Symlink:
+			return sink(entry, nil)
+		case entry.Kind == File:
+			content, err := Open(file)
+			if err != nil {
+				return err
+			}
+			defer content.Close()
+			return sink(entry, content)
 		}
-		return walk(file, top, info, sink)
-	}
-}
-
-func walk(file, name string, info fs.FileInfo, sink Sink) error {
-	entry, err := Describe(file, name, info)
-	switch {
-	case err != nil, entry.Kind == Other:
-		return err
-	case entry.Kind == Symlink:
-		return sink(entry, nil)
-	case entry.Kind == File:
-		content, err := Open(file)
+		at, err := openCursor(file)
 		if err != nil {
 			return err
 		}
-		defer content.Close()
-		return sink(entry, content)
+		defer at.close()
+		return walkDirectory(at, entry, sink)
 	}
+}
+
+// walkDirectory gives the directory where the cursor is, and all below it.
+func walkDirectory(at *cursor, entry Entry, sink Sink) error {
 	if err := sink(entry, nil); err != nil {
 		return err
 	}
-	return Children(file, func(child string, info fs.FileInfo) error {
-		return walk(child, path.Join(name, info.Name()), info, sink)
+	return children(at, func(dir *os.Root, name string, info fs.FileInfo) error {
+		child, err := describe(dir.Readlink, name, path.Join(entry.Name, name), info)
+		switch {
+		case err != nil, child.Kind == Other:
+			return at.explain(err, name)
+		case child.Kind == Symlink:
+			return sink(child, nil)
+		case child.Kind == File:
+			content, err := dir.OpenFile(name, readFlags, 0)
+			if err != nil {
+				return at.explain(err, name)
+			}
+			defer content.Close()
+			return sink(child, content)
+		}
+		defer at.up(at.depth())
+		at.down(name)
+		return walkDirectory(at, child, sink)
 	})
 }
 
-// Children visits what is in a directory, in order of name, but for what is removed meanwhile.
-func Children(dir string, visit func(file string, info fs.FileInfo) error) error {
-	children, err := os.ReadDir(dir)
+// List describes what is in a directory, and gives no content.
+func List(dir string) Source {
+	return func(sink Sink) error {
+		at, err := openCursor(dir)
+		if err != nil {
+			return err
+		}
+		defer at.close()
+		return children(at, func(dir *os.Root, name string, info fs.FileInfo) error {
+			entry, _ := describe(dir.Readlink, name, name, info) // a link that cannot be read is still listed
+			return sink(entry, nil)
+		})
+	}
+}
+
+// children visits what is where the cursor is, in order of name, but for what is removed meanwhile.
+func children(at *cursor, visit func(dir *os.Root, name string, info fs.FileInfo) error) error {
+	names, err := readNames(at)
 	if err != nil {
 		return err
 	}
-	for _, child := range children {
-		info, err := child.Info()
-		if err == nil { // not filepath.Join, to which ".." after a link means something else
-			err = visit(strings.TrimSuffix(dir, "/")+string(filepath.Separator)+child.Name(), info)
-		} else if errors.Is(err, fs.ErrNotExist) {
-			continue
-		}
+	for _, name := range names {
+		dir, err := at.dir()
 		if err != nil {
+			return err
+		}
+		info, err := dir.Lstat(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return at.explain(err, name)
+		}
+		if err := visit(dir, name, info); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Open opens a file to read. It does not hang on a pipe that has taken the file's place.
-func Open(file string) (*os.File, error) { return os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0) }
+func readNames(at *cursor) ([]string, error) {
+	dir, err := at.dir()
+	if err != nil {
+		return nil, err
+	}
+	file, err := dir.Open(".")
+	if err != nil {
+		return nil, at.explain(err, ".")
+	}
+	defer file.Close()
+	names, err := file.Readdirnames(-1)
+	slices.Sort(names)
+	return names, at.explain(err, ".")
+}
+
+// readFlags do not hang on a pipe that has taken a file's place.
+const readFlags = os.O_RDONLY | syscall.O_NONBLOCK
+
+// Open opens a file to read, and does not hang if it is a pipe.
+func Open(file string) (*os.File, error) { return os.OpenFile(file, readFlags, 0) }

@@ -1,0 +1,103 @@
+package tree
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// openLevels bounds a cursor's descriptors. It keeps open that many of its deepest
+// directories, and one in that many of the rest, from which to open the others again.
+const openLevels = 32
+
+// cursor is a place in a tree. It moves a level at a time, so that work on a file does not grow with its depth.
+type cursor struct {
+	top string
+	// names lead from the top to the place.
+	names []string
+	// open has the top, and then a directory or nil for each name.
+	open []*os.Root
+}
+
+func openCursor(top string) (*cursor, error) {
+	root, err := os.OpenRoot(top + "/.") // which fails at once for a pipe
+	if err != nil {
+		return nil, renamed(err, top)
+	}
+	return &cursor{top: top, open: []*os.Root{root}}, nil
+}
+
+func (c *cursor) close() {
+	c.up(0)
+	c.open[0].Close()
+}
+
+func (c *cursor) depth() int { return len(c.names) }
+
+// down enters a directory, which is opened only when it is needed.
+func (c *cursor) down(name string) {
+	c.names, c.open = append(c.names, name), append(c.open, nil)
+}
+
+// up goes back to a depth.
+func (c *cursor) up(depth int) {
+	for level := c.depth(); level > depth; level-- {
+		c.closeLevel(level)
+	}
+	c.names, c.open = c.names[:depth], c.open[:depth+1]
+}
+
+func (c *cursor) closeLevel(level int) {
+	if c.open[level] != nil {
+		c.open[level].Close()
+		c.open[level] = nil
+	}
+}
+
+// dir returns the place, which is open until the cursor next moves.
+func (c *cursor) dir() (*os.Root, error) {
+	level := c.depth()
+	for c.open[level] == nil {
+		level--
+	}
+	for level < c.depth() {
+		next := (level/openLevels + 1) * openLevels // a long way takes fewer calls in strides
+		if next > c.depth() {
+			next = level + 1
+		}
+		dir, err := c.open[level].OpenRoot(strings.Join(c.names[level:next], "/") + "/.")
+		if err != nil {
+			return nil, renamed(err, filepath.Join(c.top, filepath.Join(c.names[:next]...)))
+		}
+		c.open[next] = dir
+		for above := max(level+1-openLevels, 0); above <= next-openLevels; above++ {
+			if above%openLevels != 0 {
+				c.closeLevel(above)
+			}
+		}
+		level = next
+	}
+	return c.open[level], nil
+}
+
+// show returns the path of a file in the place.
+func (c *cursor) show(name string) string {
+	return filepath.Join(c.top, filepath.Join(c.names...), name)
+}
+
+// explain gives the error of a call on a file in the place its whole path.
+func (c *cursor) explain(err error, name string) error {
+	if err == nil {
+		return nil
+	}
+	return renamed(err, c.show(name))
+}
+
+func renamed(err error, path string) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return &fs.PathError{Op: failed.Op, Path: path, Err: failed.Err}
+	}
+	return err
+}
