@@ -39,14 +39,20 @@ type Range struct {
 }
 
 // Newest returns the id of the last line, or zero.
-func (s *Store) Newest(ctx context.Context) (id int64, err error) {
+func (s *Store) Newest(ctx context.Context) (int64, error) { return await(ctx, s, s.newest) }
+
+func (s *Store) newest(ctx context.Context) (id int64, err error) {
 	err = s.db.QueryRowContext(ctx, "SELECT coalesce(max(id), 0) FROM lines").Scan(&id)
 	return id, err
 }
 
 // First returns the id of the first line that the sources have had since a time, or zero.
 // It reads the index of those lines, and nothing of earlier ones.
-func (s *Store) First(ctx context.Context, sources []string, since time.Time) (id int64, err error) {
+func (s *Store) First(ctx context.Context, sources []string, since time.Time) (int64, error) {
+	return await(ctx, s, func(ctx context.Context) (int64, error) { return s.first(ctx, sources, since) })
+}
+
+func (s *Store) first(ctx context.Context, sources []string, since time.Time) (id int64, err error) {
 	err = s.db.QueryRowContext(ctx, `
 		SELECT coalesce(min(id), 0) FROM lines INDEXED BY lines_by_time
 		WHERE source IN (SELECT id FROM sources WHERE name IN (SELECT value FROM json_each(?))) AND time >= ?`, jsonList(sources), since.UnixMicro()).Scan(&id)
@@ -55,8 +61,20 @@ func (s *Store) First(ctx context.Context, sources []string, since time.Time) (i
 
 // Page returns the first lines of a range, and whether it may have more.
 func (s *Store) Page(ctx context.Context, r Range) (entries []Entry, more bool, err error) {
+	type page struct {
+		entries []Entry
+		more    bool
+	}
+	got, err := await(ctx, s, func(ctx context.Context) (page, error) {
+		entries, more, err := s.page(ctx, r)
+		return page{entries, more}, err
+	})
+	return got.entries, got.more, err
+}
+
+func (s *Store) page(ctx context.Context, r Range) (entries []Entry, more bool, err error) {
 	if r.After <= 0 && !r.NewestFirst {
-		first, err := s.First(ctx, r.Sources, r.Since)
+		first, err := s.first(ctx, r.Sources, r.Since)
 		if err != nil || first == 0 {
 			return nil, false, err
 		}

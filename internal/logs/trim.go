@@ -20,25 +20,40 @@ const (
 // Retain says how long a source's lines are kept. Zero is for as long as there is room.
 func (s *Store) Retain(ctx context.Context, source string, retention time.Duration) error {
 	s.retentions.Store(source, retention)
-	_, err := s.db.ExecContext(ctx,
-		"INSERT INTO sources (name, retention) VALUES (?1, nullif(?2, 0)) ON CONFLICT DO UPDATE SET retention = nullif(?2, 0)", source, retention.Microseconds())
+	_, err := s.update(ctx, func(ctx context.Context, tx *sql.Tx) (bool, error) {
+		_, err := tx.ExecContext(ctx,
+			"INSERT INTO sources (name, retention) VALUES (?1, nullif(?2, 0)) ON CONFLICT DO UPDATE SET retention = nullif(?2, 0)", source, retention.Microseconds())
+		return true, err
+	})
 	return err
 }
 
 // Expire frees the room of lines that are past their retention. Readers skip them already.
-func (s *Store) Expire(ctx context.Context) (err error) {
-	for more := true; more && err == nil; {
-		err = database.InTransaction(ctx, s.db, func(tx *sql.Tx) (err error) {
-			more, err = s.drop(ctx, tx, `
+func (s *Store) Expire(ctx context.Context) error {
+	for {
+		dropped, err := s.update(ctx, func(ctx context.Context, tx *sql.Tx) (bool, error) {
+			return s.drop(ctx, tx, `
 				SELECT l.id, author, bytes FROM sources s CROSS JOIN sized_lines l ON l.source = s.id AND l.time < ? - s.retention
 				WHERE s.retention IS NOT NULL`, time.Now().UnixMicro())
-			return err
 		})
-		if more && err == nil {
-			time.Sleep(gatherTime) // or a writer might never get its turn
+		if err != nil || !dropped {
+			return err
 		}
+		time.Sleep(gatherTime) // or a writer might never get its turn
 	}
-	return err
+}
+
+// update makes a transaction that has a timeout, and passes on whether it changed anything.
+func (s *Store) update(ctx context.Context, work func(context.Context, *sql.Tx) (changed bool, err error)) (bool, error) {
+	return await(ctx, s, func(ctx context.Context) (changed bool, err error) {
+		err = s.change(func() error {
+			return database.InTransaction(ctx, s.db, func(tx *sql.Tx) (err error) {
+				changed, err = work(ctx, tx)
+				return err
+			})
+		})
+		return changed, err
+	})
 }
 
 // trim drops lines while the store is over its budget. They are the oldest of the
