@@ -7,6 +7,7 @@ import (
 	"database/sql"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/database"
@@ -64,6 +65,8 @@ type Store struct {
 	budget int64
 	// retentions holds what Retain was told of each source, for a file that replaces this one.
 	retentions sync.Map
+	// abandoned counts the calls that await gave up on, and that have not ended.
+	abandoned atomic.Int32
 }
 
 // Open opens or creates the store in the file at path.
@@ -107,7 +110,7 @@ func (s *Store) carryOver(ctx context.Context) error {
 }
 
 // Close must come after that of any Writer.
-func (s *Store) Close() error { return s.db.Close() }
+func (s *Store) Close() error { return s.closeFile() }
 
 type authorName struct{ source, microVM string }
 
