@@ -25,6 +25,7 @@ var (
 	hookFailuresDesc = describe("hook_failures_total", "Hooks of MicroVMs that failed or timed out.", "hook")
 	responsesDesc    = describe("endpoint_responses_total", "Responses of MicroVMs' endpoints.", "status")
 	refusalsDesc     = describe("egress_refused_total", "Attempts to reach the network that were refused.", "attempt")
+	droppedDesc      = describe("log_lines_dropped_total", "Log lines that the log store could not take.")
 	matchesDesc      = describe("filter_matches_total", "Log lines that matched a metric filter.", "filter")
 	alarmsDesc       = describe("alarm_state", "1 for the state that a filter's alarm is in, and 0 for the others.", "filter", "state")
 
@@ -103,6 +104,7 @@ func (s *samples) keep(metric prometheus.Metric, err error) {
 
 func (s *samples) addTotals(t *totals) {
 	s.add(launchesDesc, prometheus.CounterValue, t.launches)
+	s.add(droppedDesc, prometheus.CounterValue, t.droppedLines)
 	for desc, counts := range map[*prometheus.Desc]map[string]uint64{
 		terminationsDesc: t.terminations, hookFailuresDesc: t.hookFailures, responsesDesc: t.responses, refusalsDesc: t.refusals,
 	} {

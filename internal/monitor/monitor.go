@@ -34,6 +34,8 @@ type Monitor struct {
 	stop    context.CancelFunc
 	work    sync.WaitGroup
 
+	retention retention
+
 	mu        sync.Mutex
 	images    map[string]*image
 	timelines map[string]*Timeline
@@ -62,12 +64,14 @@ func New(options Options) *Monitor {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	m := &Monitor{options: options, ctx: ctx, stop: stop, images: map[string]*image{}, timelines: map[string]*Timeline{}}
+	m.retention = retention{changed: make(chan struct{}, 1), pending: map[string]time.Duration{}}
+	m.work.Go(m.storeRetention)
 	m.work.Go(func() { every(ctx, alarm.Interval, m.evaluate) })
 	m.work.Go(func() { every(ctx, expiryInterval, func(time.Time) { m.expire(ctx) }) })
 	return m
 }
 
-// Close comes before that of the log store.
+// Close comes before that of the log store, for which it does not wait long.
 func (m *Monitor) Close() {
 	m.stop()
 	m.work.Wait()

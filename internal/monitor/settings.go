@@ -75,15 +75,13 @@ func (s Settings) compile() (filters []*watchedFilter, err error) {
 }
 
 // Watch gives an image its settings, and reports whether its filters or alarms have changed.
-// A filter keeps its counts, and its alarm its state, unless its pattern has changed.
-func (m *Monitor) Watch(ctx context.Context, imageARN, logSource string, settings Settings) (changed bool, err error) {
+// A filter keeps its counts, and its alarm its state, unless its pattern has changed. It does not wait for the log store.
+func (m *Monitor) Watch(_ context.Context, imageARN, logSource string, settings Settings) (changed bool, err error) {
 	filters, err := settings.compile()
 	if err != nil {
 		return false, err
 	}
-	if err := m.options.Logs.Retain(ctx, logSource, time.Duration(settings.RetentionDays)*24*time.Hour); err != nil && ctx.Err() == nil {
-		m.options.Trouble(err) // as on a full disk, which must not stop the alarms
-	}
+	m.retention.set(logSource, time.Duration(settings.RetentionDays)*24*time.Hour)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -16,6 +16,7 @@ var latencyBounds = [...]float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 1
 // totals are one image's, for /metrics. Every key is from a fixed list.
 type totals struct {
 	launches       uint64
+	droppedLines   uint64
 	launch, resume histogram
 
 	terminations, hookFailures, responses, refusals map[string]uint64
@@ -80,5 +81,14 @@ func (m *Monitor) Answered(vm *engine.MicroVM, status int) {
 	defer m.mu.Unlock()
 	if image := m.images[vm.Version.ARN]; image != nil { // an ended MicroVM's endpoint outlasts its image
 		image.totals.responses[label]++
+	}
+}
+
+// Dropped counts a line of an image's log that the log store could not take.
+func (m *Monitor) Dropped(imageARN string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if image := m.images[imageARN]; image != nil {
+		image.totals.droppedLines++
 	}
 }
