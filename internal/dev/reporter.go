@@ -93,14 +93,16 @@ func (r *reporter) rebuilt(took time.Duration, changed bool, err error) {
 
 func (r *reporter) BuildOutput(line runtime.Line) {
 	if line.Stream == platform.BuildStream {
-		r.say("  %s", line.Text)
+		r.console.Outputf("  %s", line.Text)
 	} else {
-		r.say("─ start-up  %s", label(line))
+		r.console.Outputf("─ start-up  %s", label(line))
 	}
 }
 
 func (r *reporter) Output(vm *engine.MicroVM, line runtime.Line) {
-	r.trace("─ %s  %s", shortID(vm), label(line))
+	if !r.buildsOnly {
+		r.console.Outputf("─ %s  %s", shortID(vm), label(line))
+	}
 }
 
 func label(line runtime.Line) string {
