@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -10,35 +12,72 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
-// A guest may print outputBurstBytes at any speed, and earns outputBytesPerSecond back.
 const (
-	outputBurstBytes     = 128 << 20
-	outputBytesPerSecond = 8 << 10
-	// lineOverheadBytes makes empty lines count.
-	lineOverheadBytes = 32
+	// A guest may print a burst of bytes and of lines at any speed, and earns so many back each second.
+	outputBurstBytes, outputBytesPerSecond = 128 << 20, 8 << 10
+	outputBurstLines, outputLinesPerSecond = 1_000_000, 250
 	// dropNoticeInterval spaces out the notices of dropped lines.
 	dropNoticeInterval = time.Minute
+	// lastOutputTimeout is how long the output of a build that was given up is still passed on.
+	lastOutputTimeout = 2 * time.Second
 )
 
+// volume is what one guest may still print.
+type volume struct {
+	bytes, lines *rate.Limiter
+
+	mu sync.Mutex
+	// dropped counts lines. reported is the count in the last notice, which was given at noticed.
+	dropped, reported int
+	noticed           time.Time
+}
+
 // limitVolume drops the lines of a guest that prints without end, and says so.
+// Refusals have a limit of their own, so that a guest cannot hide them in a flood.
 func limitVolume(print func(runtime.Line)) func(runtime.Line) {
-	allowance := rate.NewLimiter(outputBytesPerSecond, outputBurstBytes)
-	var (
-		mu      sync.Mutex
-		dropped int
-		notices = rate.Sometimes{Interval: dropNoticeInterval}
-	)
+	v := &volume{bytes: rate.NewLimiter(outputBytesPerSecond, outputBurstBytes), lines: rate.NewLimiter(outputLinesPerSecond, outputBurstLines)}
 	return func(line runtime.Line) {
-		if allowance.AllowN(time.Now(), len(line.Text)+lineOverheadBytes) {
+		if line.Refusal != nil {
 			print(line)
 			return
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		dropped++
-		notices.Do(func() {
-			print(runtime.Line{Stream: runtime.Platform, Text: fmt.Sprintf("output is being dropped (lines so far: %d): a guest may print %d MiB, and then %d KiB a second",
-				dropped, outputBurstBytes>>20, outputBytesPerSecond>>10)})
-		})
+		allowed, notice := v.charge(line.Text)
+		if notice != "" {
+			print(runtime.Line{Stream: runtime.Platform, Text: notice})
+		}
+		if allowed {
+			print(line)
+		}
+	}
+}
+
+// charge also returns a notice, if one is due.
+func (v *volume) charge(text string) (allowed bool, notice string) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	now := time.Now()
+	allowed = v.lines.AllowN(now, 1) && v.bytes.AllowN(now, len(text)+len("\n"))
+	if !allowed {
+		v.dropped++
+	}
+	if v.dropped == v.reported || now.Sub(v.noticed) < dropNoticeInterval {
+		return allowed, ""
+	}
+	v.reported, v.noticed = v.dropped, now
+	return allowed, fmt.Sprintf("output is being dropped (lines so far: %d): a guest may print %d MiB in %d lines, and then %d KiB in %d lines a second",
+		v.dropped, outputBurstBytes>>20, outputBurstLines, outputBytesPerSecond>>10, outputLinesPerSecond)
+}
+
+// untilGivenUp drops lines from soon after ctx ends, since stopping a guest waits for all that it has printed.
+func untilGivenUp(ctx context.Context, print func(runtime.Line)) func(runtime.Line) {
+	var deadline atomic.Pointer[time.Time]
+	return func(line runtime.Line) {
+		if ctx.Err() != nil {
+			deadline.CompareAndSwap(nil, new(time.Now().Add(lastOutputTimeout)))
+			if time.Now().After(*deadline.Load()) {
+				return
+			}
+		}
+		print(line)
 	}
 }

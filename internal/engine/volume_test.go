@@ -1,19 +1,22 @@
 package engine
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/testkit"
 )
 
 func TestEndlessOutputIsDroppedWithANotice(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		passed := map[runtime.Stream]int{}
 		print := limitVolume(func(line runtime.Line) { passed[line.Stream]++ })
-		kilobyte := runtime.Line{Stream: runtime.Stdout, Text: strings.Repeat("x", 1024-lineOverheadBytes)}
+		kilobyte := runtime.Line{Stream: runtime.Stdout, Text: strings.Repeat("x", 1023)}
 		for range 1 << 18 {
 			print(kilobyte)
 		}
@@ -23,6 +26,50 @@ func TestEndlessOutputIsDroppedWithANotice(t *testing.T) {
 		}
 		if want := 128<<10 + 8; passed[runtime.Stdout] != want || passed[runtime.Platform] != 1 {
 			t.Errorf("passed on %v, want %d lines and one notice", passed, want)
+		}
+	})
+}
+
+func TestLinesHaveALimitOfTheirOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			passed  int
+			notices []string
+		)
+		print := limitVolume(func(line runtime.Line) {
+			if line.Stream == runtime.Platform {
+				notices = append(notices, line.Text)
+			} else {
+				passed++
+			}
+		})
+		for range 1_000_500 {
+			print(runtime.Line{Stream: runtime.Stdout})
+		}
+		print(runtime.Line{Stream: runtime.Platform, Text: "refused", Refusal: &egress.Refusal{}})
+		time.Sleep(time.Minute)
+		print(runtime.Line{Stream: runtime.Stdout})
+		if passed != 1_000_001 || len(notices) != 3 {
+			t.Fatalf("passed on %d lines, and %q", passed, notices)
+		}
+		testkit.Contains(t, strings.Join(notices, "\n"), "1000000 lines", "\nrefused\n", "lines so far: 500)")
+	})
+}
+
+func TestTheBacklogOfACancelledBuildIsCutShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		passed := 0
+		print := untilGivenUp(ctx, func(runtime.Line) { passed++; time.Sleep(time.Second) })
+		for i := range 100 {
+			if i == 10 {
+				cancel()
+			}
+			print(runtime.Line{})
+		}
+		if passed != 13 {
+			t.Errorf("passed on %d lines, want those before the cancel and in 2 seconds after it", passed)
 		}
 	})
 }
