@@ -82,7 +82,7 @@ func (e *StartupError) Error() string {
 // Without snapshots it only proves that the app gets that far.
 func (e *Engine) TakeSnapshot(ctx context.Context, image Image, dir string, print func(runtime.Line)) (Snapshot, error) {
 	snapshot := Snapshot{Dir: dir}
-	print = limitVolume(print)
+	print = limitVolume(untilGivenUp(ctx, print))
 	spec := image.spec()
 	g, err := e.options.Runtime.Start(ctx, spec)
 	if unstartable, ok := errors.AsType[*runtime.StartError](err); ok {
