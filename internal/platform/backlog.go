@@ -8,23 +8,33 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 )
 
-// backlogPatience is how long filters may hold up a suspend or a termination,
-// each of which waits for all that the guest has printed.
-const backlogPatience = 2 * time.Second
+// backlogTimeout is how long filters and the console may hold up a suspend, a
+// termination or the server's stop, each of which waits for all that the guest has printed.
+const backlogTimeout = 2 * time.Second
 
-// backlogs holds the time that filters have taken of each MicroVM that is stopping.
-type backlogs struct{ spent sync.Map }
+// backlogs holds the time that they have taken of each MicroVM that is stopping.
+type backlogs struct {
+	spent sync.Map
+	// closing is set once the platform is being closed.
+	closing atomic.Bool
+}
 
-// within calls count, unless the MicroVM is stopping and has no time left for it.
-func (b *backlogs) within(vm *engine.MicroVM, state engine.State, count func()) {
-	if state != engine.Suspending && state != engine.Terminating {
-		count()
+// isStopping reports whether something may be waiting for the output of a MicroVM in that state.
+// The guest of a suspended one is kept for a moment, and is stopped only then.
+func (b *backlogs) isStopping(state engine.State) bool {
+	return state == engine.Suspending || state == engine.Suspended || state == engine.Terminating || b.closing.Load()
+}
+
+// within calls work, unless the MicroVM is stopping and has no time left for it.
+func (b *backlogs) within(vm *engine.MicroVM, stopping bool, work func()) {
+	if !stopping {
+		work()
 		return
 	}
 	entry, _ := b.spent.LoadOrStore(vm, new(atomic.Int64))
-	if spent := entry.(*atomic.Int64); time.Duration(spent.Load()) < backlogPatience {
+	if spent := entry.(*atomic.Int64); time.Duration(spent.Load()) < backlogTimeout {
 		began := time.Now()
-		count()
+		work()
 		spent.Add(int64(time.Since(began)))
 	}
 }
@@ -32,5 +42,5 @@ func (b *backlogs) within(vm *engine.MicroVM, state engine.State, count func()) 
 // settle reports whether the MicroVM ran out of time, and gives it all its time again.
 func (b *backlogs) settle(vm *engine.MicroVM) (ranOut bool) {
 	entry, found := b.spent.LoadAndDelete(vm)
-	return found && time.Duration(entry.(*atomic.Int64).Load()) >= backlogPatience
+	return found && time.Duration(entry.(*atomic.Int64).Load()) >= backlogTimeout
 }

@@ -18,7 +18,7 @@ func (p *Platform) observe(vm *engine.MicroVM, event engine.Event) {
 		p.keepNotice(logSource(vm), vm.ID, event.Err.Error()+"\n"+event.Advice)
 	}
 	if p.backlogs.settle(vm) {
-		p.options.Reporter.Warning("the last lines of " + vm.ID + " were kept but not counted, since its filters were too slow; simplify their regular expressions")
+		p.options.Reporter.Warning("the last lines of " + vm.ID + " were neither counted by its filters nor shown, since that took too long; `sandpit logs` has those that were kept")
 	}
 	p.Monitor.Event(vm, event)
 	p.options.Reporter.Event(vm, event)
@@ -26,15 +26,19 @@ func (p *Platform) observe(vm *engine.MicroVM, event engine.Event) {
 
 func (p *Platform) print(vm *engine.MicroVM, line runtime.Line) {
 	p.follower.before(vm.Version)
-	source := logSource(vm)
+	source, stopping := logSource(vm), p.backlogs.isStopping(vm.Status().State)
 	if line.Refusal != nil {
 		p.Monitor.Refused(vm.Version.ARN, vm.ID, *line.Refusal)
 	}
 	if source != "" {
-		p.store(source, vm.ID, line)
-		p.backlogs.within(vm, vm.Status().State, func() { p.count(vm.Version.ARN, line) })
+		p.store(vm.Version.ARN, source, vm.ID, line, !stopping)
 	}
-	p.options.Reporter.Output(vm, line)
+	p.backlogs.within(vm, stopping, func() {
+		if source != "" {
+			p.count(vm.Version.ARN, line)
+		}
+		p.options.Reporter.Output(vm, line)
+	})
 }
 
 // count leaves out our own lines, which a filter on AWS would never see.
@@ -44,8 +48,16 @@ func (p *Platform) count(imageARN string, line runtime.Line) {
 	}
 }
 
-func (p *Platform) store(source, microVM string, line runtime.Line) {
-	p.logs.Write(logs.Line{Source: source, Time: time.Now(), MicroVM: microVM, Stream: string(line.Stream), Text: line.Text})
+// store queues a line. With mayWait, it slows the caller to the pace of the log store.
+func (p *Platform) store(imageARN, source, microVM string, line runtime.Line, mayWait bool) {
+	write := p.logs.WriteNow
+	if mayWait {
+		write = p.logs.Write
+	}
+	queued := write(logs.Line{Source: source, Time: time.Now(), MicroVM: microVM, Stream: string(line.Stream), Text: line.Text})
+	if !queued {
+		p.Monitor.Dropped(imageARN)
+	}
 }
 
 // Metrics returns the handler of /metrics, which lets anyone in.
@@ -67,7 +79,8 @@ func (p *Platform) keep(source, microVM string, line runtime.Line) {
 	if line.Refusal != nil {
 		p.Monitor.Refused(imageARN, microVM, *line.Refusal)
 	}
-	p.store(source, microVM, line)
+	isBuild := microVM == "" // the notice of a MicroVM's event must not hold that up
+	p.store(imageARN, source, microVM, line, isBuild)
 	p.count(imageARN, line)
 }
 
