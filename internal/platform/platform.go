@@ -136,6 +136,7 @@ func (p *Platform) onClose(undo func() error) {
 
 // Close terminates every MicroVM, says how many there were, and leaves nothing running.
 func (p *Platform) Close() (terminated int, err error) {
+	p.backlogs.closing.Store(true)
 	for _, undo := range slices.Backward(p.closers) {
 		err = errors.Join(err, undo())
 		if errors.Is(err, errStuck) { // the rest would close what that step is still using
