@@ -11,6 +11,7 @@ package guest
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -148,10 +149,37 @@ func ReadMessage(r *bufio.Reader, limit int, message any) error {
 			return fmt.Errorf("a message is longer than %d bytes", limit)
 		}
 		if err == nil {
-			return json.Unmarshal(line, message)
+			return decode(line, message)
 		}
 		if err != bufio.ErrBufferFull {
 			return err
 		}
 	}
+}
+
+// maxValues bounds a message's memory, since two bytes of a list can become a hundred.
+// It is room for the arguments of every command.
+const maxValues = 320_000
+
+func decode(line []byte, message any) error {
+	if bytes.Count(line, []byte(",")) > maxValues && countSeparators(line) > maxValues {
+		return fmt.Errorf("a message has more than %d values", maxValues)
+	}
+	return json.Unmarshal(line, message)
+}
+
+// countSeparators counts the commas of JSON that are not in a string.
+func countSeparators(line []byte) (count int) {
+	inString := false
+	for i := 0; i < len(line); i++ {
+		switch {
+		case line[i] == '\\':
+			i++
+		case line[i] == '"':
+			inString = !inString
+		case line[i] == ',' && !inString:
+			count++
+		}
+	}
+	return count
 }
