@@ -185,7 +185,12 @@ func (r *outputReader) drain() {
 func (r *outputReader) readChunk(chunk []byte) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	const wholeBlocks = 1 << 16 // reach back over the block that the last hole ended in
+	from := r.offset / wholeBlocks * wholeBlocks
 	n, _ := r.file.ReadAt(chunk, r.offset) // io.EOF is the usual case
+	if n == len(chunk) && r.skipExcessLocked() {
+		n, _ = r.file.ReadAt(chunk, r.offset)
+	}
 	end := bytes.LastIndexByte(chunk[:n], '\n') + 1
 	if end == 0 && n == len(chunk) {
 		end = n // no record is this long: the init did not write it
@@ -197,14 +202,25 @@ func (r *outputReader) readChunk(chunk []byte) bool {
 	for line := range bytes.Lines(bytes.TrimLeft(chunk[:end], "\x00")) {
 		r.handleLocked(guest.ParseRecord(bytes.TrimSuffix(line, []byte("\n"))))
 	}
-	const wholeBlocks = 1 << 16 // reach back over the block that the last hole ended in
-	from := r.offset / wholeBlocks * wholeBlocks
 	r.offset += int64(end)
 	if raw, err := r.file.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { // if this fails, the init bounds the file and says what it dropped
 			_ = unix.Fallocate(int(fd), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, from, r.offset-from)
 		})
 	}
+	return true
+}
+
+// skipExcessLocked goes to near the end of a backlog that is longer than the init allows.
+// Only a guest that has taken over the file can make one, and stopping it waits for all that is read.
+func (r *outputReader) skipExcessLocked() (skipped bool) {
+	info, err := r.file.Stat()
+	if err != nil || info.Size()-r.offset <= 2*guest.MaxBacklogBytes {
+		return false
+	}
+	excess := info.Size() - r.offset - chunkBytes
+	r.offset += excess
+	r.handleLocked(guest.Record{Kind: guest.Notice, Text: fmt.Appendf(nil, "%d bytes of output were skipped, since at most %d MiB may wait", excess, guest.MaxBacklogBytes>>20)})
 	return true
 }
 
