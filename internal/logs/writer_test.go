@@ -200,3 +200,20 @@ func TestStuckCallsAreGivenUpAndBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestNothingIsHeldOfMicroVMsWhoseLinesAreStored(t *testing.T) {
+	withDisk(t, func(t *testing.T, _ *disk, w *Writer) {
+		defer w.Close()
+		for _, microVM := range numbered(100) {
+			for _, text := range megabytes(1) { // of which some are dropped
+				w.WriteNow(Line{Source: "a", MicroVM: microVM, Text: text})
+			}
+		}
+		time.Sleep(time.Minute)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if len(w.queue.authors) != 0 || w.queue.bytes != 0 {
+			t.Errorf("%d authors are held, with %d bytes", len(w.queue.authors), w.queue.bytes)
+		}
+	})
+}

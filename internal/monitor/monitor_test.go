@@ -3,11 +3,13 @@ package monitor
 import (
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/sandpit/sandpit/internal/alarm"
 	"github.com/sandpit/sandpit/internal/api/wire"
@@ -209,6 +211,24 @@ func TestOneMicroVMCannotCrowdOutOthersRefusals(t *testing.T) {
 		got := r.Refusals()
 		if oldest := got[len(got)-1]; len(got) != keptRefusalsEach+1 || got[0].Name != "999" || oldest.Rule != "a.test" || oldest.Count != 2 {
 			r.t.Errorf("there are %d, from %+v to %+v", len(got), got[0], oldest)
+		}
+	})
+}
+
+func TestEndedMicroVMsAreNotHeld(t *testing.T) {
+	withRig(t, func(r *rig) {
+		var last weak.Pointer[engine.MicroVM]
+		for i := range 2 * keptEnded {
+			vm := microVM(fmt.Sprint(i))
+			r.Event(vm, engine.Event{Kind: engine.EventLaunched})
+			r.Answered(vm, 200+i)
+			r.Refused(app, vm.ID, egress.Refusal{Attempt: egress.Lookup, Name: vm.ID})
+			r.Event(vm, engine.Event{Kind: engine.EventTerminated})
+			last = weak.Make(vm)
+		}
+		runtime.GC()
+		if last.Value() != nil || len(r.timelines) != keptEnded || len(r.Refusals()) != keptRefusals {
+			r.t.Errorf("the last MicroVM is %p, beside %d timelines and %d refusals", last.Value(), len(r.timelines), len(r.Refusals()))
 		}
 	})
 }
