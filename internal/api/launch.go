@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/arn"
@@ -68,7 +69,7 @@ func (s *server) launchOf(c call, in runInput) engine.Launch {
 	launch := engine.Launch{
 		Payload:           in.RunHookPayload,
 		Lifetime:          cmp.Or(seconds(in.MaximumSeconds), s.MaxLifetime),
-		Region:            c.region,
+		Region:            strings.Clone(c.region), // or it would keep the whole header
 		ExecutionRoleARN:  in.ExecutionRoleARN,
 		IngressConnectors: orDefault(in.IngressConnectors, arn.HTTPIngress),
 		EgressConnectors:  orDefault(in.EgressConnectors, arn.InternetEgress),

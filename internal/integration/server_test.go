@@ -102,7 +102,7 @@ func (s *site) start(home state.Home, rt *fake.Runtime) {
 	testkit.Check(s.t, next.engine.Adopt(testkit.Must(next.disk.All())(s.t), func(record engine.Record) (*engine.Version, error) {
 		return next.catalog.Loaded(record.ImageARN, record.ImageVersion)
 	}, nil))
-	next.handler = hosts.Around(api.NewHandler(api.Options{Engine: next.engine, Catalog: next.catalog, Tokens: s.tokens, Region: region}))
+	next.handler = hosts.Around(api.NewHandler(api.Options{Engine: next.engine, Catalog: next.catalog, Tokens: s.tokens, Region: region, Hosted: true}))
 	s.server = next
 }
 

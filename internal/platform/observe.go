@@ -1,11 +1,14 @@
 package platform
 
 import (
+	"errors"
 	"net/http"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/logs"
 	"github.com/sandpit/sandpit/internal/runtime"
 )
@@ -14,14 +17,31 @@ import (
 const BuildStream runtime.Stream = "build"
 
 func (p *Platform) observe(vm *engine.MicroVM, event engine.Event) {
-	if event.Err != nil {
-		p.keepNotice(logSource(vm), vm.ID, event.Err.Error()+"\n"+event.Advice)
+	shown := event
+	if p.options.Hosted {
+		shown.Err = withoutCause(event.Err)
+	}
+	if shown.Err != nil {
+		p.keepNotice(logSource(vm), vm.ID, shown.Err.Error()+"\n"+shown.Advice)
 	}
 	if p.backlogs.settle(vm) {
 		p.options.Reporter.Warning("the last lines of " + vm.ID + " were neither counted by its filters nor shown, since that took too long; `sandpit logs` has those that were kept")
 	}
-	p.Monitor.Event(vm, event)
+	p.Monitor.Event(vm, shown)
 	p.options.Reporter.Event(vm, event)
+}
+
+// withoutCause is for what any key can read, which must not name the host's files.
+func withoutCause(err error) error {
+	explained, ok := errors.AsType[*fault.Error](err)
+	switch {
+	case !ok || explained.Cause == nil:
+		return err
+	case errors.Is(err, syscall.ENOSPC):
+		return errors.New(explained.Message + ": the server's disk is full")
+	default:
+		return errors.New(explained.Message + "; the server's log says why")
+	}
 }
 
 func (p *Platform) print(vm *engine.MicroVM, line runtime.Line) {
