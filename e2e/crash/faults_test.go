@@ -145,7 +145,22 @@ func TestAFullDisk(t *testing.T) {
 
 	empty()
 	s.awaitHealth(http.StatusOK)
-	sleeper.settled()
+
+	// What callers are told of a fault names no file of the host's.
+	snapshot := s.glob("serve/*/suspended/" + *sleeper.id)[0]
+	testkit.Check(t, os.Rename(snapshot, snapshot+".away"))
+	sleeper.ask(running)
+	var logs string
+	testkit.Eventually(t, "its logs tell of the resume", func() bool {
+		_, logs = s.call(http.MethodGet, wire.Prefix+"/images/"+image+"/logs", nil)
+		return strings.Contains(logs, "stays suspended; the server's log says why")
+	})
+	if state, reason := sleeper.settled(); state != suspended || strings.Contains(logs+reason, s.Home) {
+		t.Errorf("it is %s (%s), and its logs are %s", state, reason, logs)
+	}
+	testkit.Check(t, s.server.Await(s.ctx, snapshot, 1))
+	testkit.Check(t, os.Rename(snapshot+".away", snapshot))
+
 	sleeper.ask(running)
 	for _, vm := range []*microVM{sleeper, hog, neighbour} {
 		vm.check()

@@ -74,7 +74,7 @@ func newSite(t *testing.T) *site {
 		if sessions := s.glob("sessions/*"); len(sessions) > 0 {
 			t.Errorf("left behind: %v", sessions)
 		}
-		testkit.Check(t, s.Remove())
+		testkit.Check(t, project.Remove())
 	})
 	return s
 }

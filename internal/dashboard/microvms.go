@@ -3,7 +3,6 @@ package dashboard
 import (
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
@@ -88,11 +87,6 @@ func (d *Dashboard) microVMDetail(v viewer, r *http.Request) (any, error) {
 	detail := microVMDetail{
 		microVM: microVMOf(vm), Endpoint: vm.Endpoint, Role: vm.ExecutionRoleARN, LifetimeMillis: vm.Lifetime.Milliseconds(),
 		MemoryLimitBytes: int64(vm.Version.Size().MemoryMiB) << 20, Timeline: d.options.Platform.Monitor.Timeline(vm.ID),
-	}
-	for i, moment := range detail.Timeline.Moments {
-		if d.hosted() && strings.Contains(moment.Error, string(d.options.Platform.Home)) {
-			detail.Timeline.Moments[i].Error = "The server failed, and its log has the cause under this MicroVM's id."
-		}
 	}
 	if vm.Idle != nil {
 		detail.IdleMillis = vm.Idle.MaxIdle.Milliseconds()
