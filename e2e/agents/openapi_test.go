@@ -3,12 +3,15 @@
 package agents
 
 import (
+	"archive/zip"
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -55,6 +58,8 @@ func (s server) testOpenAPI(t *testing.T) {
 	c.call("Deploy", "", deployment)
 	c.call("GetStage", "", "")
 	c.call("GetLogs", "since=2020-01-01T00:00:00Z&after=0&microvmId=builds", "")
+	c.values["image"], c.values["version"] = s.beginEndlessBuild(t), "1.0"
+	c.call("CancelBuild", "", "")
 
 	c.callAs("", http.StatusNotFound, "GetFile", "path=/nonesuch", "")
 	c.callAs("", http.StatusBadRequest, "SaveMicrovm", "", `{"imageName": "shop-app-dev"}`)
@@ -65,6 +70,18 @@ func (s server) testOpenAPI(t *testing.T) {
 			t.Errorf("%s has not been tried", name)
 		}
 	}
+}
+
+// beginEndlessBuild deploys an app whose ready hook is on a port that it never listens on, and returns the image.
+func (s server) beginEndlessBuild(t *testing.T) string {
+	var body bytes.Buffer
+	fmt.Fprintf(&body, `{"sandbox": "endless", "additions": {}, "image": {"name": "endless", "baseImageArn": %q,
+		"buildRoleArn": "arn:aws:iam::000000000000:role/build", "codeArtifact": {"uri": "upload://endless"},
+		"hooks": {"port": 1, "microvmImageHooks": {"ready": "ENABLED", "readyTimeoutInSeconds": 600}}}}`, arn.BaseImage("us-east-1"))
+	archive := zip.NewWriter(&body)
+	testkit.Check(t, errors.Join(archive.AddFS(os.DirFS(filepath.Join(s.Dir, "app"))), archive.Close()))
+	testkit.App{T: t, Client: http.DefaultClient, URL: s.endpoint + wire.Prefix}.Must(http.MethodPost, "/services/endless/stages/dev/images", body.String())
+	return arn.Image("us-east-1", "endless")
 }
 
 // contract makes calls as docs/openapi.yaml describes them, and checks both their ends against it.
