@@ -194,6 +194,11 @@ func TestAFrozenDisk(t *testing.T) {
 	}
 	go write(http.MethodPost, "/2025-09-09/microvms", json.RawMessage(`{"imageIdentifier": "`+image+`"}`))
 	go write(http.MethodDelete, unwanted.awsPath(), nil)
+	forked := make(chan struct{})
+	go func() {
+		defer close(forked)
+		s.call(http.MethodPost, vm.ownPath()+"/forks", wire.Fork{Suspended: true})
+	}()
 
 	s.awaitHealth(http.StatusServiceUnavailable)
 	for _, path := range []string{vm.awsPath(), "/2025-09-09/microvms", "/2025-09-09/microvm-images", "/metrics", vm.ownPath() + "/commands"} {
@@ -209,8 +214,9 @@ func TestAFrozenDisk(t *testing.T) {
 
 	thawed.Reset(0)
 	s.awaitHealth(http.StatusOK)
+	<-forked
 	vm.check()
-	s.wantLeft(1, 0)
+	s.wantLeft(1, 1)
 }
 
 func TestAStoppedGuest(t *testing.T) {

@@ -153,7 +153,7 @@ func (vm *MicroVM) takeOver() {
 	case p.holder != "":
 		_ = vm.adoptGuest()
 	case p.state == Suspending: // its snapshot was on disk
-		vm.settle(Suspended, Event{Kind: EventSuspended, Cause: p.cause})
+		vm.settleInPlace(Suspended, Event{Kind: EventSuspended, Cause: p.cause})
 	case vm.Version.unavailable != nil:
 		vm.emit(Event{Kind: EventTrouble, Err: vm.Version.unavailable})
 	}

@@ -55,6 +55,8 @@ type Options struct {
 	FreeMemory func() int64
 	// FreeDisk returns the bytes that new snapshots may take. With nil, there is no limit.
 	FreeDisk func() int64
+	// CheckSnapshot quickly finds a file of a snapshot that is missing or incomplete. It may be nil.
+	CheckSnapshot func(dir string) error
 	// SetAside moves snapshots that are damaged, or that no record names, out of Dir. It returns where they are.
 	SetAside func(paths ...string) (string, error)
 	// Spares is how many restored guests each version keeps ready, memory permitting, until a burst of launches calls for more.

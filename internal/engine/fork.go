@@ -53,7 +53,7 @@ func (vm *MicroVM) Fork(ctx context.Context, fork Fork) (children []*MicroVM, er
 // equip gives each child a snapshot of its own, and memory to restore it into.
 func (vm *MicroVM) equip(children []*MicroVM, suspended bool) error {
 	first := children[0].snapshotDir()
-	asleep, err := vm.copyInto(first)
+	asleep, err := vm.copyWhole(first)
 	for _, child := range children {
 		child.forked, child.asleep = true, asleep
 		if err == nil && child.snapshotDir() != first {
@@ -77,7 +77,7 @@ func (vm *MicroVM) Save(ctx context.Context, dir, disk string) (Image, error) {
 		return image, err
 	}
 	err := vm.whileSettled(ctx, func() (err error) {
-		if image.Asleep, err = vm.copyInto(dir); err != nil {
+		if image.Asleep, err = vm.copyWhole(dir); err != nil {
 			return err
 		}
 		return os.Link(image.Disk, disk)
@@ -127,10 +127,24 @@ func (vm *MicroVM) submit(ctx context.Context, job func()) error {
 	}
 }
 
+// copyWhole is copyInto for a copy that must be able to run.
+func (vm *MicroVM) copyWhole(dir string) (asleep bool, err error) {
+	if check := vm.engine.options.CheckSnapshot; vm.guest == nil && check != nil {
+		if err := check(vm.snapshotDir()); err != nil {
+			return false, fault.Unavailable.Because(err, "The MicroVM cannot be copied, since a file of its snapshot is missing or unreadable. The server's log names it.")
+		}
+	}
+	return vm.copyInto(dir)
+}
+
 // copyInto reports whether the app in the copy has had a suspend hook and no resume.
 func (vm *MicroVM) copyInto(dir string) (asleep bool, err error) {
 	if vm.guest == nil {
 		return vm.currentProgress().started || vm.asleep, vm.engine.linkSnapshot(vm.snapshotDir(), dir)
+	}
+	// First, so that a stalled disk is met while the guest still has its traffic.
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return false, err
 	}
 	if err := vm.snapshotAndContinue(dir); err != nil {
 		return false, fmt.Errorf("copying the MicroVM: %w", err)

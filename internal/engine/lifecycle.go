@@ -1,10 +1,13 @@
 package engine
 
 import (
+	"errors"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/runtime"
 )
+
+var errGuestEnded = errors.New("its new guest ended before it was running")
 
 // live does the work of each state in turn, until the MicroVM has been freed or is left to another engine.
 func (vm *MicroVM) live() (ended bool) {
@@ -138,11 +141,11 @@ func (vm *MicroVM) idleFor() time.Duration {
 	return time.Since(vm.StartedAt) - time.Duration(vm.lastActive.Load())
 }
 
-// settle ends a transition, and begins the next if one was asked for meanwhile. It reports false if the MicroVM is
-// ending or is being left. A new guest is recorded before it gets traffic, or a crash would undo what callers had seen.
-func (vm *MicroVM) settle(state State, event Event) bool {
-	if vm.working.Err() != nil {
-		return false
+// settle ends a transition, and begins the next if one was asked for meanwhile. A new guest is recorded before it gets
+// traffic, or a crash would undo what callers had seen. It fails if that guest ends first, or the MicroVM is ending or is being left.
+func (vm *MicroVM) settle(state State, event Event) error {
+	if err := vm.working.Err(); err != nil {
+		return err
 	}
 	event.Took = time.Since(vm.stepBegan)
 	vm.emit(event) // first, so that it is not reported after the traffic that it lets in
@@ -166,14 +169,25 @@ func (vm *MicroVM) settle(state State, event Event) bool {
 	}
 	if holder == vm.currentProgress().holder {
 		_ = vm.apply(vm.working, change) // saveDue makes up for it
-		return vm.working.Err() == nil
+		return vm.working.Err()
 	}
-	for vm.commit(vm.working, change) != nil {
-		if !vm.pause(retryInterval) {
-			return false
+	ended := vm.guest.Done()
+	for {
+		err := vm.commit(vm.working, func(p *progress) error {
+			if isClosed(ended) {
+				return errGuestEnded
+			}
+			return change(p)
+		})
+		if err == nil || errors.Is(err, errGuestEnded) || !vm.pause(retryInterval) {
+			return err
 		}
 	}
-	return true
+}
+
+// settleInPlace is settle for a MicroVM that has no new guest.
+func (vm *MicroVM) settleInPlace(state State, event Event) {
+	_ = vm.settle(state, event) // it fails only if the MicroVM is ending, which live sees
 }
 
 func (vm *MicroVM) setGuest(g runtime.Guest) {

@@ -27,10 +27,9 @@ func (vm *MicroVM) start() {
 			err = vm.firstHooks(vm.Version.Asleep)
 		}
 		if err == nil {
-			vm.settleFirstRun(vm.Version.Copied)
-			return
+			err = vm.settleFirstRun(vm.Version.Copied)
 		}
-		if vm.endIfFinal(err) {
+		if err == nil || vm.endIfFinal(err) || vm.engine.parting.Err() != nil {
 			return
 		}
 		vm.stopGuest()
@@ -94,34 +93,37 @@ func (vm *MicroVM) firstHooks(asleep bool) error {
 	return vm.hook(HookRun, body)
 }
 
-func (vm *MicroVM) settleFirstRun(copied bool) bool {
-	running := vm.settle(Running, Event{Kind: EventStarted})
-	if running && copied {
+func (vm *MicroVM) settleFirstRun(copied bool) error {
+	err := vm.settle(Running, Event{Kind: EventStarted})
+	if err == nil && copied {
 		go vm.inheritCommands()
 	}
-	return running
+	return err
 }
 
 // resume runs a MicroVM from its own snapshot, which a fork starts from too. Unless the failure is final, it falls back to Suspended.
 func (vm *MicroVM) resume(p progress) {
-	err := vm.wakeGuest()
-	if err == nil && p.started {
-		err = vm.hook(HookResume, nil)
-	} else if err == nil {
-		err = vm.firstHooks(vm.asleep)
-	}
-	var running bool
-	switch {
-	case err != nil:
+	if err := vm.continueFromSnapshot(p); err != nil {
 		vm.staySuspended(err)
-	case p.started:
-		running = vm.settle(Running, Event{Kind: EventResumed, Cause: p.cause})
-	default:
-		running = vm.settleFirstRun(true)
+		return
 	}
-	if running { // only now does the record name the guest
-		os.RemoveAll(vm.snapshotDir())
+	os.RemoveAll(vm.snapshotDir()) // only now does the record name the guest
+}
+
+func (vm *MicroVM) continueFromSnapshot(p progress) error {
+	if err := vm.wakeGuest(); err != nil {
+		return err
 	}
+	if !p.started {
+		if err := vm.firstHooks(vm.asleep); err != nil {
+			return err
+		}
+		return vm.settleFirstRun(true)
+	}
+	if err := vm.hook(HookResume, nil); err != nil {
+		return err
+	}
+	return vm.settle(Running, Event{Kind: EventResumed, Cause: p.cause})
 }
 
 func (vm *MicroVM) wakeGuest() error {
@@ -145,7 +147,7 @@ func (vm *MicroVM) wakeGuest() error {
 }
 
 func (vm *MicroVM) staySuspended(cause error) {
-	if vm.endIfFinal(cause) {
+	if vm.endIfFinal(cause) || vm.engine.parting.Err() != nil { // the next engine tries again
 		return
 	}
 	if paused, ok := vm.guest.(runtime.Pausable); ok {
@@ -154,7 +156,7 @@ func (vm *MicroVM) staySuspended(cause error) {
 		vm.stopGuest()
 	}
 	vm.releaseMemory()
-	vm.settle(Suspended, Event{Kind: EventTrouble, Err: explain(cause, "could not be resumed, and stays suspended")})
+	vm.settleInPlace(Suspended, Event{Kind: EventTrouble, Err: explain(cause, "could not be resumed, and stays suspended")})
 }
 
 // troubleOf makes the reason of a state from an error of explain.

@@ -18,7 +18,7 @@ func (vm *MicroVM) suspend(cause Cause) {
 		err = vm.putAway(cause)
 	}
 	if err == nil {
-		vm.settle(Suspended, Event{Kind: EventSuspended, Cause: cause})
+		vm.settleInPlace(Suspended, Event{Kind: EventSuspended, Cause: cause})
 		return
 	}
 	if vm.endIfFinal(err) {
@@ -31,10 +31,13 @@ func (vm *MicroVM) suspend(cause Cause) {
 		if err := vm.continueGuest(); err != nil {
 			return err
 		}
+		if _, err := activityOf(vm.working, vm.guest); err != nil { // with no resume hook, nothing else would find out
+			return err
+		}
 		return vm.hook(HookResume, nil)
 	})
 	if runsOn {
-		vm.settle(Running, Event{Kind: EventTrouble, Err: explain(err, notSuspended)})
+		vm.settleInPlace(Running, Event{Kind: EventTrouble, Err: explain(err, notSuspended)})
 	}
 }
 
@@ -47,6 +50,9 @@ func (vm *MicroVM) putAway(cause Cause) error {
 		}
 		_ = vm.apply(vm.working, vm.suspension(cause)) // no other engine could carry it on anyway
 		return nil
+	}
+	if err := os.MkdirAll(vm.snapshotDir(), 0o700); err != nil {
+		return err
 	}
 	if err := vm.takeSnapshot(vm.working, vm.snapshotDir()); err != nil {
 		return err
@@ -81,16 +87,13 @@ func (vm *MicroVM) checkSnapshotRoom() error {
 	return vm.engine.CheckDiskRoom(vm.snapshotEstimate())
 }
 
-// takeSnapshot may leave the guest halted, whether or not it fails.
+// takeSnapshot fills a directory that exists. It may leave the guest halted, whether or not it fails.
 func (vm *MicroVM) takeSnapshot(ctx context.Context, dir string) error {
 	release, err := vm.engine.disk.admit(vm.snapshotEstimate())
 	if err != nil {
 		return err
 	}
 	defer release()
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
 	vm.halted = true
 	return withTimeout(ctx, snapshotTimeout, func(ctx context.Context) error { return vm.guest.(runtime.Savable).Snapshot(ctx, dir) })
 }

@@ -118,6 +118,14 @@ func (vm *MicroVM) tearDown() {
 	vm.stopGuest()
 	vm.releaseMemory()
 	vm.metadata = nil
+	// A failure that is not stored is undone by a crash, and the MicroVM then needs its snapshot.
+	if cause := vm.ending.cause; vm.isEndSaved() || cause != ByFailure && cause != ByExit {
+		vm.freeSnapshot()
+	}
+}
+
+// freeSnapshot is safe to repeat.
+func (vm *MicroVM) freeSnapshot() {
 	if vm.ending.reason == reasonDamaged {
 		vm.setSnapshotAside()
 	} else {
@@ -127,7 +135,7 @@ func (vm *MicroVM) tearDown() {
 
 // setSnapshotAside leaves it in place if it cannot be moved.
 func (vm *MicroVM) setSnapshotAside() {
-	if _, err := os.Lstat(vm.snapshotDir()); errors.Is(err, os.ErrNotExist) { // the damage was in its image's
+	if _, err := os.Lstat(vm.snapshotDir()); errors.Is(err, os.ErrNotExist) { // as when the damage was in its image's
 		return
 	}
 	if dir, err := vm.engine.options.SetAside(vm.snapshotDir()); err == nil && vm.done.Err() == nil {
@@ -178,5 +186,6 @@ func (vm *MicroVM) saveEnd() {
 			return
 		}
 	}
+	vm.freeSnapshot()
 	os.Remove(vm.snapshotDir() + markerSuffix)
 }

@@ -177,3 +177,37 @@ func TestAGuestThatIsKilledWhileResumingLeavesItsSnapshot(t *testing.T) {
 		s.wantCount(vm, 1)
 	})
 }
+
+func TestAGuestThatIsKilledBeforeItIsRecordedLeavesItsSnapshot(t *testing.T) {
+	run(t, func(s *site) {
+		vm := s.suspended(s.image("app"))
+		testkit.Check(s.t, s.resume(vm))
+		s.disk.set(full)
+		s.wantAfter(soon, vm, engine.Pending)
+		s.runtime.Alive()[0].End(runtime.Exit{Code: 137, Exceeded: "the machine ran out of disk"})
+		s.heal()
+		s.wantAfter(soon, vm, engine.Suspended)
+		s.wantCount(vm, 1)
+	})
+}
+
+func TestAnIncompleteSnapshotIsNotCopied(t *testing.T) {
+	run(t, func(s *site) {
+		vm := s.suspended(s.image("app"))
+		testkit.Check(s.t, os.Rename(s.path("suspended", vm.ID, fake.MemoryFile), s.path("elsewhere")))
+		s.wantRefusal(errorOf(s.fork(vm, wire.Fork{Suspended: true})), "snapshot")
+		s.wantRefusal(errorOf(s.save(vm, "saved")), "snapshot")
+		s.wantLeft(0, 1)
+	})
+}
+
+func TestAGuestThatLostItsSuspendHookGetsNoTrafficUntilItAnswers(t *testing.T) {
+	run(t, func(s *site) {
+		vm := s.running(s.image("app", engine.HookSuspend))
+		s.runtime.Inject(fake.At(hanging, fake.Dial, fake.Activity))
+		testkit.Check(s.t, s.suspend(vm))
+		testkit.Contains(s.t, s.wantAfter(time.Minute, vm, engine.Suspending).Reason, "cannot be reached")
+		s.heal()
+		s.wantAfter(soon, vm, engine.Running)
+	})
+}

@@ -89,12 +89,13 @@ func (s *site) start(home state.Home, rt *fake.Runtime) {
 	hosts := ingress.NewHosts(ingress.Proxy{Tokens: s.tokens, Answered: func(*engine.MicroVM, int, *http.Request) {}}, "sandpit.test")
 	next.engine = engine.New(engine.Options{
 		Runtime: rt, Dir: next.path("suspended"), Journal: next.disk, OpenEndpoint: hosts.Open, Observe: next.observe,
-		FreeMemory: s.freeMemory.Load,
-		FreeDisk:   s.freeDisk.Load,
-		SetAside:   home.SetAside,
-		Print:      func(*engine.MicroVM, runtime.Line) {},
-		Metadata:   func(*engine.MicroVM) http.Handler { return nil },
-		Egress:     func(engine.Image, *engine.MicroVM) egress.Grant { return egress.Grant{} },
+		FreeMemory:    s.freeMemory.Load,
+		FreeDisk:      s.freeDisk.Load,
+		CheckSnapshot: func(dir string) error { return errorOf(os.Stat(filepath.Join(dir, fake.MemoryFile))) },
+		SetAside:      home.SetAside,
+		Print:         func(*engine.MicroVM, runtime.Line) {},
+		Metadata:      func(*engine.MicroVM) http.Handler { return nil },
+		Egress:        func(engine.Image, *engine.MicroVM) egress.Grant { return egress.Grant{} },
 	})
 	next.catalog = testkit.Must(catalog.Open(s.t.Context(), catalog.Options{
 		Store: next.records, Dir: next.path("versions"), Engine: next.engine, Builder: builder{next.engine, &s.unloadable}, Trouble: next.note,

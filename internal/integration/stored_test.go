@@ -1,11 +1,14 @@
 package integration
 
 import (
+	"context"
+	"net/http"
 	"testing"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/runtime/fake"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -86,4 +89,24 @@ func TestAForkMakesAllOrNoneAcrossACrash(t *testing.T) {
 		}
 		s.wantCount(children[19], 1)
 	})
+}
+
+func TestAFailureKeepsTheSnapshotUntilItIsStored(t *testing.T) {
+	for _, freed := range []bool{false, true} {
+		run(t, func(s *site) {
+			vm := s.suspended(s.image("app", engine.HookResume))
+			s.runtime.Answer = func(context.Context, *fake.Guest, string) int { return http.StatusInternalServerError }
+			testkit.Check(s.t, s.resume(vm))
+			s.disk.set(full)
+			s.wantAfter(soon, vm, engine.Terminated)
+			if freed {
+				s.heal()
+				time.Sleep(soon)
+				s.wantLeft(0, 0)
+			}
+			s.crash()
+			testkit.Contains(s.t, s.wantAfter(soon, vm, engine.Terminated).Reason, "Resume lifecycle hook")
+			s.wantLeft(0, 0)
+		})
+	}
 }

@@ -175,18 +175,19 @@ func (p *Platform) openEngine(ctx context.Context) error {
 	p.health = newHealth(filepath.Join(dir, "records.db"), p.options.Reporter)
 	microVMs := journal{store.TableOf[engine.Record](records, "microvm"), p.health}
 	options := engine.Options{
-		Runtime:      p.backend.runtime,
-		Dir:          filepath.Join(dir, "suspended"),
-		FreeMemory:   p.backend.freeMemory,
-		FreeDisk:     snapshotRoom(dir),
-		SetAside:     p.Home.SetAside,
-		Spares:       p.options.Spares,
-		OpenEndpoint: p.options.OpenEndpoint,
-		Observe:      p.observe,
-		ObserveHook:  p.Monitor.Hook,
-		Print:        p.print,
-		Metadata:     p.metadata,
-		Egress:       p.grant,
+		Runtime:       p.backend.runtime,
+		Dir:           filepath.Join(dir, "suspended"),
+		FreeMemory:    p.backend.freeMemory,
+		FreeDisk:      snapshotRoom(dir),
+		CheckSnapshot: checkSnapshot,
+		SetAside:      p.Home.SetAside,
+		Spares:        p.options.Spares,
+		OpenEndpoint:  p.options.OpenEndpoint,
+		Observe:       p.observe,
+		ObserveHook:   p.Monitor.Hook,
+		Print:         p.print,
+		Metadata:      p.metadata,
+		Egress:        p.grant,
 	}
 	if p.options.Hosted {
 		options.Journal = microVMs

@@ -90,6 +90,8 @@ func Check(checksums *durable.Checksums, path string, want durable.Checksum) err
 		return nil
 	case got.Bytes == 0:
 		return Needed(fmt.Errorf("%s is empty", path))
+	case got.Bytes < want.Bytes: // as while it is being copied back
+		return Needed(fmt.Errorf("%s is incomplete", path))
 	default:
 		return Needed(fmt.Errorf("%s %w", path, errChanged))
 	}

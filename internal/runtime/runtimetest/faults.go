@@ -67,6 +67,17 @@ func testSnapshotFaults(t *testing.T, rt runtime.Runtime, spec runtime.Spec) {
 			WantDoubt(t, err, path, fault)
 		})
 	}
+
+	// A file that is being copied back is shorter than it should be.
+	for _, path := range testkit.Must(filepath.Glob(filepath.Join(snapshot, "*")))(t) {
+		if filepath.Ext(path) == ".json" { // which is written in one piece
+			continue
+		}
+		testkit.Check(t, errors.Join(os.Rename(path, path+".aside"), os.WriteFile(path, []byte("the"), 0o600)))
+		_, err := rt.(runtime.Restorer).Restore(t.Context(), spec, snapshot)
+		WantDoubt(t, err, path, "cut short")
+		testkit.Check(t, os.Rename(path+".aside", path))
+	}
 	restore(t, rt, spec, snapshot).State()
 }
 
