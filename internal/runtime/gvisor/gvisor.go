@@ -169,7 +169,7 @@ func (r *Runtime) launch(ctx context.Context, disk string, m makeup, run func(*G
 }
 
 func (r *Runtime) boot(ctx context.Context, dir, disk string, m makeup) (*Guest, error) {
-	programs, release, err := r.openPrograms(m.Programs)
+	programs, release, err := r.openPrograms(ctx, m.Programs)
 	if err != nil {
 		return nil, err
 	}

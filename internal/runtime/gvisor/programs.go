@@ -15,6 +15,8 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"sync"
+	"syscall"
 
 	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/erofs"
@@ -35,6 +37,8 @@ type programs struct {
 	id       string
 	runsc    *os.File // held open, so that a rebuild of sandpit cannot change it under our snapshots
 	initDisk string
+	// install is nil unless the disk had no room for this release's files. It then writes them, if it has not yet.
+	install func(context.Context) error
 }
 
 func programsDir(runtimeDir string) string { return filepath.Join(runtimeDir, "programs") }
@@ -59,12 +63,33 @@ func installPrograms(ctx context.Context, options Options, checksums *durable.Ch
 		files = append(files, runscFile)
 	}
 	if err == nil && checkRecorded(checksums, dir, files) != nil {
-		err = p.store(ctx, checksums, dir, initProgram, files)
+		store := func(ctx context.Context) error { return p.store(ctx, checksums, dir, initProgram, files) }
+		err = store(ctx)
+		if options.Lasting && isFull(err) { // a server must start, so that MicroVMs can be terminated to make room
+			p.install, err = untilDone(store), nil
+		}
 	}
 	if err != nil {
 		p.runsc.Close()
 	}
 	return p, err
+}
+
+func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+
+// untilDone returns a function that calls try, one call at a time, unless it has succeeded before.
+func untilDone(try func(context.Context) error) func(context.Context) error {
+	var mu sync.Mutex
+	var done bool
+	return func(ctx context.Context) (err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if !done {
+			err = try(ctx)
+			done = err == nil
+		}
+		return err
+	}
 }
 
 // store makes dir whole or not at all.
@@ -143,9 +168,14 @@ func writeProgram(path string, content io.Reader) error {
 }
 
 // openPrograms returns this release's programs, or those kept from an earlier one.
-func (r *Runtime) openPrograms(id string) (p programs, release func(), err error) {
+func (r *Runtime) openPrograms(ctx context.Context, id string) (p programs, release func(), err error) {
 	dir := filepath.Join(programsDir(r.dir), id)
 	if id == r.programs.id {
+		if r.programs.install != nil {
+			if err := r.programs.install(ctx); err != nil {
+				return p, nil, fmt.Errorf("installing this release's programs: %w\nFree about 100 MiB under %s, as by terminating MicroVMs", err, r.dir)
+			}
+		}
 		if err := checkKept(&r.checksums, dir, initDiskFile); err != nil {
 			return p, nil, fmt.Errorf("%w, or restart sandpit, which writes it again", err)
 		}
