@@ -4,24 +4,35 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
+)
+
+const (
+	// damagedLayout begins the name of each directory of damaged files, so that they sort by age.
+	damagedLayout = "20060102T150405.000000Z"
+	// Beyond the budget, the newest graceDirs directories are kept for gracePeriod, so that the operator can save them.
+	gracePeriod = 24 * time.Hour
+	graceDirs   = 100
 )
 
 // Damaged is the directory of what has been set aside.
 func (h Home) Damaged() string { return filepath.Join(string(h), "damaged") }
 
 // SetAside moves damaged files or directories into one new directory, which it returns. Those that
-// do not exist are skipped. It then removes the oldest such directories beyond the budget, but never the new one.
+// do not exist are skipped. It then removes the oldest such directories beyond the budget, but no recent one.
 func (h Home) SetAside(paths ...string) (dir string, err error) {
 	if err := os.MkdirAll(h.Damaged(), 0o700); err != nil {
 		return "", err
 	}
-	// Named so that they sort by age.
-	if dir, err = os.MkdirTemp(h.Damaged(), time.Now().UTC().Format("20060102T150405.000000Z-")); err != nil {
+	if dir, err = os.MkdirTemp(h.Damaged(), time.Now().UTC().Format(damagedLayout)+"-"); err != nil {
 		return "", err
 	}
 	for _, path := range paths {
-		if err := os.Rename(path, filepath.Join(dir, filepath.Base(path))); err != nil && !errors.Is(err, os.ErrNotExist) {
+		if _, err := os.Lstat(path); errors.Is(err, os.ErrNotExist) {
+			continue
+		}
+		if err := move(path, filepath.Join(dir, filepath.Base(path))); err != nil {
 			os.Remove(dir) // if it is still empty
 			return "", err
 		}
@@ -37,7 +48,12 @@ func (h Home) trimDamaged(newest string) {
 		return
 	}
 	entries, _ := os.ReadDir(h.Damaged())
-	for _, entry := range entries {
+	for i, entry := range entries {
+		stamp, _, _ := strings.Cut(entry.Name(), "-")
+		madeAt, _ := time.Parse(damagedLayout, stamp) // any other name counts as old
+		if time.Since(madeAt) < gracePeriod && len(entries)-i <= graceDirs {
+			continue
+		}
 		if total, err := Size(h.Damaged()); err != nil || total <= budgets.Damaged {
 			return
 		}
