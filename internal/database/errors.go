@@ -36,9 +36,9 @@ func IsDamage(err error) bool {
 // CannotOpen reports whether an error is a failure to open or make one of a database's files.
 func CannotOpen(err error) bool { return code(err)&0xff == codes.SQLITE_CANTOPEN }
 
-// CheckFile fails for one of [Files] that is there but cannot be read and written.
+// CheckFile fails for one of [Files] that is there but cannot be opened with flag.
 // The process must not have the database open, since this would drop its locks.
-func CheckFile(path string) error {
+func CheckFile(path string, flag int) error {
 	_, err := state.CheckFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -46,7 +46,7 @@ func CheckFile(path string) error {
 	if err != nil {
 		return err
 	}
-	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	file, err := os.OpenFile(path, flag, 0)
 	if err != nil {
 		return err
 	}

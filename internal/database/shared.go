@@ -124,7 +124,7 @@ func (s *Shared) damageBehind(err error) error {
 		return err
 	}
 	for _, path := range Files(s.path) {
-		if err := CheckFile(path); err != nil && !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
+		if err := CheckFile(path, os.O_RDWR); err != nil && !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
 			return err
 		}
 	}

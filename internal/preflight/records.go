@@ -23,6 +23,11 @@ func (s *start) checkRecords(ctx context.Context) error {
 	if s.contents, fault = store.Inspect(ctx, path, inUse); errors.Is(fault, database.ErrNewer) {
 		return fault
 	}
+	for _, file := range []string{path, path + "-wal"} {
+		if err := database.CheckFile(file, os.O_RDWR); err != nil && fault == nil {
+			fault = fmt.Errorf("%s cannot be used: %w", file, err)
+		}
+	}
 	var errs [4]error
 	s.images, errs[0] = store.Records[catalog.Image](&s.contents, catalog.ImageKind)
 	s.microVMs, errs[1] = store.Records[engine.Record](&s.contents, "microvm")
@@ -57,7 +62,7 @@ func (s *start) prepareRecords(ctx context.Context) error {
 			return err
 		})
 	}
-	if mark := store.MarkFile(path); database.CheckFile(mark) != nil { // the store makes it again
+	if mark := store.MarkFile(path); database.CheckFile(mark, os.O_RDWR) != nil { // the store makes it again
 		if _, err := s.setAside(mark, mark); err != nil {
 			s.Warn(err.Error())
 		}

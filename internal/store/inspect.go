@@ -17,7 +17,14 @@ import (
 )
 
 // Contents are the records that [Inspect] could read.
-type Contents struct{ rows []row }
+type Contents struct {
+	rows []row
+	// staged says that they are those of a [Contents.Replace] that was cut short.
+	staged bool
+}
+
+// stagingSuffix ends the name of a store that is to replace another.
+const stagingSuffix = ".new"
 
 // Records returns those of a kind, in the order in which they were added. Any that it cannot decode it reports, and drops from c.
 func Records[Record any](c *Contents, kind string) (records []Record, err error) {
@@ -37,10 +44,17 @@ func Records[Record any](c *Contents, kind string) (records []Record, err error)
 // A store that was never made is empty. With expectRecords, there are signs that this one is not.
 func Inspect(ctx context.Context, path string, expectRecords bool) (c Contents, err error) {
 	log := path + "-wal"
-	if err := database.CheckFile(path); err != nil {
+	if err := database.CheckFile(path, os.O_RDONLY); err != nil {
 		return c, fmt.Errorf("%s cannot be used: %w", path, err)
 	}
-	logErr := database.CheckFile(log)
+	if staging := path + stagingSuffix; lack(path) == "missing" && lack(staging) == "" {
+		saved, err := Inspect(ctx, staging, false) // it was finished before the old store was moved
+		saved.staged = err == nil
+		if len(saved.rows) > 0 {
+			return saved, fmt.Errorf("%s is missing, since a start with --accept-loss was cut short; repeat that to keep the records that it saved", path)
+		}
+	}
+	logErr := database.CheckFile(log, os.O_RDONLY)
 	var found tally
 	err = database.Inspect(ctx, path, migrations, func(db *sql.DB) (err error) {
 		found, err = c.read(db)
@@ -110,27 +124,43 @@ func (c *Contents) read(db *sql.DB) (tally, error) {
 }
 
 // Replace puts a new store of these contents at path. Once that is ready, it gives setAside the old one's files.
+// If it is cut short after that, [Inspect] finds the new store, and the next Replace finishes the job.
 func (c Contents) Replace(ctx context.Context, path string, setAside func(files []string) error) error {
-	staging := path + ".new"
-	clearStaging := func() {
-		for _, file := range append(database.Files(staging), MarkFile(staging)) {
-			os.Remove(file)
+	staging := path + stagingSuffix
+	if !c.staged {
+		remove(staging)
+		if err := c.write(ctx, staging); err != nil {
+			remove(staging)
+			return err
 		}
 	}
-	clearStaging()
-	defer clearStaging()
-	s, err := OpenExclusive(ctx, staging)
+	if err := setAside(append(database.Files(path), MarkFile(path))); err != nil {
+		return err
+	}
+	if err := os.Rename(staging, path); err != nil {
+		return err
+	}
+	remove(staging)
+	return durable.Sync(filepath.Dir(path))
+}
+
+func (c Contents) write(ctx context.Context, path string) error {
+	s, err := OpenExclusive(ctx, path)
 	if err != nil {
 		return err
 	}
 	if err := errors.Join(s.commit(c.rows), s.Close()); err != nil {
 		return err
 	}
-	if lack(staging+"-wal") == "" { // SQLite does not report a last checkpoint that fails
-		return fmt.Errorf("%s could not be written whole; free some space", staging)
+	if lack(path+"-wal") == "" { // SQLite does not report a last checkpoint that fails
+		return fmt.Errorf("%s could not be written whole; free some space", path)
 	}
-	if err := setAside(append(database.Files(path), MarkFile(path))); err != nil {
-		return err
+	return nil
+}
+
+// remove deletes the files of the store at path.
+func remove(path string) {
+	for _, file := range append(database.Files(path), MarkFile(path)) {
+		os.Remove(file)
 	}
-	return errors.Join(os.Rename(staging, path), durable.Sync(filepath.Dir(path)))
 }

@@ -200,3 +200,27 @@ func TestStoringWhatIsThereWritesNothing(t *testing.T) {
 		t.Errorf("the log has %d bytes, and its index %d", len(killed[logFile]), len(killed[indexFile]))
 	}
 }
+
+func TestAReplacementThatWasCutShortIsFinished(t *testing.T) {
+	_, older := files{}.serve(t, 1, 3, "old")
+	_, stopped := older.serve(t, 4, 4, "new")
+	var killed files
+	path := stopped.with(dbFile, older[dbFile]).write(t)
+	contents, _ := Inspect(t.Context(), path, true)
+	_ = contents.Replace(t.Context(), path, func(old []string) error {
+		testkit.Check(t, os.Remove(old[0]))
+		killed = filesIn(t, filepath.Dir(path))
+		return errors.New("the rest cannot be moved")
+	})
+	for _, f := range []files{killed, killed.without(markFile), filesIn(t, filepath.Dir(path))} {
+		path := f.write(t)
+		contents, fault := Inspect(t.Context(), path, false)
+		testkit.Check(t, contents.Replace(t.Context(), path, func([]string) error { return os.RemoveAll(MarkFile(path)) }))
+		if notes, err := filesIn(t, filepath.Dir(path)).inspect(t, false); fault == nil || err != nil || len(notes) != 3 {
+			t.Errorf("after %v, got %d notes, and %v", fault, len(notes), err)
+		}
+	}
+	if _, later := killed.with(dbFile, stopped[dbFile]).serve(t, 5, 5, "end"); later[dbFile+".new"] != "" {
+		t.Error("the replacement outlasts the return of the right file")
+	}
+}

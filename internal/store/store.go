@@ -41,7 +41,8 @@ func Open(ctx context.Context, path string) (*Store, error) { return open(ctx, p
 func OpenExclusive(ctx context.Context, path string) (*Store, error) {
 	s, err := open(ctx, path, "EXCLUSIVE")
 	if err == nil {
-		os.Remove(path + "-shm") // an earlier index is out of date from now on
+		os.Remove(path + "-shm")     // an earlier index is out of date from now on
+		remove(path + stagingSuffix) // and so is a replacement that was given up
 	}
 	return s, err
 }
