@@ -24,6 +24,7 @@ import (
 	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
+	"github.com/sandpit/sandpit/internal/seal"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -38,14 +39,15 @@ var emptyManifest = fmt.Sprintf(`{"sha256":"%x","manifest":{}}`, sha256.Sum256([
 // copied are the files of a used state directory that a backup must hold.
 var copied = map[string]string{
 	"format": "1\n", "egress-ca.key": "authority", "keys/SANDPITA.json": "access",
-	gvisorDir + "tokens.key": "tokens", gvisorDir + "secrets.key": "secrets",
+	gvisorDir + "tokens.key": strings.Repeat("t", 32), gvisorDir + "secrets.key": strings.Repeat("s", 32),
 	gvisorDir + "versions/a-1.0/disk": "disk", gvisorDir + "versions/a-1.0/snapshot/memory": "ready",
 	gvisorDir + "suspended/asleep/memory": "dreams", gvisorDir + "gvisor/programs/1f/sandpit-runsc": "program",
 	gvisorDir + "versions/a-1.0/snapshot/snapshot.json": emptyManifest, gvisorDir + "suspended/asleep/snapshot.json": emptyManifest,
 }
 
 func builtImage(id string) catalog.Image {
-	version := catalog.Version{Name: "1.0", State: catalog.Successful, Product: &catalog.Product{}, Sealed: []byte("rules")}
+	version := catalog.Version{Name: "1.0", State: catalog.Successful, Product: &catalog.Product{}}
+	version.Sealed = seal.Key([]byte(copied[gvisorDir+secretsKey])).Seal([]byte("rules"), id)
 	return catalog.Image{ARN: "arn:" + id, Name: id, ID: id, State: catalog.Created, Versions: []catalog.Version{version}}
 }
 
@@ -342,11 +344,11 @@ func TestRestoreSetsAsideAServerThatWasOnlyStarted(t *testing.T) {
 		"format": "1\n", "keys/lock": "", gvisorDir + "tokens.key": "unused", unpackDir + "/format": "of a killed restore",
 	}))
 	testkit.Check(t, records{}.store(t.Context(), home.Server("gvisor")))
-	running := testkit.Must(lockServer(home.Server("gvisor"), exclusive))(t)
+	stop := testkit.Must(state.LockServer(home.Server("gvisor")))(t)
 	_, err := restoreTo(t, home, archive)
 	refused(t, err, "is running", "Stop it")
 
-	running.Close()
+	testkit.Check(t, stop())
 	aside := testkit.Must(restoreTo(t, home, archive))(t).SetAside
 	same(t, map[string]string{gvisorDir + "tokens.key": "unused"}, contents(t, aside))
 	testkit.Check(t, os.RemoveAll(aside))
@@ -405,7 +407,7 @@ func TestTheFileIsPrivateAndReplacedOnlyIfAsked(t *testing.T) {
 	dir := testkit.WriteTree(t, t.TempDir(), map[string]string{"b.tar": "earlier", ".sandpit-backup-1.partial": "killed", ".sandpit-backup-2.partial": "under way"})
 	other := testkit.Must(os.Open(filepath.Join(dir, ".sandpit-backup-2.partial")))(t)
 	defer other.Close()
-	testkit.Check(t, tryLock(other, exclusive))
+	testkit.Check(t, tryLock(other))
 	path := filepath.Join(dir, "b.tar")
 	_, err := WriteFile(t.Context(), home, path, false, defaults)
 	refused(t, err, "--force")

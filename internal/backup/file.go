@@ -29,7 +29,7 @@ func WriteFile(ctx context.Context, home state.Home, path string, replace bool, 
 	}
 	defer file.Close()
 	defer os.Remove(file.Name())
-	_ = tryLock(file, exclusive) // where there are no locks, clearPartials gets none either
+	_ = tryLock(file) // where there are no locks, clearPartials gets none either
 
 	summary, err := Write(ctx, home, file, options)
 	if err != nil {
@@ -77,7 +77,7 @@ func clearPartials(dir string) {
 			continue
 		}
 		if file, err := os.OpenFile(path, os.O_RDWR, 0); err == nil {
-			if tryLock(file, exclusive) == nil {
+			if tryLock(file) == nil {
 				os.Remove(path)
 			}
 			file.Close()

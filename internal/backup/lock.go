@@ -6,30 +6,13 @@ import (
 	"path/filepath"
 )
 
-type lockKind int
-
-const (
-	shared lockKind = iota
-	exclusive
-)
-
-var errLocked = errors.New("another process holds the lock")
-
-// lockServer keeps a server from starting in dir until the file is closed. It fails with errLocked if one runs.
-func lockServer(dir string, kind lockKind) (*os.File, error) {
-	path := filepath.Join(dir, lockFile)
-	file, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err == nil {
-		err = giveToOwner(dir, file.Chown)
-	} else {
-		file, err = os.Open(path)
+// lockServer keeps a server from starting in dir. It fails with state.ErrLocked if one runs.
+func lockServer(dir string, lock func(dir string) (func() error, error)) (unlock func() error, err error) {
+	// Made here so that it is not root's. The lock holds without it, as on a read-only file system.
+	if file, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_RDONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		if err := errors.Join(giveToOwner(dir, file.Chown), file.Close()); err != nil {
+			return nil, err
+		}
 	}
-	if err == nil {
-		err = tryLock(file, kind)
-	}
-	if err != nil {
-		file.Close()
-		return nil, err
-	}
-	return file, nil
+	return lock(dir)
 }

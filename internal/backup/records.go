@@ -28,6 +28,8 @@ type records struct {
 	Connectors []catalog.Connector `json:"connectors"`
 	// MicroVMs are oldest first.
 	MicroVMs []engine.Record `json:"microvms"`
+	// stored is all that a stopped server's store holds.
+	stored store.Contents
 }
 
 func (r records) isEmpty() bool { return len(r.Images)+len(r.Connectors)+len(r.MicroVMs) == 0 }
@@ -109,7 +111,34 @@ func readRecords(ctx context.Context, serverDir string) (records, error) {
 	if err := errors.Join(imagesErr, connectorsErr, microVMsErr); err != nil {
 		return records{}, fmt.Errorf("%s: %w", path, err)
 	}
-	return records{Images: images, Connectors: connectors, MicroVMs: microVMs}, nil
+	return records{Images: images, Connectors: connectors, MicroVMs: microVMs, stored: contents}, nil
+}
+
+// storeIn is store for a directory within root. SQLite opens files by their paths,
+// which the owner of the state directory could redirect, so it works elsewhere.
+func (r records) storeIn(ctx context.Context, root *os.Root, serverDir string) error {
+	scratch, err := os.MkdirTemp("", "sandpit-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	if err := errors.Join(r.store(ctx, scratch), root.MkdirAll(serverDir, 0o700)); err != nil {
+		return err
+	}
+	files, err := names(scratch)
+	if err != nil {
+		return err
+	}
+	for _, name := range files {
+		data, err := os.ReadFile(filepath.Join(scratch, name))
+		if err != nil {
+			return err
+		}
+		if err := root.WriteFile(filepath.Join(serverDir, name), data, 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // store makes the records.db of a server's directory.

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -42,7 +43,7 @@ func Check(ctx context.Context, in io.Reader) (Summary, error) {
 	return u.summary, nil
 }
 
-// Restore puts all of an archive into home, or nothing. It refuses a home that has keys, or
+// Restore puts all of an archive into home, or nothing. It refuses a home that has other keys, or
 // a server that runs or has been used. If this process is root, the files go to home's owner.
 func Restore(ctx context.Context, home state.Home, in io.Reader, options RestoreOptions) (Restored, error) {
 	if errUnsupported != nil {
@@ -59,7 +60,7 @@ func Restore(ctx context.Context, home state.Home, in io.Reader, options Restore
 		return Restored{}, err
 	}
 	defer lock.Close()
-	if err := tryLock(lock, exclusive); errors.Is(err, errLocked) {
+	if err := tryLock(lock); errors.Is(err, state.ErrLocked) {
 		return Restored{}, fmt.Errorf("another `sandpit restore` is writing to %s", home)
 	} else if err != nil {
 		return Restored{}, err
@@ -70,9 +71,13 @@ func Restore(ctx context.Context, home state.Home, in io.Reader, options Restore
 	}
 	defer func() { release() }()
 
-	dir := filepath.Join(string(home), unpackDir)
-	defer os.RemoveAll(dir)
-	summary, err := prepare(ctx, dir, in, options)
+	root, err := os.OpenRoot(string(home)) // so that no link of its owner's leads root out of it
+	if err != nil {
+		return Restored{}, err
+	}
+	defer root.Close()
+	defer func() { _ = root.RemoveAll(unpackDir) }() // or the next restore does
+	summary, err := prepare(ctx, root, in, options)
 	if err != nil {
 		return Restored{}, err
 	}
@@ -80,17 +85,20 @@ func Restore(ctx context.Context, home state.Home, in io.Reader, options Restore
 	if release, err = claim(ctx, home); err != nil {
 		return Restored{}, err
 	}
-	setAside, err := install(dir, string(home))
+	if found := findOtherKeys(home); found != "" {
+		return Restored{}, errUsed(home, found)
+	}
+	setAside, err := install(root)
 	info, statErr := lock.Stat()
 	return Restored{summary, setAside, statErr == nil && isRoots(info)}, err
 }
 
-// claim makes sure that home has nothing to lose, and keeps its servers from starting until release, which is never nil.
+// claim makes sure that home has no server to lose, and keeps its servers from starting until release, which is never nil.
 func claim(ctx context.Context, home state.Home) (release func(), err error) {
-	var locks []*os.File
+	var unlocks []func() error
 	release = func() {
-		for _, lock := range locks {
-			lock.Close()
+		for _, unlock := range unlocks {
+			_ = unlock() // nothing was written to it
 		}
 	}
 	defer func() {
@@ -106,20 +114,41 @@ func claim(ctx context.Context, home state.Home) (release func(), err error) {
 		return release, err
 	}
 	for _, name := range servers {
-		lock, err := lockServer(home.Server(name), exclusive)
-		if errors.Is(err, errLocked) {
+		unlock, err := lockServer(home.Server(name), state.LockServer)
+		if errors.Is(err, state.ErrLocked) {
 			return release, fmt.Errorf("a server, or a backup of one, is running in %s\nStop it first, or set SANDPIT_HOME to a new directory", home)
 		}
 		if err != nil {
 			return release, err
 		}
-		locks = append(locks, lock)
+		unlocks = append(unlocks, unlock)
 	}
 	if found := findState(ctx, home, servers); found != "" {
-		return release, fmt.Errorf("%s already has %s, and a restore replaces nothing\n"+
-			"Set SANDPIT_HOME to a new directory, or move this one away first: mv %[1]s %[1]s.old", home, found)
+		return release, errUsed(home, found)
 	}
 	return release, nil
+}
+
+func errUsed(home state.Home, found string) error {
+	return fmt.Errorf("%s already has %s, and a restore replaces nothing\n"+
+		"Set SANDPIT_HOME to a new directory, or move this one away first: mv %[1]s %[1]s.old", home, found)
+}
+
+// findOtherKeys names keys in home that the unpacked archive lacks. Its own may be there from a restore that was killed.
+func findOtherKeys(home state.Home) string {
+	isOther := func(name string) bool {
+		present, err := state.ReadFile(filepath.Join(string(home), name))
+		unpacked, unpackedErr := state.ReadFile(filepath.Join(string(home), unpackDir, name))
+		return err != nil || unpackedErr != nil || !bytes.Equal(present, unpacked)
+	}
+	keys, err := accessKeys(home)
+	if err != nil || slices.ContainsFunc(keys, func(key string) bool { return isOther(filepath.Join(keysDir, key)) }) {
+		return "access keys"
+	}
+	if !missing(filepath.Join(string(home), authorityKey)) && isOther(authorityKey) {
+		return "an " + authorityKey
+	}
+	return ""
 }
 
 // findState names something in home that is, or may be, of value. A server that was only started has left nothing such.
@@ -136,12 +165,6 @@ func findState(ctx context.Context, home state.Home, servers []string) string {
 			return "a server's records"
 		}
 	}
-	if keys, err := accessKeys(home); err != nil || len(keys) > 0 {
-		return "access keys"
-	}
-	if !missing(filepath.Join(string(home), authorityKey)) {
-		return "an " + authorityKey
-	}
 	for _, name := range []string{serversDir, keysDir} {
 		if _, err := os.Readlink(filepath.Join(string(home), name)); err == nil {
 			return "a link named " + name
@@ -150,15 +173,16 @@ func findState(ctx context.Context, home state.Home, servers []string) string {
 	return ""
 }
 
-// prepare makes dir a whole state directory, safely on disk.
-func prepare(ctx context.Context, dir string, in io.Reader, options RestoreOptions) (Summary, error) {
-	if err := os.RemoveAll(dir); err != nil { // a killed restore's
+// prepare makes unpackDir a whole state directory, safely on disk.
+func prepare(ctx context.Context, home *os.Root, in io.Reader, options RestoreOptions) (Summary, error) {
+	dir := filepath.Join(home.Name(), unpackDir)
+	if err := home.RemoveAll(unpackDir); err != nil { // a killed restore's
 		return Summary{}, err
 	}
-	if err := os.Mkdir(dir, 0o700); err != nil {
+	if err := home.Mkdir(unpackDir, 0o700); err != nil {
 		return Summary{}, err
 	}
-	root, err := os.OpenRoot(dir)
+	root, err := home.OpenRoot(unpackDir)
 	if err != nil {
 		return Summary{}, err
 	}
@@ -174,11 +198,11 @@ func prepare(ctx context.Context, dir string, in io.Reader, options RestoreOptio
 		if !options.KeepDeadlines {
 			records.postpone(time.Now())
 		}
-		if err := records.store(ctx, state.Home(dir).Server(string(name))); err != nil {
+		if err := records.storeIn(ctx, root, filepath.Join(serversDir, string(name))); err != nil {
 			return Summary{}, err
 		}
 	}
-	err = giveToOwner(filepath.Dir(dir), func(uid, gid int) error {
+	err = giveToOwner(home.Name(), func(uid, gid int) error {
 		return fs.WalkDir(root.FS(), ".", func(name string, _ fs.DirEntry, err error) error {
 			if err != nil || name == "." { // the owner stays out until all is done
 				return err
@@ -192,36 +216,36 @@ func prepare(ctx context.Context, dir string, in io.Reader, options RestoreOptio
 	return u.summary, durable.SyncTree(dir)
 }
 
-// install moves the parts of dir into home, and moves them back if one fails.
-func install(dir, home string) (setAside string, err error) {
-	aside := filepath.Join(home, time.Now().UTC().Format("before-restore-20060102T150405Z"))
+// install moves the parts of unpackDir into home, and moves them back if one fails.
+func install(root *os.Root) (setAside string, err error) {
+	home, aside := root.Name(), time.Now().UTC().Format("before-restore-20060102T150405Z")
 	type move struct{ from, to string }
 	var moves []move
 	// The servers come last, so that none ever finds its records without their keys.
 	for _, name := range []string{formatFile, authorityKey, keysDir, serversDir} {
-		from, to := filepath.Join(dir, name), filepath.Join(home, name)
-		if missing(from) || name == formatFile && !missing(to) {
+		from, taken := filepath.Join(unpackDir, name), !missing(filepath.Join(home, name))
+		if missing(filepath.Join(home, from)) || name == formatFile && taken {
 			continue
 		}
-		if !missing(to) {
-			moves = append(moves, move{to, filepath.Join(aside, name)})
-			setAside = aside
+		if taken {
+			moves = append(moves, move{name, filepath.Join(aside, name)})
+			setAside = filepath.Join(home, aside)
 		}
-		moves = append(moves, move{from, to})
+		moves = append(moves, move{from, name})
 	}
 	if setAside != "" {
-		if err := os.Mkdir(aside, 0o700); err != nil {
+		if err := root.Mkdir(aside, 0o700); err != nil {
 			return "", err
 		}
-		defer os.Remove(aside) // only if it is empty
-		if err := giveToOwner(home, func(uid, gid int) error { return os.Lchown(aside, uid, gid) }); err != nil {
+		defer os.Remove(setAside) // only if it is empty
+		if err := giveToOwner(home, func(uid, gid int) error { return root.Lchown(aside, uid, gid) }); err != nil {
 			return "", err
 		}
 	}
 	for i, m := range moves {
-		if err := os.Rename(m.from, m.to); err != nil {
+		if err := root.Rename(m.from, m.to); err != nil {
 			for _, done := range slices.Backward(moves[:i]) {
-				err = errors.Join(err, os.Rename(done.to, done.from))
+				err = errors.Join(err, root.Rename(done.to, done.from))
 			}
 			return "", err
 		}

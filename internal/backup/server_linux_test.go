@@ -69,7 +69,7 @@ func newRig(t *testing.T) *rig {
 	r.images.Store(new(func() []catalog.Image { return []catalog.Image{builtImage("a")} }))
 	dir := r.home.Server("gvisor")
 	testkit.WriteTree(t, dir, map[string]string{socketFile: "", stagingDir + "/1/memory": "of a killed server"})
-	lock := testkit.Must(lockServer(dir, exclusive))(t)
+	unlock := testkit.Must(state.LockServer(dir))(t)
 	r.engine = engine.New(engine.Options{
 		Runtime: r, Dir: filepath.Join(dir, suspendedDir),
 		OpenEndpoint: func(vm *engine.MicroVM) (string, error) { return vm.ID + ".test", nil },
@@ -85,7 +85,7 @@ func newRig(t *testing.T) *rig {
 		testkit.Eventually(t, "no backup's files are left", func() bool { return len(r.staged()) == 0 })
 		r.stop()
 		r.engine.Close(context.Background())
-		lock.Close()
+		testkit.Check(t, unlock())
 	})
 	return r
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/state"
 )
 
 const (
@@ -72,11 +73,11 @@ func cannotCopy(record engine.Record, err error) export {
 // openSource asks the server in dir for help if one runs, and otherwise keeps one from starting.
 func openSource(ctx context.Context, dir string) (source, error) {
 	for deadline := time.Now().Add(startTimeout); ; {
-		lock, err := lockServer(dir, shared)
+		unlock, err := lockServer(dir, state.RLockServer)
 		if err == nil {
-			return stoppedServer{dir, lock}, nil
+			return stoppedServer{dir, unlock}, nil
 		}
-		if !errors.Is(err, errLocked) {
+		if !errors.Is(err, state.ErrLocked) {
 			return nil, err
 		}
 		conn, err := dial(filepath.Join(dir, socketFile))
@@ -155,8 +156,8 @@ func (s *runningServer) Close() error {
 }
 
 type stoppedServer struct {
-	dir  string
-	lock *os.File
+	dir    string
+	unlock func() error
 }
 
 func (s stoppedServer) list(ctx context.Context) (listing, error) {
@@ -175,9 +176,10 @@ func holdsGuestFiles(serverDir string) bool {
 }
 
 func (s stoppedServer) export(record engine.Record, options Options) (export, error) {
+	reason, ending := record.Ending(filepath.Join(s.dir, suspendedDir))
 	switch p := record.Progress; {
-	case record.Status.State == engine.Terminating:
-		return export{Record: terminated(record, p.EndReason)}, nil
+	case ending:
+		return export{Record: terminated(record, reason)}, nil
 	case p.Guest != "" && options.SkipRunning:
 		return skipRunning(record), nil
 	case p.Guest != "":
@@ -193,4 +195,4 @@ func (s stoppedServer) export(record engine.Record, options Options) (export, er
 
 func (s stoppedServer) confirm() error { return nil }
 
-func (s stoppedServer) Close() error { return s.lock.Close() }
+func (s stoppedServer) Close() error { return s.unlock() }

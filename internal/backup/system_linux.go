@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
+	"github.com/sandpit/sandpit/internal/state"
 )
 
 var errUnsupported error
@@ -49,15 +50,11 @@ func checkSnapshot(dir string) error {
 	return nil
 }
 
-// tryLock takes the same kind of lock as package flock, with which the server takes its own.
-func tryLock(file *os.File, kind lockKind) error {
-	how := syscall.LOCK_SH
-	if kind == exclusive {
-		how = syscall.LOCK_EX
-	}
-	err := syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB)
+// tryLock takes an exclusive lock, which lasts until the file is closed.
+func tryLock(file *os.File) error {
+	err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return errLocked
+		return state.ErrLocked
 	}
 	return err
 }

@@ -16,7 +16,7 @@ func idOf(fs.FileInfo) fileID                            { return fileID{} }
 func isRoots(fs.FileInfo) bool                           { return false }
 func extentsOf(*os.File) ([]extent, error)               { return nil, errUnsupported }
 func checkSnapshot(string) error                         { return errUnsupported }
-func tryLock(*os.File, lockKind) error                   { return errUnsupported }
+func tryLock(*os.File) error                             { return errUnsupported }
 func giveToOwner(string, func(uid, gid int) error) error { return errUnsupported }
 func listen(string) (net.Listener, error)                { return nil, errUnsupported }
 func dial(string) (net.Conn, error)                      { return nil, errUnsupported }

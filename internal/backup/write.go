@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/platform"
+	"github.com/sandpit/sandpit/internal/preflight"
 	"github.com/sandpit/sandpit/internal/state"
 )
 
@@ -31,8 +33,8 @@ type writer struct {
 	home    state.Home
 	options Options
 	summary Summary
-	// needsAuthority says that a version trusts the egress CA.
-	needsAuthority bool
+	// authorityFault is why some server would refuse the egress CA's key.
+	authorityFault error
 }
 
 // Write writes a backup of every server in home, running or not. What it cannot copy
@@ -108,13 +110,10 @@ func (w *writer) addServer(ctx context.Context, name platform.RuntimeName) (err 
 	w.addJSON(path.Join(s.member, recordsMember), l.Records)
 
 	// Keys are made when first needed, so they are read after the records that need them.
-	sealed := false
-	for _, version := range l.Records.versions() {
-		sealed = sealed || version.Sealed != nil
-		w.needsAuthority = w.needsAuthority || version.Product != nil && version.Product.Image.App.Root != ""
-	}
-	w.addKey(path.Join(s.member, tokensKey), !l.Records.isEmpty())
-	w.addKey(path.Join(s.member, secretsKey), sealed)
+	faults := preflight.CheckKeys(w.home, s.dir, l.Records.Images, l.Records.MicroVMs, l.Records.stored)
+	w.addKey(path.Join(s.member, tokensKey), faults[tokensKey])
+	w.addKey(path.Join(s.member, secretsKey), faults[secretsKey])
+	w.authorityFault = cmp.Or(w.authorityFault, faults[authorityKey])
 	if w.err != nil {
 		return w.err
 	}
@@ -197,7 +196,7 @@ func (s serverWriter) addVersion(l listing, name string) error {
 	return checkSnapshot(snapshot.Dir)
 }
 
-// addPrograms needs no links, since a server changes its programs only as it starts.
+// addPrograms needs no links, since a server removes programs only as it starts, and adds them whole.
 func (s serverWriter) addPrograms() {
 	member, dir := path.Join(s.member, programsDir), filepath.Join(s.dir, programsDir)
 	ids, err := names(dir)
@@ -221,24 +220,28 @@ func (w *writer) addHome() error {
 		return err
 	}
 	for _, file := range keys {
-		if w.addKey(path.Join(keysDir, file), false) { // it may have been revoked since
+		if w.addKey(path.Join(keysDir, file), nil) { // it may have been revoked since
 			w.summary.AccessKeys++
 		}
 	}
-	w.addKey(authorityKey, w.needsAuthority)
+	w.addKey(authorityKey, w.authorityFault)
 	w.addBytes(formatFile, fmt.Appendln(nil, state.Format))
 	return nil
 }
 
-func (w *writer) addKey(member string, needed bool) (added bool) {
+// addKey reports a fault, which is why a server would refuse the key, but still copies what is there.
+func (w *writer) addKey(member string, fault error) (added bool) {
 	data, err := state.ReadFile(filepath.Join(string(w.home), member))
 	if err == nil && len(data) == 0 {
 		err = errors.New("the file is empty")
 	}
 	if err == nil {
 		w.addBytes(member, data)
-	} else if needed || !errors.Is(err, os.ErrNotExist) {
-		w.fail(member, err)
+	} else if !errors.Is(err, os.ErrNotExist) {
+		fault = cmp.Or(fault, err)
+	}
+	if fault != nil {
+		w.fail(member, fault)
 	}
 	return err == nil
 }

@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 )
 
 // ErrWouldPause refuses the export of a running MicroVM that may not be paused.
@@ -37,4 +39,13 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 		record.Progress = Progress{Started: true}
 	}
 	return record, paused, nil
+}
+
+// Ending reports whether a stopped engine, whose Dir was dir, had begun to terminate the MicroVM, and why.
+func (r Record) Ending(dir string) (reason string, ending bool) {
+	if r.Status.State == Terminating {
+		return r.Progress.EndReason, true
+	}
+	_, err := os.Stat(filepath.Join(dir, r.ID+markerSuffix))
+	return requested.reason, err == nil
 }

@@ -38,6 +38,19 @@ func (s *start) keyFault(name, neededBy string, readErr error) error {
 	return fmt.Errorf("%s is not the key that %s need", s.path(name), neededBy)
 }
 
+// CheckKeys says, by name, what is wrong with each key that would stop a server in dir with these records. It changes nothing.
+// Without the contents of its store, which may be empty, any sound key passes for that of tokens.
+func CheckKeys(home state.Home, dir string, images []catalog.Image, microVMs []engine.Record, contents store.Contents) map[string]error {
+	s := &start{Options: Options{Dir: dir, Authority: NewAuthorityKey(home)}, images: images, microVMs: microVMs, faults: map[string]error{}}
+	s.keys, _ = store.Records[keyRecord](&contents, keyKind) // one that cannot be read contradicts no key
+	s.checkKeys()
+	return s.faults
+}
+
+func (s *start) checkKeys() {
+	s.faults[secretsFile], s.faults[tokensFile], s.faults[authorityFile] = s.checkSecretsKey(), s.checkTokenKey(), s.checkAuthorityKey()
+}
+
 func (s *start) checkSecretsKey() error {
 	key, err := seal.ReadKey(s.path(secretsFile))
 	if !catalog.NeedKey(s.images) || err == nil && catalog.OpenWith(s.images, key) {

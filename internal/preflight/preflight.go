@@ -68,7 +68,7 @@ func Run(ctx context.Context, options Options) (tokenKey seal.Key, err error) {
 	if err := s.checkRecords(ctx); err != nil {
 		return tokenKey, err
 	}
-	s.faults[secretsFile], s.faults[tokensFile], s.faults[authorityFile] = s.checkSecretsKey(), s.checkTokenKey(), s.checkAuthorityKey()
+	s.checkKeys()
 	if err := s.refusal(); err != nil {
 		return tokenKey, err
 	}

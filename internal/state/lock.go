@@ -47,17 +47,26 @@ func Lock(ctx context.Context, path string) (*flock.Flock, error) {
 // It locks the directory itself, so that the loss of a file lets no second server in,
 // and also the file "lock", which is all that the first release looks at.
 func LockServer(dir string) (unlock func() error, err error) {
+	return lockServer(dir, (*flock.Flock).TryLock)
+}
+
+// RLockServer is [LockServer] for those that only read the directory, of which there may be several.
+func RLockServer(dir string) (unlock func() error, err error) {
+	return lockServer(dir, (*flock.Flock).TryRLock)
+}
+
+func lockServer(dir string, try func(*flock.Flock) (bool, error)) (unlock func() error, err error) {
 	file := LockFile(filepath.Join(dir, "lock"))
 	whole := flock.New(dir, flock.SetFlag(os.O_RDONLY))
 	if runtime.GOOS == "windows" { // which locks no directory, but removes no open file either
 		whole = file
 	}
 	unlock = func() error { return errors.Join(file.Close(), whole.Close()) }
-	gotWhole, wholeErr := whole.TryLock()
+	gotWhole, wholeErr := try(whole)
 	if wholeErr == nil && !gotWhole {
 		return nil, ErrLocked
 	}
-	gotFile, fileErr := file.TryLock()
+	gotFile, fileErr := try(file)
 	switch {
 	case fileErr == nil && !gotFile:
 		return nil, errors.Join(ErrLocked, unlock())
