@@ -23,7 +23,8 @@ import (
 func TestARunningServerIsNoticedWithoutItsLockFile(t *testing.T) {
 	archive, _ := backUp(t, usedHome(t), defaults)
 	home := state.Home(testkit.WriteTree(t, t.TempDir(), map[string]string{gvisorDir + tokensKey: "in use"}))
-	defer testkit.Must(state.LockServer(home.Server("gvisor")))(t)()
+	unlock := testkit.Must(state.LockServer(home.Server("gvisor")))(t)
+	defer func() { testkit.Check(t, unlock()) }()
 	testkit.Check(t, os.Remove(in(home, gvisorDir+lockFile)))
 	_, err := restoreTo(t, home, archive)
 	refused(t, err, "is running")

@@ -199,8 +199,8 @@ func TestTheServerWorksOnWhileTheReaderStalls(t *testing.T) {
 	r := newRig(t)
 	first, ending, resuming := r.runSuspended(), r.run(), r.runSuspended()
 	archive, summary, err := r.backUpStalled(func() {
-		first.Terminate()
-		ending.Terminate()
+		testkit.Check(t, first.Terminate())
+		testkit.Check(t, ending.Terminate())
 		testkit.Check(t, resuming.Resume())
 		<-first.Done()
 		<-ending.Done()
