@@ -97,7 +97,7 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		e.refuse(w, r, requestID, *denied)
 		return
 	}
-	if err := connlimit.Authenticated(r.Context(), "this MicroVM's endpoint"); err != nil {
+	if err := connlimit.Authenticated(r.Context(), "the endpoint of "+e.vm.ID); err != nil {
 		e.refuse(w, r, requestID, refusal{http.StatusTooManyRequests, Throttled, err.Error()})
 		return
 	}
