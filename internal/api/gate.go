@@ -41,7 +41,7 @@ type route struct {
 func (s *server) gate(rt route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		id, control := requestID(w), http.NewResponseController(w)
-		body := &pacedBody{ReadCloser: r.Body, control: control, ended: r.ContentLength == 0 && r.ProtoMajor == 1}
+		body := &pacedBody{ReadCloser: r.Body, control: control, renew: rt.streamed, ended: r.ContentLength == 0 && r.ProtoMajor == 1}
 		if !body.ended {
 			_ = control.SetReadDeadline(time.Now().Add(ioPatience)) // every server that we use has deadlines
 			r = r.WithContext(r.Context())                          // net/http looks at the body of its own copy
@@ -53,7 +53,6 @@ func (s *server) gate(rt route) http.HandlerFunc {
 			return
 		}
 		if rt.streamed {
-			body.renew = true
 			_ = control.SetWriteDeadline(time.Time{}) // a server may have set one for strangers
 		} else {
 			_ = control.SetWriteDeadline(time.Now().Add(2 * ioPatience))

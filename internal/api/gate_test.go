@@ -3,10 +3,12 @@ package api
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"golang.org/x/time/rate"
 
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/engine"
@@ -88,6 +91,53 @@ func TestFailedSignInsAreLimitedAndLockNoOneOut(t *testing.T) {
 			lines, good := strings.Count(log.String(), "\n"), try(key.Secret)
 			if statuses[c.refused] != 100 || statuses[http.StatusTooManyRequests] != 200 || lines != 20 || good != http.StatusOK {
 				t.Errorf("%s: guesses got %v and logged %d lines, and then the secret got %d", name, statuses, lines, good)
+			}
+		})
+	}
+}
+
+// slowClient sends a byte after each pause, and keeps to the read deadline as a server would.
+type slowClient struct {
+	*httptest.ResponseRecorder
+	rest     io.Reader
+	pause    time.Duration
+	deadline time.Time
+}
+
+func (c *slowClient) SetReadDeadline(deadline time.Time) error {
+	c.deadline = deadline
+	return nil
+}
+
+func (c *slowClient) Read(p []byte) (int, error) {
+	time.Sleep(c.pause)
+	if time.Now().After(c.deadline) {
+		return 0, os.ErrDeadlineExceeded
+	}
+	return c.rest.Read(p[:1])
+}
+
+func TestAStreamedBodyWithNoDeclaredHashMayTakeAMinuteForEachPause(t *testing.T) {
+	keys := testkit.Must(auth.OpenKeys(state.Home(t.TempDir())))(t)
+	key := testkit.Must(keys.Create("ci", nil))(t)
+	for _, c := range []struct {
+		streamed bool
+		pause    time.Duration
+		want     int
+	}{
+		{true, 50 * time.Second, http.StatusOK},
+		{true, 70 * time.Second, http.StatusRequestTimeout},
+		{false, 50 * time.Second, http.StatusRequestTimeout},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			client := &slowClient{ResponseRecorder: httptest.NewRecorder(), rest: strings.NewReader("abc"), pause: c.pause}
+			r := httptest.NewRequest(http.MethodPut, "http://api.test/", client)
+			credentials := aws.Credentials{AccessKeyID: key.ID, SecretAccessKey: key.Secret}
+			testkit.Check(t, v4.NewSigner().SignHTTP(t.Context(), credentials, r, sigv4.Hash([]byte("abc")), auth.Service, "us-east-1", time.Now()))
+			s := &server{Options: Options{Keys: keys}, refusals: rate.NewLimiter(0, 0), failures: auth.NewFailures(100, 10)}
+			s.gate(route{Operation: own("Test", http.MethodPut, "/"), streamed: c.streamed, serve: func(http.ResponseWriter, call) error { return nil }})(client, r)
+			if client.Code != c.want {
+				t.Errorf("%+v: %d %s", c, client.Code, client.Body)
 			}
 		})
 	}
