@@ -2,6 +2,7 @@
 package pressure
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,12 @@ const (
 	leastVictimBytes = 256 << 20
 	// overdraftBytes is what guests must add once the headroom is gone. Less is the ordinary stir of their heaps.
 	overdraftBytes = 32 << 20
+	// leastGrowthBytes is what one guest must add to count as growing, however many others stir with it.
+	leastGrowthBytes = 8 << 20
+	// swingBytes is how far a guest may shrink and grow back without that being growth.
+	swingBytes = 32 << 20
+	// A guest over leastVictimBytes is a hog if it has added hogGrowthBytes in its life, or holds hogRatio times what the grower does.
+	hogGrowthBytes, hogRatio = 128 << 20, 8
 	// remeasureBytes is how far the headroom moves before the guests are measured again, which takes time.
 	remeasureBytes = 8 << 20
 )
@@ -44,9 +51,9 @@ type Candidate struct {
 	Kill func(reason string)
 
 	state atomic.Int32
-	// These are the Valve's: its size now, and when guests were last free of blame.
-	bytes, blameless int64
-	measured         bool
+	// These are the Valve's: its size now, when it was first seen, and at its recent peak when guests were last free of blame.
+	bytes, initial, blameless int64
+	measured                  bool
 }
 
 // SetIdle marks a spare, or a guest that its snapshot can replace. Those are ended first.
@@ -62,6 +69,10 @@ func (c *Candidate) Claim() error {
 }
 
 func (c *Candidate) growth() int64 { return c.bytes - c.blameless }
+
+func (c *Candidate) isHogBeside(grower *Candidate) bool {
+	return c.bytes > leastVictimBytes && (c.bytes-c.initial >= hogGrowthBytes || c.bytes >= hogRatio*grower.bytes)
+}
 
 // kill gives up on a guest that is stuck, so that the rest stay watched.
 func (c *Candidate) kill(reason string) {
@@ -85,7 +96,7 @@ func (v *Valve) Add(c *Candidate) (remove func()) {
 }
 
 // Relieve frees memory whenever headroom is gone, until ctx ends. It ends the
-// idle guests first, and then those that go on growing, largest first.
+// idle guests first, and then, while guests go on growing, the largest grower or hog.
 //
 // Sizes are ceilings that together exceed the machine. Left to Linux, the
 // victim might be a neighbour, since it does not always count a guest's memory as its process's.
@@ -96,7 +107,7 @@ func (v *Valve) Relieve(ctx context.Context, headroom func() int64) {
 		case left < 0 && v.dropIdle():
 			continue
 		case left < 0:
-			v.killGrower()
+			v.killForGrowth()
 		case max(left-v.allowance, v.allowance-left) >= remeasureBytes:
 			v.forgive(v.measure(), left)
 		}
@@ -132,6 +143,8 @@ func (v *Valve) measure() (running []*Candidate) {
 		if !c.measured {
 			c.blameless, c.measured = c.bytes, true
 		}
+		c.initial = cmp.Or(c.initial, c.bytes)
+		c.blameless = min(c.blameless, c.bytes+swingBytes)
 		running = append(running, c)
 	}
 	return running
@@ -140,28 +153,33 @@ func (v *Valve) measure() (running []*Candidate) {
 func (v *Valve) forgive(guests []*Candidate, headroom int64) {
 	v.allowance = headroom
 	for _, c := range guests {
-		c.blameless = c.bytes
+		c.blameless = max(c.blameless, c.bytes)
 	}
 }
 
-func (v *Valve) killGrower() {
+func (v *Valve) killForGrowth() {
 	guests := v.measure()
 	var held, grown, mostGrown int64
 	for _, c := range guests {
-		c.blameless = min(c.blameless, c.bytes)
 		held, grown, mostGrown = held+c.bytes, grown+c.growth(), max(mostGrown, c.growth())
 	}
 	v.allowance = min(v.allowance, grown) // others have had the rest of it
-	if held < leastVictimBytes || grown-v.allowance < overdraftBytes {
+	if held < leastVictimBytes || grown-v.allowance < overdraftBytes || mostGrown < leastGrowthBytes {
 		return
 	}
-	var victim *Candidate
+	var grower *Candidate
 	for _, c := range guests {
 		// A quiet guest stirs too, but far less than those that are to blame.
-		if c.growth() >= mostGrown/2 && (victim == nil || c.bytes > victim.bytes) {
-			victim = c
+		if c.growth() >= max(mostGrown/2, leastGrowthBytes) && (grower == nil || c.bytes > grower.bytes) {
+			grower = c
 		}
 	}
-	v.forgive(guests, 0)
-	victim.kill(fmt.Sprintf("the machine ran out of memory, and its %d MiB were the most of any guest that was still growing", victim.bytes>>20))
+	victim, among := grower, "of any guest that was still growing"
+	for _, c := range guests {
+		if c.bytes > victim.bytes && c.isHogBeside(grower) {
+			victim, among = c, "of any guest that had grown or was far larger than those growing"
+		}
+	}
+	v.allowance = grown - victim.growth() // the rest keep their blame, but must add more before another is killed
+	victim.kill(fmt.Sprintf("the machine ran out of memory, and its %d MiB were the most %s", victim.bytes>>20, among))
 }

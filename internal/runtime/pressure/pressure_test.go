@@ -2,6 +2,7 @@ package pressure
 
 import (
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -67,15 +68,19 @@ func TestValveChoosesWhoGrew(t *testing.T) {
 		growth []sizes
 		want   []string
 	}{
-		"small guests that grow":                {sizes{"quiet": 250, "a": 20, "b": 10, "c": 10, "d": 10}, []sizes{{"a": 200, "b": 200, "c": 200, "d": 200}}, []string{"a"}},
-		"a large neighbour that only stirs":     {sizes{"quiet": 800, "a": 10}, []sizes{{"a": 250, "quiet": 20}}, []string{"a"}},
-		"a neighbour that grew a moment before": {sizes{"quiet": 10, "a": 10}, []sizes{{"quiet": 800}, {"a": 250}}, []string{"a"}},
-		"another program":                       {sizes{"a": 400, "b": 300}, []sizes{{"other": 400}, {"a": 10, "b": 10}}, nil},
-		"another program after a guest":         {sizes{"a": 10}, []sizes{{"a": 900}, {"other": 200}}, nil},
-		"another program, and little to gain":   {sizes{"a": 10}, []sizes{{"other": 1000}, {"a": 100}}, nil},
-		"a guest after another program":         {sizes{"a": 200, "quiet": 300}, []sizes{{"other": 510}, {"a": 100}}, []string{"a"}},
-		"a snapshot":                            {sizes{"halted": 500, "quiet": 400}, []sizes{{"halted": 200}}, nil},
-		"a spare":                               {sizes{"spare": 100, "a": 800}, []sizes{{"a": 200}}, []string{"spare"}},
+		"small guests that grow":              {sizes{"quiet": 250, "a": 20, "b": 10, "c": 10, "d": 10}, []sizes{{"a": 200, "b": 200, "c": 200, "d": 200}}, []string{"a"}},
+		"a large neighbour that only stirs":   {sizes{"quiet": 800, "a": 10}, []sizes{{"a": 250, "quiet": 20}}, []string{"a"}},
+		"a small neighbour that grew before":  {sizes{"quiet": 10, "a": 10}, []sizes{{"quiet": 240}, {"other": 600}, {"a": 200}}, []string{"a"}},
+		"a large guest that grew before":      {sizes{"hog": 10, "a": 10}, []sizes{{"hog": 800}, {"a": 250}}, []string{"hog"}},
+		"a guest that took nearly all":        {sizes{"hog": 10, "a": 20}, []sizes{{"hog": 965}, {"a": 45}}, []string{"hog"}},
+		"a guest that always held nearly all": {sizes{"hog": 975, "a": 20}, []sizes{{"a": 45}}, []string{"hog"}},
+		"a guest that shrank and grows again": {sizes{"a": 600}, []sizes{{"other": 1000}, {"a": -500}, {"a": 300}}, []string{"a"}},
+		"another program":                     {sizes{"a": 400, "b": 300}, []sizes{{"other": 400}, {"a": 10, "b": 10}}, nil},
+		"another program after a guest":       {sizes{"a": 10}, []sizes{{"a": 900}, {"other": 200}}, nil},
+		"another program, and little to gain": {sizes{"a": 10}, []sizes{{"other": 1000}, {"a": 100}}, nil},
+		"a guest after another program":       {sizes{"a": 200, "quiet": 300}, []sizes{{"other": 510}, {"a": 100}}, []string{"a"}},
+		"a snapshot":                          {sizes{"halted": 500, "quiet": 400}, []sizes{{"halted": 200}}, nil},
+		"a spare":                             {sizes{"spare": 100, "a": 800}, []sizes{{"a": 200}}, []string{"spare"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -95,6 +100,33 @@ func TestValveChoosesWhoGrew(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestHeapsThatSwingAreNotGrowth(t *testing.T) {
+	for _, c := range []struct{ first, second int64 }{{30, 26}, {26, 30}, {40, 20}} {
+		for _, phases := range []int{1, 2} {
+			synctest.Test(t, func(t *testing.T) {
+				m := &machine{mib: map[string]int64{}}
+				for guest := range 20 {
+					m.add(strconv.Itoa(guest), c.first, false)
+				}
+				go m.valve.Relieve(t.Context(), m.headroom)
+				m.grow(map[string]int64{"other": 700})
+				for step := range 20 {
+					m.mu.Lock()
+					for guest := range 20 {
+						m.mib[strconv.Itoa(guest)] = []int64{c.first, c.second}[(step+guest%phases)%2]
+					}
+					m.mu.Unlock()
+					time.Sleep(time.Second)
+				}
+				synctest.Wait()
+				if len(m.killed) > 0 {
+					t.Errorf("%v in %d phases: killed %v", c, phases, m.killed)
+				}
+			})
+		}
 	}
 }
 
