@@ -22,6 +22,8 @@ type budget struct {
 	total int
 	// draining is what evicted accounts have yet to let go of. On a busy machine readers would outrun them.
 	draining int
+	// finished is when a large account last closed without being evicted.
+	finished time.Time
 	large    list.List // of the accounts over their allowance, oldest first
 }
 
@@ -45,7 +47,8 @@ func (b *budget) add(a *account, bytes int) bool {
 	}
 	for bytes > 0 && a.place != nil && b.total > b.limit {
 		oldest := b.large.Front().Value.(*account)
-		young := time.Since(oldest.since) < b.grace
+		age := time.Since(oldest.since)
+		young := min(age, time.Since(b.finished)) < b.grace && age < maxBodyWait
 		switch {
 		case young && oldest == a: // one must be able to finish
 			return true
@@ -74,6 +77,9 @@ func (b *budget) shrink(a *account, bytes int) {
 func (b *budget) close(a *account) (evicted bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if a.place != nil {
+		b.finished = time.Now()
+	}
 	b.setLocked(a, 0)
 	b.draining -= a.draining
 	evicted = a.closed

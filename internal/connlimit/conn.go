@@ -33,9 +33,12 @@ type conn struct {
 	account  account
 	// http2 is for the goroutine that reads. It is nil once there is nothing to learn from it.
 	http2 *http2Meter
+	ahead readAhead
 
 	// authenticated counts such requests under way. While there is one, nothing is charged.
 	authenticated atomic.Int32
+	// handlers counts all its requests under way.
+	handlers atomic.Int32
 	// known is set once there has been one.
 	known atomic.Bool
 	// busy is set from when a handler gets an HTTP/1 request until its reply has been sent.
@@ -52,6 +55,7 @@ type conn struct {
 func newConn(l *Listener, socket net.Conn) *conn {
 	c := &conn{socket: socket, listener: l, http2: &http2Meter{}}
 	c.account.evict = c.evict
+	c.ahead.changed = make(chan struct{}, 1)
 	c.Conn = meteredSocket{socket, c}
 	if l.tls != nil {
 		c.Conn = tls.Server(c.Conn, l.tls)
@@ -79,7 +83,11 @@ func (c *conn) charge(cost int) bool {
 }
 
 func (c *conn) Read(p []byte) (int, error) {
+	if c.isHTTP2.Load() && c.authenticated.Load() == 0 {
+		c.ahead.wait()
+	}
 	n, err := c.Conn.Read(p)
+	c.ahead.bytes.Add(int64(n))
 	if !c.charge(c.parsedCost(p[:n])) {
 		return 0, errEvicted
 	}
@@ -107,6 +115,7 @@ func (c *conn) parsedCost(p []byte) int {
 // becameIdle is for when net/http has let go of all its requests.
 func (c *conn) becameIdle() {
 	if c.isHTTP2.Load() {
+		c.ahead.reset(false)
 		c.listener.headers.shrink(&c.account, http2RetainedBytes)
 		return
 	}
@@ -128,6 +137,7 @@ func (c *conn) Close() error {
 	if c.closing.Swap(true) {
 		return nil
 	}
+	c.ahead.reset(false)
 	if c.evicted.Load() && c.canRefuse() {
 		_, _ = io.WriteString(c.Conn, refusal) // it is closed all the same
 	}

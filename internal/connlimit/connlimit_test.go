@@ -254,6 +254,54 @@ func TestABurstOfBodiesTakesTurns(t *testing.T) {
 	}
 }
 
+// This needs sockets: a client that is blocked on a pipe holds a mutex, which stops synctest's clock.
+func TestABurstOfHTTP2ConnectionsTakesTurns(t *testing.T) {
+	inner := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	server := &http.Server{Handler: http.HandlerFunc(serve)}
+	go func() {
+		_ = NewListener(inner, serverTLS, DefaultLimits(), slog.New(slog.DiscardHandler)).Serve(server)
+	}()
+	defer server.Close()
+
+	clients := make([]*http.Client, 100)
+	for i := range clients {
+		transport := &http.Transport{Protocols: &http.Protocols{}}
+		transport.Protocols.SetUnencryptedHTTP2(true) // TLS is the dialer's
+		transport.DialContext = func(context.Context, string, string) (net.Conn, error) {
+			conn, err := tls.Dial("tcp", inner.Addr().String(), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2"}})
+			return struct{ net.Conn }{conn}, err
+		}
+		clients[i] = &http.Client{Transport: transport, Timeout: time.Minute}
+	}
+	body := make([]byte, 2<<20)
+	for _, round := range []string{"new", "known"} {
+		var calls sync.WaitGroup
+		for _, client := range clients {
+			calls.Go(func() {
+				if got := status(client, "/", "a", bytes.NewReader(body)); got != "200 OK" {
+					t.Errorf("a %s connection got %s", round, got)
+				}
+			})
+		}
+		calls.Wait()
+	}
+}
+
+func TestBodiesKeepTheirTurnWhileOthersFinish(t *testing.T) {
+	eachTransport(t, func(t *testing.T, r *rig) {
+		var calls sync.WaitGroup
+		for i := range 6 {
+			rest, sender := io.Pipe()
+			time.AfterFunc(time.Duration(i+1)*bodyGrace/2, func() { sender.Close() })
+			calls.Go(func() {
+				testkit.Contains(t, status(r.client(false), "/", "a", io.MultiReader(bytes.NewReader(make([]byte, 900_000)), rest)), "200")
+			})
+			synctest.Wait()
+		}
+		calls.Wait()
+	})
+}
+
 func TestAStrangersBodyDoesNotCostAProxyItsConnection(t *testing.T) {
 	eachTransport(t, func(t *testing.T, r *rig) {
 		proxy := r.client(true)

@@ -35,13 +35,17 @@ func DefaultLimits() Limits {
 	files := maxOpenFiles()
 	return Limits{
 		Strangers: int(min(4096, files/4)), Idle: int(min(8192, files/4)),
-		HeaderBytes: 16 << 20, BodyBytes: 48 << 20,
+		HeaderBytes: 24 << 20, BodyBytes: 48 << 20,
 		OwnerRequests: 8192, OwnerBytes: 512 << 20,
 	}
 }
 
-// bodyGrace lets a burst of large bodies take turns, instead of evicting each other.
-const bodyGrace = 2 * time.Second
+const (
+	// bodyGrace lets a burst of large bodies take turns, instead of evicting each other.
+	bodyGrace = 2 * time.Second
+	// maxBodyWait ends that grace, which each body that finishes renews.
+	maxBodyWait = 20 * time.Second
+)
 
 // Listener accepts connections within its limits.
 type Listener struct {
@@ -80,6 +84,8 @@ func (l *Listener) Serve(server *http.Server) error {
 	}
 	server.ConnState = func(c net.Conn, state http.ConnState) {
 		switch state {
+		case http.StateActive:
+			connOf(c).ahead.reset(true)
 		case http.StateIdle:
 			connOf(c).becameIdle()
 		case http.StateClosed, http.StateHijacked:

@@ -36,6 +36,10 @@ func track(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		tracked := &request{conn: r.Context().Value(connKey{}).(*conn), writer: w, bytes: headerBytes(r)}
 		tracked.conn.busy.Store(true)
+		if tracked.conn.handlers.Add(1) > 1 {
+			tracked.conn.ahead.reset(false) // one stream's data must not hold up another's
+		}
+		defer tracked.conn.handlers.Add(-1)
 		defer tracked.end()
 		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), requestKey{}, tracked)))
 	})
@@ -74,6 +78,7 @@ func Authenticated(ctx context.Context, owner string) error {
 	r.owner, r.authenticated = owner, true
 	c.known.Store(true)
 	c.authenticated.Add(1)
+	c.ahead.reset(false)
 	l.headers.shrink(&c.account, 0)
 	if c.list != nil {
 		l.moveLocked(c, &l.active)
@@ -152,7 +157,9 @@ type meteredBody struct {
 }
 
 func (b *meteredBody) Read(p []byte) (int, error) {
-	n, err := b.Reader.Read(p[:min(len(p), 4*allowance)]) // bytes are charged once they are here
+	p = p[:min(len(p), 4*allowance)] // bytes are charged once they are here
+	n, err := b.Reader.Read(p)
+	b.request.conn.ahead.took(n, n < len(p))
 	if refusal := b.charge(n); refusal != nil {
 		return 0, refusal
 	}
@@ -168,6 +175,8 @@ func (b *meteredBody) charge(bytes int) error {
 	r.conn.charge(-bytes) // it has paid for them so far
 	more := total - b.charged
 	b.charged = total
+	r.conn.ahead.queued.Add(1)
+	defer r.conn.ahead.queued.Add(-1)
 	if !l.bodies.add(&b.account, more) {
 		return errRequestEvicted
 	}
