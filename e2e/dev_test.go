@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
@@ -208,4 +209,32 @@ func TestAnEditEndsAStuckBuild(t *testing.T) {
 	p.write("app/Dockerfile", stuck)
 	testkit.Check(t, dev.Await(p.ctx, "probe starting", started+2))
 	testkit.Check(t, dev.Interrupt())
+}
+
+func TestABadEditDuringTheFirstBuildIsReported(t *testing.T) {
+	p := newProject(t, sandboxWith("environment: { START_DELAY: 1h }", "hooks: { ready: { timeout: 3600 } }"))
+	dev := p.start("dev", "--port", "0")
+	testkit.Check(t, dev.Await(p.ctx, "probe starting", 1))
+	p.write("serverless.yml", sandboxWith("environmnt: {}"))
+	testkit.Check(t, dev.Await(p.ctx, "↻ build failed: serverless.yml:4: sandboxes.app.environmnt", 1))
+	p.write("app/Dockerfile", harness.ScratchDockerfile+"COPY missing /\n")
+	testkit.Check(t, dev.Await(p.ctx, "↻ build failed: ", 2))
+	p.write("serverless.yml", sandboxWith())
+	testkit.Check(t, dev.Await(p.ctx, "↻ build failed: sandbox app", 1))
+	p.write("app/missing", "found")
+	p.connect(dev).launch("local").State()
+}
+
+func TestEditsOfOneSandboxLetAnotherFinish(t *testing.T) {
+	p := newProject(t, sandboxWith()+"  slow: { artifact: ./slow, environment: { START_DELAY: 2500ms }, hooks: { port: 8080, ready: { timeout: 60 } } }\n")
+	testkit.Check(t, os.CopyFS(filepath.Join(p.Dir, "slow"), os.DirFS(filepath.Join(p.Dir, "app"))))
+	dev := p.start("dev", "--port", "0")
+	for edit := 0; !strings.Contains(dev.Stderr.String(), "http://127.0.0.1:"); edit++ {
+		if strings.Count(dev.Stderr.String(), "Building slow") > 5 || p.ctx.Err() != nil {
+			t.Fatalf("the slow build never finishes:\n%s", dev.Stderr.String())
+		}
+		p.write("app/busy", fmt.Sprint(edit))
+		time.Sleep(500 * time.Millisecond)
+	}
+	p.connect(dev).launch("slow").State()
 }

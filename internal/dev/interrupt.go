@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// minBuildTime is how long a build runs before an edit may end it. The time doubles with each
-// build in a row that is ended so, lest a file that is written all the time let none finish.
+// minBuildTime is how long a build runs before an edit may end it. The time doubles with each build that is
+// ended so, until a whole round finishes, lest a file that is written all the time let none finish.
 const minBuildTime = 2 * time.Second
 
 var errEdited = errors.New("the build was ended by an edit")
@@ -37,7 +37,6 @@ func (w *watcher) untilEdit(ctx context.Context, build func(context.Context) err
 		w.interruptions++
 		return errEdited
 	}
-	w.interruptions = 0
 	return err
 }
 

@@ -102,6 +102,7 @@ func (s *Server) apply(ctx context.Context, p project, afresh bool) (changed boo
 	if errors.Is(err, errEdited) {
 		return changed, err
 	}
+	s.watcher.interruptions = 0
 	return changed, errors.Join(err, s.announce(p.Service))
 }
 
@@ -143,18 +144,25 @@ func (s *Server) announce(service *config.Service) error {
 	return s.platform.Session.Announce(announcement)
 }
 
-// applyFirst starts again whenever an edit ends a build.
+// applyFirst starts again whenever an edit ends a build. From then on a failure
+// may be that of a half-finished edit, so it waits for the next one.
 func (s *Server) applyFirst(ctx context.Context, p project) error {
-	for {
-		_, err := s.apply(ctx, p, s.options.Rebuild)
-		if !errors.Is(err, errEdited) {
-			return err
-		}
-		s.report.rebuilding(s.watcher.next(ctx))
-		if p, err = s.loadConfig(); err != nil {
-			return err
-		}
+	_, err := s.apply(ctx, p, s.options.Rebuild)
+	if !errors.Is(err, errEdited) {
+		return err
 	}
+	for err != nil {
+		if ctx.Err() == nil && !errors.Is(err, errEdited) {
+			s.report.say("↻ build failed: %s", indentRest(err.Error()+"\nThe next edit starts it again."))
+		}
+		path := s.watcher.next(ctx)
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		s.report.rebuilding(path)
+		_, err = s.reload(ctx, s.options.Rebuild)
+	}
+	return nil
 }
 
 func (s *Server) rebuildOnEdits(ctx context.Context) {
@@ -165,14 +173,14 @@ func (s *Server) rebuildOnEdits(ctx context.Context) {
 		}
 		s.report.rebuilding(path)
 		started := time.Now()
-		changed, err := s.reload(ctx)
+		changed, err := s.reload(ctx, false)
 		if ctx.Err() == nil && !errors.Is(err, errEdited) {
 			s.report.rebuilt(time.Since(started), changed, err)
 		}
 	}
 }
 
-func (s *Server) reload(ctx context.Context) (changed bool, err error) {
+func (s *Server) reload(ctx context.Context, afresh bool) (changed bool, err error) {
 	p, err := s.loadConfig()
 	if problems, ok := errors.AsType[*config.Error](err); ok {
 		// The mistake may be mended in a file that the last good configuration did not read.
@@ -183,7 +191,7 @@ func (s *Server) reload(ctx context.Context) (changed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	return s.apply(ctx, p, false)
+	return s.apply(ctx, p, afresh)
 }
 
 // watcher follows a set of paths that itself changes with the configuration.
@@ -195,7 +203,7 @@ type watcher struct {
 	cancel  context.CancelFunc
 	// pending is an edit that was taken from changes during a build.
 	pending string
-	// interruptions counts the builds in a row that edits have ended.
+	// interruptions counts the builds that edits have ended since a round of all the sandboxes finished.
 	interruptions int
 }
 
