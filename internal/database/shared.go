@@ -20,6 +20,9 @@ import (
 // retryInterval is how often a process that goes without a file tries it again.
 const retryInterval = 2 * time.Second
 
+// keptConnections are enough for a writer and several readers.
+const keptConnections = 6
+
 // Shared is a database that several processes use at once. Its methods are those of [sql.DB].
 type Shared struct {
 	path       string
@@ -92,6 +95,7 @@ func (s *Shared) open(ctx context.Context) error {
 	connect := func() error {
 		db, err := Open(ctx, s.path, s.migrations, "synchronous(NORMAL)")
 		if err == nil {
+			keepConnections(ctx, db)
 			_, _ = s.users.TryRLock() // if its file cannot be opened, no process can set the database aside either
 			s.current.Store(db)
 			s.opened, _ = os.Stat(s.path)
@@ -116,6 +120,19 @@ func (s *Shared) open(ctx context.Context) error {
 		return err
 	}
 	return connect()
+}
+
+// keepConnections opens some ahead of their use. On a frozen disk an open one can still read, but a new one waits for the thaw.
+func keepConnections(ctx context.Context, db *sql.DB) {
+	db.SetMaxIdleConns(keptConnections)
+	for range keptConnections {
+		conn, err := db.Conn(ctx)
+		if err != nil {
+			return // they are opened when needed
+		}
+		defer conn.Close()
+		_, _ = conn.ExecContext(ctx, "PRAGMA user_version") // the first read opens the write-ahead log
+	}
 }
 
 // damageBehind returns nil for a failure to open the file that may pass.
