@@ -131,13 +131,10 @@ func TestUnrulyClients(t *testing.T) {
 	})
 
 	t.Run("the cause of an internal error is only in the log", func(t *testing.T) {
-		versions := filepath.Join(s.operator.Home, "serve", "gvisor", "versions")
-		testkit.Check(t, os.Rename(versions, versions+".away"))
-		testkit.Check(t, os.WriteFile(versions, nil, 0o600))
-		defer func() {
-			testkit.Check(t, os.Remove(versions))
-			testkit.Check(t, os.Rename(versions+".away", versions))
-		}()
+		uploads := filepath.Join(s.operator.Home, "serve", "gvisor", "uploads")
+		testkit.Check(t, os.RemoveAll(uploads))
+		testkit.Check(t, os.WriteFile(uploads, nil, 0o600))
+		defer os.Remove(uploads)
 		const body = `{"image":{"name":"new","baseImageArn":"arn:aws:lambda:us-east-1:aws:microvm-image:al2023-1",` +
 			`"buildRoleArn":"` + listedRole + `","codeArtifact":{"uri":"upload://1"}}}`
 		response := testkit.Must(s.settings(s.admin).HTTPClient.Do(s.signed(s.admin, http.MethodPost, wire.Prefix+"/services/a/stages/b/images", body)))(t)
@@ -146,7 +143,7 @@ func TestUnrulyClients(t *testing.T) {
 		if response.StatusCode != http.StatusInternalServerError || !strings.Contains(reply, id) || strings.Contains(reply, s.operator.Home) {
 			t.Fatalf("got %s for the request %s: %s", response.Status, id, reply)
 		}
-		logged := regexp.MustCompile(id + ".*" + regexp.QuoteMeta(versions))
+		logged := regexp.MustCompile(id + ".*" + regexp.QuoteMeta(uploads))
 		testkit.Eventually(t, "the cause is logged", func() bool { return logged.MatchString(s.server.Stderr.String()) })
 	})
 

@@ -70,6 +70,7 @@ func (e *Engine) tidy(records []Record, snapshots []string) error {
 		path := filepath.Join(e.options.Dir, entry.Name())
 		id, isMarker := strings.CutSuffix(entry.Name(), markerSuffix)
 		switch record, known := byID[id]; {
+		case id == "lost+found": // Dir may be a file system of its own
 		case record.namesSnapshot(), isMarker && known && record.Status.State != Terminated:
 		case !isMarker && (!known || record.Status.Reason == reasonDamaged):
 			doubtful = append(doubtful, path)

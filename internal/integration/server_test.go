@@ -68,7 +68,7 @@ func run(t *testing.T, test func(*site)) {
 		s.freeMemory.Store(1 << 40)
 		s.freeDisk.Store(1 << 40)
 		s.start(state.Home(t.TempDir()), &fake.Runtime{Delay: step, Commands: endedCommand})
-		defer func() { s.server.destroy() }()
+		defer func() { s.destroy() }()
 		test(s)
 	})
 }

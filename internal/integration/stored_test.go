@@ -82,7 +82,7 @@ func TestAForkMakesAllOrNoneAcrossACrash(t *testing.T) {
 		s.disk.freezeAfterChild.Store(true)
 		first := inBackground(func() error { return errorOf(s.fork(parent, fork)) })
 		s.crash()
-		<-first
+		testkit.Check(s.t, <-first) // from the old server, which no caller would have heard
 		children := testkit.Must(s.fork(parent, fork))(s.t)
 		if len(children) != 20 || len(s.engine.List()) != 21 {
 			s.t.Fatalf("the repeat gave %d children, and there are %d MicroVMs", len(children), len(s.engine.List()))
