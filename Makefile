@@ -15,8 +15,6 @@ export AWS_SECRET_ACCESS_KEY = test
 export AWS_ENDPOINT_URL = http://127.0.0.1:1
 export SANDPIT_TEST_PROGRAMS = $(CURDIR)/bin
 
-CONCURRENT = $(addprefix ./internal/,artifact console engine runtime/docker/mux state)
-
 # The examples' own modules, which ./... does not enter.
 EXAMPLE_MODULES = $(patsubst %/go.mod,%,$(shell find examples -name go.mod 2>/dev/null))
 
@@ -80,10 +78,11 @@ test: build
 
 soak: build
 	SANDPIT_SOAK_ROUNDS=200 go test -count=1 -timeout 3h -run TestCrashes ./e2e/crash
+	SANDPIT_SOAK_SEEDS=1000 go test -count=1 -timeout 3h -run TestRandom ./internal/integration
 
 # The race detector needs a C compiler.
 race:
-	CGO_ENABLED=1 go test -race -vet=off -count=1 -p 2 -timeout 15m $(CONCURRENT)
+	CGO_ENABLED=1 go test -race -vet=off -count=1 -p 2 -timeout 15m ./internal/... ./client
 
 lint:
 	@unformatted=$$($(call go-env,GOROOT)/bin/gofmt -l *.go */); test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }

@@ -199,6 +199,10 @@ func connectUnaccepted(backlog, deferSeconds int) func() {
 			if err == nil {
 				err = exchange(conn, 1)
 			}
+			// A full queue answers with a SYN cookie, and a restored kernel has a new secret for those.
+			if errors.Is(err, syscall.ECONNRESET) && backlog < clients {
+				err = exchange(must(dial()), 1)
+			}
 			results <- err
 		}()
 	}
