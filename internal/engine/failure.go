@@ -29,6 +29,9 @@ const adviceOnLimits = "A guest has four times its minimumMemory. Raise that, or
 // retryInterval is the pause before a write or a call of a guest is tried again.
 const retryInterval = time.Second
 
+// promptAnswer is how soon a guest must answer for a hook's silence to be its app's. One that is slower may have stalled during the hook.
+const promptAnswer = time.Second
+
 // endIfFinal ends the MicroVM if a step's failure is the app's own, or has destroyed all that the MicroVM could
 // continue from. Any other failure may pass. It reports whether the MicroVM is ending, for that reason or another.
 func (vm *MicroVM) endIfFinal(err error) bool {
@@ -106,7 +109,10 @@ func (vm *MicroVM) hook(name HookName, body []byte) error {
 	}
 	err := failure.dialErr
 	if err == nil {
-		_, err = activityOf(vm.working, vm.guest)
+		err = withTimeout(vm.working, promptAnswer, func(ctx context.Context) error {
+			_, err := vm.guest.Activity(ctx)
+			return err
+		})
 	}
 	if err != nil {
 		return fmt.Errorf("its guest does not answer, so the %s hook was lost: %w", name, err)

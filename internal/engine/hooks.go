@@ -145,11 +145,14 @@ func (h Hooks) call(ctx context.Context, g runtime.Guest, name HookName, body []
 	if !h.Enabled(name) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, h.timeout(name))
-	defer cancel()
-	failure := h.attempt(ctx, g, name, body)
+	// The app's time starts once it is connected, so that a guest which was slow to connect is not held against it.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timeout := time.AfterFunc(h.timeout(name), func() { cancel(context.DeadlineExceeded) })
+	defer timeout.Stop()
+	failure := h.attempt(ctx, g, name, body, func() (inTime bool) { return timeout.Reset(h.timeout(name)) })
 	if failure != nil && failure.Status == 0 {
-		failure.TimedOut = errors.Is(ctx.Err(), context.DeadlineExceeded)
+		failure.TimedOut = errors.Is(context.Cause(ctx), context.DeadlineExceeded)
 	}
 	return failure
 }
@@ -161,7 +164,7 @@ func (h Hooks) poll(ctx context.Context, g runtime.Guest, name HookName) *HookEr
 	defer cancel()
 	var failure *HookError
 	for started := time.Now(); ; {
-		latest := h.attempt(ctx, g, name, nil)
+		latest := h.attempt(ctx, g, name, nil, func() bool { return true })
 		if latest == nil || (latest.Status != 0 && latest.Status != http.StatusServiceUnavailable) {
 			return latest
 		}
@@ -177,7 +180,7 @@ func (h Hooks) poll(ctx context.Context, g runtime.Guest, name HookName) *HookEr
 }
 
 // attempt uses a new connection: one kept across a suspend may have timed out in the app.
-func (h Hooks) attempt(ctx context.Context, g runtime.Guest, name HookName, body []byte) *HookError {
+func (h Hooks) attempt(ctx context.Context, g runtime.Guest, name HookName, body []byte, connected func() (inTime bool)) *HookError {
 	failure := &HookError{Hook: name, Port: h.Port, Timeout: h.timeout(name)}
 	conn, err := g.Dial(ctx, h.Port)
 	if err != nil {
@@ -185,6 +188,10 @@ func (h Hooks) attempt(ctx context.Context, g runtime.Guest, name HookName, body
 		return failure
 	}
 	defer conn.Close()
+	if !connected() {
+		failure.dialErr = context.DeadlineExceeded
+		return failure
+	}
 	if failure.Status, err = h.post(ctx, conn, name, body); err != nil || failure.Status/100 != 2 {
 		return failure
 	}

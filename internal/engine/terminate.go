@@ -41,15 +41,19 @@ func (vm *MicroVM) Terminate() error {
 	if vm.isEndSaved() {
 		return nil
 	}
-	ctx := vm.engine.writer.untilStalled()
-	err := vm.save(ctx)
-	if err != nil {
-		err = vm.engine.writer.do(ctx, vm.writeMarker)
-	}
-	if err != nil {
+	if err := vm.storeTermination(); err != nil {
 		return fault.Unavailable.Because(err, "The MicroVM is being terminated, but the server's disk could not store that. Repeat the call to be sure.")
 	}
 	return nil
+}
+
+// storeTermination falls back on a marker.
+func (vm *MicroVM) storeTermination() error {
+	ctx := vm.engine.writer.untilStalled()
+	if vm.save(ctx) == nil {
+		return nil
+	}
+	return vm.engine.writer.do(ctx, vm.writeMarker)
 }
 
 func (vm *MicroVM) isEndSaved() bool {
@@ -118,8 +122,8 @@ func (vm *MicroVM) tearDown() {
 	vm.stopGuest()
 	vm.releaseMemory()
 	vm.metadata = nil
-	// A failure that is not stored is undone by a crash, and the MicroVM then needs its snapshot.
-	if cause := vm.ending.cause; vm.isEndSaved() || cause != ByFailure && cause != ByExit {
+	// A crash undoes an end that is not stored, and the MicroVM then needs its snapshot. An expiry would come again.
+	if cause := vm.ending.cause; vm.isEndSaved() || cause == ByLifetime || cause == ByIdleness {
 		vm.freeSnapshot()
 	}
 }
@@ -182,6 +186,9 @@ func (vm *MicroVM) saveEndBriefly() {
 // saveEnd stores the record of a Terminated MicroVM as soon as the disk allows.
 func (vm *MicroVM) saveEnd() {
 	for vm.save(vm.engine.writer.untilStalled()) != nil {
+		if vm.ending.reason == reasonSuccess && vm.storeTermination() == nil {
+			vm.freeSnapshot() // which may be what makes room for the record
+		}
 		if !sleep(vm.engine.open, retryInterval) {
 			return
 		}

@@ -1,7 +1,9 @@
 package integration
 
 import (
+	"context"
 	"errors"
+	"net/http"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -210,4 +212,25 @@ func TestAGuestThatLostItsSuspendHookGetsNoTrafficUntilItAnswers(t *testing.T) {
 		s.heal()
 		s.wantAfter(soon, vm, engine.Running)
 	})
+}
+
+func TestAGuestThatStallsDuringAHookIsNotTheAppsFault(t *testing.T) {
+	for _, stall := range []struct {
+		at             fake.Call
+		length, answer time.Duration
+	}{{fake.Dial, 9 * step, 2 * step}, {fake.Activity, 30 * step, 30 * step}} {
+		run(t, func(s *site) {
+			vm := s.running(s.image("app", engine.HookSuspend))
+			s.runtime.Answer = func(context.Context, *fake.Guest, string) int {
+				time.Sleep(stall.answer)
+				return http.StatusOK
+			}
+			s.runtime.Inject(fake.At(hanging, stall.at))
+			testkit.Check(s.t, s.suspend(vm))
+			time.Sleep(stall.length)
+			s.heal()
+			time.Sleep(soon)
+			s.wantCount(vm, 1)
+		})
+	}
 }

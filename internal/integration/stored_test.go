@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"net/http"
+	"os"
 	"testing"
 	"time"
 
@@ -41,6 +42,9 @@ func TestTerminateWorksOnAFullDiskAndLasts(t *testing.T) {
 			}
 			for _, vm := range all {
 				s.wantAfter(soon, vm, engine.Terminated)
+				if _, err := os.Stat(s.path("suspended", vm.ID)); err == nil {
+					s.t.Error("its snapshot was not freed")
+				}
 			}
 			if freed {
 				s.heal()
@@ -109,4 +113,14 @@ func TestAFailureKeepsTheSnapshotUntilItIsStored(t *testing.T) {
 			s.wantLeft(0, 0)
 		})
 	}
+}
+
+func TestTerminateKeepsTheSnapshotUntilItIsStored(t *testing.T) {
+	run(t, func(s *site) {
+		vm := s.suspended(s.image("app"))
+		s.disk.set(frozen)
+		s.wantRefusal(s.terminate(vm), "Repeat the call")
+		s.crash()
+		s.wantCount(vm, 1)
+	})
 }
