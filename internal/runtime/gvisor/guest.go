@@ -203,10 +203,12 @@ func (g *Guest) wake() error {
 // Snapshot implements [runtime.Savable].
 func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 	_ = g.Flush(ctx) // or every clone would print those lines again
-	// Our own connections are cut, since gVisor cannot save the host's ends
-	// and stalled ones keep probing, and the gateway brings the link to rest.
-	_ = g.HangUp(ctx) // an init that does not answer only keeps dead connections
-	err := g.steps.Do(ctx, func() error { return g.save(ctx, dir) })
+	err := g.steps.Do(ctx, func() error {
+		// Our own connections are cut, since gVisor cannot save the host's ends and stalled ones keep
+		// probing. That is within the step, or it could arrive after a Continue and cut new ones.
+		_ = g.HangUp(context.WithoutCancel(ctx)) // an init that does not answer only keeps dead connections
+		return g.save(ctx, dir)
+	})
 	if err != nil && ctx.Err() == nil {
 		if continueErr := g.Continue(ctx); continueErr != nil {
 			return fmt.Errorf("%w: %s", errors.Join(err, continueErr), g.sandbox.LastWords())

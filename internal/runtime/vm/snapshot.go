@@ -39,8 +39,9 @@ func (g *Guest) pause() error {
 
 // Snapshot implements [runtime.Savable].
 func (g *Guest) Snapshot(ctx context.Context, dir string) error {
-	_ = g.HangUp(ctx) // a restore cuts them in any case
 	err := g.steps.Do(ctx, func() error {
+		// Within the step, or it could arrive after a Continue and cut new connections.
+		_ = g.HangUp(g.alive) // a restore cuts them in any case
 		if err := cmp.Or(g.pause(), context.Cause(ctx)); err != nil {
 			return err
 		}
