@@ -82,7 +82,7 @@ soak: build
 
 # The race detector needs a C compiler.
 race:
-	CGO_ENABLED=1 go test -race -vet=off -count=1 -p 2 -timeout 15m ./internal/... ./client
+	CGO_ENABLED=1 go test -race -vet=off -count=1 -p 2 -timeout 15m $(RACE_FLAGS) ./internal/... ./client
 
 lint:
 	@unformatted=$$($(call go-env,GOROOT)/bin/gofmt -l *.go */); test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }

@@ -48,7 +48,7 @@ func (b *budget) add(a *account, bytes int) bool {
 	for bytes > 0 && a.place != nil && b.total > b.limit {
 		oldest := b.large.Front().Value.(*account)
 		age := time.Since(oldest.since)
-		young := min(age, time.Since(b.finished)) < b.grace && age < maxBodyWait
+		young := min(age, time.Since(b.finished)) < b.grace && age < maxGraces*b.grace
 		switch {
 		case young && oldest == a: // one must be able to finish
 			return true

@@ -258,9 +258,9 @@ func TestABurstOfBodiesTakesTurns(t *testing.T) {
 func TestABurstOfHTTP2ConnectionsTakesTurns(t *testing.T) {
 	inner := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	server := &http.Server{Handler: http.HandlerFunc(serve)}
-	go func() {
-		_ = NewListener(inner, serverTLS, DefaultLimits(), slog.New(slog.DiscardHandler)).Serve(server)
-	}()
+	listener := NewListener(inner, serverTLS, DefaultLimits(), slog.New(slog.DiscardHandler))
+	listener.bodies.grace = time.Minute // the clock is real, and the machine may be slow
+	go func() { _ = listener.Serve(server) }()
 	defer server.Close()
 
 	clients := make([]*http.Client, 100)
@@ -271,7 +271,7 @@ func TestABurstOfHTTP2ConnectionsTakesTurns(t *testing.T) {
 			conn, err := tls.Dial("tcp", inner.Addr().String(), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2"}})
 			return struct{ net.Conn }{conn}, err
 		}
-		clients[i] = &http.Client{Transport: transport, Timeout: time.Minute}
+		clients[i] = &http.Client{Transport: transport, Timeout: 5 * time.Minute}
 	}
 	body := make([]byte, 2<<20)
 	for _, round := range []string{"new", "known"} {

@@ -43,8 +43,8 @@ func DefaultLimits() Limits {
 const (
 	// bodyGrace lets a burst of large bodies take turns, instead of evicting each other.
 	bodyGrace = 2 * time.Second
-	// maxBodyWait ends that grace, which each body that finishes renews.
-	maxBodyWait = 20 * time.Second
+	// maxGraces is how many of those a body can have, since each other body that finishes renews it.
+	maxGraces = 10
 )
 
 // Listener accepts connections within its limits.

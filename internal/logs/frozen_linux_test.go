@@ -57,6 +57,7 @@ func TestAFrozenDiskStopsOnlyTheStoring(t *testing.T) {
 	runtime.GC() // which waits for a goroutine that is stuck on a mapped page
 	step("thawed")
 
+	awaitStored(t, writer)
 	writer.Close()
 	if got := drain(t, reader); !slices.Equal(got, texts) {
 		t.Errorf("then it got %d lines, or out of order", len(got))

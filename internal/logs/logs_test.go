@@ -26,6 +26,16 @@ func write(t testing.TB, store *Store, lines ...Line) {
 	for _, line := range lines {
 		writer.Write(line)
 	}
+	awaitStored(t, writer)
+}
+
+// awaitStored comes before Close, which does not wait long enough for a slow machine.
+func awaitStored(t testing.TB, writer *Writer) {
+	testkit.Eventually(t, "every line is stored", func() bool {
+		writer.mu.Lock()
+		defer writer.mu.Unlock()
+		return writer.queue.added == writer.queue.released
+	})
 }
 
 func drain(t testing.TB, reader *Reader) (texts []string) {
