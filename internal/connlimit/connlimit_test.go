@@ -66,6 +66,8 @@ func newRig(t *testing.T, config *tls.Config) *rig {
 	r.Listener = NewListener(r.pipes, config, small, slog.New(slog.DiscardHandler))
 	go func() { _ = r.Serve(r.server) }()
 	t.Cleanup(func() {
+		// Evicted connections go first. Close would write their refusals to a pipe under a mutex, which stops the clock.
+		time.Sleep(10 * time.Second)
 		r.server.Close()
 		time.Sleep(time.Minute)
 		if left := r.open() + len(r.owners) + r.headers.total + r.bodies.total + r.headers.draining + r.bodies.draining + r.headers.large.Len() + r.bodies.large.Len(); left != 0 {
