@@ -57,7 +57,7 @@ func (e *Engine) tidy(records []Record, snapshots []string) error {
 		byID[record.ID] = record
 		if record.Progress.Guest != "" {
 			guests = append(guests, record.Progress.Guest)
-		} else if record.namesSnapshot() {
+		} else if record.NamesSnapshot() {
 			snapshots = append(snapshots, filepath.Join(e.options.Dir, record.ID))
 		}
 	}
@@ -71,7 +71,7 @@ func (e *Engine) tidy(records []Record, snapshots []string) error {
 		id, isMarker := strings.CutSuffix(entry.Name(), markerSuffix)
 		switch record, known := byID[id]; {
 		case id == "lost+found": // Dir may be a file system of its own
-		case record.namesSnapshot(), isMarker && known && record.Status.State != Terminated:
+		case record.NamesSnapshot(), isMarker && known && record.Status.State != Terminated:
 		case !isMarker && (!known || record.Status.Reason == reasonDamaged):
 			doubtful = append(doubtful, path)
 		default:
@@ -88,7 +88,8 @@ func (e *Engine) tidy(records []Record, snapshots []string) error {
 	return err
 }
 
-func (r Record) namesSnapshot() bool {
+// NamesSnapshot reports whether the MicroVM's memory and files are in a snapshot, rather than in a guest.
+func (r Record) NamesSnapshot() bool {
 	return r.Progress.Guest == "" && (r.Progress.Started || r.Progress.Forked)
 }
 

@@ -79,7 +79,7 @@ func (s *start) unrecorded() []string {
 		}
 	}
 	for _, vm := range s.microVMs {
-		recorded[vm.ID] = vm.Progress.Guest == "" && (vm.Progress.Started || vm.Progress.Forked)
+		recorded[vm.ID] = vm.NamesSnapshot()
 	}
 	return slices.DeleteFunc(s.dirsIn("versions", "suspended"), func(dir string) bool { return recorded[filepath.Base(dir)] })
 }
