@@ -10,9 +10,5 @@ import (
 func (c *Catalog) Export() ([]Image, []Connector) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var images []Image
-	for _, image := range c.images {
-		images = append(images, image.clone())
-	}
-	return images, slices.Collect(maps.Values(c.connectors))
+	return c.allImagesLocked(), slices.Collect(maps.Values(c.connectors))
 }
