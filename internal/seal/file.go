@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/state"
 )
 
@@ -39,5 +40,5 @@ func MakeKey(path string) (Key, error) {
 	if err := state.WriteFile(path, key[:]); err != nil {
 		return Key{}, err
 	}
-	return key, SyncDir(filepath.Dir(path))
+	return key, durable.Sync(filepath.Dir(path))
 }
