@@ -31,25 +31,12 @@ var serverTLS = func() *tls.Config {
 	return &tls.Config{Certificates: server.TLS.Certificates, SessionTicketsDisabled: true}
 }()
 
-// pipes is a listener that accepts what is sent to it.
-type pipes chan net.Conn
-
-func (l pipes) Accept() (net.Conn, error) {
-	if conn, ok := <-l; ok {
-		return conn, nil
-	}
-	return nil, net.ErrClosed
-}
-
-func (l pipes) Close() error { close(l); return nil }
-func (pipes) Addr() net.Addr { return &net.TCPAddr{} }
-
 // rig is a server that reads a body and then takes the header Key on trust. The path /hold never ends, and /echo is an upgrade.
 type rig struct {
 	*Listener
 	t      *testing.T
 	server *http.Server
-	pipes  pipes
+	pipes  testkit.Pipes
 }
 
 func eachTransport(t *testing.T, test func(*testing.T, *rig)) {
@@ -59,7 +46,7 @@ func eachTransport(t *testing.T, test func(*testing.T, *rig)) {
 }
 
 func newRig(t *testing.T, config *tls.Config) *rig {
-	r := &rig{t: t, pipes: make(pipes), server: &http.Server{Handler: http.HandlerFunc(serve), Protocols: &http.Protocols{}}}
+	r := &rig{t: t, pipes: make(testkit.Pipes), server: &http.Server{Handler: http.HandlerFunc(serve), Protocols: &http.Protocols{}}}
 	r.server.Protocols.SetHTTP1(true)
 	r.server.Protocols.SetHTTP2(true)
 	r.server.Protocols.SetUnencryptedHTTP2(true)

@@ -1,9 +1,7 @@
 package integration
 
 import (
-	"context"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"sync"
@@ -14,38 +12,20 @@ import (
 	"github.com/sandpit/sandpit/internal/connlimit"
 	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/runtime/fake"
+	"github.com/sandpit/sandpit/internal/testkit"
 )
-
-// pipes is a listener that accepts what it dials.
-type pipes chan net.Conn
-
-func (l pipes) dial(context.Context, string, string) (net.Conn, error) {
-	ours, theirs := net.Pipe()
-	l <- theirs
-	return ours, nil
-}
-
-func (l pipes) Accept() (net.Conn, error) {
-	if conn, ok := <-l; ok {
-		return conn, nil
-	}
-	return nil, net.ErrClosed
-}
-
-func (l pipes) Close() error { close(l); return nil }
-func (pipes) Addr() net.Addr { return &net.TCPAddr{} }
 
 func TestEachEndpointHasALimitOfItsOwn(t *testing.T) {
 	run(t, func(s *site) {
 		image := s.image("app")
 		busy, other := s.running(image), s.running(image)
 
-		limits, listener, web := connlimit.DefaultLimits(), make(pipes), ingress.NewServer(s.handler)
+		limits, listener, web := connlimit.DefaultLimits(), make(testkit.Pipes), ingress.NewServer(s.handler)
 		limits.OwnerRequests = 2
 		go func() { _ = connlimit.NewListener(listener, nil, limits, slog.New(slog.DiscardHandler)).Serve(web) }()
 		caller := &server{handler: &httputil.ReverseProxy{
 			Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", r.In.Host },
-			Transport: &http.Transport{DialContext: listener.dial},
+			Transport: &http.Transport{DialContext: listener.Dial},
 		}}
 		var held sync.WaitGroup
 		defer held.Wait()

@@ -11,19 +11,6 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
-// pipeListener accepts what is sent to it.
-type pipeListener chan net.Conn
-
-func (l pipeListener) Accept() (net.Conn, error) {
-	if conn, ok := <-l; ok {
-		return conn, nil
-	}
-	return nil, net.ErrClosed
-}
-
-func (l pipeListener) Close() error { close(l); return nil }
-func (pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
-
 func TestAStrangerCannotHoldAConnection(t *testing.T) {
 	for _, request := range []string{
 		"GET / HTTP/1.1\r\nHost: x\r\n",
@@ -32,7 +19,7 @@ func TestAStrangerCannotHoldAConnection(t *testing.T) {
 		"OPTIONS * HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n",
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			web, listener := newWebServer(withDeadlines(http.NewServeMux())), make(pipeListener)
+			web, listener := newWebServer(withDeadlines(http.NewServeMux())), make(testkit.Pipes)
 			defer web.Close()
 			go func() { _ = web.Serve(listener) }()
 			ours, theirs := net.Pipe()
