@@ -77,7 +77,7 @@ func (s *Server) apply(ctx context.Context, p project, afresh bool) (changed boo
 	}
 
 	s.account.follow(p)
-	if err := s.observe(ctx, p); err != nil {
+	if err := s.observe(p); err != nil {
 		return false, err
 	}
 
@@ -107,7 +107,7 @@ func (s *Server) apply(ctx context.Context, p project, afresh bool) (changed boo
 }
 
 // observe puts each sandbox's observability block into effect, which needs no build.
-func (s *Server) observe(ctx context.Context, p project) error {
+func (s *Server) observe(p project) error {
 	var watched []string
 	for _, sandbox := range p.wanted {
 		settings, warnings := monitor.SettingsOf(sandbox)
@@ -115,7 +115,7 @@ func (s *Server) observe(ctx context.Context, p project) error {
 			s.report.sayOnce("Warning: " + warning)
 		}
 		imageARN := arn.Image(p.Region, sandbox.ImageName)
-		changed, err := s.platform.Monitor.Watch(ctx, imageARN, SandboxID(p.Service, sandbox), settings)
+		changed, err := s.platform.Monitor.Watch(imageARN, SandboxID(p.Service, sandbox), settings)
 		if err != nil {
 			return fmt.Errorf("sandbox %s: %w", sandbox.Name, err)
 		}

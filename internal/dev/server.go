@@ -142,10 +142,7 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 
-	kept, err := s.platform.ReadLogs(ctx)
-	if err != nil {
-		return err
-	}
+	kept := s.platform.Logs()
 	handler := api.LocalOnly(api.NewHandler(api.Options{
 		Engine: s.platform.Engine, Catalog: s.platform.Catalog, Tokens: tokens, Region: project.Region, Aliases: s.sandboxes,
 		Logs: kept, Platform: s.platform, Metrics: s.platform.Metrics(),

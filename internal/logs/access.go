@@ -72,8 +72,8 @@ func (s *Store) change(write func() error) error {
 	return nil
 }
 
-// closeFile does not wait long for a disk that does not answer.
-func (s *Store) closeFile() error {
+// Close must come after that of any Writer. It does not wait long for a disk that does not answer.
+func (s *Store) Close() error {
 	closed := make(chan error, 1)
 	go func() { closed <- s.db.Close() }()
 	select {

@@ -109,9 +109,6 @@ func (s *Store) carryOver(ctx context.Context) error {
 	return err
 }
 
-// Close must come after that of any Writer.
-func (s *Store) Close() error { return s.closeFile() }
-
 type authorName struct{ source, microVM string }
 
 type author struct{ id, source, bytes int64 }

@@ -52,7 +52,7 @@ func (r *rig) start() {
 }
 
 func (r *rig) watch(pattern string, threshold float64, period int) (changed bool) {
-	changed, err := r.Watch(r.t.Context(), app, "source", Settings{RetentionDays: 1, Filters: []wire.Filter{{Name: "errors", Pattern: pattern, Alarm: &alarm.Rule{
+	changed, err := r.Watch(app, "source", Settings{RetentionDays: 1, Filters: []wire.Filter{{Name: "errors", Pattern: pattern, Alarm: &alarm.Rule{
 		Threshold: threshold, PeriodSeconds: period, EvaluationPeriods: 1, DatapointsToAlarm: 1,
 		ComparisonOperator: "GreaterThanThreshold", TreatMissingData: "notBreaching",
 	}}}})

@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -76,7 +75,7 @@ func (s Settings) compile() (filters []*watchedFilter, err error) {
 
 // Watch gives an image its settings, and reports whether its filters or alarms have changed.
 // A filter keeps its counts, and its alarm its state, unless its pattern has changed. It does not wait for the log store.
-func (m *Monitor) Watch(_ context.Context, imageARN, logSource string, settings Settings) (changed bool, err error) {
+func (m *Monitor) Watch(imageARN, logSource string, settings Settings) (changed bool, err error) {
 	filters, err := settings.compile()
 	if err != nil {
 		return false, err

@@ -19,7 +19,7 @@ func TestWatchDoesNotWaitForALockedStore(t *testing.T) {
 	lock := testkit.Must(other.BeginTx(t.Context(), nil))(t)
 	m := New(Options{Logs: store, Trouble: func(err error) { t.Error(err) }})
 
-	testkit.Must(m.Watch(t.Context(), app, "source", Settings{RetentionDays: 1}))(t)
+	testkit.Must(m.Watch(app, "source", Settings{RetentionDays: 1}))(t)
 	testkit.Check(t, lock.Rollback())
 	m.Close()
 

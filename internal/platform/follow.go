@@ -81,7 +81,7 @@ func (f *follower) applyLocked(images map[string]catalog.Observed) {
 		}
 		settings, err := image.Read()
 		if err == nil {
-			_, err = f.Monitor.Watch(context.Background(), imageARN, imageARN, monitor.Settings(settings))
+			_, err = f.Monitor.Watch(imageARN, imageARN, monitor.Settings(settings))
 		}
 		if err == nil {
 			f.keys[imageARN] = image.Key

@@ -28,5 +28,5 @@ func (p *Platform) openLogs(ctx context.Context) (err error) {
 	return nil
 }
 
-// ReadLogs returns the log store, for readers. It is closed with the platform.
-func (p *Platform) ReadLogs(context.Context) (*logs.Store, error) { return p.logStore, nil }
+// Logs returns the log store, for readers. It is closed with the platform.
+func (p *Platform) Logs() *logs.Store { return p.logStore }

@@ -80,10 +80,7 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 	s.tokens.SetKey(p.TokenKey)
-	kept, err := p.ReadLogs(ctx)
-	if err != nil {
-		return errors.Join(err, s.stop(p))
-	}
+	kept := p.Logs()
 	defer s.auditKeys(ctx)()
 	s.dashboard = dashboard.Mount(s.api(p, kept), dashboard.Options{
 		Platform: p, Logs: kept, Proxy: proxy, Region: s.Region, Keys: s.keys, Log: s.report.log,
