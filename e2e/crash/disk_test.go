@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -57,13 +56,9 @@ func TestStopsDamageAndAFullMachine(t *testing.T) {
 }
 
 func TestSuspendOnAFullDiskLeavesItRunning(t *testing.T) {
-	runtime.LockOSThread() // never unlocked, so the mount ends with the test
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		testkit.Skip(t, "filling a disk needs root")
-	}
+	keepMountsPrivate(t)
 	s := newSite(t)
 	dir := filepath.Join(s.Home, "serve", "gvisor", "suspended")
-	testkit.Check(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
 	testkit.Check(t, errors.Join(os.MkdirAll(dir, 0o700), unix.Mount("small", dir, "tmpfs", 0, "size=1m")))
 	t.Cleanup(func() { testkit.Check(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	s.start()

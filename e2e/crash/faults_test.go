@@ -26,13 +26,21 @@ import (
 // hangTimeout tells a call that hangs from one on a slow machine.
 const hangTimeout = time.Minute
 
-// newSiteOnOwnDisk puts the state directory on an ext4 file system, which only this test's thread and its children see.
-func newSiteOnOwnDisk(t *testing.T, size string) *site {
-	runtime.LockOSThread() // never unlocked, so the mount ends with the test
-	if _, err := exec.LookPath("mkfs.ext4"); err != nil || unix.Unshare(unix.CLONE_NEWNS) != nil {
-		testkit.Skip(t, "a disk of the test's own needs root and mkfs.ext4")
+// keepMountsPrivate hides the test's mounts from all but its own thread and that thread's children.
+func keepMountsPrivate(t *testing.T) {
+	runtime.LockOSThread() // never unlocked, so the mounts end with the test
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		testkit.Skip(t, "a disk of the test's own needs root")
 	}
 	testkit.Check(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+}
+
+// newSiteOnOwnDisk puts the state directory on an ext4 file system, which only this test's thread and its children see.
+func newSiteOnOwnDisk(t *testing.T, size string) *site {
+	if _, err := exec.LookPath("mkfs.ext4"); err != nil {
+		testkit.Skip(t, "a disk of the test's own needs mkfs.ext4")
+	}
+	keepMountsPrivate(t)
 	dir := t.TempDir()
 	image, mountPoint := filepath.Join(dir, "image"), filepath.Join(dir, "disk")
 	testkit.Check(t, os.Mkdir(mountPoint, 0o700))

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 
 	sdk "github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
@@ -58,11 +57,7 @@ func TestAcceptedLosses(t *testing.T) {
 }
 
 func TestAStartOnAFullDisk(t *testing.T) {
-	runtime.LockOSThread() // never unlocked, so the mount ends with the test
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		testkit.Skip(t, "filling a disk needs root")
-	}
-	testkit.Check(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+	keepMountsPrivate(t)
 	root := t.TempDir()
 	testkit.Check(t, unix.Mount("small", root, "tmpfs", 0, "size=256m"))
 	t.Cleanup(func() { testkit.Check(t, unix.Unmount(root, unix.MNT_DETACH)) })
