@@ -6,7 +6,7 @@ export GOTOOLCHAIN := go$(shell sed -n 's/^go //p' go.mod)
 
 # Runs the rest of its line against the patched gVisor, which these packages need.
 PATCHED = GOOS= GOARCH= go run ./tools/gvisor env GOOS=linux GOARCH=$(call go-env,GOARCH)
-KERNEL = ./cmd/sandpit-runsc ./internal/sentry/...
+KERNEL = ./cmd/sandpit-runsc ./internal/runtime/gvisor/sentry/...
 
 # Tests and benchmarks must never reach AWS, whatever is set up on this machine.
 export AWS_EC2_METADATA_DISABLED = true
@@ -78,7 +78,7 @@ test: build
 
 soak: build
 	SANDPIT_SOAK_ROUNDS=200 go test -count=1 -timeout 3h -run TestCrashes ./e2e/crash
-	SANDPIT_SOAK_SEEDS=1000 go test -count=1 -timeout 3h -run TestRandom ./internal/integration
+	SANDPIT_SOAK_SEEDS=1000 go test -count=1 -timeout 3h -run TestRandom ./internal/serve/integration
 
 # The race detector needs a C compiler.
 race:

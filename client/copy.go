@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/sandpit/sandpit/internal/guest/tree"
-	"github.com/sandpit/sandpit/internal/tarball"
+	"github.com/sandpit/sandpit/internal/guest/tree/tarball"
 )
 
 const copyBufferBytes = 128 << 10

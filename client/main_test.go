@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/build"
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // withDev is set for the process that TestExamples starts.

@@ -22,8 +22,8 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // frontEnd makes `sandpit serve` pass for AWS, whose endpoints are slow to reach a new MicroVM.

@@ -14,8 +14,8 @@ import (
 	"github.com/coder/websocket"
 	"github.com/creack/pty"
 
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 func TestMicroVMCommands(t *testing.T) {

@@ -21,9 +21,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/fixture"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 const (

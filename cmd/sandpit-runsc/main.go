@@ -12,8 +12,8 @@ import (
 	"gvisor.dev/gvisor/runsc/cli/maincli"
 	"gvisor.dev/gvisor/runsc/gvisorbinaries"
 
-	"github.com/sandpit/sandpit/internal/sentry"
-	"github.com/sandpit/sandpit/internal/sentry/abi"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 )
 
 func main() {

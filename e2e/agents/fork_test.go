@@ -20,8 +20,8 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 var theApp = client.Launch{Sandbox: "app"}

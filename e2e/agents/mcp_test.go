@@ -18,8 +18,8 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // agent is the SDK's client, which fails on any output that is not the protocol.

@@ -20,7 +20,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 

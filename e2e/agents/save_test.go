@@ -18,7 +18,7 @@ import (
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/api/caller"
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 

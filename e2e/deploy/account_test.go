@@ -23,7 +23,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	awsaccount "github.com/sandpit/sandpit/internal/aws/account"
 )
 
 // account is a proxy in front of moto. It serves the MicroVMs API itself, and lets a test answer any other call.
@@ -52,7 +52,7 @@ func newAccount(t *testing.T, moto string) *account {
 	a := &account{t: t, intercepts: map[string]intercept{}, settings: aws.Config{
 		Region: "us-east-1", BaseEndpoint: &moto, Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""),
 	}}
-	a.stacks, a.objects = cloudformation.NewFromConfig(a.settings), cloud.S3(a.settings)
+	a.stacks, a.objects = cloudformation.NewFromConfig(a.settings), awsaccount.S3(a.settings)
 
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(moto)))
 	proxy.ModifyResponse = a.age
@@ -144,7 +144,7 @@ func reply(w http.ResponseWriter, form url.Values, result string) bool {
 // stack returns nil if there is no stack shop-dev.
 func (a *account) stack() *types.Stack {
 	found, err := a.stacks.DescribeStacks(a.t.Context(), &cloudformation.DescribeStacksInput{StackName: aws.String("shop-dev")})
-	if cloud.IsNoStack(err) {
+	if awsaccount.IsNoStack(err) {
 		return nil
 	}
 	return &must(found, err).Stacks[0]

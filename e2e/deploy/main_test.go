@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // patience guards against a hang, and measures nothing.

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/archive"
 	"github.com/sandpit/sandpit/internal/artifact"
+	"github.com/sandpit/sandpit/internal/artifact/unzip"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -68,7 +68,7 @@ func TestZipHoldsWhatDevBuildsFrom(t *testing.T) {
 	p.succeeds(packageOffline)
 
 	zip, unpacked := p.read(".serverless/"+p.upload().File), t.TempDir()
-	testkit.Check(t, archive.Unpack(t.Context(), strings.NewReader(zip), int64(len(zip)), unpacked, nil))
+	testkit.Check(t, unzip.Unpack(t.Context(), strings.NewReader(zip), int64(len(zip)), unpacked, nil))
 	service := must(config.Load(config.Options{Dir: p.Dir, Local: true}))
 	local, _, err := artifact.Select(service.ArtifactRules(&service.Sandboxes[0]))
 	testkit.Check(t, err)

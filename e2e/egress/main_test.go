@@ -28,9 +28,9 @@ import (
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/fixture"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 	"github.com/sandpit/sandpit/internal/testkit/probe"
 )
 

@@ -17,8 +17,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // checkLauncherAsAFunction runs the packaged launcher with its template's variables, against

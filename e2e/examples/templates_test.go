@@ -17,7 +17,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/sandpit/sandpit/internal/examples"
+	"github.com/sandpit/sandpit/internal/cli/scaffold"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -74,7 +74,7 @@ func TestPackagesPassAWSValidator(t *testing.T) {
 	const control = "control.json"
 	templates := map[string]string{control: `{"Resources": {"Image": {"Type": "AWS::Lambda::MicrovmImage"}}}`}
 	env := sharingGoCache(t)
-	for _, example := range examples.All {
+	for _, example := range scaffold.All {
 		p := newProject(t, example.Name)
 		p.Env = env
 		testkit.WriteTree(t, p.Dir, map[string]string{".env": "ANTHROPIC_ENVIRONMENT_ID=env_1\n"})
@@ -94,7 +94,7 @@ func TestPackagesPassAWSValidator(t *testing.T) {
 
 	paths, err := filepath.Glob(filepath.Join(testkit.WriteTree(t, t.TempDir(), templates), "*.json"))
 	testkit.Check(t, err)
-	node := exec.CommandContext(t.Context(), "node", append([]string{"../../internal/template/testdata/validator/validate.cjs", installed}, paths...)...)
+	node := exec.CommandContext(t.Context(), "node", append([]string{"../../internal/deploy/template/testdata/validator/validate.cjs", installed}, paths...)...)
 	node.Stderr = t.Output()
 	report, err := node.Output()
 	testkit.Check(t, err)

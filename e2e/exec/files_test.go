@@ -13,7 +13,7 @@ import (
 	"testing/iotest"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/sigv4"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 

@@ -25,9 +25,9 @@ import (
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/api/caller"
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/harness"
-	"github.com/sandpit/sandpit/internal/sigv4"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 func TestUnderDev(t *testing.T) {

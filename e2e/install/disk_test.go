@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/sandpit/sandpit/internal/disk"
-	"github.com/sandpit/sandpit/internal/harness"
+	"github.com/sandpit/sandpit/internal/cli/diskusage"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // appBytes is less than the test's app takes, and more than BuildKit's empty databases do.
@@ -21,7 +21,7 @@ const appBytes = 2 << 20
 func (p *project) sizes() map[string]int64 {
 	p.t.Helper()
 	stdout, _ := p.sandpit(0, "disk", "--json")
-	var usage disk.Usage
+	var usage diskusage.Usage
 	testkit.Check(p.t, json.Unmarshal([]byte(stdout), &usage))
 	sizes := map[string]int64{}
 	for _, part := range usage.Parts {

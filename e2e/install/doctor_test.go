@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sandpit/sandpit/internal/doctor"
+	"github.com/sandpit/sandpit/internal/cli/doctor"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 

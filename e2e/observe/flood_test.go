@@ -15,8 +15,8 @@ import (
 	_ "modernc.org/sqlite" // to lock the log store
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 	"github.com/sandpit/sandpit/internal/testkit/probe"
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
 )

@@ -22,9 +22,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/backup"
-	"github.com/sandpit/sandpit/internal/harness"
+	"github.com/sandpit/sandpit/internal/serve/backup"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // echoKeyHost returns the environment in which a server finds, at https://example.com, a host that echoes X-Key.

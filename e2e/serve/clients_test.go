@@ -24,7 +24,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/sigv4"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 

@@ -18,9 +18,9 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/api/model"
-	"github.com/sandpit/sandpit/internal/harness"
-	"github.com/sandpit/sandpit/internal/sigv4"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 const listedRole = "arn:aws:iam::123456789012:role/listed"

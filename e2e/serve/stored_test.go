@@ -17,9 +17,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/harness"
-	"github.com/sandpit/sandpit/internal/logs"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // newStoreVariable names a directory to add under testdata/stores, for a release

@@ -30,10 +30,10 @@ import (
 	docker "github.com/moby/moby/client"
 
 	"github.com/sandpit/sandpit/internal/build"
-	"github.com/sandpit/sandpit/internal/harness"
-	"github.com/sandpit/sandpit/internal/kernel"
-	"github.com/sandpit/sandpit/internal/qemu"
+	"github.com/sandpit/sandpit/internal/runtime/vm/linux"
+	"github.com/sandpit/sandpit/internal/runtime/vm/qemu"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
 )
 
@@ -64,11 +64,11 @@ func newSite(t *testing.T, runtime string) *site {
 		s.Env = []string{"DOCKER_HOST=" + testkit.Docker(t)}
 	case "vm":
 		_, noQEMU := qemu.Find(t.Context())
-		k, noKernel := kernel.Find()
+		k, noKernel := linux.Find()
 		if err := errors.Join(noQEMU, noKernel); err != nil {
 			testkit.Skip(t, err.Error())
 		}
-		s.Env = []string{kernel.Variable + "=" + k.Path}
+		s.Env = []string{linux.Variable + "=" + k.Path}
 	}
 	return s
 }

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/bases"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // dockerTimeout guards against a hang.

@@ -18,8 +18,8 @@ import (
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/logs"
-	"github.com/sandpit/sandpit/internal/token"
+	"github.com/sandpit/sandpit/internal/ingress/token"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
 )
 
 // datePrefix begins the paths of images and MicroVMs.

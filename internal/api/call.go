@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"github.com/sandpit/sandpit/internal/api/model"
-	"github.com/sandpit/sandpit/internal/arn"
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // credentialScope finds the region in a signature: key/date/region/service/aws4_request.

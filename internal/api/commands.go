@@ -13,8 +13,8 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/guest"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 const maxTimeoutSeconds = 365 * 24 * 60 * 60

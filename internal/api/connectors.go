@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/catalog"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // Unlike the rest of the API, connectors have capitals, text for times, and no nulls.

@@ -10,11 +10,11 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/archive"
-	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/artifact/unzip"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/catalog"
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/monitor"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // maxUploads may be arriving at once.
@@ -51,8 +51,8 @@ func (s *server) deploy(c call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.request.ContentLength > archive.MaxZipBytes+model.MaxBodyBytes {
-		return nil, fault.Invalid.Errorf("%v", archive.ErrTooLarge)
+	if c.request.ContentLength > unzip.MaxZipBytes+model.MaxBodyBytes {
+		return nil, fault.Invalid.Errorf("%v", unzip.ErrTooLarge)
 	}
 	// Even with no zip, the body is read to its end, where its hash is checked.
 	zip, err := s.Catalog.NewUpload(c.request.Context(), max(c.request.ContentLength, 0))
@@ -61,15 +61,15 @@ func (s *server) deploy(c call) (any, error) {
 	}
 	defer zip.Close()
 	buffered := bufio.NewWriterSize(zip, 1<<20)
-	size, err := io.Copy(buffered, io.LimitReader(rest, archive.MaxZipBytes+1))
+	size, err := io.Copy(buffered, io.LimitReader(rest, unzip.MaxZipBytes+1))
 	if err == nil {
 		err = buffered.Flush()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("receiving the zip: %w", err)
 	}
-	if size > archive.MaxZipBytes {
-		return nil, fault.Invalid.Errorf("%v", archive.ErrTooLarge)
+	if size > unzip.MaxZipBytes {
+		return nil, fault.Invalid.Errorf("%v", unzip.ErrTooLarge)
 	}
 	var uploaded *catalog.Upload
 	if d.Config.CodeArtifact.IsUpload() {

@@ -16,13 +16,13 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/api/wire"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/tree"
+	"github.com/sandpit/sandpit/internal/guest/tree/tarball"
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/sigv4"
-	"github.com/sandpit/sandpit/internal/tarball"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/auth"
-	"github.com/sandpit/sandpit/internal/connlimit"
-	"github.com/sandpit/sandpit/internal/fault"
-	"github.com/sandpit/sandpit/internal/sigv4"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
+	"github.com/sandpit/sandpit/internal/util/connlimit"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 const (

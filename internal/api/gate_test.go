@@ -20,11 +20,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
-	"github.com/sandpit/sandpit/internal/sigv4"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 func TestOnlyTheOperatorLearnsTheCauseOfAnInternalError(t *testing.T) {

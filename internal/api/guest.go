@@ -10,12 +10,12 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/connlimit"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/sigv4"
-	"github.com/sandpit/sandpit/internal/termtext"
+	"github.com/sandpit/sandpit/internal/util/connlimit"
+	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 // guestOperation writes nothing if it fails.

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 var errPayloadWithoutHook = fault.Invalid.Errorf("The run hook must be enabled in the MicroVM image to pass the run hook payload")

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/hostname"
+	"github.com/sandpit/sandpit/internal/util/hostname"
 )
 
 var localHosts = []string{"127.0.0.1", "localhost", "::1", "host.docker.internal"}

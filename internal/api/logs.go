@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/fault"
-	"github.com/sandpit/sandpit/internal/logs"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 func (s *server) getLogs(c call) (any, error) {

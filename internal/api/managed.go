@@ -4,9 +4,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/catalog"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // baseReleased is when the service came out. It stands for the dates of the base and all of its versions.

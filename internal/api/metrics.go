@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/connlimit"
+	"github.com/sandpit/sandpit/internal/util/connlimit"
 )
 
 // metrics is open to the bearer of the token, and to a key that is not limited.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 const defaultPageSize = 10

@@ -1,8 +1,8 @@
 package api
 
 import (
-	"github.com/sandpit/sandpit/internal/arn"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 type tagsInput struct {

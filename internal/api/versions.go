@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/sandpit/sandpit/internal/catalog"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // versionInput has the members of every call about one image's versions or builds.

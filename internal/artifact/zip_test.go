@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/archive"
+	"github.com/sandpit/sandpit/internal/artifact/unzip"
 )
 
 func zipOf(t *testing.T, dir string) (*Files, []byte) {
@@ -40,7 +40,7 @@ func TestZipUnpacksToTheSameFiles(t *testing.T) {
 
 	files, zipped := zipOf(t, dir)
 	unpacked := t.TempDir()
-	must(t, archive.Unpack(t.Context(), bytes.NewReader(zipped), int64(len(zipped)), unpacked, nil))
+	must(t, unzip.Unpack(t.Context(), bytes.NewReader(zipped), int64(len(zipped)), unpacked, nil))
 
 	want := []Entry{
 		{".dockerignore", 0o644, 7, ""}, {Dockerfile, 0o644, 6, ""}, {"dangling", fs.ModeSymlink | 0o777, 0, "/nowhere"},

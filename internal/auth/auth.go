@@ -12,10 +12,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/arn"
-	"github.com/sandpit/sandpit/internal/connlimit"
-	"github.com/sandpit/sandpit/internal/fault"
-	"github.com/sandpit/sandpit/internal/sigv4"
+	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
+	"github.com/sandpit/sandpit/internal/util/connlimit"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // Service is the name that requests are signed for.

@@ -12,7 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
-	"github.com/sandpit/sandpit/internal/sigv4"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
 )

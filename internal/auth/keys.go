@@ -15,8 +15,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const idPrefix = "SANDPIT"
@@ -119,7 +119,7 @@ func (k *Keys) Create(name string, images []string) (key SecretKey, err error) {
 	if err := k.note("CreateKey", key.Key); err != nil { // first, so that no key goes unaudited
 		return SecretKey{}, err
 	}
-	return key, errors.Join(state.WriteFile(k.path(key.ID), data), durable.Sync(k.dir))
+	return key, errors.Join(state.WriteFile(k.path(key.ID), data), fsutil.Sync(k.dir))
 }
 
 // Revoke deletes the key of that name or id, and returns its id.
@@ -136,7 +136,7 @@ func (k *Keys) Revoke(nameOrID string) (id string, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", errors.Join(fmt.Errorf("there is no key %q in %s\n`sandpit keys list` shows them", nameOrID, k.dir), listErr)
 	}
-	if err := errors.Join(err, durable.Sync(k.dir)); err != nil {
+	if err := errors.Join(err, fsutil.Sync(k.dir)); err != nil {
 		return id, err
 	}
 	return id, k.note("RevokeKey", revoked) // last, so that a full disk protects no key

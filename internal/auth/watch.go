@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/sigv4"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
 )
 
 const watchInterval = time.Second

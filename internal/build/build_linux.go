@@ -21,8 +21,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/child"
-	"github.com/sandpit/sandpit/internal/dockerhost"
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/util/dockerhost"
 )
 
 // tidyTimeout is how long a stopped build may take to remove its files. The next build removes the rest.

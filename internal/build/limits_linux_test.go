@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/sandpit/sandpit/internal/cgroup"
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 

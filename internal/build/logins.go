@@ -7,7 +7,7 @@ import (
 	"github.com/moby/buildkit/session/auth"
 	"google.golang.org/grpc"
 
-	"github.com/sandpit/sandpit/internal/dockerhost"
+	"github.com/sandpit/sandpit/internal/util/dockerhost"
 )
 
 // dockerLogins answers BuildKit's questions from Docker's stored logins. It

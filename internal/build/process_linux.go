@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/child"
-	"github.com/sandpit/sandpit/internal/runsc"
-	"github.com/sandpit/sandpit/internal/userns"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 )
 
 // crashReportBytes is how much of the child's standard error is kept.

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/child"
-	"github.com/sandpit/sandpit/internal/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 	"github.com/sandpit/sandpit/internal/state"
-	"github.com/sandpit/sandpit/internal/userns"
 )
 
 // CacheSize returns the space that the cache takes, without waiting for a build.

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/dockerhost"
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/hostname"
+	"github.com/sandpit/sandpit/internal/util/dockerhost"
+	"github.com/sandpit/sandpit/internal/util/hostname"
 )
 
 // namedRegistries lists, as host:port, the mirror and the registries of Docker's stored logins.

@@ -8,8 +8,8 @@ import (
 	"os"
 	"testing"
 
-	"github.com/sandpit/sandpit/internal/archive"
 	"github.com/sandpit/sandpit/internal/artifact"
+	"github.com/sandpit/sandpit/internal/artifact/unzip"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -54,7 +54,7 @@ func TestZipBuildsTheSameImageAsItsDirectory(t *testing.T) {
 	testkit.Check(t, selected.WriteZip(&zipped))
 	remote := newProject(t) // with its own cache, so that no layer is shared
 	remote.dir = t.TempDir()
-	testkit.Check(t, archive.Unpack(t.Context(), bytes.NewReader(zipped.Bytes()), int64(zipped.Len()), remote.dir, nil))
+	testkit.Check(t, unzip.Unpack(t.Context(), bytes.NewReader(zipped.Bytes()), int64(zipped.Len()), remote.dir, nil))
 	remote.request.Files, err = artifact.List(remote.dir)
 	testkit.Check(t, err)
 	remote.request.Disk = local.request.Disk + "-from-zip"

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/seal"
+	"github.com/sandpit/sandpit/internal/state/seal"
 )
 
 // Additions may hold secrets, so they are stored sealed, and no reply has them.

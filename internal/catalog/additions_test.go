@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/sandpit/sandpit/internal/store"
+	"github.com/sandpit/sandpit/internal/state/store"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 

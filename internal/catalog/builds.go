@@ -10,7 +10,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 const (

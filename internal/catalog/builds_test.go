@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 func wantConflict(t *testing.T, err error, text string) {

@@ -18,7 +18,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/store"
+	"github.com/sandpit/sandpit/internal/state/store"
 )
 
 // settleTime is the least that a passing state, such as DELETING, lasts. On

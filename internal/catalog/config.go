@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/guest"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // BaseVersions are those of AWS's base image, newest first. They are only names here: the Dockerfile decides what is built.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/sandpit/sandpit/internal/arn"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // Connector is a VPC egress connector. It is only a record: there is no VPC here.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // A deletion is one that is being checked and stored. Launches of what it covers wait until it is decided.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/sandpit/sandpit/internal/egress/rules"
-	"github.com/sandpit/sandpit/internal/seal"
+	"github.com/sandpit/sandpit/internal/state/seal"
 )
 
 // This file is what a server must know of stored images before it opens the catalog.

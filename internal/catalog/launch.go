@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // Checker is a [Builder] that can tell whether a version's files are there.

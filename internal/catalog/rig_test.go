@@ -11,12 +11,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/fake"
-	"github.com/sandpit/sandpit/internal/store"
+	"github.com/sandpit/sandpit/internal/state/store"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"maps"
 
-	"github.com/sandpit/sandpit/internal/arn"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 const maxTags = 50

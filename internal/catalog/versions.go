@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // Version returns one version, and its image.

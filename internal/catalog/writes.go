@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/fault"
-	"github.com/sandpit/sandpit/internal/store"
+	"github.com/sandpit/sandpit/internal/state/store"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/sandpit/sandpit/internal/backup"
+	"github.com/sandpit/sandpit/internal/serve/backup"
 	"github.com/sandpit/sandpit/internal/state"
 )
 

@@ -16,9 +16,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/config"
-	"github.com/sandpit/sandpit/internal/termtext"
+	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 // Streams are a command's standard input, output and error.
@@ -45,7 +45,7 @@ type app struct {
 
 // Run runs one command, and returns its exit code: 0 for success, and otherwise 1, but for exec and backup.
 func Run(ctx context.Context, args []string, streams Streams) int {
-	a := &app{Streams: streams, config: config.Options{AWS: cloud.Variables(ctx)}}
+	a := &app{Streams: streams, config: config.Options{AWS: account.Variables(ctx)}}
 	// A service is the same one by whichever link its directory was entered.
 	if dir, err := os.Getwd(); err == nil {
 		a.config.Dir, _ = filepath.EvalSymlinks(dir)
@@ -93,7 +93,7 @@ func explain(err error) string {
 	if problems, ok := errors.AsType[*config.Error](err); ok && len(problems.Problems) > 1 {
 		return fmt.Sprintf("the configuration has %d mistakes:\n%v", len(problems.Problems), err)
 	}
-	return cloud.Explain(err)
+	return account.Explain(err)
 }
 
 func newRoot(a *app) *cobra.Command {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy"
-	"github.com/sandpit/sandpit/internal/termtext"
+	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 type deployOptions struct {

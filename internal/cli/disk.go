@@ -9,7 +9,7 @@ import (
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
-	"github.com/sandpit/sandpit/internal/disk"
+	"github.com/sandpit/sandpit/internal/cli/diskusage"
 	"github.com/sandpit/sandpit/internal/state"
 )
 
@@ -57,7 +57,7 @@ func (a *app) showDisk(ctx context.Context, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	usage, err := disk.Measure(ctx, home)
+	usage, err := diskusage.Measure(ctx, home)
 	if err != nil {
 		a.note("Warning: some files could not be measured: %v", err)
 	}
@@ -82,9 +82,9 @@ func (a *app) freeDisk(ctx context.Context, all, damaged, asJSON bool) error {
 	if err != nil {
 		return err
 	}
-	freed, err := disk.Free(ctx, home, all)
+	freed, err := diskusage.Free(ctx, home, all)
 	if damaged {
-		bytes, damagedErr := disk.FreeDamaged(home)
+		bytes, damagedErr := diskusage.FreeDamaged(home)
 		freed.Bytes, err = freed.Bytes+bytes, errors.Join(err, damagedErr)
 	}
 	if asJSON {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandpit/sandpit/internal/doctor"
-	"github.com/sandpit/sandpit/internal/termtext"
+	"github.com/sandpit/sandpit/internal/cli/doctor"
+	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 func newDoctor(a *app) *cobra.Command {

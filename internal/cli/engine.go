@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/platform"
+	"github.com/sandpit/sandpit/internal/node"
 )
 
 const defaultSpares, maxSpares = 3, 100
@@ -34,13 +34,13 @@ func (f *engineFlags) registerSpares(flags *pflag.FlagSet) {
 	flags.IntVar(&f.spares, "spares", defaultSpares, "the `number` of MicroVMs kept ready for each image")
 }
 
-func (f *engineFlags) settings() (platform.Settings, error) {
+func (f *engineFlags) settings() (node.Settings, error) {
 	if f.spares < 0 || f.spares > maxSpares {
-		return platform.Settings{}, fmt.Errorf("--spares %d: give a number from 0 to %d", f.spares, maxSpares)
+		return node.Settings{}, fmt.Errorf("--spares %d: give a number from 0 to %d", f.spares, maxSpares)
 	}
-	runtime, err := platform.ChooseRuntime(f.runtime)
+	runtime, err := node.ChooseRuntime(f.runtime)
 	network := egress.Policy{HostPorts: f.hostPorts, AcceptUnenforced: f.acceptUnenforced, Proxy: egress.ProxyFromEnvironment()}
-	return platform.Settings{Runtime: runtime, Spares: f.spares, Mirror: f.mirror, Network: network}, err
+	return node.Settings{Runtime: runtime, Spares: f.spares, Mirror: f.mirror, Network: network}, err
 }
 
 func parsePort(text string) (uint16, error) {

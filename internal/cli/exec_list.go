@@ -10,7 +10,7 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/termtext"
+	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 func (a *app) listCommands(ctx context.Context, vm *client.MicroVM, asJSON bool) error {

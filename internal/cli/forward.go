@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/hostname"
-	"github.com/sandpit/sandpit/internal/passthrough"
+	"github.com/sandpit/sandpit/internal/util/hostname"
+	"github.com/sandpit/sandpit/internal/util/passthrough"
 )
 
 func newForward(a *app) *cobra.Command {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandpit/sandpit/internal/examples"
+	"github.com/sandpit/sandpit/internal/cli/scaffold"
 )
 
 func newInit(a *app) *cobra.Command {
@@ -19,22 +19,22 @@ func newInit(a *app) *cobra.Command {
 It goes into DIR, or else the working directory, and its service is named after
 that directory. No file is ever overwritten.
 
-` + examples.Table(),
+` + scaffold.Table(),
 		Example: `  sandpit init
   sandpit init self-hosted-webhook my-agents`,
 		Args:              cobra.MaximumNArgs(2),
 		ValidArgsFunction: completeInit,
 		RunE: func(_ *cobra.Command, args []string) error {
-			name, dir := examples.All[0].Name, "."
+			name, dir := scaffold.All[0].Name, "."
 			if len(args) > 0 {
 				name = args[0]
 			}
 			if len(args) > 1 {
 				dir = filepath.Clean(args[1])
 			}
-			example, ok := examples.Find(name)
+			example, ok := scaffold.Find(name)
 			if !ok {
-				return fmt.Errorf("there is no example named %q; run `sandpit init EXAMPLE [DIR]` with one of these:\n%s", name, examples.Table())
+				return fmt.Errorf("there is no example named %q; run `sandpit init EXAMPLE [DIR]` with one of these:\n%s", name, scaffold.Table())
 			}
 			created, err := example.Create(dir)
 			if err == nil {
@@ -45,7 +45,7 @@ that directory. No file is ever overwritten.
 	}
 }
 
-func (a *app) noteCreated(example examples.Example, created examples.Created, dir string) {
+func (a *app) noteCreated(example scaffold.Example, created scaffold.Created, dir string) {
 	a.note("Created the service %s from the example %s.", created.Service, example.Name)
 	for _, path := range created.Kept {
 		a.note("Kept your %s in place of the example's.", path)
@@ -75,7 +75,7 @@ func completeInit(_ *cobra.Command, args []string, _ string) (names []cobra.Comp
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveFilterDirs
 	}
-	for _, example := range examples.All {
+	for _, example := range scaffold.All {
 		names = append(names, cobra.CompletionWithDesc(example.Name, example.Summary))
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp

@@ -15,11 +15,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/dev"
-	"github.com/sandpit/sandpit/internal/logs"
-	"github.com/sandpit/sandpit/internal/sigv4"
-	"github.com/sandpit/sandpit/internal/termtext"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
+	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 type logsOptions struct {

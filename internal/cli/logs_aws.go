@@ -14,8 +14,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs/types"
 	"github.com/aws/smithy-go"
 
-	"github.com/sandpit/sandpit/internal/cloud"
-	"github.com/sandpit/sandpit/internal/logs"
+	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
 )
 
 const (
@@ -106,7 +106,7 @@ func (r *groupReader) absence(ctx context.Context) error {
 	return nil
 }
 
-func isNoGroup(err error) bool { return cloud.HasCode(err, "ResourceNotFoundException") }
+func isNoGroup(err error) bool { return account.HasCode(err, "ResourceNotFoundException") }
 
 func (r *groupReader) missing() error {
 	return fmt.Errorf("there is no log group %s in %s, as before a first deploy", *r.query.LogGroupName, r.api.Options().Region)

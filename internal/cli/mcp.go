@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/mcp"
+	"github.com/sandpit/sandpit/internal/cli/mcp"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/spf13/cobra"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy"
 	"github.com/sandpit/sandpit/internal/deploy/bundle"
@@ -90,7 +90,7 @@ func (a *app) packageService(ctx context.Context, flags packageFlags) error {
 	started := time.Now()
 	options := a.config
 	if flags.Offline() {
-		options.AWS = cloud.NoVariables(errors.New("with both --bucket and --base-image-version, AWS is not asked; leave out one of them"))
+		options.AWS = account.NoVariables(errors.New("with both --bucket and --base-image-version, AWS is not asked; leave out one of them"))
 	}
 	service, err := flags.load(a, options)
 	if err != nil {

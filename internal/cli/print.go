@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandpit/sandpit/internal/config"
-	"github.com/sandpit/sandpit/internal/termtext"
+	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 func newPrint(a *app) *cobra.Command {

@@ -13,8 +13,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 	"github.com/spf13/cobra"
 
-	"github.com/sandpit/sandpit/internal/arn"
-	"github.com/sandpit/sandpit/internal/termtext"
+	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 type psOptions struct {

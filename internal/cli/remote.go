@@ -17,8 +17,8 @@ import (
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy"
-	"github.com/sandpit/sandpit/internal/remote"
-	"github.com/sandpit/sandpit/internal/termtext"
+	"github.com/sandpit/sandpit/internal/deploy/selfhosted"
+	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 // endpointValue refuses an empty URL, as from an unset variable, which would otherwise mean AWS.
@@ -56,12 +56,12 @@ func (a *app) serverSettings(ctx context.Context, service *config.Service) (aws.
 	return settings, err
 }
 
-func (a *app) server(ctx context.Context, service *config.Service, endpoint string) (*remote.Server, error) {
+func (a *app) server(ctx context.Context, service *config.Service, endpoint string) (*selfhosted.Server, error) {
 	settings, err := a.serverSettings(ctx, service)
 	if err != nil {
 		return nil, err
 	}
-	return remote.New(settings, endpoint)
+	return selfhosted.New(settings, endpoint)
 }
 
 func (a *app) serverTarget(ctx context.Context, about subject, endpoint string) (*target, error) {
@@ -73,7 +73,7 @@ func (a *app) serverTarget(ctx context.Context, about subject, endpoint string) 
 }
 
 // deployedStage is [app.deployedService] for a sandpit server.
-func (a *app) deployedStage(ctx context.Context, endpoint string) (*config.Service, *remote.Stage, error) {
+func (a *app) deployedStage(ctx context.Context, endpoint string) (*config.Service, *selfhosted.Stage, error) {
 	about, err := a.loadSubject("", "")
 	if err != nil {
 		return nil, nil, err
@@ -135,7 +135,7 @@ func (a *app) deployToServer(ctx context.Context, options deployOptions) error {
 	return err
 }
 
-func (a *app) previewOnServer(changes []remote.Change, started time.Time) error {
+func (a *app) previewOnServer(changes []selfhosted.Change, started time.Time) error {
 	table := tabwriter.NewWriter(a.Out, 0, 0, 3, ' ', 0)
 	for _, change := range changes {
 		fmt.Fprintln(table, termtext.Clean(fmt.Sprintf("%s\t%s\t%s", change.Action, change.Sandbox, change.ImageName)))

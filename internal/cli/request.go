@@ -15,8 +15,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/sandpit/sandpit/internal/ingress"
-	"github.com/sandpit/sandpit/internal/termtext"
-	"github.com/sandpit/sandpit/internal/token"
+	"github.com/sandpit/sandpit/internal/ingress/token"
+	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 // requestFlags describe an HTTP request to an app.

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/sandpit/sandpit/internal/devrole"
+	"github.com/sandpit/sandpit/internal/dev/role"
 )
 
 // roleFlags say whose credentials the guests of a local engine get.
@@ -18,13 +18,13 @@ func (f *roleFlags) register(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("assume-role", "no-assume-role")
 }
 
-func (f *roleFlags) mode() devrole.Mode {
+func (f *roleFlags) mode() role.Mode {
 	switch {
 	case f.own:
-		return devrole.DeveloperCredentials
+		return role.DeveloperCredentials
 	case f.anyRole:
-		return devrole.EditAnyRole
+		return role.EditAnyRole
 	default:
-		return devrole.EditOwnRoles
+		return role.EditOwnRoles
 	}
 }

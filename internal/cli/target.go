@@ -13,13 +13,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/arn"
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/config"
+	"github.com/sandpit/sandpit/internal/deploy/selfhosted"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 	"github.com/sandpit/sandpit/internal/dev"
-	"github.com/sandpit/sandpit/internal/remote"
 	"github.com/sandpit/sandpit/internal/state"
-	"github.com/sandpit/sandpit/internal/template"
 )
 
 // targetFlags say where a command acts.
@@ -107,7 +107,7 @@ type target struct {
 	// settings are set on AWS alone.
 	settings *aws.Config
 	// server is set with --endpoint alone.
-	server *remote.Server
+	server *selfhosted.Server
 	// implied says that AWS was chosen only because no `dev` is running.
 	implied bool
 }
@@ -164,9 +164,9 @@ func (a *app) noteImpliedAWS(region string) {
 // awsSettings takes the region and profile from the service, if there is one, or else from the flags.
 func (a *app) awsSettings(ctx context.Context, service *config.Service) (aws.Config, error) {
 	if service == nil {
-		return cloud.Load(ctx, a.config.Region, a.config.Profile, nil)
+		return account.Load(ctx, a.config.Region, a.config.Profile, nil)
 	}
-	return cloud.Load(ctx, service.Region, service.Profile, service.Dotenv)
+	return account.Load(ctx, service.Region, service.Profile, service.Dotenv)
 }
 
 // launchInput names the sandbox's image and, on AWS, the role and connector that were deployed with it.
@@ -174,9 +174,9 @@ func (t *target) launchInput(ctx context.Context) (*lambdamicrovms.RunMicrovmInp
 	if t.settings == nil {
 		return &lambdamicrovms.RunMicrovmInput{ImageIdentifier: aws.String(arn.Image(t.region, t.sandbox.ImageName))}, nil
 	}
-	outputs, err := cloud.StackOutputs(ctx, *t.settings, t.service.StackName)
+	outputs, err := account.StackOutputs(ctx, *t.settings, t.service.StackName)
 	image, role := outputs[template.ImageOutput(t.sandbox)], outputs[template.ExecutionRoleOutput(t.sandbox)]
-	if errors.Is(err, cloud.ErrNoStack) || (err == nil && (image == "" || role == "")) {
+	if errors.Is(err, account.ErrNoStack) || (err == nil && (image == "" || role == "")) {
 		err = fmt.Errorf("sandbox %s is not deployed in the stack %s (%s); deploy it first", t.sandbox.Name, t.service.StackName, t.region)
 	}
 	if err != nil && t.implied {

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/sandpit/sandpit/internal/artifact"
-	"github.com/sandpit/sandpit/internal/config/tree"
+	"github.com/sandpit/sandpit/internal/config/jsontree"
 )
 
 func TestDeploymentDefaults(t *testing.T) {
@@ -103,9 +103,9 @@ func TestResourcesAreMergedAndKeptAsWritten(t *testing.T) {
   - Resources:
   - ${file(none.yml), null}
 `})
-	equal(t, string(tree.JSON(s.Resources)),
+	equal(t, string(jsontree.JSON(s.Resources)),
 		`{"Resources":{"Z":{"Version":"2012-10-17","Account":"012345678901","B":[null,2.50,"c"],"A":{"Fn::Sub":"demo <${A}>"}}}}`)
-	equal(t, string(tree.JSON(s.Extensions)), `{"A":{"DependsOn":"Z"}}`)
+	equal(t, string(jsontree.JSON(s.Extensions)), `{"A":{"DependsOn":"Z"}}`)
 }
 
 func TestResourcesMistakes(t *testing.T) {

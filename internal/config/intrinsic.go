@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/config/tree"
+	"github.com/sandpit/sandpit/internal/config/jsontree"
 )
 
 // shortTags are YAML's spellings of CloudFormation's functions.
@@ -51,18 +51,18 @@ func cutOutsideVariables(text string, separator byte) (before, after string, fou
 
 // intrinsicName returns the CloudFormation function that n calls, or "".
 func (n *node) intrinsicName() string {
-	if len(n.keys) == 1 && tree.IsFunction(n.keys[0]) {
+	if len(n.keys) == 1 && jsontree.IsFunction(n.keys[0]) {
 		return clip(n.keys[0])
 	}
 	return ""
 }
 
-func (s setting) json() json.RawMessage { return tree.JSON(s.tree()) }
+func (s setting) json() json.RawMessage { return jsontree.JSON(s.tree()) }
 
 // tree returns the setting and all that is in it, with variables resolved.
-func (s setting) tree() tree.Value { return s.treeInside(nil) }
+func (s setting) tree() jsontree.Value { return s.treeInside(nil) }
 
-func (s setting) treeInside(enclosing []*node) tree.Value {
+func (s setting) treeInside(enclosing []*node) jsontree.Value {
 	switch {
 	case slices.Contains(enclosing, s.value):
 		s.strict().refuse("%s contains itself; break the cycle", s.variable)
@@ -81,13 +81,13 @@ func (s setting) treeInside(enclosing []*node) tree.Value {
 	case boolKind:
 		return strings.EqualFold(s.value.text, "true")
 	case listKind:
-		items := []tree.Value{}
+		items := []jsontree.Value{}
 		for _, item := range s.list() {
 			items = append(items, item.treeInside(enclosing))
 		}
 		return items
 	case mappingKind:
-		mapping := &tree.Map{}
+		mapping := &jsontree.Map{}
 		for _, key := range s.keys() {
 			mapping.Set(key, s.get(key).treeInside(enclosing))
 		}

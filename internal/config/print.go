@@ -7,7 +7,7 @@ import (
 	"maps"
 	"strconv"
 
-	"github.com/sandpit/sandpit/internal/config/tree"
+	"github.com/sandpit/sandpit/internal/config/jsontree"
 )
 
 // PrintOptions holds the flags of "print", as they were given.
@@ -17,9 +17,9 @@ type PrintOptions struct {
 	Transform string // "keys", or empty
 }
 
-var printFormats = map[string]func(tree.Value) ([]byte, error){
-	"yaml": tree.YAML,
-	"json": func(value tree.Value) ([]byte, error) { return tree.IndentedJSON(value), nil },
+var printFormats = map[string]func(jsontree.Value) ([]byte, error){
+	"yaml": jsontree.YAML,
+	"json": func(value jsontree.Value) ([]byte, error) { return jsontree.IndentedJSON(value), nil },
 	"text": asLines,
 }
 
@@ -43,7 +43,7 @@ func Print(options Options, flags PrintOptions) (text []byte, warnings []Problem
 		return nil, nil, err
 	}
 	l.variables.spent = 0 // the same values are read once more
-	var value tree.Value
+	var value jsontree.Value
 	if chosen := descend(withoutOtherStages(l.top, service.Stage), flags.Path); flags.Transform == "keys" {
 		value = keysOf(chosen)
 	} else {
@@ -101,11 +101,11 @@ func descend(s setting, path string) setting {
 }
 
 // keysOf returns a mapping's keys or a list's indexes.
-func keysOf(s setting) []tree.Value {
+func keysOf(s setting) []jsontree.Value {
 	if s.absent() || s.value.isScalar() {
 		s.loader.report.add(fatal, position{}, "--transform", "%s is %s, which has no keys", s.path, s.value)
 	}
-	keys := []tree.Value{}
+	keys := []jsontree.Value{}
 	for _, key := range s.value.keys {
 		keys = append(keys, key)
 	}
@@ -116,20 +116,20 @@ func keysOf(s setting) []tree.Value {
 }
 
 // asLines writes a scalar, or each scalar of a list, on a line.
-func asLines(value tree.Value) ([]byte, error) {
-	items, isList := value.([]tree.Value)
+func asLines(value jsontree.Value) ([]byte, error) {
+	items, isList := value.([]jsontree.Value)
 	if !isList {
-		items = []tree.Value{value}
+		items = []jsontree.Value{value}
 	}
 	var text []byte
 	for _, item := range items {
 		switch item := item.(type) {
-		case *tree.Map, []tree.Value:
+		case *jsontree.Map, []jsontree.Value:
 			return nil, errors.New("--format: text can show only a single value or a list of them; choose one with --path, or use yaml or json")
 		case string:
 			text = append(text, item...)
 		default:
-			text = append(text, tree.JSON(item)...)
+			text = append(text, jsontree.JSON(item)...)
 		}
 		text = append(text, '\n')
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/sandpit/sandpit/internal/config/tree"
+	"github.com/sandpit/sandpit/internal/config/jsontree"
 )
 
 // maxVPCItems is a network connector's limit on subnets, and on security groups.
@@ -68,13 +68,13 @@ func readRoleAdditions(s setting) Role {
 		PermissionsBoundary: readARN(s.get("permissionsBoundary"), anyARN, "a policy's ARN"),
 	}
 	for _, statement := range readStatements(s.get("statements")) {
-		role.Statements = append(role.Statements, tree.JSON(statement))
+		role.Statements = append(role.Statements, jsontree.JSON(statement))
 	}
 	return role
 }
 
-func readStatements(s setting) []tree.Value {
-	var statements []tree.Value
+func readStatements(s setting) []jsontree.Value {
+	var statements []jsontree.Value
 	for _, statement := range s.list() {
 		if statement.value.kind == mappingKind {
 			statements = append(statements, statement.tree())

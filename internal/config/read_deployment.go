@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/config/tree"
+	"github.com/sandpit/sandpit/internal/config/jsontree"
 )
 
 const (
@@ -67,9 +67,9 @@ func (l *loader) readDeployment(provider setting, stage string, unknown severity
 		d.NotificationARNs = append(d.NotificationARNs, topic.required().matching(literalARN, "an SNS topic's ARN"))
 	}
 	if statements := readStatements(provider.get("stackPolicy")); len(statements) > 0 {
-		policy := &tree.Map{}
+		policy := &jsontree.Map{}
 		policy.Set("Statement", statements)
-		d.StackPolicy = tree.JSON(policy)
+		d.StackPolicy = jsontree.JSON(policy)
 	}
 
 	fromEnv, _ := l.variables.env(legacyBucketVariable)

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sandpit/sandpit/internal/alarm"
-	"github.com/sandpit/sandpit/internal/filter"
+	"github.com/sandpit/sandpit/internal/monitor/alarm"
+	"github.com/sandpit/sandpit/internal/monitor/filter"
 )
 
 const (

@@ -3,7 +3,7 @@ package config
 import (
 	"slices"
 
-	"github.com/sandpit/sandpit/internal/config/tree"
+	"github.com/sandpit/sandpit/internal/config/jsontree"
 )
 
 const extensionsKey = "extensions"
@@ -22,15 +22,15 @@ var (
 
 // readResources merges the one or several blocks of "resources". It checks only
 // what merging relies on, and leaves the rest to CloudFormation.
-func readResources(s setting) (sections, extensions *tree.Map) {
+func readResources(s setting) (sections, extensions *jsontree.Map) {
 	blocks := []setting{s}
 	if s.value.kind == listKind {
 		blocks = s.list()
 	}
-	sections = &tree.Map{}
+	sections = &jsontree.Map{}
 	for _, block := range blocks {
 		checkResourceBlock(block)
-		written, _ := block.tree().(*tree.Map)
+		written, _ := block.tree().(*jsontree.Map)
 		// An empty "Resources:" must not wipe out what is generated.
 		written.DeleteNulls()
 		sections.Merge(written)

@@ -15,7 +15,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/sandpit/sandpit/internal/config/tree"
+	"github.com/sandpit/sandpit/internal/config/jsontree"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -174,7 +174,7 @@ func TestSchemaAndValidatorAgree(t *testing.T) {
 		for _, value := range slices.Concat(place.probes, shapes) {
 			schemaErr, loadErr := p.try(place.path, value)
 			if (schemaErr == nil) != (loadErr == nil) && (loadErr == nil || !crossChecks.MatchString(loadErr.Error())) {
-				t.Errorf("%s: %s\nthe schema says: %v\nLoad says: %v", strings.Join(place.path, "."), tree.JSON(value), schemaErr, loadErr)
+				t.Errorf("%s: %s\nthe schema says: %v\nLoad says: %v", strings.Join(place.path, "."), jsontree.JSON(value), schemaErr, loadErr)
 			}
 		}
 		if place.keys != nil {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/config/tree"
+	"github.com/sandpit/sandpit/internal/config/jsontree"
 )
 
 const (
@@ -69,13 +69,13 @@ func holds(text, secret string) bool {
 
 // hideSecrets returns value without the secrets, wherever they are: one may come from
 // a param or from `custom`, whole or as the token in "Bearer ${param:token}".
-func hideSecrets(value tree.Value, secrets []string) tree.Value {
+func hideSecrets(value jsontree.Value, secrets []string) jsontree.Value {
 	switch value := value.(type) {
-	case *tree.Map:
+	case *jsontree.Map:
 		for key, item := range value.All() {
 			value.Set(key, hideSecrets(item, secrets))
 		}
-	case []tree.Value:
+	case []jsontree.Value:
 		for i, item := range value {
 			value[i] = hideSecrets(item, secrets)
 		}

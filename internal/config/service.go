@@ -7,7 +7,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/artifact"
 	"github.com/sandpit/sandpit/internal/build/buildspec"
-	"github.com/sandpit/sandpit/internal/config/tree"
+	"github.com/sandpit/sandpit/internal/config/jsontree"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 )
 
@@ -33,8 +33,8 @@ type Service struct {
 	FunctionSettings FunctionSettings
 	Deployment       Deployment
 	Prune            Prune
-	Resources        *tree.Map // sections of a template, such as "Resources" and "Outputs"; none is null
-	Extensions       *tree.Map // by logical id, each a mapping of valid attributes
+	Resources        *jsontree.Map // sections of a template, such as "Resources" and "Outputs"; none is null
+	Extensions       *jsontree.Map // by logical id, each a mapping of valid attributes
 
 	// Inputs holds the absolute path of every file that was read or looked for.
 	// A change to any of them can change the result.

@@ -15,15 +15,15 @@ import (
 
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/ingress"
-	"github.com/sandpit/sandpit/internal/logs"
-	"github.com/sandpit/sandpit/internal/platform"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
+	"github.com/sandpit/sandpit/internal/node"
 )
 
 const root = "/dashboard/"
 
 // Options are the parts that the dashboard shows and acts on.
 type Options struct {
-	Platform *platform.Platform
+	Platform *node.Node
 	Logs     *logs.Store
 	// Proxy makes the MicroVMs' endpoints, so that the dashboard's requests count like any others.
 	Proxy ingress.Proxy

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/auth"
-	"github.com/sandpit/sandpit/internal/connlimit"
-	"github.com/sandpit/sandpit/internal/hostname"
+	"github.com/sandpit/sandpit/internal/util/connlimit"
+	"github.com/sandpit/sandpit/internal/util/hostname"
 )
 
 const (

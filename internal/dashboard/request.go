@@ -20,7 +20,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/ingress"
-	"github.com/sandpit/sandpit/internal/token"
+	"github.com/sandpit/sandpit/internal/ingress/token"
 )
 
 const (

@@ -10,12 +10,12 @@ import (
 	awsarn "github.com/aws/aws-sdk-go-v2/aws/arn"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
 
-	"github.com/sandpit/sandpit/internal/arn"
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy/images"
 	"github.com/sandpit/sandpit/internal/deploy/stack"
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 // buildWatch finds out why an image failed, of which CloudFormation says only
@@ -118,7 +118,7 @@ func (w *buildWatch) explain(failed *stack.FailedError) string {
 		text.WriteString("\nIt has no build log, since its observability.logs.enabled is false")
 	}
 	if b.obstacle != nil {
-		fmt.Fprintf(&text, "\nNot all of the build could be read: %s", cloud.Explain(b.obstacle))
+		fmt.Fprintf(&text, "\nNot all of the build could be read: %s", account.Explain(b.obstacle))
 	}
 	return text.String()
 }

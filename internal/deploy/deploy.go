@@ -15,13 +15,13 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/docker/go-units"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy/bucket"
 	"github.com/sandpit/sandpit/internal/deploy/bundle"
 	"github.com/sandpit/sandpit/internal/deploy/images"
 	"github.com/sandpit/sandpit/internal/deploy/stack"
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 // Deployer acts on one stage of a service.
@@ -192,7 +192,7 @@ func (d *Deployer) apply(ctx context.Context, store *bucket.Bucket, p *plan) (ch
 }
 
 func (d *Deployer) discardFolder(ctx context.Context, store *bucket.Bucket, folder bucket.Folder) {
-	ctx, cancel := cloud.CleanupContext(ctx)
+	ctx, cancel := account.CleanupContext(ctx)
 	defer cancel()
 	d.warn("an unused template was not deleted", store.DeleteFolder(ctx, folder))
 }
@@ -208,6 +208,6 @@ func (d *Deployer) tidy(ctx context.Context, store *bucket.Bucket, deployed []by
 
 func (d *Deployer) warn(what string, err error) {
 	if err != nil {
-		d.note("Warning: %s: %s", what, cloud.Explain(err))
+		d.note("Warning: %s: %s", what, account.Explain(err))
 	}
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/deploy/bucket"
 	"github.com/sandpit/sandpit/internal/deploy/stack"
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 // guard stops a deployment that would take away something which the user may not know to be at stake.

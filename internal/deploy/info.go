@@ -10,7 +10,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy/stack"
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 // Info describes a deployed stage. Its JSON is Serverless Framework's, with the sandboxes and dashboard added.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 // outline is the little that a deployment reads of a template. Any tool may have

@@ -7,7 +7,7 @@ import (
 	"github.com/sandpit/sandpit/internal/deploy/bucket"
 	"github.com/sandpit/sandpit/internal/deploy/bundle"
 	"github.com/sandpit/sandpit/internal/deploy/stack"
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 // PackageOptions says where a package goes, and what need not be asked of AWS.

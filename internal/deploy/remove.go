@@ -10,12 +10,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/arn"
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/deploy/bucket"
 	"github.com/sandpit/sandpit/internal/deploy/images"
 	"github.com/sandpit/sandpit/internal/deploy/stack"
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 // Remove deletes the stack and the stage's objects. Live MicroVMs stop it, unless
@@ -99,7 +99,7 @@ func (d *Deployer) endMicroVMs(ctx context.Context, resources []stack.Resource, 
 		return err
 	}
 	live, err := liveMicroVMs(ctx, api, resources)
-	if cloud.IsDenied(err) && !terminate { // the right to delete the stack is enough
+	if account.IsDenied(err) && !terminate { // the right to delete the stack is enough
 		d.warn("MicroVMs that would block the removal were not looked for", err)
 		return nil
 	}

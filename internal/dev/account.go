@@ -6,19 +6,19 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sandpit/sandpit/internal/arn"
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/aws/imds"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/dev/deployed"
-	"github.com/sandpit/sandpit/internal/devrole"
+	"github.com/sandpit/sandpit/internal/dev/role"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/imds"
 )
 
-// account is what the sandboxes get from AWS: credentials, and values for their environment.
-type account struct {
+// guestAccount is what the sandboxes get from AWS: credentials, and values for their environment.
+type guestAccount struct {
 	report *reporter
-	roles  *devrole.Emulator
+	roles  *role.Emulator
 	// questions ends those asked of the stack.
 	questions context.Context
 	cancel    context.CancelFunc
@@ -29,14 +29,14 @@ type account struct {
 	sources map[string]imds.Source
 }
 
-func newAccount(ctx context.Context, roles *devrole.Emulator, report *reporter) *account {
-	a := &account{report: report, roles: roles, sources: map[string]imds.Source{}}
+func newGuestAccount(ctx context.Context, roles *role.Emulator, report *reporter) *guestAccount {
+	a := &guestAccount{report: report, roles: roles, sources: map[string]imds.Source{}}
 	a.questions, a.cancel = context.WithCancel(ctx)
 	return a
 }
 
 // follow starts to get credentials for the sandboxes that are new, and does not wait.
-func (a *account) follow(p project) {
+func (a *guestAccount) follow(p project) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.stack == nil || !a.stack.IsOf(p.Service) {
@@ -51,7 +51,7 @@ func (a *account) follow(p project) {
 }
 
 // environment asks AWS only if a value is a CloudFormation function.
-func (a *account) environment(sandbox *config.Sandbox) map[string]string {
+func (a *guestAccount) environment(sandbox *config.Sandbox) map[string]string {
 	environment := map[string]string{}
 	for _, variable := range sandbox.Environment {
 		if !variable.Value.IsIntrinsic() {
@@ -59,7 +59,7 @@ func (a *account) environment(sandbox *config.Sandbox) map[string]string {
 		} else if value, err := a.stack.Resolve(variable.Value.Intrinsic); err == nil {
 			environment[variable.Key] = value
 		} else if a.questions.Err() == nil {
-			a.report.Warning(fmt.Sprintf("sandbox %s does not get %s, whose value only CloudFormation knows: %s", sandbox.Name, variable.Key, cloud.Explain(err)))
+			a.report.Warning(fmt.Sprintf("sandbox %s does not get %s, whose value only CloudFormation knows: %s", sandbox.Name, variable.Key, account.Explain(err)))
 		}
 	}
 	return environment
@@ -67,7 +67,7 @@ func (a *account) environment(sandbox *config.Sandbox) map[string]string {
 
 // credentials is safe for concurrent use. Where there are no real ones, a launch
 // with a role of the local account, which AWS cannot have, gets made-up keys.
-func (a *account) credentials(vm *engine.MicroVM) imds.Source {
+func (a *guestAccount) credentials(vm *engine.MicroVM) imds.Source {
 	a.mu.Lock()
 	deployedRole := a.sources[vm.Version.ARN]
 	a.mu.Unlock()
@@ -85,7 +85,7 @@ func (a *account) credentials(vm *engine.MicroVM) imds.Source {
 	}
 }
 
-func (a *account) close() {
+func (a *guestAccount) close() {
 	a.cancel()
 	a.roles.Close()
 }

@@ -11,14 +11,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/arn"
 	"github.com/sandpit/sandpit/internal/artifact"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/platform"
+	"github.com/sandpit/sandpit/internal/node"
 )
 
 // make publishes a version of a sandbox, unless the current one is still
@@ -129,13 +129,13 @@ func (s *Server) publish(ctx context.Context, shelf shelf, e *entry, settings ca
 		e.release()
 		shelf.tidy()
 	}
-	image, snapshot := platform.Locate(e.Product, e.dir)
+	image, snapshot := node.Locate(e.Product, e.dir)
 	version, err := s.platform.Engine.LoadWarm(ctx, image, snapshot, release)
 	if err != nil {
 		release()
 		return err
 	}
-	if err := s.platform.Catalog.Publish(version, settings, platform.SizesOf(e.dir)); err != nil {
+	if err := s.platform.Catalog.Publish(version, settings, node.SizesOf(e.dir)); err != nil {
 		version.Retire()
 		return err
 	}

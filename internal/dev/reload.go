@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/arn"
 	"github.com/sandpit/sandpit/internal/artifact"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/monitor"
 	"github.com/sandpit/sandpit/internal/state"

@@ -10,11 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/console"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor"
-	"github.com/sandpit/sandpit/internal/platform"
+	"github.com/sandpit/sandpit/internal/node"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/console"
 )
 
 // reporter implements [platform.Reporter] and [devrole.Reporter].
@@ -92,7 +92,7 @@ func (r *reporter) rebuilt(took time.Duration, changed bool, err error) {
 }
 
 func (r *reporter) BuildOutput(line runtime.Line) {
-	if line.Stream == platform.BuildStream {
+	if line.Stream == node.BuildStream {
 		r.console.Outputf("  %s", line.Text)
 	} else {
 		r.console.Outputf("─ start-up  %s", label(line))

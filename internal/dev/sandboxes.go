@@ -7,10 +7,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/config"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // SandboxID names a sandbox in the state directory. Two checkouts of one service get different ids.

@@ -14,14 +14,14 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api"
 	"github.com/sandpit/sandpit/internal/config"
-	"github.com/sandpit/sandpit/internal/console"
 	"github.com/sandpit/sandpit/internal/dashboard"
-	"github.com/sandpit/sandpit/internal/devrole"
+	"github.com/sandpit/sandpit/internal/dev/role"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/ingress"
-	"github.com/sandpit/sandpit/internal/platform"
+	"github.com/sandpit/sandpit/internal/ingress/token"
+	"github.com/sandpit/sandpit/internal/node"
 	"github.com/sandpit/sandpit/internal/state"
-	"github.com/sandpit/sandpit/internal/token"
+	"github.com/sandpit/sandpit/internal/util/console"
 )
 
 // DefaultPort is the API's.
@@ -29,7 +29,7 @@ const DefaultPort = 9100
 
 // Options configure a Server.
 type Options struct {
-	platform.Settings
+	node.Settings
 	Config config.Options
 	// Sandbox is empty to serve them all.
 	Sandbox string
@@ -38,7 +38,7 @@ type Options struct {
 	// Rebuild makes the first build start afresh, with no snapshot or cached step.
 	Rebuild bool
 	// Roles says whose credentials the guests get.
-	Roles devrole.Mode
+	Roles role.Mode
 	// Console takes what the user is told.
 	Console io.Writer
 	// OneOff is for a command that needs an engine for a moment. It reports only
@@ -56,8 +56,8 @@ type Server struct {
 	web       *http.Server
 	listener  net.Listener
 	ports     *ingress.Ports
-	platform  *platform.Platform
-	account   *account
+	platform  *node.Node
+	account   *guestAccount
 	sandboxes *sandboxes
 	watcher   watcher
 	// observed are the images that the monitor has been given settings for.
@@ -121,12 +121,12 @@ func (s *Server) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.account = newAccount(ctx, devrole.New(s.options.Roles, home.TrustEdits(), s.report), s.report)
+	s.account = newGuestAccount(ctx, role.New(s.options.Roles, home.TrustEdits(), s.report), s.report)
 
 	tokens := token.NewIssuer()
 	proxy := ingress.Proxy{Tokens: tokens, Answered: s.answered}
 	s.ports = ingress.NewPorts(proxy)
-	s.platform, err = platform.Open(ctx, platform.Options{
+	s.platform, err = node.Open(ctx, node.Options{
 		Settings:     s.options.Settings,
 		MayRead:      func(string) bool { return true },
 		Credentials:  s.account.credentials,

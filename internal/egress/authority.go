@@ -19,9 +19,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // leafLifetime runs both ways from now, for a guest whose clock is off.
@@ -108,7 +108,7 @@ func createKey(path string) error {
 	if err := os.Link(file.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return durable.Sync(filepath.Dir(path))
+	return fsutil.Sync(filepath.Dir(path))
 }
 
 func rootFor(secrets []rules.Secret) *x509.Certificate {

@@ -11,7 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
-	"github.com/sandpit/sandpit/internal/relay"
+	"github.com/sandpit/sandpit/internal/util/relay"
 )
 
 // What a connection has buffered is this process's memory, which no limit of

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/relay"
+	"github.com/sandpit/sandpit/internal/util/relay"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // adoptPatience is how long slow guests may hold up Adopt. They go on in the background.

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 const (

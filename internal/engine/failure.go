@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // AWS's words for why a MicroVM ended.

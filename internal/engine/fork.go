@@ -7,8 +7,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/sandpit/sandpit/internal/durable"
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // ErrNoSnapshots refuses a copy of a MicroVM whose runtime cannot make one.
@@ -184,5 +184,5 @@ func (e *Engine) sync(dir string) error {
 	if e.options.Journal == nil {
 		return nil
 	}
-	return durable.SyncTree(dir)
+	return fsutil.SyncTree(dir)
 }

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/fault"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // stallTimeout is how long one write may take before callers stop waiting for the disk.

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/tree"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // cutPatience is how long a connection that was cut may wait for the change of state that explains it.

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/processor"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/util/processor"
 )
 
 // DefaultPort is where the endpoint sends a request that names no port.

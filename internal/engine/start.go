@@ -7,8 +7,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // A launch that cannot get a working guest tries again after firstLaunchPause, and twice as long each time up to lastLaunchPause.

@@ -7,9 +7,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/durable"
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -70,7 +70,7 @@ func (vm *MicroVM) writeMarker() error {
 	if err := os.WriteFile(vm.snapshotDir()+markerSuffix, nil, 0o600); err != nil {
 		return err
 	}
-	return durable.Sync(vm.engine.options.Dir)
+	return fsutil.Sync(vm.engine.options.Dir)
 }
 
 // end does not wait for the disk. It reports false if the MicroVM was ending already.

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/arn"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/token"
+	"github.com/sandpit/sandpit/internal/ingress/token"
 )
 
 // A browser cannot set headers on a WebSocket, so it offers these subprotocols instead.

@@ -9,7 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/hostname"
+	"github.com/sandpit/sandpit/internal/util/hostname"
 )
 
 // Hosts gives each MicroVM a host name under one domain, as AWS does, and

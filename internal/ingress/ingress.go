@@ -18,11 +18,11 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/sandpit/sandpit/internal/connlimit"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/passthrough"
+	"github.com/sandpit/sandpit/internal/ingress/token"
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/token"
+	"github.com/sandpit/sandpit/internal/util/connlimit"
+	"github.com/sandpit/sandpit/internal/util/passthrough"
 )
 
 // The headers of the endpoint, other than [token.Header].

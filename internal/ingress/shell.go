@@ -12,9 +12,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/fault"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 const maxShellMessageBytes = 1 << 20

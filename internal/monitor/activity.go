@@ -3,7 +3,7 @@ package monitor
 import (
 	"time"
 
-	"github.com/sandpit/sandpit/internal/alarm"
+	"github.com/sandpit/sandpit/internal/monitor/alarm"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/alarm"
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/filter"
+	"github.com/sandpit/sandpit/internal/monitor/alarm"
+	"github.com/sandpit/sandpit/internal/monitor/filter"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/fault"
-	"github.com/sandpit/sandpit/internal/filter"
-	"github.com/sandpit/sandpit/internal/logs"
+	"github.com/sandpit/sandpit/internal/monitor/filter"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 const (

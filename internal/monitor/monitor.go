@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/alarm"
-	"github.com/sandpit/sandpit/internal/arn"
-	"github.com/sandpit/sandpit/internal/logs"
+	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/monitor/alarm"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
 )
 
 // expiryInterval is how often the room of expired lines is freed.

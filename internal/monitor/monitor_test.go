@@ -11,11 +11,11 @@ import (
 	"time"
 	"weak"
 
-	"github.com/sandpit/sandpit/internal/alarm"
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/logs"
+	"github.com/sandpit/sandpit/internal/monitor/alarm"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 

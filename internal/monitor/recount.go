@@ -5,8 +5,8 @@ import (
 	"maps"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/filter"
-	"github.com/sandpit/sandpit/internal/logs"
+	"github.com/sandpit/sandpit/internal/monitor/filter"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/alarm"
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/config"
-	"github.com/sandpit/sandpit/internal/filter"
+	"github.com/sandpit/sandpit/internal/monitor/alarm"
+	"github.com/sandpit/sandpit/internal/monitor/filter"
 )
 
 // CloudWatch's limits.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/logs"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 

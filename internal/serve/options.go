@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/hostname"
-	"github.com/sandpit/sandpit/internal/platform"
-	"github.com/sandpit/sandpit/internal/preflight"
+	"github.com/sandpit/sandpit/internal/node"
+	"github.com/sandpit/sandpit/internal/node/preflight"
+	"github.com/sandpit/sandpit/internal/util/hostname"
 )
 
 // DefaultDomain is under localhost, whose names browsers and many resolvers take for the loopback.
@@ -30,7 +30,7 @@ var (
 
 // Options configure a server.
 type Options struct {
-	platform.Settings
+	node.Settings
 	// Listen is a host and port.
 	Listen string
 	NoAuth bool

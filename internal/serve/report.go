@@ -3,9 +3,9 @@ package serve
 import (
 	"log/slog"
 
-	"github.com/sandpit/sandpit/internal/console"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/console"
 )
 
 // reporter implements [platform.Reporter]. What guests and builds print is in the log store.

@@ -10,9 +10,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/aws/imds"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/imds"
 )
 
 const (
@@ -35,7 +35,7 @@ func newRoles(ctx context.Context, options Options, log *slog.Logger) (*roles, e
 	if len(r.allowed) == 0 {
 		return r, nil
 	}
-	settings, err := cloud.Load(ctx, options.Region, "", nil)
+	settings, err := account.Load(ctx, options.Region, "", nil)
 	r.sts = sts.NewFromConfig(settings)
 	return r, err
 }
@@ -77,7 +77,7 @@ func (s *session) renewLocked(ctx context.Context) {
 	defer cancel()
 	assumed, err := s.sts.AssumeRole(ctx, &sts.AssumeRoleInput{RoleArn: &s.role, RoleSessionName: &s.name})
 	if s.triedAt, s.err = time.Now(), err; err != nil {
-		s.log.Warn("a guest's role could not be assumed", "microvm", s.name, "role", s.role, "error", cloud.Explain(err))
+		s.log.Warn("a guest's role could not be assumed", "microvm", s.name, "role", s.role, "error", account.Explain(err))
 	} else if keys := assumed.Credentials; keys != nil {
 		s.current = imds.Credentials{
 			AccessKeyID: aws.ToString(keys.AccessKeyId), SecretAccessKey: aws.ToString(keys.SecretAccessKey), SessionToken: aws.ToString(keys.SessionToken),

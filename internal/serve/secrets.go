@@ -5,8 +5,8 @@ import (
 	"crypto/tls"
 
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/ingress/token"
 	"github.com/sandpit/sandpit/internal/state"
-	"github.com/sandpit/sandpit/internal/token"
 )
 
 func (s *server) loadSecrets(ctx context.Context) (err error) {

@@ -14,15 +14,15 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api"
 	"github.com/sandpit/sandpit/internal/auth"
-	"github.com/sandpit/sandpit/internal/connlimit"
-	"github.com/sandpit/sandpit/internal/console"
 	"github.com/sandpit/sandpit/internal/dashboard"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/hostname"
 	"github.com/sandpit/sandpit/internal/ingress"
-	"github.com/sandpit/sandpit/internal/logs"
-	"github.com/sandpit/sandpit/internal/platform"
-	"github.com/sandpit/sandpit/internal/token"
+	"github.com/sandpit/sandpit/internal/ingress/token"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
+	"github.com/sandpit/sandpit/internal/node"
+	"github.com/sandpit/sandpit/internal/util/connlimit"
+	"github.com/sandpit/sandpit/internal/util/console"
+	"github.com/sandpit/sandpit/internal/util/hostname"
 )
 
 // idleTimeout closes a connection that has no request. It is longer than the SDKs' and load balancers' own.
@@ -61,13 +61,13 @@ func Run(ctx context.Context, options Options) error {
 	alarms := newNotifier(s.report.log, s.AlarmWebhook, http.DefaultTransport)
 	defer alarms.close()
 
-	var p *platform.Platform // no request is taken until it is set
+	var p *node.Node // no request is taken until it is set
 	proxy := ingress.Proxy{
 		Tokens: s.tokens, Log: s.report.log,
 		Answered: func(vm *engine.MicroVM, status int, _ *http.Request) { p.Monitor.Answered(vm, status) },
 	}
 	hosts := ingress.NewHosts(proxy, s.Domain)
-	p, err = platform.Open(ctx, platform.Options{
+	p, err = node.Open(ctx, node.Options{
 		Settings:     options.Settings,
 		Hosted:       true,
 		MayRead:      func(bucket string) bool { return slices.Contains(options.ArtifactBuckets, bucket) },
@@ -101,7 +101,7 @@ func newWebServer(handler http.Handler) *http.Server {
 	return web
 }
 
-func (s *server) api(p *platform.Platform, kept *logs.Store) http.Handler {
+func (s *server) api(p *node.Node, kept *logs.Store) http.Handler {
 	handler := api.NewHandler(api.Options{
 		Engine: p.Engine, Catalog: p.Catalog, Tokens: s.tokens, Logs: kept, Platform: p, Region: s.Region,
 		Keys: s.keys, Log: s.report.log, Hosted: true, MaxLifetime: s.MaxLifetime, Metrics: p.Metrics(), MetricsToken: s.MetricsToken,
@@ -131,7 +131,7 @@ func (s *server) serve(ctx context.Context, web *http.Server, listener net.Liste
 	}
 }
 
-func (s *server) stop(p *platform.Platform) (err error) {
+func (s *server) stop(p *node.Node) (err error) {
 	var left, terminated int
 	if s.TerminateOnStop {
 		terminated, err = p.Close()

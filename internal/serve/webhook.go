@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/alarm"
 	"github.com/sandpit/sandpit/internal/monitor"
+	"github.com/sandpit/sandpit/internal/monitor/alarm"
 )
 
 const (

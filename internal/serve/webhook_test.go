@@ -11,8 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/alarm"
 	"github.com/sandpit/sandpit/internal/monitor"
+	"github.com/sandpit/sandpit/internal/monitor/alarm"
 )
 
 // receiver answers with each status in turn. Zero is a failure to connect.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/sandpit/sandpit/internal/durable"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // move is [os.Rename] across file systems too. It removes nothing until the copy is on disk.
@@ -50,7 +50,7 @@ func copyTree(from, to string) error {
 		return err
 	}
 	for _, dir := range dirs {
-		err = errors.Join(err, durable.Sync(dir))
+		err = errors.Join(err, fsutil.Sync(dir))
 	}
 	return err
 }
@@ -65,5 +65,5 @@ func copyFile(from, to string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(durable.CopySparse(copied, source), copied.Sync(), copied.Close())
+	return errors.Join(fsutil.CopySparse(copied, source), copied.Sync(), copied.Close())
 }

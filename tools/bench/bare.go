@@ -15,7 +15,7 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/sandpit/sandpit/internal/programs"
+	"github.com/sandpit/sandpit/internal/node/helpers"
 )
 
 // bare drives gVisor with its own commands, as a user of runsc would. Its guests have no network but a loopback.
@@ -27,7 +27,7 @@ type bare struct {
 }
 
 func newBare(ctx context.Context, st *stage) (*bare, error) {
-	b := &bare{runsc: filepath.Join(st.programs, programs.Runsc), dir: filepath.Join(filepath.Dir(st.project.Home), "bare")}
+	b := &bare{runsc: filepath.Join(st.programs, helpers.Runsc), dir: filepath.Join(filepath.Dir(st.project.Home), "bare")}
 	root := filepath.Join(b.dir, "root")
 	config, _ := json.Marshal(specs.Spec{ // plain data cannot fail
 		Version: specs.Version, Root: &specs.Root{Path: root}, Linux: &specs.Linux{},

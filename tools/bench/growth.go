@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/harness"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 const (

@@ -15,11 +15,11 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/cgroup"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/programs"
+	"github.com/sandpit/sandpit/internal/node/helpers"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/gvisor"
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
 )
 
 // together does n things at once.
@@ -80,7 +80,7 @@ func (st *stage) restoreHere(ctx context.Context, undo *cleanup) (runtime.Guest,
 	cgroups, _ := cgroup.Open() // as dev's guest has, or has not
 	rt, err := gvisor.New(ctx, gvisor.Options{
 		Cgroups: cgroups,
-		Dir:     filepath.Join(st.project.Home, "direct"), Runsc: filepath.Join(st.programs, programs.Runsc), Init: filepath.Join(st.programs, programs.Guest),
+		Dir:     filepath.Join(st.project.Home, "direct"), Runsc: filepath.Join(st.programs, helpers.Runsc), Init: filepath.Join(st.programs, helpers.Guest),
 	})
 	if err != nil {
 		return nil, err

@@ -20,8 +20,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandpit/sandpit/client"
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit/fixture"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 const (

@@ -12,10 +12,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/erofs"
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/programs"
+	"github.com/sandpit/sandpit/internal/node/helpers"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/erofs"
 	"github.com/sandpit/sandpit/internal/runtime/vm"
 	"github.com/sandpit/sandpit/internal/testkit/fixture"
 	"github.com/sandpit/sandpit/internal/testkit/probe"
@@ -23,7 +23,7 @@ import (
 
 // vm measures that runtime by itself, with no spares, on a guest of the default size.
 func (s settings) vm(ctx context.Context) error {
-	tools, err := vm.FindTools(ctx, filepath.Join(s.programs, programs.Guest))
+	tools, err := vm.FindTools(ctx, filepath.Join(s.programs, helpers.Guest))
 	if err != nil {
 		fmt.Printf("\nThe vm runtime is left out: %v\n", err)
 		return nil

@@ -17,7 +17,7 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/build"
-	"github.com/sandpit/sandpit/internal/harness"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 const config = `service: demo

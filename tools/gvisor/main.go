@@ -10,7 +10,7 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/sandpit/sandpit/internal/gvisorpatch"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/gvisorpatch"
 )
 
 func main() {

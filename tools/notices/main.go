@@ -16,7 +16,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/gvisorpatch"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/gvisorpatch"
 )
 
 // goPackage is described by `go help list`.

@@ -1,6 +1,6 @@
 package wire
 
-import "github.com/sandpit/sandpit/internal/alarm"
+import "github.com/sandpit/sandpit/internal/monitor/alarm"
 
 // Observability is a sandbox's block of that name. Its JSON is a stored format.
 type Observability struct {

@@ -20,8 +20,8 @@ import (
 	"github.com/sandpit/sandpit/internal/build/runstep"
 	"github.com/sandpit/sandpit/internal/build/startable"
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/processor"
-	"github.com/sandpit/sandpit/internal/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
+	"github.com/sandpit/sandpit/internal/util/processor"
 )
 
 const idRangeAdvice = "With a single user id, every file of a build must belong to root. For more ids, install the uidmap package " +

@@ -21,8 +21,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/report"
+	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 	"github.com/sandpit/sandpit/internal/state"
-	"github.com/sandpit/sandpit/internal/userns"
 )
 
 const (

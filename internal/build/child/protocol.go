@@ -15,8 +15,8 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/sandpit/sandpit/internal/build/buildspec"
-	"github.com/sandpit/sandpit/internal/dockerhost"
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/util/dockerhost"
 )
 
 // Name is the child's first argument.

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 	"github.com/sandpit/sandpit/internal/state"
-	"github.com/sandpit/sandpit/internal/userns"
 )
 
 // Given one of these as its argument, the child takes no job and prints an answer in JSON.

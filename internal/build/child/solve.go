@@ -29,7 +29,7 @@ import (
 	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/build/report"
 	"github.com/sandpit/sandpit/internal/build/startable"
-	"github.com/sandpit/sandpit/internal/erofs"
+	"github.com/sandpit/sandpit/internal/runtime/erofs"
 )
 
 const frontendName = "dockerfile.v0"

@@ -15,7 +15,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build/startable"
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/processor"
+	"github.com/sandpit/sandpit/internal/util/processor"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/sandpit/sandpit/internal/processor"
+	"github.com/sandpit/sandpit/internal/util/processor"
 )
 
 // maxComplaints bounds the files that a step can have us look at.

@@ -11,7 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/sandpit/sandpit/internal/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 )
 
 // A sandbox is gVisor, running the bundle in dir.

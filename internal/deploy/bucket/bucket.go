@@ -20,9 +20,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/config"
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 // deleteBatch is the most keys that one DeleteObjects takes.
@@ -37,7 +37,7 @@ type Bucket struct {
 
 // New makes no call.
 func New(settings aws.Config, service *config.Service, name string) *Bucket {
-	return &Bucket{Name: name, api: cloud.S3(settings), service: service}
+	return &Bucket{Name: name, api: account.S3(settings), service: service}
 }
 
 // Check reports why the bucket cannot be deployed from.
@@ -46,7 +46,7 @@ func (b *Bucket) Check(ctx context.Context) error {
 	switch {
 	case isMissing(err):
 		return fmt.Errorf("the deployment bucket %s does not exist\nCreate it in %s, or name none to have one made", b.Name, b.service.Region)
-	case cloud.HasCode(err, "MovedPermanently", "PermanentRedirect"), err == nil && found.BucketRegion != nil && *found.BucketRegion != b.service.Region:
+	case account.HasCode(err, "MovedPermanently", "PermanentRedirect"), err == nil && found.BucketRegion != nil && *found.BucketRegion != b.service.Region:
 		return fmt.Errorf("the deployment bucket %s is not in %s\nName one in the service's region", b.Name, b.service.Region)
 	case err != nil:
 		return fmt.Errorf("checking the deployment bucket %s: %w", b.Name, err)
@@ -54,7 +54,7 @@ func (b *Bucket) Check(ctx context.Context) error {
 	return nil
 }
 
-func isMissing(err error) bool { return cloud.HasCode(err, "NotFound", "NoSuchBucket", "NoSuchKey") }
+func isMissing(err error) bool { return account.HasCode(err, "NotFound", "NoSuchBucket", "NoSuchKey") }
 
 // Objects holds the time at which each key was written.
 type Objects map[string]time.Time
@@ -90,7 +90,7 @@ func (b *Bucket) Put(ctx context.Context, key, contentType string, body io.ReadS
 		ChecksumSHA256:       &checksum, // so S3 refuses what changes from here on
 		Metadata:             map[string]string{"filesha256": checksum},
 		ServerSideEncryption: types.ServerSideEncryption(encryption.ServerSideEncryption),
-		SSEKMSKeyId:          cloud.Optional(encryption.KMSKeyID),
+		SSEKMSKeyId:          account.Optional(encryption.KMSKeyID),
 	}
 	input.SSECustomerAlgorithm, input.SSECustomerKey, input.SSECustomerKeyMD5 = b.customerKey()
 	if _, err := b.api.PutObject(ctx, input); err != nil {
@@ -142,7 +142,7 @@ func (b *Bucket) customerKey() (algorithm, key, keyMD5 *string) {
 		sum := md5.Sum(plain)
 		encryption.CustomerKeyMD5 = base64.StdEncoding.EncodeToString(sum[:])
 	}
-	return cloud.Optional(encryption.CustomerAlgorithm), aws.String(base64.StdEncoding.EncodeToString(plain)), &encryption.CustomerKeyMD5
+	return account.Optional(encryption.CustomerAlgorithm), aws.String(base64.StdEncoding.EncodeToString(plain)), &encryption.CustomerKeyMD5
 }
 
 // url returns the address at which CloudFormation finds an object.

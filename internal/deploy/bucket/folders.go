@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	ssmtypes "github.com/aws/aws-sdk-go-v2/service/ssm/types"
 	"github.com/google/uuid"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
 )
 
 // An account's services share one bucket in each region, which Serverless Framework finds in the same way.
@@ -29,7 +29,7 @@ type sharedRecord struct {
 // FindShared returns the name of the shared bucket, or "" if none has been chosen.
 func FindShared(ctx context.Context, settings aws.Config) (string, error) {
 	found, err := ssm.NewFromConfig(settings).GetParameter(ctx, &ssm.GetParameterInput{Name: aws.String(sharedParameter)})
-	if cloud.HasCode(err, "ParameterNotFound") {
+	if account.HasCode(err, "ParameterNotFound") {
 		return "", nil
 	}
 	if err != nil {
@@ -56,7 +56,7 @@ func EnsureShared(ctx context.Context, settings aws.Config, planned string) (nam
 	if err != nil {
 		return "", err
 	}
-	api := cloud.S3(settings)
+	api := account.S3(settings)
 	if _, err = api.HeadBucket(ctx, &s3.HeadBucketInput{Bucket: &name}); isMissing(err) {
 		err = createVersioned(ctx, api, name)
 	}
@@ -74,7 +74,7 @@ func recordShared(ctx context.Context, settings aws.Config, name string) (string
 	_, err = ssm.NewFromConfig(settings).PutParameter(ctx, &ssm.PutParameterInput{
 		Name: aws.String(sharedParameter), Type: ssmtypes.ParameterTypeString, Value: aws.String(string(record)),
 	})
-	if cloud.HasCode(err, "ParameterAlreadyExists") { // another deployment got there first
+	if account.HasCode(err, "ParameterAlreadyExists") { // another deployment got there first
 		return FindShared(ctx, settings)
 	}
 	return name, err
@@ -85,7 +85,7 @@ func createVersioned(ctx context.Context, api *s3.Client, name string) error {
 	if region := api.Options().Region; region != "us-east-1" { // the default, which S3 refuses to have named
 		input.CreateBucketConfiguration = &types.CreateBucketConfiguration{LocationConstraint: types.BucketLocationConstraint(region)}
 	}
-	if _, err := api.CreateBucket(ctx, input); err != nil && !cloud.HasCode(err, "BucketAlreadyOwnedByYou") {
+	if _, err := api.CreateBucket(ctx, input); err != nil && !account.HasCode(err, "BucketAlreadyOwnedByYou") {
 		return err
 	}
 	_, err := api.PutBucketVersioning(ctx, &s3.PutBucketVersioningInput{

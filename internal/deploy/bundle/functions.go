@@ -11,7 +11,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/artifact"
 	"github.com/sandpit/sandpit/internal/config"
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 var goArchitectures = map[config.Architecture]string{config.ARM64: "arm64", config.X8664: "amd64"}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/sandpit/sandpit/internal/artifact"
 	"github.com/sandpit/sandpit/internal/config"
-	"github.com/sandpit/sandpit/internal/config/tree"
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/config/jsontree"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 // checkHandler refuses a zip that would deploy, and then fail at each call.
@@ -56,7 +56,7 @@ func mayImportFromElsewhere(service *config.Service, f *config.Function) bool {
 // resourcesSet reports whether the user's own CloudFormation sets any of a function's properties.
 func resourcesSet(service *config.Service, f *config.Function, properties ...string) bool {
 	id := template.FunctionID(f)
-	for _, edit := range []*tree.Map{service.Resources.Map("Resources").Map(id), service.Extensions.Map(id)} {
+	for _, edit := range []*jsontree.Map{service.Resources.Map("Resources").Map(id), service.Extensions.Map(id)} {
 		for property := range edit.Map("Properties").All() {
 			if slices.Contains(properties, property) {
 				return true

@@ -16,7 +16,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/artifact"
 	"github.com/sandpit/sandpit/internal/config"
-	"github.com/sandpit/sandpit/internal/template"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 // Options holds what packaging needs beyond the configuration.

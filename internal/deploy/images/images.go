@@ -13,8 +13,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
-	"github.com/sandpit/sandpit/internal/arn"
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 )
 
 // Client acts on the images of one region.
@@ -79,4 +79,4 @@ func parseVersion(version string) (major, minor int) {
 }
 
 // IsMissing reports whether err says that an image, version or log group does not exist.
-func IsMissing(err error) bool { return cloud.HasCode(err, "ResourceNotFoundException") }
+func IsMissing(err error) bool { return account.HasCode(err, "ResourceNotFoundException") }

@@ -11,7 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
 )
 
 // deletionLimit is far beyond the 40 seconds that deleting a version has been seen to take.
@@ -65,13 +65,13 @@ func inUse(version string, microVMs []types.MicrovmItem) bool {
 func (c *Client) DeleteVersion(ctx context.Context, image, version string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, deletionLimit, fmt.Errorf("it was still there after %s", deletionLimit))
 	defer cancel()
-	poller := cloud.NewPoller(2 * time.Second)
+	poller := account.NewPoller(2 * time.Second)
 	for {
 		_, err := c.api.DeleteMicrovmImageVersion(ctx, &lambdamicrovms.DeleteMicrovmImageVersionInput{ImageIdentifier: &image, ImageVersion: &version})
 		if err == nil || IsMissing(err) {
 			break
 		}
-		if cloud.HasCode(err, "ConflictException") { // the image is locked, as by the deletion before
+		if account.HasCode(err, "ConflictException") { // the image is locked, as by the deletion before
 			err = poller.Pause(ctx)
 		}
 		if err != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
 	"github.com/google/uuid"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
 )
 
 // ErrNoChanges is an update that CloudFormation finds empty.
@@ -79,9 +79,9 @@ func (c *Client) SetPolicy(ctx context.Context) error {
 
 func (c *Client) create(ctx context.Context, template Template) (stackID string, err error) {
 	input := &cloudformation.CreateStackInput{
-		StackName: &c.name, TemplateBody: cloud.Optional(template.Body), TemplateURL: cloud.Optional(template.URL),
+		StackName: &c.name, TemplateBody: account.Optional(template.Body), TemplateURL: account.Optional(template.URL),
 		Capabilities: template.capabilities(), Parameters: c.parameters(nil), Tags: c.tags(),
-		RoleARN: cloud.Optional(c.deployment.RoleARN), NotificationARNs: c.notifications(nil), ClientRequestToken: newToken(),
+		RoleARN: account.Optional(c.deployment.RoleARN), NotificationARNs: c.notifications(nil), ClientRequestToken: newToken(),
 		RollbackConfiguration: c.rollback(nil), StackPolicyBody: c.policy(), DisableRollback: c.disableRollback(nil),
 	}
 	if input.DisableRollback == nil {
@@ -96,9 +96,9 @@ func (c *Client) create(ctx context.Context, template Template) (stackID string,
 
 func (c *Client) update(ctx context.Context, s *Stack, template Template) error {
 	_, err := c.api.UpdateStack(ctx, &cloudformation.UpdateStackInput{
-		StackName: &c.name, TemplateBody: cloud.Optional(template.Body), TemplateURL: cloud.Optional(template.URL),
+		StackName: &c.name, TemplateBody: account.Optional(template.Body), TemplateURL: account.Optional(template.URL),
 		Capabilities: template.capabilities(), Parameters: c.parameters(s), Tags: c.tags(),
-		RoleARN: cloud.Optional(c.deployment.RoleARN), NotificationARNs: c.notifications(s), ClientRequestToken: newToken(),
+		RoleARN: account.Optional(c.deployment.RoleARN), NotificationARNs: c.notifications(s), ClientRequestToken: newToken(),
 		RollbackConfiguration: c.rollback(s), StackPolicyBody: c.policy(), DisableRollback: c.disableRollback(s),
 	})
 	if err != nil && saysNoChanges(err.Error()) {
@@ -112,7 +112,7 @@ func newToken() *string { return aws.String("sandpit-" + uuid.NewString()) }
 
 // unlessRepeated drops the refusal of a retry whose first attempt was accepted.
 func unlessRepeated(err error) error {
-	if cloud.HasCode(err, "TokenAlreadyExistsException") {
+	if account.HasCode(err, "TokenAlreadyExistsException") {
 		return nil
 	}
 	return err
@@ -150,7 +150,7 @@ func (c *Client) tags() (tags []types.Tag) {
 	return tags
 }
 
-func (c *Client) policy() *string { return cloud.Optional(string(c.deployment.StackPolicy)) }
+func (c *Client) policy() *string { return account.Optional(string(c.deployment.StackPolicy)) }
 
 // notifications is empty rather than nil to clear those of s, since CloudFormation keeps what a call leaves out.
 func (c *Client) notifications(s *Stack) []string {

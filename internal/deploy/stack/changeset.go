@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
 )
 
 // Change is what an update would do to one resource.
@@ -62,9 +62,9 @@ func (c *Client) executeChangeSet(ctx context.Context, s *Stack, template Templa
 func (c *Client) createChangeSet(ctx context.Context, s *Stack, name string, template Template) (*cloudformation.CreateChangeSetOutput, error) {
 	input := &cloudformation.CreateChangeSetInput{
 		StackName: &c.name, ChangeSetName: &name, ChangeSetType: types.ChangeSetTypeUpdate,
-		TemplateBody: cloud.Optional(template.Body), TemplateURL: cloud.Optional(template.URL),
+		TemplateBody: account.Optional(template.Body), TemplateURL: account.Optional(template.URL),
 		Capabilities: template.capabilities(), Parameters: c.parameters(s), Tags: c.tags(),
-		RoleARN: cloud.Optional(c.deployment.RoleARN), NotificationARNs: c.notifications(s),
+		RoleARN: account.Optional(c.deployment.RoleARN), NotificationARNs: c.notifications(s),
 		RollbackConfiguration: c.rollback(s), ClientToken: newToken(),
 	}
 	if s == nil {
@@ -108,10 +108,10 @@ func (c *Client) awaitChangeSet(ctx context.Context, id *string) (changes []Chan
 
 // discardChangeSet works even after Ctrl-C, and only warns.
 func (c *Client) discardChangeSet(ctx context.Context, id *string) {
-	ctx, cancel := cloud.CleanupContext(ctx)
+	ctx, cancel := account.CleanupContext(ctx)
 	defer cancel()
 	if _, err := c.api.DeleteChangeSet(ctx, &cloudformation.DeleteChangeSetInput{ChangeSetName: id}); err != nil {
-		c.note("Warning: the change set %s was not deleted: %s", aws.ToString(id), cloud.Explain(err))
+		c.note("Warning: the change set %s was not deleted: %s", aws.ToString(id), account.Explain(err))
 	}
 }
 

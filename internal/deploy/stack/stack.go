@@ -10,7 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/config"
 )
 
@@ -75,7 +75,7 @@ func (c *Client) Exists(ctx context.Context, name string) (bool, error) {
 func (c *Client) describe(ctx context.Context, nameOrID string) (*Stack, error) {
 	found, err := c.api.DescribeStacks(ctx, &cloudformation.DescribeStacksInput{StackName: &nameOrID})
 	switch {
-	case cloud.IsNoStack(err):
+	case account.IsNoStack(err):
 		return nil, nil
 	case err != nil:
 		return nil, err
@@ -154,7 +154,7 @@ func (c *Client) Delete(ctx context.Context, s *Stack) error {
 	if err != nil {
 		return err
 	}
-	input := &cloudformation.DeleteStackInput{StackName: s.StackId, RoleARN: cloud.Optional(c.deployment.RoleARN), ClientRequestToken: newToken()}
+	input := &cloudformation.DeleteStackInput{StackName: s.StackId, RoleARN: account.Optional(c.deployment.RoleARN), ClientRequestToken: newToken()}
 	if _, err := c.api.DeleteStack(ctx, input); unlessRepeated(err) != nil {
 		return err
 	}

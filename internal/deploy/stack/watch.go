@@ -13,7 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
 )
 
 // Event is a change in the status of a resource, or of the stack itself.
@@ -143,7 +143,7 @@ func (w *watch) freshEvents(ctx context.Context) (fresh []types.StackEvent, err 
 	input := &cloudformation.DescribeStackEventsInput{StackName: &w.stackID}
 	for pages := cloudformation.NewDescribeStackEventsPaginator(w.api, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
-		if cloud.IsNoStack(err) {
+		if account.IsNoStack(err) {
 			break
 		}
 		if err != nil {
@@ -178,9 +178,9 @@ func (w *watch) failure(s *Stack) error {
 }
 
 // newPoller honours Serverless Framework's variable for the milliseconds between looks.
-func newPoller() *cloud.Poller {
+func newPoller() *account.Poller {
 	if millis, err := strconv.Atoi(os.Getenv("SLS_AWS_MONITORING_FREQUENCY")); err == nil && millis > 0 {
-		return cloud.NewPoller(time.Duration(millis) * time.Millisecond)
+		return account.NewPoller(time.Duration(millis) * time.Millisecond)
 	}
-	return cloud.NewPoller(5 * time.Second)
+	return account.NewPoller(5 * time.Second)
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
-	"github.com/sandpit/sandpit/internal/cloud"
+	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/config"
 )
 
@@ -71,7 +71,7 @@ func (s *Stack) IsOf(service *config.Service) bool {
 }
 
 func loadSettings(ctx context.Context, service *config.Service) (aws.Config, error) {
-	settings, err := cloud.Load(ctx, service.Region, service.Profile, service.Dotenv)
+	settings, err := account.Load(ctx, service.Region, service.Profile, service.Dotenv)
 	// The SDK's last resort is this machine's metadata service, which is slow to prove absent.
 	if err == nil && aws.IsCredentialsProvider(settings.Credentials, (*ec2rolecreds.Provider)(nil)) {
 		err = errors.New("no AWS credentials were found")
@@ -113,7 +113,7 @@ func question[T any](ctx context.Context, s *Stack, ask func(context.Context, aw
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		answer, err = ask(ctx, settings)
-		if errors.Is(err, cloud.ErrNoStack) || cloud.IsNoStack(err) {
+		if errors.Is(err, account.ErrNoStack) || account.IsNoStack(err) {
 			return answer, fmt.Errorf("the stack %s is not deployed in %s", s.Name, s.Region)
 		}
 		return answer, err
@@ -121,7 +121,7 @@ func question[T any](ctx context.Context, s *Stack, ask func(context.Context, aw
 }
 
 func (s *Stack) readOutputs(ctx context.Context, settings aws.Config) (map[string]string, error) {
-	return cloud.StackOutputs(ctx, settings, s.Name)
+	return account.StackOutputs(ctx, settings, s.Name)
 }
 
 func (s *Stack) readResources(ctx context.Context, settings aws.Config) (map[string]Resource, error) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/machine"
-	"github.com/sandpit/sandpit/internal/relay"
+	"github.com/sandpit/sandpit/internal/util/relay"
 )
 
 // outputBacklog holds a virtual machine's records, in its own memory, until the host has taken them.

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandpit/sandpit/internal/processor"
+	"github.com/sandpit/sandpit/internal/util/processor"
 )
 
 // explainStart tells a directory that is closed to the user from a program that is. The kernel has one error for both.

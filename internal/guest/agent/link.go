@@ -11,7 +11,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/machine"
-	"github.com/sandpit/sandpit/internal/runtime/docker/mux"
+	"github.com/sandpit/sandpit/internal/guest/mux"
 )
 
 // serveNetwork takes requests from the host's address, and writes output to the

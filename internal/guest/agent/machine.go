@@ -16,7 +16,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/machine"
-	"github.com/sandpit/sandpit/internal/relay"
+	"github.com/sandpit/sandpit/internal/util/relay"
 )
 
 // machineAgent is the init of a virtual machine.

@@ -6,7 +6,7 @@ import (
 	"bufio"
 
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/relay"
+	"github.com/sandpit/sandpit/internal/util/relay"
 )
 
 // listenForMetadata queues the app's connections to [guest.MetadataPort] for the host to take.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/moby/moby/client"
 
-	"github.com/sandpit/sandpit/internal/dockerhost"
+	"github.com/sandpit/sandpit/internal/util/dockerhost"
 )
 
 const claimFile = "docker.json"

@@ -18,9 +18,9 @@ import (
 
 	"github.com/moby/moby/client"
 
-	"github.com/sandpit/sandpit/internal/dockerhost"
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/dockerhost"
 )
 
 // Options configure a Runtime.

@@ -11,7 +11,7 @@ import (
 	"github.com/moby/moby/client"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/sandpit/sandpit/internal/dockerhost"
+	"github.com/sandpit/sandpit/internal/util/dockerhost"
 )
 
 // connectTimeout leaves Docker Desktop time to wake its VM.

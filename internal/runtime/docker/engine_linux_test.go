@@ -16,9 +16,9 @@ import (
 	"testing"
 
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/relay"
 	"github.com/sandpit/sandpit/internal/runtime/runtimetest"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/util/relay"
 )
 
 func runDocker(t *testing.T, args ...string) {

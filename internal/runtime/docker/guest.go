@@ -14,8 +14,8 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/sandpit/sandpit/internal/guest"
+	"github.com/sandpit/sandpit/internal/guest/mux"
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/runtime/docker/mux"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
 )
 

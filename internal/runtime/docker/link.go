@@ -9,8 +9,8 @@ import (
 	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/client"
 
-	"github.com/sandpit/sandpit/internal/runtime/docker/mux"
-	"github.com/sandpit/sandpit/internal/termtext"
+	"github.com/sandpit/sandpit/internal/guest/mux"
+	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 // maxLastWordsBytes is how much of the init's standard error is kept.

@@ -11,9 +11,9 @@ import (
 	"slices"
 
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/runsc"
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/runtime/guestdir"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/host/guestdir"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
 )
 

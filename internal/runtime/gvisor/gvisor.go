@@ -16,16 +16,16 @@ import (
 	goruntime "runtime"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/cgroup"
-	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/runsc"
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/runtime/guestdir"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
+	"github.com/sandpit/sandpit/internal/runtime/host/guestdir"
+	"github.com/sandpit/sandpit/internal/runtime/host/pressure"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
-	"github.com/sandpit/sandpit/internal/runtime/pressure"
-	"github.com/sandpit/sandpit/internal/sentry/abi"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // layoutVersion must grow with any change to how a sandbox is put together
@@ -33,7 +33,7 @@ import (
 const layoutVersion = 4
 
 // restoreTimeout ends a restore that has hung. It is far more than a snapshot of these files needs.
-func restoreTimeout(files map[string]durable.Checksum) time.Duration {
+func restoreTimeout(files map[string]fsutil.Checksum) time.Duration {
 	const least, most, bytesPerSecond = 30 * time.Second, 5 * time.Minute, 4 << 20
 	var bytes int64
 	for _, file := range files {
@@ -67,7 +67,7 @@ type Runtime struct {
 	cgroups      *cgroup.Tree
 	programs     programs
 	outputs      *outputWatcher
-	checksums    durable.Checksums
+	checksums    fsutil.Checksums
 	valve        pressure.Valve
 	diskValve    pressure.DiskValve
 	stopWatching context.CancelFunc

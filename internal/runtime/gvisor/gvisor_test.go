@@ -22,10 +22,10 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/erofs"
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/runsc"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/erofs"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 	"github.com/sandpit/sandpit/internal/runtime/runtimetest"
 	"github.com/sandpit/sandpit/internal/testkit"
 )

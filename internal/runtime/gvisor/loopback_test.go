@@ -11,11 +11,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/cgroup"
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/runtime/guestdir"
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
+	"github.com/sandpit/sandpit/internal/runtime/host/guestdir"
 	"github.com/sandpit/sandpit/internal/runtime/runtimetest"
 	"github.com/sandpit/sandpit/internal/testkit"
 )

@@ -7,9 +7,9 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/sandpit/sandpit/internal/cgroup"
-	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -22,15 +22,15 @@ const (
 // makeup is how a sandbox was put together. gVisor restores a snapshot only
 // into the same, whatever a later release would choose. Its JSON is a stored format.
 type makeup struct {
-	Programs  string           `json:"programs"`
-	Disk      durable.Checksum `json:"disk"`
-	Spec      *specs.Spec      `json:"spec"`
-	MemoryMiB int              `json:"memoryMiB"`
-	CPUs      int              `json:"cpus"`
-	DiskGiB   int              `json:"diskGiB"`
+	Programs  string          `json:"programs"`
+	Disk      fsutil.Checksum `json:"disk"`
+	Spec      *specs.Spec     `json:"spec"`
+	MemoryMiB int             `json:"memoryMiB"`
+	CPUs      int             `json:"cpus"`
+	DiskGiB   int             `json:"diskGiB"`
 }
 
-func newMakeup(programs string, disk durable.Checksum, size runtime.Size) makeup {
+func newMakeup(programs string, disk fsutil.Checksum, size runtime.Size) makeup {
 	return makeup{programs, disk, containerSpec(size), size.MemoryMiB, min(size.CPUs, goruntime.NumCPU()), size.DiskGiB}
 }
 

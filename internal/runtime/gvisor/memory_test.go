@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sandpit/sandpit/internal/cgroup"
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
 	"github.com/sandpit/sandpit/internal/runtime/runtimetest"
 	"github.com/sandpit/sandpit/internal/testkit"
 )

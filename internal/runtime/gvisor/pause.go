@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/sandpit/sandpit/internal/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 )
 
 // pausedFile is for the gVisor of February 2026, which counts pauses, cannot be asked for the count, and dies of a

@@ -18,9 +18,9 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/sandpit/sandpit/internal/durable"
-	"github.com/sandpit/sandpit/internal/erofs"
+	"github.com/sandpit/sandpit/internal/runtime/erofs"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // A directory of programs holds these. Only a lasting runtime copies the second, and the first release wrote no third.
@@ -44,7 +44,7 @@ type programs struct {
 func programsDir(runtimeDir string) string { return filepath.Join(runtimeDir, "programs") }
 
 // installPrograms prepares this release's programs, and puts back any copy of them that is not sound.
-func installPrograms(ctx context.Context, options Options, checksums *durable.Checksums) (p programs, err error) {
+func installPrograms(ctx context.Context, options Options, checksums *fsutil.Checksums) (p programs, err error) {
 	initProgram, err := os.ReadFile(options.Init)
 	if err != nil {
 		return p, err
@@ -93,7 +93,7 @@ func untilDone(try func(context.Context) error) func(context.Context) error {
 }
 
 // store makes dir whole or not at all.
-func (p programs) store(ctx context.Context, checksums *durable.Checksums, dir string, initProgram []byte, files []string) error {
+func (p programs) store(ctx context.Context, checksums *fsutil.Checksums, dir string, initProgram []byte, files []string) error {
 	staging := dir + ".new"
 	root := filepath.Join(staging, "root")
 	defer os.RemoveAll(staging)
@@ -111,7 +111,7 @@ func (p programs) store(ctx context.Context, checksums *durable.Checksums, dir s
 			return fmt.Errorf("keeping a copy of sandpit-runsc: %w", err)
 		}
 	}
-	sums := map[string]durable.Checksum{}
+	sums := map[string]fsutil.Checksum{}
 	for _, name := range files {
 		sum, err := checksums.Of(filepath.Join(staging, name))
 		if err != nil {
@@ -125,12 +125,12 @@ func (p programs) store(ctx context.Context, checksums *durable.Checksums, dir s
 	if err := errors.Join(os.RemoveAll(dir), os.Rename(staging, dir)); err != nil || !lasting {
 		return err
 	}
-	return durable.SyncTree(dir) // after a power cut before this, the next start finds them changed
+	return fsutil.SyncTree(dir) // after a power cut before this, the next start finds them changed
 }
 
 // checkRecorded compares files of a directory of programs with its checksums.
-func checkRecorded(checksums *durable.Checksums, dir string, files []string) error {
-	var sums map[string]durable.Checksum
+func checkRecorded(checksums *fsutil.Checksums, dir string, files []string) error {
+	var sums map[string]fsutil.Checksum
 	if err := manifest.ReadJSON(filepath.Join(dir, checksumsFile), &sums); err != nil {
 		return err
 	}
@@ -143,7 +143,7 @@ func checkRecorded(checksums *durable.Checksums, dir string, files []string) err
 }
 
 // checkKept is checkRecorded for programs that may have no checksums. It then finds all but a change.
-func checkKept(checksums *durable.Checksums, dir string, files ...string) error {
+func checkKept(checksums *fsutil.Checksums, dir string, files ...string) error {
 	if info, err := os.Stat(filepath.Join(dir, checksumsFile)); err == nil && info.Size() > 0 {
 		return checkRecorded(checksums, dir, files)
 	}

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandpit/sandpit/internal/runtime/pressure"
-	"github.com/sandpit/sandpit/internal/sentry/abi"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
+	"github.com/sandpit/sandpit/internal/runtime/host/pressure"
 )
 
 // slackBytes is more than a guest's directory needs beside its writable layer.

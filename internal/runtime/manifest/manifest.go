@@ -12,16 +12,16 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const manifestFile = "snapshot.json"
 
 // Manifest has a runtime's own record of how the guest was put together. Its JSON is a stored format.
 type Manifest[M any] struct {
-	Makeup M                           `json:"makeup"`
-	Files  map[string]durable.Checksum `json:"files"`
+	Makeup M                          `json:"makeup"`
+	Files  map[string]fsutil.Checksum `json:"files"`
 }
 
 // sealed lets damage to the manifest itself be found.
@@ -33,8 +33,8 @@ type sealed struct {
 func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
 // Write describes the named files of dir.
-func Write[M any](checksums *durable.Checksums, dir string, names []string, makeup M) (err error) {
-	m := Manifest[M]{Makeup: makeup, Files: map[string]durable.Checksum{}}
+func Write[M any](checksums *fsutil.Checksums, dir string, names []string, makeup M) (err error) {
+	m := Manifest[M]{Makeup: makeup, Files: map[string]fsutil.Checksum{}}
 	for _, name := range names {
 		if m.Files[name], err = checksums.Of(filepath.Join(dir, name)); err != nil {
 			return err
@@ -66,7 +66,7 @@ func Read[M any](dir string) (m Manifest[M], err error) {
 
 // Verify checks the image's disk and the files of dir. It fails with
 // [runtime.ErrDamaged] only if one of those files has changed, and nothing else is wrong.
-func (m Manifest[M]) Verify(checksums *durable.Checksums, dir, disk string, diskChecksum durable.Checksum) (damage error) {
+func (m Manifest[M]) Verify(checksums *fsutil.Checksums, dir, disk string, diskChecksum fsutil.Checksum) (damage error) {
 	if err := Check(checksums, disk, diskChecksum); err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (m Manifest[M]) Verify(checksums *durable.Checksums, dir, disk string, disk
 }
 
 // Check fails, with the next step, for a file that is missing, empty, unreadable or changed.
-func Check(checksums *durable.Checksums, path string, want durable.Checksum) error {
+func Check(checksums *fsutil.Checksums, path string, want fsutil.Checksum) error {
 	switch got, err := checksums.Expect(path, want); {
 	case err != nil:
 		return Needed(err)

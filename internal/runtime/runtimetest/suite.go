@@ -17,9 +17,9 @@ import (
 
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/relay"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/util/relay"
 )
 
 type testCase func(*testing.T, runtime.Runtime, runtime.Spec)

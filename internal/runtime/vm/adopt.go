@@ -9,11 +9,11 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/sandpit/sandpit/internal/process"
-	"github.com/sandpit/sandpit/internal/qemu"
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/runtime/guestdir"
+	"github.com/sandpit/sandpit/internal/runtime/host/guestdir"
+	"github.com/sandpit/sandpit/internal/runtime/host/process"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
+	"github.com/sandpit/sandpit/internal/runtime/vm/qemu"
 )
 
 // Adopt implements [runtime.Adopter]. A machine whose app has exited is still there, with its last lines.

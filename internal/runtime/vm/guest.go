@@ -14,15 +14,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandpit/sandpit/internal/cgroup"
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/qemu"
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/runtime/bounded"
-	"github.com/sandpit/sandpit/internal/runtime/guestdir"
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
+	"github.com/sandpit/sandpit/internal/runtime/host/guestdir"
+	"github.com/sandpit/sandpit/internal/runtime/host/pressure"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
-	"github.com/sandpit/sandpit/internal/runtime/pressure"
+	"github.com/sandpit/sandpit/internal/runtime/vm/qemu"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (

@@ -10,10 +10,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/erofs"
-	"github.com/sandpit/sandpit/internal/qemu"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/erofs"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
+	"github.com/sandpit/sandpit/internal/runtime/vm/qemu"
 )
 
 // trialTimeout is many times what a boot should take with KVM.

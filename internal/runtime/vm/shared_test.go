@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/kernel"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/vm/linux"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -62,7 +62,7 @@ func checkSharedFiles(t *testing.T, rt *Runtime, disk, snapshot string) {
 // checkSharedFilesWithoutRoot does the same in a user namespace with one id, where QEMU's user owns the files.
 func checkSharedFilesWithoutRoot(t *testing.T, disk, snapshot string) {
 	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^TestOrdinaryGuests$")
-	cmd.Env = append(os.Environ(), sharedVariable+"="+disk+"\n"+snapshot, kernel.Variable+"="+findTools(t).Kernel.Path)
+	cmd.Env = append(os.Environ(), sharedVariable+"="+disk+"\n"+snapshot, linux.Variable+"="+findTools(t).Kernel.Path)
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER,
 		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getuid(), HostID: os.Getuid(), Size: 1}},

@@ -9,10 +9,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/process"
+	"github.com/sandpit/sandpit/internal/runtime/host/process"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // Freeze implements [runtime.Savable].
@@ -68,7 +68,7 @@ func (g *Guest) save(ctx context.Context, dir string) error {
 	if err := g.machine.Save(ctx, devices, memory, g.makeup.MemoryMiB); err != nil {
 		return err
 	}
-	if err := durable.CopySparse(layer, ownLayer); err != nil {
+	if err := fsutil.CopySparse(layer, ownLayer); err != nil {
 		return err
 	}
 	return manifest.Write(&g.runtime.checksums, dir, []string{devicesFile, memoryFile, layerFile}, g.makeup)

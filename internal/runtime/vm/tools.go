@@ -11,9 +11,9 @@ import (
 	"os/exec"
 	"sync"
 
-	"github.com/sandpit/sandpit/internal/kernel"
-	"github.com/sandpit/sandpit/internal/process"
-	"github.com/sandpit/sandpit/internal/qemu"
+	"github.com/sandpit/sandpit/internal/runtime/host/process"
+	"github.com/sandpit/sandpit/internal/runtime/vm/linux"
+	"github.com/sandpit/sandpit/internal/runtime/vm/qemu"
 )
 
 var errNoMkfs = errors.New("the vm runtime needs mkfs.ext4\nInstall it, such as with: sudo apt install e2fsprogs")
@@ -21,7 +21,7 @@ var errNoMkfs = errors.New("the vm runtime needs mkfs.ext4\nInstall it, such as 
 // Tools are what machines are made with. Several runtimes may share them.
 type Tools struct {
 	Monitor qemu.Program
-	Kernel  kernel.Kernel
+	Kernel  linux.Kernel
 	mkfs    string
 	init    *os.File // held open, so that a rebuild of sandpit cannot change it under us
 	// id is a hash of the kernel's version and the init.
@@ -39,7 +39,7 @@ func FindTools(ctx context.Context, init string) (t *Tools, err error) {
 	if t.Monitor, err = qemu.Find(ctx); err != nil {
 		return nil, err
 	}
-	if t.Kernel, err = kernel.Find(); err != nil {
+	if t.Kernel, err = linux.Find(); err != nil {
 		return nil, err
 	}
 	for _, name := range []string{"mkfs.ext4", "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4"} {

@@ -22,18 +22,18 @@ import (
 	goruntime "runtime"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/cgroup"
-	"github.com/sandpit/sandpit/internal/durable"
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/process"
-	"github.com/sandpit/sandpit/internal/qemu"
-	"github.com/sandpit/sandpit/internal/runsc"
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/runtime/guestdir"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
+	"github.com/sandpit/sandpit/internal/runtime/host/guestdir"
+	"github.com/sandpit/sandpit/internal/runtime/host/pressure"
+	"github.com/sandpit/sandpit/internal/runtime/host/process"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
-	"github.com/sandpit/sandpit/internal/runtime/pressure"
+	"github.com/sandpit/sandpit/internal/runtime/vm/qemu"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -70,7 +70,7 @@ type Options struct {
 // Runtime implements [runtime.Adopter].
 type Runtime struct {
 	options      Options
-	checksums    durable.Checksums
+	checksums    fsutil.Checksums
 	valve        pressure.Valve
 	diskValve    pressure.DiskValve
 	stopWatching context.CancelFunc
@@ -79,10 +79,10 @@ type Runtime struct {
 // makeup is how a machine was put together. Its JSON is a stored format.
 type makeup struct {
 	// Hardware must be the same for a restore. The kernel and the init are in the snapshot's memory.
-	Hardware  string           `json:"hardware"`
-	Disk      durable.Checksum `json:"disk"`
-	MemoryMiB int              `json:"memoryMiB"`
-	CPUs      int              `json:"cpus"`
+	Hardware  string          `json:"hardware"`
+	Disk      fsutil.Checksum `json:"disk"`
+	MemoryMiB int             `json:"memoryMiB"`
+	CPUs      int             `json:"cpus"`
 }
 
 // New prepares a runtime. Guests left in options.Dir are not disturbed.
@@ -172,7 +172,7 @@ func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (r
 	}
 	g, err := r.launch(ctx, spec.Disk, m.Makeup, func(o *qemu.Options, files *process.Files) error {
 		o.Memory, o.Devices = files.Add(os.Open(filepath.Join(dir, memoryFile))), files.Add(os.Open(filepath.Join(dir, devicesFile)))
-		return durable.CopySparse(o.Layer, files.Add(os.Open(filepath.Join(dir, layerFile))))
+		return fsutil.CopySparse(o.Layer, files.Add(os.Open(filepath.Join(dir, layerFile))))
 	}, func(g *Guest, ctx context.Context) error { return g.thaw(ctx, true) })
 	if err != nil {
 		return nil, err

@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/erofs"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/erofs"
 	"github.com/sandpit/sandpit/internal/runtime/runtimetest"
 	"github.com/sandpit/sandpit/internal/testkit"
 )

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/harness"
-	"github.com/sandpit/sandpit/internal/kernel"
-	"github.com/sandpit/sandpit/internal/qemu"
+	"github.com/sandpit/sandpit/internal/runtime/vm/linux"
+	"github.com/sandpit/sandpit/internal/runtime/vm/qemu"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // commandTimeout guards against a hang, even in a build or under emulation, and measures nothing.
@@ -93,11 +93,11 @@ func NeedVM(t testing.TB) string {
 	t.Helper()
 	testkit.NeedGuests(t)
 	_, noQEMU := qemu.Find(t.Context())
-	k, noKernel := kernel.Find()
+	k, noKernel := linux.Find()
 	for _, missing := range []error{noQEMU, noKernel} {
 		if missing != nil {
 			testkit.Skip(t, missing.Error())
 		}
 	}
-	return kernel.Variable + "=" + k.Path
+	return linux.Variable + "=" + k.Path
 }

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/harness"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // NewProject is [harness.NewScratchProject] for a test that runs guests. The

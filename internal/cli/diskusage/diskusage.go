@@ -1,0 +1,151 @@
+// Package diskusage shows and frees the space of the state directory.
+package diskusage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/sandpit/sandpit/internal/build"
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/node"
+	"github.com/sandpit/sandpit/internal/node/helpers"
+	"github.com/sandpit/sandpit/internal/runtime/docker"
+	"github.com/sandpit/sandpit/internal/state"
+)
+
+// Usage is what the state directory takes.
+type Usage struct {
+	Dir            string `json:"directory"`
+	Parts          []Part `json:"parts"`
+	TotalBytes     int64  `json:"totalBytes"`
+	AvailableBytes int64  `json:"availableBytes"`
+}
+
+// Part is one kind of content.
+type Part struct {
+	Name  string `json:"name"`
+	Bytes int64  `json:"bytes"`
+	// BudgetBytes is nil for what has no budget.
+	BudgetBytes *int64 `json:"budgetBytes,omitempty"`
+	Holds       string `json:"-"`
+}
+
+// Measure changes nothing.
+func Measure(ctx context.Context, home state.Home) (Usage, error) {
+	budgets, err := state.ReadBudgets()
+	if err != nil {
+		return Usage{}, err
+	}
+	size := func(names ...string) (total int64) {
+		for _, name := range names {
+			bytes, sizeErr := state.Size(filepath.Join(string(home), name))
+			total, err = total+bytes, errors.Join(err, sizeErr)
+		}
+		return total
+	}
+	cache, cacheErr := (&build.Builder{Dir: home.Builder()}).CacheSize(ctx)
+	usage := Usage{Dir: string(home), Parts: []Part{
+		{"snapshots", size("snapshots"), &budgets.Snapshots, "dev's images and snapshots"},
+		{"builder", cache, &budgets.BuildCache, "base images, layers and cache mounts"},
+		{"logs", size("logs.db", "logs.db-wal"), nil, "the output of builds and MicroVMs"},
+		{"sessions", size("sessions"), nil, "the files of running processes"},
+		{"serve", size("serve"), nil, "a server's own data, which only its API deletes"},
+		{"damaged", size("damaged"), &budgets.Damaged, "what was found damaged, and set aside"},
+	}}
+	for _, part := range usage.Parts {
+		usage.TotalBytes += part.Bytes
+	}
+	var availableErr error
+	usage.AvailableBytes, availableErr = home.Available()
+	return usage, errors.Join(err, cacheErr, availableErr)
+}
+
+// Freed is what a call of [Free] has done.
+type Freed struct {
+	Bytes     int64 `json:"freedBytes"`
+	Snapshots int   `json:"snapshotsRemoved"`
+	InUse     int   `json:"snapshotsInUse"`
+}
+
+// Free removes dev's snapshots that no process is using and, if asked, the
+// build cache. It goes on past what it cannot remove.
+func Free(ctx context.Context, home state.Home, buildCache bool) (freed Freed, err error) {
+	var images dockerImages
+	defer images.close()
+	for _, snapshot := range home.StoredSnapshots() {
+		discard := os.RemoveAll
+		if snapshot.Runtime == string(node.Docker) {
+			discard = func(dir string) error { return images.discard(ctx, dir) }
+		}
+		switch removed, removeErr := state.RemoveSnapshot(snapshot.Dir, discard); {
+		case removed:
+			freed.Snapshots++
+			freed.Bytes += snapshot.Bytes
+		case removeErr == nil:
+			freed.InUse++
+		case !errors.Is(err, removeErr):
+			err = errors.Join(err, removeErr)
+		}
+	}
+	if _, missing := os.Stat(home.Builder()); buildCache && missing == nil {
+		builder := build.Builder{Dir: home.Builder()}
+		before, _ := builder.CacheSize(ctx) // Clear would fail as well
+		if clearErr := builder.Clear(ctx); clearErr != nil {
+			return freed, errors.Join(err, fmt.Errorf("removing the build cache: %w", clearErr))
+		}
+		freed.Bytes += before
+	}
+	return freed, err
+}
+
+// FreeDamaged removes all that has been set aside.
+func FreeDamaged(home state.Home) (bytes int64, err error) {
+	bytes, _ = state.Size(home.Damaged()) // RemoveAll would fail as well
+	if err := os.RemoveAll(home.Damaged()); err != nil {
+		return 0, err
+	}
+	return bytes, nil
+}
+
+// dockerImages frees what the Docker runtime's entries keep in the engine, to which it connects when first needed.
+type dockerImages struct {
+	runtime *docker.Runtime
+	scratch string
+	err     error
+}
+
+func (d *dockerImages) discard(ctx context.Context, dir string) error {
+	if d.runtime == nil && d.err == nil {
+		if err := d.connect(ctx); err != nil {
+			d.err = fmt.Errorf("the Docker runtime's images are kept: %w", err)
+		}
+	}
+	if d.err != nil {
+		return d.err
+	}
+	image, _ := node.Locate(catalog.Product{}, dir)
+	d.runtime.Discard(image.Disk)
+	return os.RemoveAll(dir)
+}
+
+func (d *dockerImages) connect(ctx context.Context) error {
+	guestInit, err := helpers.Find(helpers.Guest)
+	if err != nil {
+		return err
+	}
+	if d.scratch, err = os.MkdirTemp("", "sandpit-"); err != nil {
+		return err
+	}
+	d.runtime, err = docker.New(ctx, docker.Options{Dir: d.scratch, Init: guestInit})
+	return err
+}
+
+func (d *dockerImages) close() {
+	if d.runtime != nil {
+		d.runtime.Close()
+	}
+	os.RemoveAll(d.scratch)
+}

@@ -1,0 +1,193 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/user"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandpit/sandpit/internal/build"
+	"github.com/sandpit/sandpit/internal/node/helpers"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
+	"github.com/sandpit/sandpit/internal/runtime/host/hostcheck"
+	"github.com/sandpit/sandpit/internal/util/processor"
+)
+
+const appArmorSwitch = "kernel.apparmor_restrict_unprivileged_userns"
+
+var hostChecks = []check{
+	{"processor", func(context.Context) Finding { return judgeProcessor(hostcheck.Read()) }},
+	{"page size", func(context.Context) Finding { return judgePages(hostcheck.Read()) }},
+	{"ptrace", func(context.Context) Finding { return judgePtrace(hostcheck.Read()) }},
+	{"user namespaces", tryNamespaces},
+	{"AppArmor", tryAppArmor},
+	{"id ranges", tryIDRanges},
+	{"cgroups", tryCgroups},
+}
+
+var (
+	needsNamespaces = Finding{Status: Skipped, Detail: "this needs user namespaces"}
+	needsOtherHost  = Finding{Status: Skipped, Detail: "this cannot run until the processor, page size and ptrace are in order"}
+)
+
+func judgeProcessor(host hostcheck.Host) Finding {
+	if err := host.CheckProcessor(); err != nil {
+		return problem(err.Error(), "")
+	}
+	return fine("images and their programs must be for %s; no other processor is emulated", processor.Native)
+}
+
+func judgePages(host hostcheck.Host) Finding {
+	if err := host.CheckPages(); err != nil {
+		return problem(err.Error(), "")
+	}
+	return fine("%d KiB", host.PageBytes>>10)
+}
+
+func judgePtrace(host hostcheck.Host) Finding {
+	if err := host.CheckPtrace(); err != nil {
+		return problem(err.Error(), "")
+	}
+	return fine("Yama does not keep gVisor from tracing its own processes")
+}
+
+// enterNamespaces also makes a mount, since Ubuntu grants the namespace and then refuses its use.
+var enterNamespaces = sync.OnceValue(func() error {
+	cmd := exec.Command("/proc/self/exe", "--version")
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:   unix.CLONE_NEWUSER,
+		Unshareflags: unix.CLONE_NEWNS,
+		UidMappings:  []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
+		GidMappings:  []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
+	}
+	return cmd.Run()
+})
+
+func tryNamespaces(context.Context) Finding {
+	if err := enterNamespaces(); err != nil {
+		return problem(runsc.ExplainNamespaceFailure(err).Error(), "Look for a seccomp filter or a security module that refuses them")
+	}
+	return fine("made one, and a mount in it")
+}
+
+func tryAppArmor(context.Context) Finding {
+	setting, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(appArmorSwitch, ".", "/")) // only Ubuntu's kernels have it
+	self, _ := os.Executable()
+	return judgeAppArmor(strings.TrimSpace(string(setting)) == "1", enterNamespaces() == nil, self)
+}
+
+// plainPath means nothing special to a shell or to AppArmor.
+var plainPath = regexp.MustCompile(`^/[\w./+-]+$`)
+
+func judgeAppArmor(limits, entered bool, program string) Finding {
+	const detail = "it allows user namespaces only to programs that have a profile"
+	switch {
+	case !limits:
+		return fine("it does not limit user namespaces")
+	case entered:
+		return fine("it limits user namespaces, but not for this sandpit")
+	case !plainPath.MatchString(program):
+		return problem(detail, "sudo sysctl -w "+appArmorSwitch+"=0")
+	}
+	// Named apart from the package's profile, which is for /usr/bin. The helpers inherit it.
+	return problem(detail, fmt.Sprintf("echo 'abi <abi/4.0>, profile sandpit-local %s flags=(unconfined) { userns, }' | "+
+		"sudo tee /etc/apparmor.d/sandpit-local && sudo apparmor_parser -r /etc/apparmor.d/sandpit-local", program))
+}
+
+func tryIDRanges(ctx context.Context) Finding {
+	if enterNamespaces() != nil {
+		return needsNamespaces
+	}
+	switch has, err := build.HasIDRanges(ctx); {
+	case err != nil:
+		return problem(err.Error(), "Mend the problems above")
+	case has:
+		return fine("builds can have files of other owners than root")
+	}
+	owners := []string{strconv.Itoa(os.Geteuid())}
+	name := `"$USER"`
+	if account, err := user.Current(); err == nil {
+		owners = append(owners, account.Username)
+	}
+	var steps []string
+	if _, err := exec.LookPath("newuidmap"); err != nil {
+		steps = append(steps, "sudo apt install uidmap")
+	}
+	uids, _ := os.ReadFile("/etc/subuid") // a missing table has no ranges
+	gids, _ := os.ReadFile("/etc/subgid")
+	if free, needed := freeRange(owners, string(uids), string(gids)); needed {
+		steps = append(steps, fmt.Sprintf("sudo usermod --add-subuids %s --add-subgids %[1]s %s", free, name))
+	}
+	if len(steps) == 0 {
+		steps = []string{"Check that newuidmap may use its privilege here: unshare --map-auto --map-root-user true"}
+	}
+	return problem("builds have only root's id, and most base images need more", strings.Join(steps, " && "))
+}
+
+// freeRange returns ids that no one has, and whether some table lacks a range for the owners.
+func freeRange(owners []string, tables ...string) (free string, needed bool) {
+	const size = 65536
+	first := uint64(100000)
+	for _, table := range tables {
+		listed := false
+		for line := range strings.Lines(table) {
+			owner, numbers, _ := strings.Cut(line, ":")
+			var start, count uint64
+			if _, err := fmt.Sscanf(numbers, "%d:%d", &start, &count); err == nil {
+				first, listed = max(first, start+count), listed || slices.Contains(owners, owner)
+			}
+		}
+		needed = needed || !listed
+	}
+	return fmt.Sprintf("%d-%d", first, first+size-1), needed
+}
+
+func tryCgroups(context.Context) Finding {
+	tree, err := cgroup.Open()
+	if err != nil {
+		return problem(err.Error(), "Run sandpit in a cgroup that its user owns")
+	}
+	return fine("%s can limit guests' memory, CPU and processes", tree)
+}
+
+func tryGVisor(ctx context.Context) Finding {
+	if enterNamespaces() != nil {
+		return needsNamespaces
+	}
+	if hostcheck.Read().CheckGVisor() != nil {
+		return needsOtherHost
+	}
+	// Here, where the user sees it and no time limit applies, in case it has to be built.
+	if _, err := helpers.Find(helpers.Runsc); err != nil {
+		return problem(err.Error(), "Install sandpit again")
+	}
+	return tryRuntime(ctx, "gvisor")
+}
+
+// tryFiles punches a hole in a file, which is how a guest's output is kept within bounds.
+func tryFiles(dir string) error {
+	const size = 64 << 10
+	file, err := os.CreateTemp(dir, "doctor-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	defer file.Close()
+	if _, err := file.Write(make([]byte, size)); err != nil {
+		return err
+	}
+	if err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, size); err != nil {
+		return fmt.Errorf("the file system of %s cannot punch holes in files: %w", dir, err)
+	}
+	return nil
+}

@@ -1,0 +1,180 @@
+package selfhosted
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
+	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
+
+	"github.com/sandpit/sandpit/internal/api/caller"
+	"github.com/sandpit/sandpit/internal/api/wire"
+	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/config"
+	"github.com/sandpit/sandpit/internal/deploy"
+	"github.com/sandpit/sandpit/internal/deploy/images"
+)
+
+// Stage is one stage of a service on a server.
+type Stage struct {
+	*Server
+	service *config.Service
+	path    string
+	note    func(format string, args ...any)
+}
+
+// Stage makes no call. Note tells the user of progress.
+func (s *Server) Stage(service *config.Service, note func(format string, args ...any)) *Stage {
+	return &Stage{s, service, "/services/" + url.PathEscape(service.Name) + "/stages/" + url.PathEscape(service.Stage), note}
+}
+
+// Images returns what is deployed, including sandboxes that the file no longer has.
+func (s *Stage) Images(ctx context.Context) ([]wire.Image, error) {
+	var stage wire.Stage
+	err := s.call(ctx, http.MethodGet, s.path, caller.Payload{}, &stage)
+	return stage.Images, err
+}
+
+// Deployed is Images that fails if there are none.
+func (s *Stage) Deployed(ctx context.Context) ([]wire.Image, error) {
+	deployed, err := s.Images(ctx)
+	if err == nil && len(deployed) == 0 {
+		err = fmt.Errorf("stage %s of %s is not deployed at %s in %s\nCheck --stage and --region, or run `sandpit deploy --endpoint %[3]s`",
+			s.service.Stage, s.service.Name, s.URL, s.service.Region)
+	}
+	return deployed, err
+}
+
+// Remove deletes the stage's images. Unless told to terminate them, it deletes none while any has MicroVMs.
+func (s *Stage) Remove(ctx context.Context, terminate bool) error {
+	deployed, err := s.Deployed(ctx)
+	if err != nil {
+		return err
+	}
+	var living []string
+	for _, image := range deployed {
+		ids, err := s.living(ctx, image)
+		if err != nil {
+			return err
+		}
+		living = append(living, ids...)
+	}
+	if len(living) > 0 && !terminate {
+		return fmt.Errorf("the stage still has MicroVMs (%d), so nothing was removed\nAdd --terminate to end them", len(living))
+	}
+	if err := s.terminate(ctx, living); err != nil {
+		return err
+	}
+	for _, image := range deployed {
+		if err := s.deleteImage(ctx, image); err != nil {
+			return fmt.Errorf("sandbox %s: %w", image.Sandbox, err)
+		}
+	}
+	return nil
+}
+
+func (s *Stage) living(ctx context.Context, image wire.Image) (ids []string, err error) {
+	microVMs, err := s.MicroVMs.List(ctx, image.ARN)
+	for _, vm := range microVMs {
+		if vm.State != types.MicrovmStateTerminated {
+			ids = append(ids, aws.ToString(vm.MicrovmId))
+		}
+	}
+	return ids, err
+}
+
+func (s *Stage) terminate(ctx context.Context, ids []string) error {
+	for _, id := range ids {
+		s.note("Terminating %s", id)
+		if _, err := s.api.TerminateMicrovm(ctx, &lambdamicrovms.TerminateMicrovmInput{MicrovmIdentifier: &id}); err != nil {
+			return err
+		}
+	}
+	for _, id := range ids {
+		vm, err := s.MicroVMs.Find(ctx, id)
+		if err == nil {
+			err = vm.Await(ctx, types.MicrovmStateTerminated)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deleteImage waits until the image is gone.
+func (s *Stage) deleteImage(ctx context.Context, image wire.Image) error {
+	s.note("Deleting the image %s", image.Name)
+	if image.State != catalog.Deleting {
+		if _, err := s.api.DeleteMicrovmImage(ctx, &lambdamicrovms.DeleteMicrovmImageInput{ImageIdentifier: &image.ARN}); err != nil {
+			return err
+		}
+	}
+	for poller := account.NewPoller(500 * time.Millisecond); ; {
+		switch found, err := s.api.GetMicrovmImage(ctx, &lambdamicrovms.GetMicrovmImageInput{ImageIdentifier: &image.ARN}); {
+		case images.IsMissing(err):
+			return nil
+		case err != nil:
+			return err
+		case found.State != types.MicrovmImageStateDeleting:
+			return errors.New("the server could not delete its image; the server's log says why")
+		}
+		if err := poller.Pause(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// Prune deletes old versions, by the same rules as on AWS. The server keeps no zips.
+func (s *Stage) Prune(ctx context.Context, options deploy.PruneOptions) error {
+	deployed, err := s.Deployed(ctx)
+	if err != nil {
+		return err
+	}
+	if options.Sandbox != "" {
+		if _, err := s.service.Sandbox(options.Sandbox); err != nil {
+			return err
+		}
+		if deployed = slices.DeleteFunc(deployed, func(image wire.Image) bool { return image.Sandbox != options.Sandbox }); len(deployed) == 0 {
+			s.note("Skipping sandbox %s, which is not deployed", options.Sandbox)
+		}
+	}
+	for _, image := range deployed {
+		if err := s.pruneImage(ctx, image, options); err != nil {
+			return fmt.Errorf("pruning sandbox %s: %w", image.Sandbox, err)
+		}
+	}
+	return nil
+}
+
+func (s *Stage) pruneImage(ctx context.Context, image wire.Image, options deploy.PruneOptions) error {
+	microVMs, err := s.MicroVMs.List(ctx, image.ARN)
+	if err != nil {
+		return err
+	}
+	versions, err := s.images.Surplus(ctx, image.ARN, options.Keep, microVMs)
+	if err != nil {
+		return err
+	}
+	if len(versions) == 0 {
+		s.note("Sandbox %s has no versions to prune", image.Sandbox)
+	}
+	for _, version := range versions {
+		if options.DryRun {
+			s.note("Would delete version %s of sandbox %s", version, image.Sandbox)
+			continue
+		}
+		s.note("Deleting version %s of sandbox %s", version, image.Sandbox)
+		if err := s.images.DeleteVersion(ctx, image.ARN, version); err != nil {
+			return fmt.Errorf("version %s: %w", version, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,166 @@
+// Package role lets a local guest act as its sandbox's deployed execution role.
+//
+// A role that does not trust the developer has its trust policy edited for as
+// long as it is in use. All of the work with AWS happens in the background.
+// Where the role cannot be had, the guest gets nothing.
+package role
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/aws/imds"
+	"github.com/sandpit/sandpit/internal/config"
+	"github.com/sandpit/sandpit/internal/deploy/template"
+	"github.com/sandpit/sandpit/internal/dev/deployed"
+)
+
+// Mode says whose credentials guests get, and which roles may be edited to that end.
+type Mode int
+
+const (
+	// EditOwnRoles gives the execution role's, and edits only a role that the stack created.
+	EditOwnRoles Mode = iota
+	// EditAnyRole is EditOwnRoles, for a role from anywhere in the account.
+	EditAnyRole
+	// DeveloperCredentials gives the developer's own, and edits nothing.
+	DeveloperCredentials
+)
+
+// Reporter tells the user what happens. It is called concurrently.
+type Reporter interface {
+	// Identity says whose credentials a sandbox has got.
+	Identity(sandbox, identity, region string)
+	Notice(text string)
+	Warning(text string)
+}
+
+// Emulator gets and renews the credentials of sandboxes. Only the sources that
+// it returns are safe for concurrent use.
+type Emulator struct {
+	mode   Mode
+	report Reporter
+	ledger *ledger
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	working sync.WaitGroup
+	// recovered deals with the edits of dead processes, before any new one is made.
+	recovered sync.Once
+	leases    []*lease
+}
+
+// New returns an Emulator that writes its edits down in dir. It must be closed.
+func New(mode Mode, dir string, report Reporter) *Emulator {
+	e := &Emulator{mode: mode, report: report, ledger: &ledger{dir: dir, report: report}}
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	return e
+}
+
+// Source starts to get a sandbox's credentials, and returns at once. The source waits for the outcome.
+func (e *Emulator) Source(stack *deployed.Stack, sandbox *config.Sandbox) imds.Source {
+	l := newLease()
+	e.leases = append(e.leases, l)
+	e.working.Go(func() {
+		e.recovered.Do(func() { e.ledger.undoAbandoned(stack) })
+		got, err := e.obtain(stack, sandbox, l)
+		if err != nil {
+			if e.ctx.Err() == nil && !errors.Is(err, context.Canceled) {
+				e.report.Notice(fmt.Sprintf("IAM emulation unavailable for %q, whose MicroVMs get no AWS credentials: %s", sandbox.Name, account.Explain(err)))
+			}
+			l.settle(imds.Credentials{})
+			return
+		}
+		e.report.Identity(sandbox.Name, got.identity, stack.Region)
+		l.settle(got.first)
+		l.renew(e.ctx, got.renew, func(err error) {
+			e.report.Warning(fmt.Sprintf("the credentials of %q could not be renewed, and sandpit keeps trying: %s", sandbox.Name, account.Explain(err)))
+		})
+	})
+	return l.credentials
+}
+
+// grant is whom a sandbox acts as.
+type grant struct {
+	identity string
+	first    imds.Credentials
+	renew    fetcher
+}
+
+func (e *Emulator) obtain(stack *deployed.Stack, sandbox *config.Sandbox, l *lease) (grant, error) {
+	settings, err := stack.Settings()
+	if err != nil {
+		return grant{}, err
+	}
+	if e.mode == DeveloperCredentials {
+		fetch := developersOwn(settings.Credentials)
+		first, err := fetch(e.ctx)
+		return grant{"your own AWS credentials", first, fetch}, err
+	}
+	outputs, err := stack.Outputs()
+	if err != nil {
+		return grant{}, err
+	}
+	roleARN := outputs[template.ExecutionRoleOutput(sandbox)]
+	if roleARN == "" {
+		return grant{}, fmt.Errorf("it is not deployed in the stack %s", stack.Name)
+	}
+	l.roleFound.Store(true)
+	r, err := e.openRole(stack, settings, roleARN)
+	if err != nil {
+		return grant{}, err
+	}
+	first, err := r.assume(e.ctx)
+	if err != nil {
+		r.giveUp()
+	}
+	return grant{roleARN, first, r.assume}, err
+}
+
+func developersOwn(provider aws.CredentialsProvider) fetcher {
+	const untilAskedAgain = time.Hour // for keys that never expire
+	return func(ctx context.Context) (imds.Credentials, error) {
+		ctx, cancel := context.WithTimeout(ctx, callPatience)
+		defer cancel()
+		own, err := provider.Retrieve(ctx)
+		if cache, ok := provider.(*aws.CredentialsCache); ok && err == nil && own.CanExpire && time.Until(own.Expires) < renewWithin {
+			cache.Invalidate() // it would keep these to the last
+			own, err = cache.Retrieve(ctx)
+		}
+		if !own.CanExpire {
+			own.Expires = time.Now().Add(untilAskedAgain)
+		}
+		return imds.Credentials{
+			AccessKeyID: own.AccessKeyID, SecretAccessKey: own.SecretAccessKey, SessionToken: own.SessionToken,
+			LastUpdated: time.Now(), Expiration: own.Expires,
+		}, err
+	}
+}
+
+// Await waits for every outcome, since an edit can take longer to spread than a
+// guest's SDK will wait. It gives up soon on a role that AWS has not even named.
+func (e *Emulator) Await(ctx context.Context) {
+	const searchPatience = 2 * time.Second
+	searching, cancel := context.WithTimeout(ctx, searchPatience)
+	defer cancel()
+	for _, l := range e.leases {
+		if l.await(searching) != nil && l.roleFound.Load() {
+			_ = l.await(ctx) // the caller knows if that has ended
+		}
+	}
+}
+
+// Close stops renewing, and undoes the edits that no other process still needs.
+// It reports each, and what it cannot undo stays written down. The context of
+// the stacks should have ended, or it waits for their answers.
+func (e *Emulator) Close() {
+	e.cancel()
+	e.working.Wait()
+	e.ledger.releaseAll()
+}

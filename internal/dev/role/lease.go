@@ -1,0 +1,88 @@
+package role
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/aws/imds"
+)
+
+const (
+	// renewWithin is more than the 15 minutes before expiry at which the keenest SDKs ask again.
+	renewWithin = 20 * time.Minute
+	// lookInterval is short because timers stand still while a laptop sleeps.
+	lookInterval = 5 * time.Second
+	// renewalPause separates one attempt at renewal from the next.
+	renewalPause = 30 * time.Second
+)
+
+var errNoCredentials = errors.New("there are no credentials")
+
+// fetcher gets new credentials.
+type fetcher func(context.Context) (imds.Credentials, error)
+
+// lease holds one sandbox's credentials. They are renewed ahead of time, since
+// a guest's SDK allows the credentials service as little as a second.
+type lease struct {
+	roleFound atomic.Bool
+	settled   chan struct{}
+	current   atomic.Pointer[imds.Credentials]
+}
+
+func newLease() *lease { return &lease{settled: make(chan struct{})} }
+
+// settle takes the outcome of the first attempt, which is zero if that failed.
+func (l *lease) settle(first imds.Credentials) {
+	l.current.Store(&first)
+	close(l.settled)
+}
+
+func (l *lease) await(ctx context.Context) error {
+	select {
+	case <-l.settled:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// credentials is an [imds.Source].
+func (l *lease) credentials(ctx context.Context) (imds.Credentials, error) {
+	if err := l.await(ctx); err != nil {
+		return imds.Credentials{}, err
+	}
+	if l.remaining() <= 0 {
+		return imds.Credentials{}, errNoCredentials
+	}
+	return *l.current.Load(), nil
+}
+
+// remaining goes by the wall clock.
+func (l *lease) remaining() time.Duration { return time.Until(l.current.Load().Expiration.Round(0)) }
+
+// renew runs until ctx ends. It calls failing for the first of each run of failures.
+func (l *lease) renew(ctx context.Context, fetch fetcher, failing func(error)) {
+	for pause, healthy := lookInterval, true; sleep(ctx, pause) == nil; {
+		if pause = lookInterval; l.remaining() > renewWithin {
+			continue
+		}
+		next, err := fetch(ctx)
+		if err == nil {
+			l.current.Store(&next)
+		} else if healthy && ctx.Err() == nil {
+			failing(err)
+		}
+		pause, healthy = renewalPause, err == nil
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

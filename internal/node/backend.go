@@ -1,0 +1,77 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	goruntime "runtime"
+
+	"github.com/sandpit/sandpit/internal/build"
+	"github.com/sandpit/sandpit/internal/node/helpers"
+	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/docker"
+)
+
+// RuntimeName names a runtime.
+type RuntimeName string
+
+// The runtimes.
+const (
+	GVisor RuntimeName = "gvisor"
+	VM     RuntimeName = "vm"
+	Docker RuntimeName = "docker"
+)
+
+// ChooseRuntime reads the value of --runtime.
+func ChooseRuntime(name string) (RuntimeName, error) {
+	switch chosen := RuntimeName(name); {
+	case name == "auto" && goruntime.GOOS == "linux":
+		return GVisor, nil
+	case name == "auto":
+		return Docker, nil
+	case chosen == GVisor || chosen == VM || chosen == Docker:
+		return chosen, nil
+	default:
+		return "", fmt.Errorf("--runtime %s: choose auto, gvisor, vm or docker", name)
+	}
+}
+
+// backend is how this machine builds images and runs them.
+type backend struct {
+	runtime runtime.Runtime
+	build   func(context.Context, build.Request) (*build.Image, error)
+	// discard frees whatever a build keeps outside its disk file.
+	discard func(disk string)
+	// freeMemory is nil where guests do not use this machine's own.
+	freeMemory func() int64
+	close      func() error
+}
+
+// openBackend keeps guests that can be adopted under lastingDir.
+func (p *Node) openBackend(ctx context.Context, lastingDir string) (*backend, error) {
+	guestInit, err := helpers.Find(helpers.Guest)
+	if err != nil {
+		return nil, err
+	}
+	if p.options.Runtime == GVisor {
+		return p.openGVisor(ctx, filepath.Join(lastingDir, string(GVisor)), guestInit)
+	}
+	if p.options.Runtime == VM {
+		return p.openVM(ctx, filepath.Join(lastingDir, string(VM)), guestInit)
+	}
+	dir := filepath.Join(p.Session.Dir, string(Docker))
+	rt, err := docker.New(ctx, docker.Options{Dir: dir, Init: guestInit, Network: p.options.Network})
+	if err != nil {
+		return nil, err
+	}
+	p.options.Reporter.Notice("The docker runtime has no snapshots and no egress control: each launch starts a container, which can reach whatever Docker lets it.")
+	return &backend{runtime: rt, build: rt.Build, discard: rt.Discard, close: rt.Close}, nil
+}
+
+// clearSession ends the guests of a dead process, whichever runtime it used.
+func clearSession(ctx context.Context, sessionDir string) (ended int, err error) {
+	sandboxes, hostErr := clearHost(sessionDir)
+	containers, dockerErr := docker.Clear(ctx, filepath.Join(sessionDir, string(Docker)))
+	return sandboxes + containers, errors.Join(hostErr, dockerErr)
+}

@@ -1,0 +1,63 @@
+// Package helpers finds the helper programs that come with sandpit.
+//
+// `go install` cannot give them all: it cannot patch gVisor for sandpit-runsc,
+// and on other systems it builds no Linux program. Go is then at hand too, so
+// they are built once from source that sandpit carries.
+package helpers
+
+import (
+	"debug/buildinfo"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/gvisorpatch"
+)
+
+// The helpers' names.
+const (
+	Runsc = "sandpit-runsc"
+	Guest = "sandpit-guest"
+)
+
+// Find returns the absolute path of a helper, which is beside this program or on
+// PATH. Failing that it builds one into the user's cache, and says so on stderr.
+func Find(name string) (string, error) {
+	self, err := os.Executable()
+	if err == nil {
+		self, err = filepath.EvalSymlinks(self)
+	}
+	if err != nil {
+		return "", fmt.Errorf("finding sandpit's own program: %w", err)
+	}
+	path := filepath.Join(filepath.Dir(self), name)
+	if _, err = os.Stat(path); err != nil {
+		path, err = exec.LookPath(name)
+	}
+	var trouble string
+	switch {
+	case err != nil:
+		trouble = fmt.Sprintf("%s is neither in %s nor on PATH", name, filepath.Dir(self))
+	case name == Runsc && isPlaceholder(path):
+		trouble = path + " was built without sandpit's changes to gVisor, and cannot run guests"
+	default:
+		return path, nil
+	}
+	if path, err = cachedBuild(name, trouble); err != nil {
+		return "", fmt.Errorf("%s, and building it failed: %w\n"+
+			"Install all of sandpit's three programs, from a package or with `make install` in a clone", trouble, err)
+	}
+	return path, nil
+}
+
+// isPlaceholder reports whether path is the sandpit-runsc of a plain `go build`.
+func isPlaceholder(path string) bool {
+	built, err := buildinfo.ReadFile(path)
+	return err == nil && !slices.ContainsFunc(built.Settings, func(setting debug.BuildSetting) bool {
+		return setting.Key == "-tags" && strings.Contains(setting.Value, gvisorpatch.Tag)
+	})
+}

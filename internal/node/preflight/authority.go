@@ -1,0 +1,127 @@
+package preflight
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/state/store"
+)
+
+// claimFile is in the directory of each server whose versions need the CA's key,
+// so that the other processes which share that key make no new one.
+const claimFile = "needs-egress-ca"
+
+// AuthorityKey is the state directory's CA key, which is read once. It is safe for concurrent use.
+type AuthorityKey struct {
+	home state.Home
+	path string
+	// claim is empty for a process that is no server.
+	claim string
+
+	mu  sync.Mutex
+	key *egress.AuthorityKey
+}
+
+// NewAuthorityKey reads nothing yet.
+func NewAuthorityKey(home state.Home) *AuthorityKey {
+	return &AuthorityKey{home: home, path: filepath.Join(string(home), authorityFile)}
+}
+
+// Get returns the key. It makes one if there is none and no server needs an earlier one.
+func (a *AuthorityKey) Get() (*egress.AuthorityKey, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.key != nil {
+		return a.key, nil
+	}
+	load, next := egress.MakeAuthorityKey, "Put it back, or remove it and build the sandboxes that have secrets again"
+	if claims, _ := fs.Glob(os.DirFS(string(a.home)), "serve/*/"+claimFile); len(claims) > 0 {
+		load = egress.ReadAuthorityKey
+		next = fmt.Sprintf("The images in %s need it. Put it back, or start that server once with --accept-loss %s",
+			filepath.Join(string(a.home), filepath.Dir(claims[0])), authorityFile)
+	}
+	key, err := load(a.path)
+	if err != nil {
+		return nil, fmt.Errorf("the CA's key for egress.secrets: %w\n%s", err, next)
+	}
+	a.keepLocked(key)
+	return key, nil
+}
+
+func (a *AuthorityKey) keepLocked(key *egress.AuthorityKey) {
+	a.key = key
+	if a.claim != "" {
+		_ = state.Touch(a.claim) // without it, the next start still refuses another key
+	}
+}
+
+// roots returns the certificates that the guests of stored versions trust.
+func (s *start) roots() (roots []string) {
+	for _, image := range s.images {
+		for _, version := range image.Versions {
+			if version.Product != nil && version.Product.Image.App.Root != "" {
+				roots = append(roots, version.Product.Image.App.Root)
+			}
+		}
+	}
+	return roots
+}
+
+// checkAuthorityKey is content with the key of any version, since the first release made a new one whenever it found none.
+func (s *start) checkAuthorityKey() error {
+	roots := s.roots()
+	if len(roots) == 0 {
+		return nil
+	}
+	key, err := egress.ReadAuthorityKey(s.Authority.path)
+	if err != nil || !slices.ContainsFunc(roots, key.Owns) {
+		return s.keyFault(authorityFile, "the images with egress secrets", err)
+	}
+	s.authorityKey = key
+	return nil
+}
+
+func (s *start) prepareAuthorityKey(records *store.Store) error {
+	if s.faults[authorityFile] != nil {
+		if err := s.replaceAuthorityKey(records); err != nil {
+			return err
+		}
+	}
+	a := s.Authority
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.claim = s.path(claimFile)
+	if s.authorityKey == nil {
+		os.Remove(a.claim)
+	} else {
+		a.keepLocked(s.authorityKey)
+	}
+	return nil
+}
+
+// replaceAuthorityKey keeps a sound key that is another's, since other processes may have come to need that.
+func (s *start) replaceAuthorityKey(records *store.Store) (err error) {
+	path := s.Authority.path
+	if _, err := egress.ReadAuthorityKey(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if _, err := s.setAside(authorityFile, path); err != nil {
+			return err
+		}
+	}
+	if s.authorityKey, err = egress.MakeAuthorityKey(path); err != nil {
+		return err
+	}
+	return s.changeVersions(records, func(_ catalog.Image, version *catalog.Version) {
+		if version.Product != nil && version.Product.Image.App.Root != "" {
+			version.Product.Image.App.Root, version.Status = "", catalog.Inactive
+			version.Fingerprint = ""
+		}
+	})
+}

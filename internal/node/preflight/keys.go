@@ -1,0 +1,130 @@
+package preflight
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/state/seal"
+	"github.com/sandpit/sandpit/internal/state/store"
+)
+
+const keyKind = "key"
+
+// keyRecord tells the key that was last used from another, where nothing else that is stored can. Its JSON is a stored format.
+type keyRecord struct {
+	File        string `json:"file"`
+	Fingerprint string `json:"fingerprint"`
+}
+
+func recordOf(name string, key seal.Key) keyRecord {
+	return keyRecord{name, key.Fingerprint([]byte(name))}
+}
+
+// keyFault explains a failure to read a key that is needed, or else that it is the wrong one.
+func (s *start) keyFault(name, neededBy string, readErr error) error {
+	switch {
+	case errors.Is(readErr, fs.ErrNotExist):
+		return fmt.Errorf("%s is missing, and %s need it", s.path(name), neededBy)
+	case readErr != nil:
+		return fmt.Errorf("%s cannot be used, and %s need it: %w", s.path(name), neededBy, readErr)
+	}
+	return fmt.Errorf("%s is not the key that %s need", s.path(name), neededBy)
+}
+
+// CheckKeys says, by name, what is wrong with each key that would stop a server in dir with these records. It changes nothing.
+// Without the contents of its store, which may be empty, any sound key passes for that of tokens.
+func CheckKeys(home state.Home, dir string, images []catalog.Image, microVMs []engine.Record, contents store.Contents) map[string]error {
+	s := &start{Options: Options{Dir: dir, Authority: NewAuthorityKey(home)}, images: images, microVMs: microVMs, faults: map[string]error{}}
+	s.keys, _ = store.Records[keyRecord](&contents, keyKind) // one that cannot be read contradicts no key
+	s.checkKeys()
+	return s.faults
+}
+
+func (s *start) checkKeys() {
+	s.faults[secretsFile], s.faults[tokensFile], s.faults[authorityFile] = s.checkSecretsKey(), s.checkTokenKey(), s.checkAuthorityKey()
+}
+
+func (s *start) checkSecretsKey() error {
+	key, err := seal.ReadKey(s.path(secretsFile))
+	if !catalog.NeedKey(s.images) || err == nil && catalog.OpenWith(s.images, key) {
+		return nil
+	}
+	return s.keyFault(secretsFile, "the settings of stored images", err)
+}
+
+func (s *start) checkTokenKey() error {
+	key, err := seal.ReadKey(s.path(tokensFile))
+	needed := slices.ContainsFunc(s.microVMs, func(vm engine.Record) bool { return vm.Status.State != engine.Terminated })
+	// The first release kept no record of the key.
+	another := slices.ContainsFunc(s.keys, func(r keyRecord) bool { return r.File == tokensFile && r != recordOf(tokensFile, key) })
+	if !needed || err == nil && !another {
+		return nil
+	}
+	return s.keyFault(tokensFile, "the endpoint tokens of MicroVMs", err)
+}
+
+// makeKey returns the key in a file. It makes one in place of a file that is of no use.
+func (s *start) makeKey(name string) (seal.Key, error) {
+	path := s.path(name)
+	_, err := seal.ReadKey(path)
+	if !errors.Is(err, fs.ErrNotExist) && (err != nil || s.faults[name] != nil) {
+		if _, err := s.setAside(name, path); err != nil {
+			return seal.Key{}, err
+		}
+	}
+	key, err := seal.MakeKey(path)
+	if err != nil {
+		err = fmt.Errorf("making %s: %w", path, err)
+	}
+	return key, err
+}
+
+func (s *start) prepareSecretsKey(records *store.Store) error {
+	key, err := s.makeKey(secretsFile)
+	if s.faults[secretsFile] == nil {
+		if err != nil { // as on a full disk; the catalog tries again when it needs one
+			s.Warn(err.Error())
+		}
+		return nil
+	}
+	if err == nil {
+		err = s.copyImagesAside()
+	}
+	if err != nil {
+		return err
+	}
+	return s.changeVersions(records, func(image catalog.Image, version *catalog.Version) { version.Rekey(image, key) })
+}
+
+// copyImagesAside keeps what was sealed under a lost key, which may yet turn up.
+func (s *start) copyImagesAside() error {
+	dir, err := s.setAside("a copy of the images' records")
+	if err != nil {
+		return err
+	}
+	data, err := json.Marshal(s.images)
+	if err != nil {
+		return err
+	}
+	return state.WriteFile(filepath.Join(dir, "images.json"), data)
+}
+
+func (s *start) prepareTokenKey(records *store.Store) (seal.Key, error) {
+	key, err := s.makeKey(tokensFile)
+	if err != nil {
+		return key, err
+	}
+	err = store.TableOf[keyRecord](records, keyKind).Put(tokensFile, recordOf(tokensFile, key))
+	if err != nil && len(s.keys) == 0 { // as on a full disk; with no record to contradict it, the next start takes the key too
+		s.Warn(err.Error())
+		return key, nil
+	}
+	return key, err
+}

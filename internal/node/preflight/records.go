@@ -1,0 +1,108 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/state/sqlite"
+	"github.com/sandpit/sandpit/internal/state/store"
+)
+
+// checkRecords returns an error only for what no flag can accept.
+func (s *start) checkRecords(ctx context.Context) error {
+	path := s.path(recordsFile)
+	// Every snapshot has a record, and so has every guest's image.
+	inUse := len(s.dirsIn("versions", "suspended", "gvisor/guests", "vm")) > 0
+	var fault error
+	if s.contents, fault = store.Inspect(ctx, path, inUse); errors.Is(fault, sqlite.ErrNewer) {
+		return fault
+	}
+	for _, file := range []string{path, path + "-wal"} {
+		if err := sqlite.CheckFile(file, os.O_RDWR); err != nil && fault == nil {
+			fault = fmt.Errorf("%s cannot be used: %w", file, err)
+		}
+	}
+	var errs [4]error
+	s.images, errs[0] = store.Records[catalog.Image](&s.contents, catalog.ImageKind)
+	s.microVMs, errs[1] = store.Records[engine.Record](&s.contents, "microvm")
+	s.keys, errs[2] = store.Records[keyRecord](&s.contents, keyKind)
+	_, errs[3] = store.Records[catalog.Connector](&s.contents, "connector")
+	if err := errors.Join(errs[:]...); err != nil && fault == nil {
+		fault = fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	s.faults[recordsFile] = fault
+	return nil
+}
+
+// dirsIn returns the directories within some of the server's.
+func (s *start) dirsIn(parents ...string) (dirs []string) {
+	for _, parent := range parents {
+		entries, _ := os.ReadDir(s.path(parent)) // none before the first is made
+		for _, entry := range entries {
+			if entry.IsDir() && entry.Name() != "lost+found" { // the parent may be a file system of its own
+				dirs = append(dirs, filepath.Join(s.path(parent), entry.Name()))
+			}
+		}
+	}
+	return dirs
+}
+
+// prepareRecords leaves a store that can be opened.
+func (s *start) prepareRecords(ctx context.Context) error {
+	path := s.path(recordsFile)
+	if s.faults[recordsFile] != nil {
+		return s.contents.Replace(ctx, path, func(files []string) error {
+			_, err := s.setAside(recordsFile+" and the snapshots that have no record", append(s.unrecorded(), files...)...)
+			return err
+		})
+	}
+	if mark := store.MarkFile(path); sqlite.CheckFile(mark, os.O_RDWR) != nil { // the store makes it again
+		if _, err := s.setAside(mark, mark); err != nil {
+			s.Warn(err.Error())
+		}
+	}
+	return nil
+}
+
+// unrecorded returns the directories that the catalog and the engine would remove, or never find.
+func (s *start) unrecorded() []string {
+	recorded := map[string]bool{}
+	for _, image := range s.images {
+		for _, version := range image.Versions {
+			recorded[image.DirName(version.Name)] = version.Product != nil
+		}
+	}
+	for _, vm := range s.microVMs {
+		recorded[vm.ID] = vm.NamesSnapshot()
+	}
+	return slices.DeleteFunc(s.dirsIn("versions", "suspended"), func(dir string) bool { return recorded[filepath.Base(dir)] })
+}
+
+// prepareImages makes the next deploy build again after a loss of records, since older ones may name files that have gone.
+func (s *start) prepareImages(records *store.Store) error {
+	if s.faults[recordsFile] == nil {
+		return nil
+	}
+	return s.changeVersions(records, func(_ catalog.Image, version *catalog.Version) { version.Fingerprint = "" })
+}
+
+// changeVersions stores all of its changes or none.
+func (s *start) changeVersions(records *store.Store, change func(catalog.Image, *catalog.Version)) error {
+	var entries []store.Entry[catalog.Image]
+	for _, image := range s.images {
+		for i := range image.Versions {
+			change(image, &image.Versions[i])
+		}
+		entries = append(entries, store.Entry[catalog.Image]{Key: image.ARN, Record: image})
+	}
+	if len(entries) == 0 {
+		return nil
+	}
+	return store.TableOf[catalog.Image](records, catalog.ImageKind).PutAll(entries...)
+}

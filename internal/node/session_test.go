@@ -1,0 +1,34 @@
+package node
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/testkit"
+)
+
+type lastWarning struct {
+	Reporter
+	text string
+}
+
+func (l *lastWarning) Warning(text string) { l.text = text }
+
+func TestAServerGetsItsSessionOnceItCan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		home, warned := t.TempDir(), &lastWarning{}
+		held := testkit.Must(state.Lock(t.Context(), filepath.Join(home, "sessions.lock")))(t)
+		p := &Node{Home: state.Home(home), options: Options{Hosted: true, Reporter: warned}}
+		testkit.Check(t, p.openSession(t.Context()))
+		testkit.Contains(t, warned.text, held.Path())
+
+		testkit.Check(t, held.Close())
+		time.Sleep(time.Minute)
+		testkit.Must(os.Stat(p.Session.Dir))(t)
+		testkit.Must(p.Close())(t)
+	})
+}

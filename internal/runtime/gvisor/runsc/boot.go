@@ -1,0 +1,141 @@
+//go:build linux
+
+package runsc
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
+	"github.com/sandpit/sandpit/internal/runtime/host/process"
+)
+
+const (
+	controlFile = "control.sock"
+	logFile     = "gvisor.log"
+)
+
+// BootOptions describe a sandbox. The caller still owns the files after Boot.
+type BootOptions struct {
+	// Program is sandpit-runsc. It is passed open because root's sandboxes run
+	// as nobody, who may not be able to reach its path.
+	Program *os.File
+	// Dir is an empty directory for the sandbox's own files.
+	Dir  string
+	Spec *specs.Spec
+	// Disks are EROFS images: the root, then one for each such mount in Spec.
+	Disks []string
+	// DiskBytes bounds what the guest can write over its root.
+	DiskBytes   int64
+	MemoryBytes int64
+	CPUs        int
+	// Output is a regular file, opened for appending, that takes the guest's stdout and stderr.
+	Output *os.File
+	// GatewayEnd is the far end of the guest's link. The sandbox only keeps it
+	// open, so that the link outlives us and [Sandbox.GatewayEnd] can fetch it.
+	GatewayEnd *os.File
+	// Group bounds the sandbox and all of its helper processes.
+	Group *cgroup.Group
+}
+
+// Boot starts a sandbox that waits for AttachLink, and then Start or Restore.
+// It runs in namespaces of its own with an empty root, and outlives this process.
+func Boot(ctx context.Context, options BootOptions) (_ *Sandbox, failure error) {
+	var ours process.Files
+	defer ours.Close()
+	ready, readyWriter, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer ready.Close()
+
+	door, doorbell, err := newDoor()
+	if err != nil {
+		return nil, errors.Join(err, readyWriter.Close())
+	}
+	defer func() {
+		if failure != nil {
+			doorbell.Close()
+		}
+	}()
+
+	in := func(name string) string { return filepath.Join(options.Dir, name) }
+	null := ours.Add(os.Open(os.DevNull))
+	log := ours.Add(os.OpenFile(in(logFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))
+	files := []*os.File{
+		abi.StdinFD:       null,
+		abi.StdoutFD:      log,
+		abi.StderrFD:      log,
+		abi.ProgramFD:     options.Program,
+		abi.GatewayEndFD:  options.GatewayEnd,
+		abi.DoorbellFD:    doorbell,
+		abi.DoorFD:        ours.Add(door, nil),
+		abi.SpecFD:        ours.Add(specFile(options.Dir, options.Spec)),
+		abi.ControlFD:     ours.Add(bindControl(in(controlFile))),
+		abi.ReadyFD:       ours.Add(readyWriter, nil),
+		abi.GuestStdinFD:  null,
+		abi.GuestStdoutFD: options.Output,
+		abi.GuestStderrFD: options.Output,
+		abi.ScratchFD:     ours.Add(process.UnnamedFile(options.Dir)),
+	}
+	for _, disk := range options.Disks {
+		files = append(files, ours.Add(os.Open(disk)))
+	}
+	if ours.Err != nil {
+		return nil, ours.Err
+	}
+
+	// If we die before it is recorded, the sandbox ends when it reports ready to no one.
+	started, err := process.Start(process.Options{Dir: options.Dir, Program: options.Program, Args: arguments(options), Files: files, Group: options.Group})
+	if errors.Is(err, process.ErrRefused) {
+		return nil, ExplainNamespaceFailure(fmt.Errorf("starting gVisor: %w", err))
+	} else if err != nil {
+		return nil, fmt.Errorf("starting gVisor: %w %s", err, Ended(options.Dir).LastWords())
+	}
+	sandbox := newSandbox(options.Dir, started, doorbell)
+	readyWriter.Close()
+	defer context.AfterFunc(ctx, func() { ready.Close() })()
+	if _, err := ready.Read(make([]byte, 1)); err != nil {
+		sandbox.Kill()
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		return nil, ExplainNamespaceFailure(fmt.Errorf("gVisor did not start: %s", sandbox.LastWords()))
+	}
+	return sandbox, nil
+}
+
+func arguments(options BootOptions) []string {
+	settings, _ := json.Marshal(abi.Settings{ // numbers cannot fail
+		MemoryBytes: options.MemoryBytes, CPUs: options.CPUs, DiskBytes: options.DiskBytes, Disks: len(options.Disks),
+	})
+	return []string{"sandpit-runsc", abi.Command, options.Dir, string(settings)}
+}
+
+func specFile(dir string, spec *specs.Spec) (*os.File, error) {
+	file, err := process.UnnamedFile(dir)
+	if err != nil {
+		return file, err
+	}
+	return file, json.NewEncoder(file).Encode(spec) // gVisor rewinds it
+}
+
+// bindControl makes the socket on which the sandbox will listen.
+func bindControl(path string) (*os.File, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), path), withShortPath(path, func(addr *net.UnixAddr) error {
+		return unix.Bind(fd, &unix.SockaddrUnix{Name: addr.Name})
+	})
+}

@@ -1,0 +1,135 @@
+//go:build linux
+
+package runsc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
+)
+
+// ErrRefused is a Dial to a port on which nothing listens.
+var ErrRefused = errors.New("connection refused")
+
+// ErrCountsPauses is the answer to Pause and Resume of the gVisor of February 2026, which has only [Control.AddPause].
+var ErrCountsPauses = errors.New("this gVisor counts its pauses")
+
+var errDoorFailed = errors.New("the guest takes no more connections for now")
+
+// newDoor returns the sandbox's end of its door, and ours.
+func newDoor() (door, doorbell *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	return os.NewFile(uintptr(fds[0]), "door"), os.NewFile(uintptr(fds[1]), "doorbell"), nil
+}
+
+// Dial connects to a port on the guest's loopback, from 127.0.0.1.
+func (s *Sandbox) Dial(ctx context.Context, port uint16) (net.Conn, error) {
+	return s.ring(ctx, abi.Dial, port)
+}
+
+// ShutDoor cuts every connection that Dial has made, and fails further ones. It must come before a Checkpoint.
+func (s *Sandbox) ShutDoor(ctx context.Context) error { return s.tell(ctx, abi.Shut) }
+
+// OpenDoor undoes ShutDoor.
+func (s *Sandbox) OpenDoor(ctx context.Context) error { return s.tell(ctx, abi.Open) }
+
+// Settle does now the tidying that would otherwise come just as a frozen guest is thawed.
+func (s *Sandbox) Settle(ctx context.Context) error { return s.tell(ctx, abi.Settle) }
+
+// Prefault spares a paused guest the page faults with which it would go on.
+func (s *Sandbox) Prefault(ctx context.Context) error { return s.tell(ctx, abi.Prefault) }
+
+// Pause stops every guest process. A repeat is safe.
+func (s *Sandbox) Pause(ctx context.Context) error { return s.setPaused(ctx, abi.Pause) }
+
+// Resume undoes Pause, once any Checkpoint is over. A repeat is safe.
+func (s *Sandbox) Resume(ctx context.Context) error { return s.setPaused(ctx, abi.Resume) }
+
+func (s *Sandbox) setPaused(ctx context.Context, op byte) error {
+	err := s.tell(ctx, op)
+	if errors.Is(err, errDoorFailed) {
+		return ErrCountsPauses
+	}
+	return err
+}
+
+func (s *Sandbox) tell(ctx context.Context, op byte) error {
+	conn, err := s.ring(ctx, op, 0)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+func (s *Sandbox) ring(ctx context.Context, op byte, port uint16) (net.Conn, error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socketpair", err)
+	}
+	ours := os.NewFile(uintptr(fds[0]), "guest")
+	err = s.send(ctx, []byte{op, byte(port >> 8), byte(port)}, fds[1])
+	unix.Close(fds[1])
+	var conn net.Conn
+	if err == nil {
+		conn, err = net.FileConn(ours)
+	}
+	ours.Close()
+	if err != nil {
+		return nil, fmt.Errorf("reaching the guest: %w", err)
+	}
+	if err := awaitAnswer(ctx, conn); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// send never blocks in the kernel, whatever the sandbox does with its copy of our end.
+func (s *Sandbox) send(ctx context.Context, message []byte, stream int) error {
+	raw, err := s.doorbell.SyscallConn()
+	if err != nil {
+		return ErrGone
+	}
+	for {
+		if raw.Control(func(fd uintptr) {
+			err = unix.Sendmsg(int(fd), message, unix.UnixRights(stream), nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+		}) != nil {
+			return ErrGone
+		}
+		if err != unix.EAGAIN {
+			return err
+		}
+		select {
+		case <-time.After(time.Millisecond):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func awaitAnswer(ctx context.Context, conn net.Conn) error {
+	stopWatching := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })
+	var answer [1]byte
+	switch _, err := io.ReadFull(conn, answer[:]); {
+	case !stopWatching():
+		return context.Cause(ctx)
+	case err != nil:
+		return fmt.Errorf("reaching the guest: %w", err)
+	case answer[0] == abi.Refused:
+		return ErrRefused
+	case answer[0] != abi.OK:
+		return errDoorFailed
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+//go:build linux && patchedgvisor
+
+// Package sentry is a MicroVM's sandbox process: gVisor's kernel, started as
+// `runsc boot` would start it, but in one run of the program instead of three.
+//
+// It compiles only against the patched gVisor: see gvisor/README.md.
+package sentry
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/cpuid"
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/pkg/metric"
+	"gvisor.dev/gvisor/pkg/refs"
+	"gvisor.dev/gvisor/pkg/sentry/hostmm"
+	"gvisor.dev/gvisor/runsc/boot"
+	"gvisor.dev/gvisor/runsc/config"
+	"gvisor.dev/gvisor/runsc/flag"
+	"gvisor.dev/gvisor/runsc/specutils"
+	"gvisor.dev/gvisor/runsc/starttime"
+
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
+)
+
+// settleTime is when, after its start, the kernel gives back the memory that starting took.
+const settleTime = 500 * time.Millisecond
+
+// Main takes the arguments after [abi.Command]. It returns when the guest's init has ended.
+func Main(args []string) error {
+	var settings abi.Settings
+	if os.Getpid() != 1 || len(args) != 2 || json.Unmarshal([]byte(args[1]), &settings) != nil {
+		return errors.New("sandpit starts this; you need not")
+	}
+	_ = os.WriteFile("/proc/self/comm", []byte("sandpit-runsc"), 0) // or `top` shows the descriptor that it was started from
+	// Nearly all that a restore allocates is kept, so collecting would only slow it and the first request.
+	gcPercent := debug.SetGCPercent(-1)
+	killer, err := newOOMKiller(settings)
+	if err != nil {
+		return err
+	}
+	loader, err := load(settings)
+	if err != nil {
+		return err
+	}
+	door, err := openDoor()
+	if err != nil {
+		return err
+	}
+	if _, err := unix.Write(abi.ReadyFD, []byte{0}); err != nil {
+		return fmt.Errorf("reporting ready: %w", err)
+	}
+	unix.Close(abi.ReadyFD)
+
+	loader.WaitForStartSignal()
+	if err := loader.Run(); err != nil {
+		return err
+	}
+	settle := sync.OnceFunc(func() {
+		debug.SetGCPercent(gcPercent)
+		debug.FreeOSMemory()
+	})
+	time.AfterFunc(settleTime, settle)
+	go door.serve(loader.Kernel(), killer, settle)
+	go killer.watch(loader.Kernel())
+	loader.WaitExit()
+	door.drain()
+	return nil
+}
+
+// load makes a kernel that waits on its control socket. It installs its system call filter when told to start.
+func load(settings abi.Settings) (*boot.Loader, error) {
+	args, err := prepare(settings)
+	if err != nil {
+		return nil, err
+	}
+	if err := confine(); err != nil {
+		return nil, fmt.Errorf("confining gVisor: %w", err)
+	}
+	if err := unix.Listen(abi.ControlFD, unix.SOMAXCONN); err != nil {
+		return nil, fmt.Errorf("listening for sandpit: %w", err)
+	}
+	loader, err := boot.New(args)
+	if err != nil {
+		return nil, err
+	}
+	if err := metric.Initialize(); err != nil {
+		return nil, err
+	}
+	loader.StartControlServer()
+	return loader, nil
+}
+
+// prepare reads all that gVisor needs from the host's files.
+func prepare(settings abi.Settings) (args boot.Args, err error) {
+	log.SetLevel(log.Warning)
+	log.SetTarget(&log.Writer{Next: io.Discard}) // a guest can cause warnings without end
+	if err := hostarch.CheckHostPageSize(); err != nil {
+		return args, err
+	}
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	config.RegisterFlags(flags)
+	err = flags.Parse([]string{
+		"--network=sandbox", "--net-disconnect-ok",
+		"--net-raw",        // CAP_NET_RAW is among AWS's usual capabilities
+		"--directfs=false", // the tighter system call filter: the guest has no host files
+		"--allow-suid",     // without `setuid: true`, the init sets no_new_privs
+		// With two cores, spinning would take the one that the other side needs.
+		fmt.Sprint("--systrap-disable-fast-path=", runtime.NumCPU() <= 2),
+	})
+	if err != nil {
+		return args, err
+	}
+	args = boot.Args{
+		ID: abi.ContainerID, NumCPU: settings.CPUs, TotalMem: uint64(settings.MemoryBytes),
+		ControllerFD:      abi.ControlFD,
+		StdioFDs:          []int{abi.GuestStdinFD, abi.GuestStdoutFD, abi.GuestStderrFD},
+		GoferFilestoreFDs: []int{abi.ScratchFD},
+		GoferMountConfs:   make([]specutils.GoferMountConf, settings.Disks),
+		DevGoferFD:        -1, ExecFD: -1, PodInitConfigFD: -1, RootfsUpperTarFD: -1,
+		PinRingFD: -1, CPUDMALatencyFD: -1, ProcSelfFD: -1,
+		StartupTimer: starttime.Timer("sandbox"),
+	}
+	if args.Conf, err = config.NewFromFlags(flags); err != nil {
+		return args, err
+	}
+	refs.SetLeakMode(args.Conf.ReferenceLeak)
+	debug.SetTraceback(args.Conf.Traceback)
+	cpuid.Initialize()
+	// Each reads a file the first time, which the filter would kill us for.
+	_, _ = time.Local.String(), starttime.Get()
+	// Without these, gVisor uses no huge pages.
+	args.HostTHP.ShmemEnabled, _ = hostmm.ReadTransparentHugepageEnum("shmem_enabled")
+	args.HostTHP.Defrag, _ = hostmm.ReadTransparentHugepageEnum("defrag")
+
+	for i := range settings.Disks {
+		layers := "erofs:none"
+		if i == 0 {
+			layers = fmt.Sprint("erofs:anon:size=", settings.DiskBytes)
+		}
+		args.GoferFDs = append(args.GoferFDs, abi.FirstDiskFD+i)
+		err = errors.Join(err, args.GoferMountConfs[i].Set(layers))
+	}
+	if err != nil {
+		return args, err
+	}
+	spec := os.NewFile(abi.SpecFD, "spec")
+	defer spec.Close()
+	args.Spec, err = specutils.ReadSpecFromFile("/", spec, specutils.SpecOpts{Conf: args.Conf})
+	return args, err
+}

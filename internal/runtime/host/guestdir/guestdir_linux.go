@@ -1,0 +1,63 @@
+// Package guestdir clears away the directories of guests that are processes of this machine.
+package guestdir
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
+	"github.com/sandpit/sandpit/internal/runtime/host/process"
+	"github.com/sandpit/sandpit/internal/util/bounded"
+)
+
+// CgroupRecord is the file that names the cgroup of the guest in dir.
+func CgroupRecord(dir string) string { return filepath.Join(dir, "cgroup.json") }
+
+// Remove removes what an ended guest leaves. Its directory stays for another try if its cgroup does.
+func Remove(dir string) error {
+	if err := cgroup.Load(CgroupRecord(dir)).Remove(); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
+}
+
+// Clear is Remove for a guest that may still run, whichever process started it. It kills before it writes to the disk.
+func Clear(dir string) (ran bool, err error) {
+	found, err := process.Find(dir)
+	if err != nil && !errors.Is(err, process.ErrGone) {
+		found, err = process.Search(dir)
+	}
+	if errors.Is(err, process.ErrGone) {
+		found = process.Ended()
+	} else if err != nil {
+		return false, err
+	}
+	return err == nil, bounded.Release(func() error {
+		found.Kill()
+		return Remove(dir)
+	})
+}
+
+// Lost clears the directory of a guest that is certainly gone, and returns the error for that.
+func Lost(dir string, cause error) error {
+	return errors.Join(fmt.Errorf("%w: %w", runtime.ErrLost, cause), Remove(dir))
+}
+
+// ClearAll clears the guests in parent but for those spared, and says how many ran.
+func ClearAll(parent string, spared []string) (ended int, failure error) {
+	entries, _ := os.ReadDir(parent) // it need not exist
+	for _, entry := range entries {
+		if slices.Contains(spared, entry.Name()) {
+			continue
+		}
+		ran, err := Clear(filepath.Join(parent, entry.Name()))
+		if failure = errors.Join(failure, err); ran {
+			ended++
+		}
+	}
+	return ended, failure
+}

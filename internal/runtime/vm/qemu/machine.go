@@ -1,0 +1,204 @@
+//go:build linux
+
+package qemu
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
+	"github.com/sandpit/sandpit/internal/runtime/host/process"
+)
+
+// logBytes is all that the guest's console and QEMU's complaints can ever take.
+const logBytes = 16 << 10
+
+// Options describe a machine. The caller still owns the files after Start.
+//
+// QEMU cannot change Image, or the Memory of a restore, which must be open only for reading and still have
+// their names. It gets only a copy of Devices. It may be able to change the other files, so those must be the machine's own.
+type Options struct {
+	// Dir is where the process is recorded.
+	Dir string
+	// Jailer is sandpit-guest, which takes the host's files out of QEMU's sight.
+	Jailer          *os.File
+	Group           *cgroup.Group
+	KVM             bool
+	MemoryMiB, CPUs int
+	// Memory is what the machine's memory starts as. It is mapped privately, so machines can share it.
+	Memory *os.File
+	// Image is the read-only disk, and Layer the writable one.
+	Image, Layer *os.File
+	// Link carries a frame in each datagram, and GatewayEnd is its far end.
+	Link, GatewayEnd *os.File
+	MAC              string
+	MTU              int
+
+	// Devices is the state that [Machine.Save] wrote. If it is nil, the kernel boots.
+	Devices           *os.File
+	Kernel, Initramfs *os.File
+	InitArgs          []string
+}
+
+// Machine is a running QEMU.
+type Machine struct {
+	*process.Process
+	control *control
+	log     *os.File
+}
+
+// Start returns before the machine runs. It outlives this process.
+func (p Program) Start(o Options) (_ *Machine, err error) {
+	var ours, kept process.Files
+	defer ours.Close()
+	defer func() {
+		if err != nil {
+			kept.Close()
+		}
+	}()
+	stdin, recorded, err := os.Pipe()
+	ours.Add(recorded, err)
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, errors.Join(err, stdin.Close())
+	}
+	log := kept.Add(newLog())
+	files := []*os.File{
+		stdinFD:      ours.Add(stdin, nil),
+		stdoutFD:     log,
+		stderrFD:     log,
+		jailerFD:     o.Jailer,
+		monitorFD:    ours.Add(os.NewFile(uintptr(sockets[0]), "monitor"), nil),
+		linkFD:       o.Link,
+		memoryFD:     o.Memory,
+		imageFD:      o.Image,
+		layerFD:      o.Layer,
+		devicesFD:    ours.Add(memoryFile("devices")),
+		controlEndFD: ours.Add(os.NewFile(uintptr(sockets[1]), "control"), nil),
+		gatewayEndFD: o.GatewayEnd,
+	}
+	shared := []int{imageFD}
+	if o.Devices != nil {
+		files, shared = append(files, ours.Add(pipeFrom(o.Devices))), append(shared, memoryFD)
+	} else {
+		files = append(files, o.Kernel, o.Initramfs)
+	}
+	exposed, withholdErr := withhold(files, shared)
+	if err := errors.Join(ours.Err, kept.Err, withholdErr); err != nil {
+		return nil, err
+	}
+	options := process.Options{Dir: o.Dir, Program: o.Jailer, Files: files, Group: o.Group,
+		Args: append([]string{"sandpit-guest", "jail", strings.Join(p.shown(o.KVM), ":"), exposed, p.Path}, o.arguments()...)}
+	if o.KVM {
+		options.GID = kvmGroup()
+	}
+	m := &Machine{log: log}
+	if m.Process, err = process.Start(options); err != nil {
+		return nil, fmt.Errorf("starting QEMU: %w", err)
+	}
+	if _, err = recorded.Write([]byte{0}); err == nil {
+		m.control, err = newControl(files[controlEndFD])
+	}
+	if err != nil {
+		m.Kill()
+		return nil, err
+	}
+	return m, nil
+}
+
+// pipeFrom returns a pipe that gives what is in a file, since QEMU 11 takes no regular file for -incoming fd.
+func pipeFrom(devices *os.File) (*os.File, error) {
+	state, err := io.ReadAll(io.NewSectionReader(devices, 0, maxDevicesBytes))
+	if err != nil {
+		return nil, err
+	}
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		defer writer.Close()
+		_, _ = writer.Write(state) // fails only if QEMU has ended, which its caller sees
+	}()
+	return reader, nil
+}
+
+// withhold keeps QEMU from changing the files that other machines use, and lists those that it must leave to the jailer.
+func withhold(files []*os.File, shared []int) (string, error) {
+	var exposed []string
+	for _, fd := range shared {
+		if safe, err := process.Withhold(files[fd]); err != nil {
+			return "", err
+		} else if !safe {
+			exposed = append(exposed, strconv.Itoa(fd))
+		}
+	}
+	return strings.Join(exposed, ","), nil
+}
+
+// Adopt picks up the machine that any process started in dir, and the far end of its link.
+func Adopt(dir string) (m *Machine, gatewayEnd *os.File, err error) {
+	m = &Machine{}
+	if m.Process, err = process.Find(dir); err != nil {
+		return nil, nil, err
+	}
+	var files process.Files
+	controlEnd := files.Add(m.File(controlEndFD, "monitor"))
+	defer controlEnd.Close()
+	m.log, gatewayEnd = files.Add(m.File(stderrFD, "console")), files.Add(m.File(gatewayEndFD, "link"))
+	if err = files.Err; err == nil {
+		m.control, err = newControl(controlEnd)
+	}
+	if err != nil {
+		files.Close()
+		m.Forget()
+		return nil, nil, err
+	}
+	return m, gatewayEnd, nil
+}
+
+// Close lets go of the machine, whether or not it has ended.
+func (m *Machine) Close() {
+	m.control.conn.Close()
+	m.log.Close()
+}
+
+// Pause halts the machine, with every write to its disk done. A repeat is safe.
+func (m *Machine) Pause() error { return m.control.call("stop", nil) }
+
+// Resume undoes Pause. A repeat is safe.
+func (m *Machine) Resume() error { return m.control.call("cont", nil) }
+
+// LastWords returns the start of what QEMU and the guest's console have said. It may hold any bytes.
+func (m *Machine) LastWords() string {
+	text := make([]byte, 1024)
+	n, _ := m.log.ReadAt(text, 0)
+	return string(bytes.TrimSpace(bytes.Trim(text[:n], "\x00")))
+}
+
+func memoryFile(name string) (*os.File, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+// newLog makes a file that cannot grow.
+func newLog() (*os.File, error) {
+	log, err := memoryFile("console")
+	if err == nil {
+		err = log.Truncate(logBytes)
+	}
+	if err == nil {
+		_, err = unix.FcntlInt(log.Fd(), unix.F_ADD_SEALS, unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
+	}
+	return log, err
+}

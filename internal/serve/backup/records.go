@@ -1,0 +1,169 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/state/store"
+)
+
+// The kinds under which the catalog and the platform store their records.
+const (
+	connectorKind = "connector"
+	microVMKind   = "microvm"
+)
+
+// records are those of one server. Their JSON is a stored format.
+type records struct {
+	TakenAt    time.Time           `json:"takenAt"`
+	Images     []catalog.Image     `json:"images"`
+	Connectors []catalog.Connector `json:"connectors"`
+	// MicroVMs are oldest first.
+	MicroVMs []engine.Record `json:"microvms"`
+	// stored is all that a stopped server's store holds.
+	stored store.Contents
+}
+
+func (r records) isEmpty() bool { return len(r.Images)+len(r.Connectors)+len(r.MicroVMs) == 0 }
+
+// versions yields those that are not being deleted.
+func (r records) versions() iter.Seq2[catalog.Image, catalog.Version] {
+	return func(yield func(catalog.Image, catalog.Version) bool) {
+		for _, image := range r.Images {
+			for _, version := range image.Versions {
+				going := version.State == catalog.Deleting || version.State == catalog.DeleteFailed
+				if !going && !yield(image, version) {
+					return
+				}
+			}
+		}
+	}
+}
+
+var plainName = regexp.MustCompile(`^\w[\w.-]*$`)
+
+// check refuses records that would lead a server out of its directory, or to a guest of this machine.
+func (r records) check() error {
+	for _, image := range r.Images {
+		if len(image.Versions) == 0 {
+			return fmt.Errorf("the image %.100q has no version", image.Name)
+		}
+		for _, version := range image.Versions {
+			if !plainName.MatchString(image.DirName(version.Name)) {
+				return fmt.Errorf("the image %.100q has a bad id or version", image.Name)
+			}
+		}
+	}
+	for _, connector := range r.Connectors {
+		if len(connector.Versions) == 0 {
+			return fmt.Errorf("the connector %.100q has no version", connector.Name)
+		}
+	}
+	for _, vm := range r.MicroVMs {
+		if !plainName.MatchString(vm.ID) || vm.Progress.Guest != "" {
+			return fmt.Errorf("the MicroVM %.100q has a bad id, or names a guest", vm.ID)
+		}
+	}
+	return nil
+}
+
+// postpone gives each MicroVM the time that it had left when the records were taken.
+func (r records) postpone(now time.Time) {
+	delay := max(0, now.Sub(r.TakenAt))
+	for i := range r.MicroVMs {
+		vm := &r.MicroVMs[i]
+		if vm.Status.State == engine.Terminated {
+			continue
+		}
+		for _, moment := range []*time.Time{&vm.StartedAt, &vm.Progress.ActiveUntil, &vm.Progress.ExpiresAt} {
+			if !moment.IsZero() {
+				*moment = moment.Add(delay)
+			}
+		}
+	}
+}
+
+// terminated returns the record of a MicroVM that the backup does not hold.
+func terminated(record engine.Record, reason string) engine.Record {
+	record.Status = engine.Status{State: engine.Terminated, Reason: reason, TerminatedAt: time.Now()}
+	record.Progress = engine.Progress{}
+	return record
+}
+
+// readRecords reads those of a stopped server, and changes no file. It refuses what a server would.
+func readRecords(ctx context.Context, serverDir string) (records, error) {
+	path := filepath.Join(serverDir, recordsFile)
+	contents, err := store.Inspect(ctx, path, holdsGuestFiles(serverDir))
+	if err != nil {
+		return records{}, fmt.Errorf("%w\nStart the server, which says how to mend that, and back up afterwards", err)
+	}
+	images, imagesErr := store.Records[catalog.Image](&contents, catalog.ImageKind)
+	connectors, connectorsErr := store.Records[catalog.Connector](&contents, connectorKind)
+	microVMs, microVMsErr := store.Records[engine.Record](&contents, microVMKind)
+	if err := errors.Join(imagesErr, connectorsErr, microVMsErr); err != nil {
+		return records{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return records{Images: images, Connectors: connectors, MicroVMs: microVMs, stored: contents}, nil
+}
+
+// storeIn is store for a directory within root. SQLite opens files by their paths,
+// which the owner of the state directory could redirect, so it works elsewhere.
+func (r records) storeIn(ctx context.Context, root *os.Root, serverDir string) error {
+	scratch, err := os.MkdirTemp("", "sandpit-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	if err := errors.Join(r.store(ctx, scratch), root.MkdirAll(serverDir, 0o700)); err != nil {
+		return err
+	}
+	files, err := names(scratch)
+	if err != nil {
+		return err
+	}
+	for _, name := range files {
+		data, err := os.ReadFile(filepath.Join(scratch, name))
+		if err != nil {
+			return err
+		}
+		if err := root.WriteFile(filepath.Join(serverDir, name), data, 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// store makes the records.db of a server's directory.
+func (r records) store(ctx context.Context, serverDir string) error {
+	if err := os.MkdirAll(serverDir, 0o700); err != nil {
+		return err
+	}
+	db, err := store.Open(ctx, filepath.Join(serverDir, recordsFile))
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		putAll(db, catalog.ImageKind, r.Images, func(image catalog.Image) string { return image.ARN }),
+		putAll(db, connectorKind, r.Connectors, func(connector catalog.Connector) string { return connector.ARN }),
+		putAll(db, microVMKind, r.MicroVMs, func(vm engine.Record) string { return vm.ID }),
+		db.Close())
+}
+
+func putAll[Record any](db *store.Store, kind string, all []Record, key func(Record) string) error {
+	if len(all) == 0 {
+		return nil
+	}
+	var entries []store.Entry[Record]
+	for _, record := range all {
+		entries = append(entries, store.Entry[Record]{Key: key(record), Record: record})
+	}
+	return store.TableOf[Record](db, kind).PutAll(entries...)
+}

@@ -1,0 +1,259 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/api"
+	"github.com/sandpit/sandpit/internal/build/buildspec"
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/guest"
+	"github.com/sandpit/sandpit/internal/ingress"
+	"github.com/sandpit/sandpit/internal/ingress/token"
+	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/fake"
+	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/state/store"
+	"github.com/sandpit/sandpit/internal/testkit"
+)
+
+// step is how long a restore or a snapshot takes.
+const step = 100 * time.Millisecond
+
+// site is a state directory and the servers that run on it, one after another.
+type site struct {
+	*server
+	t      *testing.T
+	tokens *token.Issuer
+	// freeMemory and freeDisk are what the engine is told, in bytes.
+	freeMemory, freeDisk atomic.Int64
+	// unloadable makes every version fail to load.
+	unloadable atomic.Bool
+}
+
+// server is one process's worth of sandpit.
+type server struct {
+	home    state.Home
+	runtime *fake.Runtime
+	records *store.Store
+	disk    *disk
+	engine  *engine.Engine
+	catalog *catalog.Catalog
+	handler http.Handler
+	left    bool
+	// killed is set once another server has its state.
+	killed atomic.Bool
+
+	mu      sync.Mutex
+	trouble []string
+}
+
+// run gives a test a site, on a clock that moves only when everything waits. A leaked goroutine fails it.
+func run(t *testing.T, test func(*site)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		s := &site{t: t, tokens: token.NewIssuer()}
+		s.freeMemory.Store(1 << 40)
+		s.freeDisk.Store(1 << 40)
+		s.start(state.Home(t.TempDir()), &fake.Runtime{Delay: step, Commands: endedCommand})
+		defer func() { s.destroy() }()
+		test(s)
+	})
+}
+
+func endedCommand(time.Duration) guest.CommandReply {
+	return guest.CommandReply{Status: guest.CommandStatus{Ended: true}}
+}
+
+func (s *server) path(parts ...string) string {
+	return filepath.Join(string(s.home), filepath.Join(parts...))
+}
+
+func (s *site) start(home state.Home, rt *fake.Runtime) {
+	s.t.Helper()
+	next := &server{home: home, runtime: rt}
+	next.records = testkit.Must(store.Open(s.t.Context(), next.path("records.db")))(s.t)
+	next.disk = &disk{Table: store.TableOf[engine.Record](next.records, "microvm")}
+	hosts := ingress.NewHosts(ingress.Proxy{Tokens: s.tokens, Answered: func(*engine.MicroVM, int, *http.Request) {}}, "sandpit.test")
+	next.engine = engine.New(engine.Options{
+		Runtime: rt, Dir: next.path("suspended"), Journal: next.disk, OpenEndpoint: hosts.Open, Observe: next.observe,
+		FreeMemory:    s.freeMemory.Load,
+		FreeDisk:      s.freeDisk.Load,
+		CheckSnapshot: func(dir string) error { return errorOf(os.Stat(filepath.Join(dir, fake.MemoryFile))) },
+		SetAside:      home.SetAside,
+		Print:         func(*engine.MicroVM, runtime.Line) {},
+		Metadata:      func(*engine.MicroVM) http.Handler { return nil },
+		Egress:        func(engine.Image, *engine.MicroVM) egress.Grant { return egress.Grant{} },
+	})
+	next.catalog = testkit.Must(catalog.Open(s.t.Context(), catalog.Options{
+		Store: next.records, Dir: next.path("versions"), Engine: next.engine, Builder: builder{next.engine, &s.unloadable}, Trouble: next.note,
+	}))(s.t)
+	testkit.Check(s.t, next.engine.Adopt(testkit.Must(next.disk.All())(s.t), func(record engine.Record) (*engine.Version, error) {
+		return next.catalog.Loaded(record.ImageARN, record.ImageVersion)
+	}, nil))
+	next.handler = hosts.Around(api.NewHandler(api.Options{Engine: next.engine, Catalog: next.catalog, Tokens: s.tokens, Region: region, Hosted: true}))
+	s.server = next
+}
+
+// restart stops the server as SIGTERM does, and starts another.
+func (s *site) restart(whileDown ...func()) {
+	s.t.Helper()
+	s.catalog.Close()
+	s.leave()
+	s.crash(whileDown...)
+}
+
+func (s *server) leave() { _, s.left = s.engine.Leave() }
+
+// crash starts another server on a copy of what kill -9 would leave now. The faults stay behind with the old one.
+func (s *site) crash(whileDown ...func()) {
+	s.t.Helper()
+	synctest.Wait()
+	home, rt := state.Home(s.t.TempDir()), s.runtime.Clone()
+	testkit.Check(s.t, os.CopyFS(string(home), os.DirFS(string(s.home))))
+	s.killed.Store(true)
+	s.destroy()
+	s.server = &server{home: home, runtime: rt}
+	for _, change := range whileDown {
+		change()
+	}
+	s.start(home, rt)
+}
+
+func (s *server) destroy() {
+	if s.engine == nil { // the test failed between two servers
+		return
+	}
+	s.heal()
+	s.catalog.Close()
+	if !s.left {
+		s.engine.Close(context.Background())
+	}
+	time.Sleep(time.Minute) // for what was held by a fault
+	synctest.Wait()
+	s.records.Close()
+}
+
+func (s *server) heal() {
+	s.runtime.Inject(nil)
+	s.disk.freezeAfterChild.Store(false)
+	s.disk.set(healthy)
+}
+
+func (s *server) observe(_ *engine.MicroVM, event engine.Event) {
+	if event.Err != nil {
+		s.note(event.Err)
+	}
+}
+
+func (s *server) note(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.trouble = append(s.trouble, err.Error())
+}
+
+// log is all the trouble that this server has reported.
+func (s *server) log() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return strings.Join(s.trouble, "\n")
+}
+
+type diskState int
+
+const (
+	healthy diskState = iota
+	full
+	frozen
+)
+
+// disk is the engine's journal, on a disk that may be full or frozen.
+type disk struct {
+	store.Table[engine.Record]
+	// freezeAfterChild freezes it once any child of a fork has been stored.
+	freezeAfterChild atomic.Bool
+
+	mu     sync.Mutex
+	state  diskState
+	thawed chan struct{}
+}
+
+func (d *disk) set(state diskState) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.state == frozen {
+		close(d.thawed)
+	}
+	d.state, d.thawed = state, make(chan struct{})
+}
+
+func (d *disk) Put(records ...engine.Record) error {
+	d.mu.Lock()
+	state, thawed := d.state, d.thawed
+	d.mu.Unlock()
+	switch state {
+	case full:
+		return syscall.ENOSPC
+	case frozen:
+		<-thawed
+		return d.Put(records...)
+	}
+	var entries []store.Entry[engine.Record]
+	for _, record := range records {
+		entries = append(entries, store.Entry[engine.Record]{Key: record.ID, Record: record})
+	}
+	err := d.PutAll(entries...)
+	if d.freezeAfterChild.Load() && records[0].Progress.Forked {
+		d.set(frozen)
+	}
+	return err
+}
+
+// builder makes a version of any zip, with no download and no Dockerfile.
+type builder struct {
+	engine     *engine.Engine
+	unloadable *atomic.Bool
+}
+
+func locate(image engine.Image, dir string) (engine.Image, engine.Snapshot) {
+	image.Disk = filepath.Join(dir, "disk")
+	return image, engine.Snapshot{Dir: filepath.Join(dir, "snapshot")}
+}
+
+func (b builder) Build(ctx context.Context, image engine.Image, _ catalog.Config, _ buildspec.Spec, dir string) (*catalog.Product, *catalog.Sizes, error) {
+	image.App.Args = []string{image.Name}
+	image, snapshot := locate(image, dir)
+	if err := errors.Join(os.WriteFile(image.Disk, []byte("files"), 0o600), os.Mkdir(snapshot.Dir, 0o700)); err != nil {
+		return nil, nil, err
+	}
+	_, err := b.engine.TakeSnapshot(ctx, image, snapshot.Dir, func(runtime.Line) {})
+	return &catalog.Product{Image: image}, &catalog.Sizes{}, err
+}
+
+func (b builder) Capture(ctx context.Context, vm *engine.MicroVM, dir string) (catalog.Product, catalog.Sizes, error) {
+	located, snapshot := locate(engine.Image{}, dir)
+	image, err := vm.Save(ctx, snapshot.Dir, located.Disk)
+	return catalog.Product{Image: image}, catalog.Sizes{}, err
+}
+
+func (b builder) Load(product catalog.Product, dir string) (*engine.Version, error) {
+	if b.unloadable.Load() {
+		return nil, errors.New("secrets.key cannot be read")
+	}
+	image, snapshot := locate(product.Image, dir)
+	return b.engine.Load(image, snapshot, func() {})
+}
+
+func (builder) Discard(dir string) error { return os.RemoveAll(dir) }

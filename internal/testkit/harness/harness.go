@@ -1,0 +1,124 @@
+// Package harness runs the built sandpit as a user would. The demo, the
+// benchmark and the end-to-end tests share it.
+package harness
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/util/console"
+)
+
+// Project is a service directory with a state directory of its own.
+type Project struct {
+	// Programs holds sandpit and its helpers.
+	Programs  string
+	Dir, Home string
+	// Env is added to the environment of each command.
+	Env []string
+}
+
+// Command prepares a run of sandpit that cannot reach AWS or use the caller's AWS settings.
+func (p Project) Command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, filepath.Join(p.Programs, "sandpit"), args...)
+	cmd.Dir = p.Dir
+	cmd.Env = append([]string{
+		"PATH=" + os.Getenv("PATH"), "HOME=" + filepath.Dir(p.Home), "SANDPIT_HOME=" + p.Home,
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test",
+		"AWS_ENDPOINT_URL=http://127.0.0.1:1",
+	}, p.Env...)
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	cmd.WaitDelay = 30 * time.Second
+	return cmd
+}
+
+// Process is a running command whose output is being gathered.
+type Process struct {
+	Cmd            *exec.Cmd
+	Stdout, Stderr Output
+	exited         chan struct{}
+	err            error
+}
+
+// Start starts a command.
+func Start(cmd *exec.Cmd) (*Process, error) {
+	p := &Process{Cmd: cmd, exited: make(chan struct{})}
+	cmd.Stdout, cmd.Stderr = &p.Stdout, &p.Stderr
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	go func() {
+		p.err = cmd.Wait()
+		close(p.exited)
+	}()
+	return p, nil
+}
+
+// Wait returns how the process ended. A repeat is safe.
+func (p *Process) Wait() error {
+	<-p.exited
+	return p.err
+}
+
+// Interrupt presses Ctrl-C and waits.
+func (p *Process) Interrupt() error {
+	_ = p.Cmd.Process.Signal(os.Interrupt) // it may have ended
+	return p.Wait()
+}
+
+// Await waits until stderr holds text at least n times.
+func (p *Process) Await(ctx context.Context, text string, n int) error {
+	for ended := false; strings.Count(p.Stderr.String(), text) < n; {
+		if ended {
+			return fmt.Errorf("sandpit did not print %q, but:\n%s", text, p.Stderr.String())
+		}
+		select {
+		case <-time.After(5 * time.Millisecond):
+		case <-p.exited:
+			ended = true
+		case <-ctx.Done():
+			ended = true
+		}
+	}
+	return nil
+}
+
+var endpointLine = regexp.MustCompile(`(?m)^Endpoint +(\S+)`)
+
+// AwaitReady waits for a `sandpit dev`, and returns the URL of its API.
+func (p *Process) AwaitReady(ctx context.Context) (string, error) {
+	if err := p.Await(ctx, console.ReadyLine+"\n", 1); err != nil {
+		return "", err
+	}
+	match := endpointLine.FindStringSubmatch(p.Stderr.String())
+	if match == nil {
+		return "", fmt.Errorf("sandpit printed no endpoint:\n%s", p.Stderr.String())
+	}
+	return match[1], nil
+}
+
+// Output is a buffer that can be read while it is written.
+type Output struct {
+	mu     sync.Mutex
+	buffer bytes.Buffer
+}
+
+func (o *Output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.buffer.Write(p)
+}
+
+func (o *Output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.buffer.String()
+}
