@@ -10,8 +10,8 @@ const (
 	// DefaultPort is the app's, unless it chooses another.
 	DefaultPort = 8080
 
-	retryPause    = 250 * time.Millisecond
-	retryPatience = 15 * time.Second
+	retryPause   = 250 * time.Millisecond
+	retryTimeout = 15 * time.Second
 )
 
 // HTTPClient sends every request to the app's [DefaultPort], so a URL needs only
@@ -36,7 +36,7 @@ func (r redelivering) RoundTrip(request *http.Request) (*http.Response, error) {
 	for started := time.Now(); ; {
 		response, err := r.RoundTripper.RoundTrip(request)
 		undelivered := err == nil && response.StatusCode == http.StatusBadGateway && response.Header.Get(ErrorHeader) != ""
-		if !undelivered || time.Since(started) > retryPatience || (hasBody && request.GetBody == nil) {
+		if !undelivered || time.Since(started) > retryTimeout || (hasBody && request.GetBody == nil) {
 			return response, err
 		}
 		response.Body.Close()

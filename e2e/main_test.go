@@ -24,8 +24,8 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
 )
 
-// patience guards against a hang, and measures nothing.
-const patience = 3 * time.Minute
+// timeout guards against a hang, and measures nothing.
+const timeout = 3 * time.Minute
 
 // shared holds what is built once for all tests. Every user can read it.
 var shared string
@@ -68,7 +68,7 @@ func newProject(t *testing.T, config string) *project {
 	testkit.NeedGuests(t)
 	root, err := os.MkdirTemp(shared, "")
 	testkit.Check(t, err)
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	p := &project{t: t, ctx: ctx, Project: harness.Project{
 		Programs: testkit.Programs(t),
 		Dir:      filepath.Join(root, "shop"),

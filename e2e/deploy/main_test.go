@@ -17,8 +17,8 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
-// patience guards against a hang, and measures nothing.
-const patience = 2 * time.Minute
+// timeout guards against a hang, and measures nothing.
+const timeout = 2 * time.Minute
 
 // TestOnAWS shares one moto, which is slow to warm up, and empties it for each case.
 func TestOnAWS(t *testing.T) {
@@ -81,7 +81,7 @@ type output struct {
 
 func (p *project) run(command string, wantSuccess bool) output {
 	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(p.t.Context(), timeout)
 	defer cancel()
 	process, err := harness.Start(p.Command(ctx, strings.Fields(command)...))
 	testkit.Check(p.t, err)

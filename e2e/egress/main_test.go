@@ -35,8 +35,8 @@ import (
 )
 
 const (
-	// patience guards against a hang, and measures nothing.
-	patience = 5 * time.Minute
+	// timeout guards against a hang, and measures nothing.
+	timeout = 5 * time.Minute
 	// withResolver is the name under which this program starts another with its own resolv.conf.
 	withResolver = "with-resolver"
 )
@@ -84,7 +84,7 @@ func newProject(n *network, config string) *project {
 	t.Helper()
 	root, err := os.MkdirTemp("", "sandpit-egress-")
 	testkit.Check(t, err)
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	p := &project{t: t, ctx: ctx, Project: harness.Project{Programs: testkit.Programs(t), Dir: filepath.Join(root, "shop"), Home: filepath.Join(root, "state")}}
 	t.Cleanup(func() {
 		cancel()

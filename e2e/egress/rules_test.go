@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/probe"
 )
@@ -134,7 +135,7 @@ func TestTheAPIIsOnlyForTerminatingOneself(t *testing.T) {
 		g.isRefused(get("http://"+net.JoinHostPort(host, api.Port())), "it is sandpit's own API")
 	}
 
-	const microVMs = egress.APIEndpoint + "/2025-09-09/microvms"
+	const microVMs = rules.APIEndpoint + "/2025-09-09/microvms"
 	id := g.vm.ID
 	neighbour.isRefused(probe.Call{URL: microVMs + "/" + neighbour.vm.ID, Method: http.MethodDelete}, "link-local")
 	g.gets(get(microVMs), "403 ")

@@ -33,7 +33,7 @@ func checkLauncherAsAFunction(p *project, bootstrap, template []byte) {
 		select {
 		case request := <-requests:
 			w.Header().Set("Lambda-Runtime-Aws-Request-Id", "1")
-			w.Header().Set("Lambda-Runtime-Deadline-Ms", fmt.Sprint(time.Now().Add(patience).UnixMilli()))
+			w.Header().Set("Lambda-Runtime-Deadline-Ms", fmt.Sprint(time.Now().Add(timeout).UnixMilli()))
 			fmt.Fprint(w, request)
 		case <-r.Context().Done():
 		}

@@ -17,8 +17,8 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
-// patience guards against a hang, and measures nothing. Compiling the SDKs with a cold cache takes minutes.
-const patience = 12 * time.Minute
+// timeout guards against a hang, and measures nothing. Compiling the SDKs with a cold cache takes minutes.
+const timeout = 12 * time.Minute
 
 const webhookModule = "../../examples/self-hosted-webhook"
 
@@ -52,7 +52,7 @@ type project struct {
 
 // newDirectory returns a project with no files yet.
 func newDirectory(t *testing.T) *project {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	t.Cleanup(cancel)
 	return &project{harness.Project{Programs: testkit.Programs(t), Dir: t.TempDir(), Home: home}, t, ctx}
 }

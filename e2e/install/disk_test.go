@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/sandpit/sandpit/internal/cli/diskusage"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
@@ -32,7 +33,7 @@ func (p *project) sizes() map[string]int64 {
 
 func (p *project) wantSnapshots(n int) {
 	p.t.Helper()
-	if stored := state.Home(p.Home).StoredSnapshots(); len(stored) != n {
+	if stored := snapshot.CacheUsage(state.Home(p.Home)); len(stored) != n {
 		p.t.Fatalf("the snapshots are %+v, want %d", stored, n)
 	}
 }

@@ -19,9 +19,9 @@ import (
 
 const (
 	checkout = "../.."
-	// patience guards against a hang, and measures nothing.
-	patience = 10 * time.Minute
-	config   = "sandboxes:\n  one: {artifact: ./app}\n  two: {artifact: ./app}\n"
+	// timeout guards against a hang, and measures nothing.
+	timeout = 10 * time.Minute
+	config  = "sandboxes:\n  one: {artifact: ./app}\n  two: {artifact: ./app}\n"
 )
 
 func TestMain(m *testing.M) {
@@ -40,7 +40,7 @@ func newProject(t *testing.T, programs string) *project {
 	t.Helper()
 	testkit.NeedGuests(t)
 	root := t.TempDir()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	p := &project{t: t, ctx: ctx, Project: harness.Project{
 		Programs: programs,
 		Dir:      filepath.Join(root, "shop"),

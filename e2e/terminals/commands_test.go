@@ -37,7 +37,7 @@ func (r rig) testExec(t *testing.T) {
 			var screen strings.Builder
 			result := testkit.Must(vm.Exec(r.ctx, client.Command{
 				Args: []string{"sh", "-c", c.script}, TTY: &client.TerminalSize{Columns: 80, Rows: 24},
-				Stdin: strings.NewReader(c.input), Stdout: &screen, User: "12:34", Timeout: patience,
+				Stdin: strings.NewReader(c.input), Stdout: &screen, User: "12:34", Timeout: timeout,
 			}))(t)
 			if testkit.Contains(t, screen.String(), c.want); result.ExitCode != 0 {
 				t.Errorf("it ended with %+v", result)

@@ -22,8 +22,8 @@ const (
 	dockerfile = "FROM scratch\nCOPY app /scenarios\nCOPY sh /bin/sh\nCMD [\"sh\", \"-c\", \"sleep 3600\"]\n"
 )
 
-// patience guards against a hang, and measures nothing.
-const patience = time.Minute
+// timeout guards against a hang, and measures nothing.
+const timeout = time.Minute
 
 func TestMain(m *testing.M) {
 	build.Init()

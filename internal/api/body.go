@@ -10,7 +10,7 @@ import (
 // pacedBody lifts the read deadline at its end, when it would otherwise cancel the request.
 type pacedBody struct {
 	io.ReadCloser
-	control *http.ResponseController
+	response *http.ResponseController
 	// renew gives each read a deadline of its own.
 	renew bool
 
@@ -21,7 +21,7 @@ type pacedBody struct {
 
 func (b *pacedBody) Read(p []byte) (int, error) {
 	if b.renew {
-		b.setDeadline(time.Now().Add(ioPatience), false)
+		b.setDeadline(time.Now().Add(ioTimeout), false)
 	}
 	n, err := b.ReadCloser.Read(p)
 	if err == io.EOF {
@@ -37,7 +37,7 @@ func (b *pacedBody) setDeadline(deadline time.Time, last bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.ended {
-		_ = b.control.SetReadDeadline(deadline) // every server that we use has deadlines
+		_ = b.response.SetReadDeadline(deadline) // every server that we use has deadlines
 		b.ended = last
 	}
 }

@@ -99,7 +99,7 @@ func execCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	}
 	defer attached.Close()
 	id := attached.Status.ID
-	c.concerns(vm.ID + "/" + id)
+	c.Resource = vm.ID + "/" + id
 	go func() { _ = in.feed(ctx, vm, id) }() // whatever fails it shows in the output too
 	return commandOutput{c, vm, attached, true, in.base64}.reply(w)
 }
@@ -111,7 +111,7 @@ func startCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	}
 	status, err := vm.StartCommand(c.request.Context(), in.Command)
 	if err == nil {
-		c.concerns(vm.ID + "/" + status.ID)
+		c.Resource = vm.ID + "/" + status.ID
 		err = in.feed(c.request.Context(), vm, status.ID)
 	}
 	return replyIfDone(w, statusOf(status), err)

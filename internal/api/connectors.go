@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -83,12 +84,12 @@ func changedOf(connector catalog.Connector) connectorOutput {
 }
 
 func (s *server) createConnector(c call, in connectorInput) (connectorOutput, error) {
-	c.concerns(in.Name)
+	c.Resource = in.Name
 	if in.ClientToken == "" {
 		return connectorOutput{}, fault.Invalid.Errorf("ClientToken is a required field")
 	}
-	return s.connectorChanges.do(c, in.ClientToken, in, func() (connectorOutput, error) {
-		connector, err := s.Catalog.CreateConnector(c.request.Context(), c.region, in.Name, in.ConnectorSettings, in.Tags)
+	return s.connectorChanges.Do(c.Call, control.ByClientToken(in.ClientToken, in), func() (connectorOutput, error) {
+		connector, err := s.Catalog.CreateConnector(c.request.Context(), c.Region, in.Name, in.ConnectorSettings, in.Tags)
 		if err != nil {
 			return connectorOutput{}, err
 		}
@@ -97,8 +98,8 @@ func (s *server) createConnector(c call, in connectorInput) (connectorOutput, er
 }
 
 func (s *server) updateConnector(c call, in connectorInput) (connectorOutput, error) {
-	return s.connectorChanges.do(c, in.ClientToken, in, func() (connectorOutput, error) {
-		connector, err := s.Catalog.UpdateConnector(c.request.Context(), c.region, in.Identifier, in.ConnectorSettings)
+	return s.connectorChanges.Do(c.Call, control.ByClientToken(in.ClientToken, in), func() (connectorOutput, error) {
+		connector, err := s.Catalog.UpdateConnector(c.request.Context(), c.Region, in.Identifier, in.ConnectorSettings)
 		if err != nil {
 			return connectorOutput{}, err
 		}
@@ -107,7 +108,7 @@ func (s *server) updateConnector(c call, in connectorInput) (connectorOutput, er
 }
 
 func (s *server) deleteConnector(c call, in connectorInput) (connectorOutput, error) {
-	connector, err := s.Catalog.DeleteConnector(c.request.Context(), c.region, in.Identifier)
+	connector, err := s.Catalog.DeleteConnector(c.request.Context(), c.Region, in.Identifier)
 	if err != nil {
 		return connectorOutput{}, err
 	}
@@ -115,11 +116,11 @@ func (s *server) deleteConnector(c call, in connectorInput) (connectorOutput, er
 }
 
 func (s *server) getConnector(c call, in connectorInput) (connectorOutput, error) {
-	asked, err := s.Catalog.Connector(c.region, in.Identifier)
+	asked, err := s.Catalog.Connector(c.Region, in.Identifier)
 	if err != nil {
 		return connectorOutput{}, err
 	}
-	latest, err := s.Catalog.Connector(c.region, asked.ID)
+	latest, err := s.Catalog.Connector(c.Region, asked.ID)
 	if err != nil {
 		return connectorOutput{}, err
 	}
@@ -141,7 +142,7 @@ func (in connectorInput) excludes(connector catalog.Connector) bool {
 }
 
 func (s *server) listConnectors(c call, in connectorInput) (connectorPage, error) {
-	found, err := paginate(in.page(), slices.DeleteFunc(s.Catalog.Connectors(c.region), in.excludes),
+	found, err := paginate(in.page(), slices.DeleteFunc(s.Catalog.Connectors(c.Region), in.excludes),
 		func(connector catalog.Connector) string {
 			return position(connector.Versions[0].CreatedAt, connector.ID)
 		},
@@ -154,7 +155,7 @@ func (s *server) listConnectors(c call, in connectorInput) (connectorPage, error
 }
 
 func (s *server) listConnectorVersions(c call, in connectorInput) (connectorPage, error) {
-	connector, err := s.Catalog.Connector(c.region, in.Identifier)
+	connector, err := s.Catalog.Connector(c.Region, in.Identifier)
 	if err != nil {
 		return connectorPage{}, err
 	}

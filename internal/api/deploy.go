@@ -13,7 +13,6 @@ import (
 	"github.com/sandpit/sandpit/internal/artifact/unzip"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/catalog"
-	"github.com/sandpit/sandpit/internal/monitor"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -22,9 +21,9 @@ const maxUploads = 8
 
 func (s *server) getStage(c call) (any, error) {
 	stage := wire.Stage{Images: []wire.Image{}}
-	for _, image := range s.Catalog.Deployed(c.region, c.request.PathValue("service"), c.request.PathValue("stage")) {
-		if c.caller.MayUse(image.ARN) {
-			stage.Images = append(stage.Images, wire.Image{Sandbox: image.Owner.Sandbox, Name: image.Name, ARN: image.ARN, Version: image.LatestActive(), State: image.State})
+	for _, image := range s.Catalog.Deployed(c.Region, c.request.PathValue("service"), c.request.PathValue("stage")) {
+		if c.Caller.MayUse(image.ARN) {
+			stage.Images = append(stage.Images, wire.Image{Sandbox: image.Owner.Sandbox, Name: image.Name, ARN: image.ARN, Version: image.LatestActive(), State: wire.State(image.State)})
 		}
 	}
 	return stage, nil
@@ -36,7 +35,7 @@ func (s *server) planDeployment(c call) (any, error) {
 		return nil, err
 	}
 	action, err := s.Catalog.Plan(d)
-	return wire.Plan{Action: action}, err
+	return wire.Plan{Action: wire.Action(action)}, err
 }
 
 // deploy takes a deployment's JSON and, straight after it, the zip.
@@ -84,7 +83,7 @@ func (s *server) deploy(c call) (any, error) {
 }
 
 func (s *server) cancelBuild(c call) (any, error) {
-	imageARN, err := s.imageARN(c, c.request.PathValue("image"))
+	imageARN, err := s.Control.ImageARN(c.Call, c.request.PathValue("image"))
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +91,7 @@ func (s *server) cancelBuild(c call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return wire.CancelledBuild{ImageARN: imageARN, Version: version.Name, State: version.State, Reason: version.Failure.Reason}, nil
+	return wire.CancelledBuild{ImageARN: imageARN, Version: version.Name, State: wire.State(version.State), Reason: version.Failure.Reason}, nil
 }
 
 // readDeployment checks all that the catalog does not, and returns the rest of the body.
@@ -107,15 +106,15 @@ func (s *server) readDeployment(c call) (d catalog.Deployment, rest io.Reader, e
 	if err := model.Operations()["CreateMicrovmImage"].DecodeBody(bytes.NewReader(given.Image), &image); err != nil {
 		return d, nil, err
 	}
-	c.concerns(arn.Image(c.region, image.Name))
-	additions := given.Additions
+	c.Resource = arn.Image(c.Region, image.Name)
+	additions := storedAdditions(given.Additions)
 	additions.Build.Secrets = given.BuildSecrets
-	if err := errors.Join(s.Platform.CheckEgress(additions.Egress), monitor.Settings(additions.Observability).Check(), additions.Build.Check()); err != nil {
+	if err := errors.Join(s.CheckEgress(additions.Egress), additions.Observability.Check(), additions.Build.Check()); err != nil {
 		return d, nil, fault.Invalid.Errorf("%v", err)
 	}
 	d = catalog.Deployment{
 		Owner:  catalog.Owner{Service: c.request.PathValue("service"), Stage: c.request.PathValue("stage"), Sandbox: given.Sandbox},
-		Region: c.region, Name: image.Name, Config: image.Config, Tags: image.Tags, Additions: additions, Force: given.Force,
+		Region: c.Region, Name: image.Name, Config: StoredConfig(image.Config), Tags: image.Tags, Additions: additions, Force: given.Force,
 	}
-	return d, io.MultiReader(decoder.Buffered(), c.request.Body), s.checkEgress(c, image.EgressConnectors)
+	return d, io.MultiReader(decoder.Buffered(), c.request.Body), s.Control.CheckEgressConnectors(c.Call, image.EgressConnectors)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"strings"
-	"syscall"
 
 	"github.com/google/uuid"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
@@ -24,8 +24,15 @@ const requestIDHeader = "X-Amzn-Requestid"
 const tagsPrefix = "/2017-03-31/tags"
 
 var statuses = map[fault.Kind]int{
-	fault.Invalid: http.StatusBadRequest, fault.Denied: http.StatusForbidden, fault.NotFound: http.StatusNotFound, fault.Conflict: http.StatusConflict,
+	fault.Invalid: http.StatusBadRequest, fault.Denied: http.StatusForbidden, fault.NotFound: http.StatusNotFound,
+	fault.Conflict: http.StatusConflict, fault.Throttled: http.StatusTooManyRequests, fault.Unavailable: http.StatusInternalServerError,
 }
+
+var classicNames = map[fault.Kind]string{
+	fault.Invalid: "InvalidParameterValueException", fault.Conflict: "ResourceConflictException", fault.Throttled: "TooManyRequestsException",
+}
+
+const connectorTokenReused = "A request with the same client token but different parameters was already submitted"
 
 // apiError is an error in the form that AWS sends.
 type apiError struct {
@@ -84,13 +91,6 @@ func denial(message string) apiError {
 
 func isConnectorCall(o *model.Operation) bool { return strings.Contains(o.Name, "NetworkConnector") }
 
-func errTokenReused(o *model.Operation) error {
-	if isConnectorCall(o) {
-		return fault.Conflict.Errorf("A request with the same client token but different parameters was already submitted")
-	}
-	return fault.Invalid.Errorf("The provided clientToken was used with different request parameters.")
-}
-
 // requestID returns a reply's id, and gives it one if it has none.
 func requestID(w http.ResponseWriter) string {
 	if w.Header().Get(requestIDHeader) == "" {
@@ -105,35 +105,26 @@ func (s *server) explain(c call, id string, err error) apiError {
 	if errors.Is(context.Cause(ctx), auth.ErrRevoked) {
 		err = auth.ErrRevoked // whatever the cut looked like further down
 	}
-	told := errorFor(c.operation, err)
-	if told.status != http.StatusInternalServerError {
-		return told
+	told := errorFor(c.operation, err, messageOf(err))
+	if told.status == http.StatusInternalServerError {
+		return errorFor(c.operation, err, s.Control.Explain(ctx, c.Call, id, err))
 	}
-	callerLeft := ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET))
-	if !callerLeft {
-		s.Log.Error("internal error", "requestId", id, "operation", c.operation.Name, "resource", clip(*c.resource), "error", err)
-	}
-	switch {
-	case !s.Hosted:
-		return told
-	case errors.Is(err, engine.ErrCapacity) && !fault.Unavailable.Has(err):
-		return told
-	}
-	return errorSaying(c.operation, err, fault.Conceal(err, id))
+	return told
 }
 
-// errorFor has the cause of an internal error in its message.
-func errorFor(o *model.Operation, err error) apiError {
-	message := err.Error()
+// messageOf leaves out the cause of a refusal, which is for the log.
+func messageOf(err error) string {
 	if refusal, ok := errors.AsType[*sigv4.Error](err); ok {
-		message = refusal.Message
-	} else if refusal, ok := errors.AsType[*fault.Error](err); ok && refusal.Cause != nil && refusal.Kind != fault.Unavailable {
-		message = refusal.Message
+		return refusal.Message
 	}
-	return errorSaying(o, err, message)
+	if refusal, ok := errors.AsType[*fault.Error](err); ok && refusal.Cause != nil {
+		return refusal.Message
+	}
+	return err.Error()
 }
 
-func errorSaying(o *model.Operation, err error, message string) apiError {
+// errorFor gives an error the status, name and body that AWS would.
+func errorFor(o *model.Operation, err error, message string) apiError {
 	if _, ok := errors.AsType[model.Violations](err); ok {
 		return apiError{http.StatusBadRequest, "ValidationException", messageBody{nullable(message)}}
 	}
@@ -143,38 +134,33 @@ func errorSaying(o *model.Operation, err error, message string) apiError {
 	if refusal, ok := errors.AsType[*sigv4.Error](err); ok {
 		return apiError{refusal.Status, refusal.Name, messageBody{nullable(message)}}
 	}
+	kind, name := fault.Unavailable, control.ErrorName(err)
 	if errors.Is(err, engine.ErrCapacity) {
-		return apiError{http.StatusInternalServerError, "InsufficientCapacityException", messageBody{nullable(message)}}
+		return apiError{statuses[kind], name, messageBody{nullable(message)}}
+	}
+	refusal, ok := errors.AsType[*fault.Error](err)
+	if ok {
+		kind = refusal.Kind
 	}
 
 	// Tags and connectors have the errors of classic Lambda.
 	classic := isConnectorCall(o) || strings.HasPrefix(o.Path, tagsPrefix)
-	refusal, refused := errors.AsType[*fault.Error](err)
-	refused = refused && refusal.Kind != fault.Unavailable
-	switch {
-	case !refused && classic:
-		return apiError{http.StatusInternalServerError, "ServiceException", capitalBody{"Service", message}}
-	case !refused:
-		return apiError{http.StatusInternalServerError, "InternalServerException", messageBody{nullable(message)}}
-	case refusal.Kind == fault.Throttled && classic:
-		return apiError{http.StatusTooManyRequests, "TooManyRequestsException", classicBody{"User", nullable(message)}}
-	case refusal.Kind == fault.Throttled:
-		return apiError{http.StatusTooManyRequests, "ThrottlingException", messageBody{nullable(message)}}
-	case refusal.Name != "":
-		return apiError{statuses[refusal.Kind], refusal.Name, messageBody{nullable(message)}}
-	case refusal.Kind == fault.Denied:
+	switch status := statuses[kind]; {
+	case ok && refusal.Name != "":
+		return apiError{status, name, messageBody{nullable(message)}}
+	case kind == fault.Denied:
 		return denial(message)
-	case refusal.Kind == fault.NotFound && isConnectorCall(o):
-		return apiError{http.StatusNotFound, "ResourceNotFoundException", capitalBody{"User", message}}
-	case refusal.Kind == fault.NotFound:
-		return apiError{http.StatusNotFound, "ResourceNotFoundException", resourceBody{Message: message}}
-	case refusal.Kind == fault.Conflict && classic:
-		return apiError{http.StatusConflict, "ResourceConflictException", classicBody{"User", nullable(message)}}
-	case refusal.Kind == fault.Conflict:
-		return apiError{http.StatusConflict, "ConflictException", resourceBody{Message: message}}
-	case classic:
-		return apiError{http.StatusBadRequest, "InvalidParameterValueException", classicBody{"User", nullable(message)}}
+	case kind == fault.NotFound && isConnectorCall(o):
+		return apiError{status, name, capitalBody{"User", message}}
+	case classic && errors.Is(err, control.ErrTokenReused):
+		return apiError{http.StatusConflict, classicNames[fault.Conflict], classicBody{"User", connectorTokenReused}}
+	case classic && kind == fault.Unavailable:
+		return apiError{status, "ServiceException", capitalBody{"Service", message}}
+	case classic && kind != fault.NotFound:
+		return apiError{status, classicNames[kind], classicBody{"User", nullable(message)}}
+	case kind == fault.NotFound, kind == fault.Conflict:
+		return apiError{status, name, resourceBody{Message: message}}
 	default:
-		return apiError{http.StatusBadRequest, "ValidationException", messageBody{nullable(message)}}
+		return apiError{status, name, messageBody{nullable(message)}}
 	}
 }

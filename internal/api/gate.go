@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/api/model"
@@ -18,8 +17,8 @@ import (
 )
 
 const (
-	// ioPatience is how long a body may take to arrive, or a reply to be taken. A streamed body may pause that long.
-	ioPatience = time.Minute
+	// ioTimeout is how long a body may take to arrive, or a reply to be taken. A streamed body may pause that long.
+	ioTimeout = time.Minute
 	// lastWriteTimeout is how long a caller whose key was revoked has to take the error.
 	lastWriteTimeout = time.Second
 )
@@ -29,7 +28,7 @@ type route struct {
 	*model.Operation
 	// serve writes nothing if it fails.
 	serve func(http.ResponseWriter, call) error
-	// perImage opens it to limited keys. It must then find images by [server.imageARN], and MicroVMs by [server.microVM].
+	// perImage opens it to limited keys. It must then find images by [control.Service.ImageARN], and MicroVMs by [control.Service.Find].
 	perImage bool
 	// streamed is for a WebSocket or a long body or reply: see [auth.Body].
 	streamed bool
@@ -37,29 +36,29 @@ type route struct {
 	audited bool
 }
 
-// gate is the only way to a route. It authenticates the caller, puts it in the request's context, and keeps the audit.
+// gate is the only way to a route. It authenticates the caller, and sees that the call is audited.
 func (s *server) gate(rt route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		id, control := requestID(w), http.NewResponseController(w)
-		body := &pacedBody{ReadCloser: r.Body, control: control, renew: rt.streamed, ended: r.ContentLength == 0 && r.ProtoMajor == 1}
+		id, response := requestID(w), http.NewResponseController(w)
+		body := &pacedBody{ReadCloser: r.Body, response: response, renew: rt.streamed, ended: r.ContentLength == 0 && r.ProtoMajor == 1}
 		if !body.ended {
-			_ = control.SetReadDeadline(time.Now().Add(ioPatience)) // every server that we use has deadlines
+			_ = response.SetReadDeadline(time.Now().Add(ioTimeout)) // every server that we use has deadlines
 			r = r.WithContext(r.Context())                          // net/http looks at the body of its own copy
 			r.Body = body
 		}
 		caller, err := s.authenticate(r, rt)
 		if err != nil {
-			s.turnAway(w, r, rt, err)
+			s.refuseUnauthenticated(w, r, rt, err)
 			return
 		}
 		if rt.streamed {
-			_ = control.SetWriteDeadline(time.Time{}) // a server may have set one for strangers
+			_ = response.SetWriteDeadline(time.Time{}) // a server may have set one for strangers
 		} else {
-			_ = control.SetWriteDeadline(time.Now().Add(2 * ioPatience))
+			_ = response.SetWriteDeadline(time.Now().Add(2 * ioTimeout))
 		}
-		ctx, stop := s.untilRevoked(auth.WithCaller(r.Context(), caller), body)
+		ctx, stop := s.untilRevoked(r.Context(), caller, body)
 		defer stop()
-		c := s.callOf(rt.Operation, r.WithContext(ctx))
+		c := s.callOf(rt.Operation, r.WithContext(ctx), caller)
 		c.explain = func(err error) apiError { return s.explain(c, id, err) }
 		defer logPanic(c)
 
@@ -69,20 +68,18 @@ func (s *server) gate(rt route) http.HandlerFunc {
 			refusal.write(w)
 			outcome = refusal.name
 		}
-		// Neither input nor an error's message, which may quote it: both can hold secrets.
 		if rt.audited {
-			s.Log.Info("audit", "key", caller.Name, "accessKeyId", caller.ID, "from", r.RemoteAddr,
-				"operation", rt.Name, "region", c.region, "resource", clip(*c.resource), "outcome", outcome)
+			s.Control.Audit(c.Call, outcome) // unless the call got as far as a method that audits itself
 		}
 	}
 }
 
 func serveCall(w http.ResponseWriter, c call, rt route) error {
-	if err := connlimit.Authenticated(c.request.Context(), c.caller.Owner()); err != nil {
+	if err := connlimit.Authenticated(c.request.Context(), c.Caller.Owner()); err != nil {
 		return err
 	}
-	if c.caller.Limited() && !rt.perImage {
-		return c.errNotAuthorized(cmp.Or(*c.resource, "*"))
+	if c.Caller.Limited() && !rt.perImage {
+		return c.NotAuthorized(cmp.Or(c.Resource, "*"))
 	}
 	return rt.serve(w, c)
 }
@@ -103,29 +100,29 @@ func (s *server) authenticate(r *http.Request, rt route) (auth.Caller, error) {
 }
 
 // untilRevoked ends a call when its key is revoked, even one that waits for its client. stop must be called before the handler returns.
-func (s *server) untilRevoked(ctx context.Context, body *pacedBody) (_ context.Context, stop func()) {
+func (s *server) untilRevoked(ctx context.Context, caller auth.Caller, body *pacedBody) (_ context.Context, stop func()) {
 	if s.Keys == nil {
 		return ctx, func() {}
 	}
-	ctx, unwatch := s.Keys.Watch(ctx, auth.CallerOf(ctx).ID)
+	ctx, unwatch := s.Keys.Watch(ctx, caller.ID)
 	done := make(chan struct{})
 	cancelCut := context.AfterFunc(ctx, func() {
 		defer close(done)
 		if errors.Is(context.Cause(ctx), auth.ErrRevoked) {
 			body.cut()
-			_ = body.control.SetWriteDeadline(time.Now().Add(lastWriteTimeout))
+			_ = body.response.SetWriteDeadline(time.Now().Add(lastWriteTimeout))
 		}
 	})
 	return ctx, func() {
 		if !cancelCut() {
-			<-done // control must not be used once the handler has returned
+			<-done // the response must not be used once the handler has returned
 		}
 		unwatch()
 	}
 }
 
-// turnAway answers a request that could not be authenticated.
-func (s *server) turnAway(w http.ResponseWriter, r *http.Request, rt route, err error) {
+// refuseUnauthenticated answers a request that could not be authenticated.
+func (s *server) refuseUnauthenticated(w http.ResponseWriter, r *http.Request, rt route, err error) {
 	s.logRefusal(w, r, rt.Name, err)
 	_, refused := errors.AsType[*sigv4.Error](err)
 	switch {
@@ -135,25 +132,12 @@ func (s *server) turnAway(w http.ResponseWriter, r *http.Request, rt route, err 
 	case s.failures.Add(r.RemoteAddr):
 		err = fault.Throttled.Errorf("Too many requests from this address have failed to authenticate. This one's fault: %v", err)
 	}
-	errorFor(rt.Operation, err).write(w)
+	errorFor(rt.Operation, err, messageOf(err)).write(w)
 }
 
-// logRefusal logs only so many, lest a stranger crowd out the audit.
+// logRefusal logs only so many, so that a stranger cannot crowd out the audit.
 func (s *server) logRefusal(w http.ResponseWriter, r *http.Request, operation string, err error) {
 	if s.refusals.Allow() {
-		s.Log.Warn("not authenticated", "from", r.RemoteAddr, "operation", operation, "requestId", requestID(w), "error", err)
+		s.Control.Log.Warn("not authenticated", "from", r.RemoteAddr, "operation", operation, "requestId", requestID(w), "error", err)
 	}
 }
-
-// resourceOf returns what a request's path names.
-func resourceOf(o *model.Operation, r *http.Request) string {
-	var parts []string
-	for segment := range strings.SplitSeq(o.Path, "/") {
-		if name, isWildcard := strings.CutPrefix(segment, "{"); isWildcard {
-			parts = append(parts, r.PathValue(strings.TrimRight(name, ".}")))
-		}
-	}
-	return strings.Join(parts, "/")
-}
-
-func clip(text string) string { return text[:min(len(text), 300)] }

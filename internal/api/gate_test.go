@@ -21,11 +21,16 @@ import (
 
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
+
+func newControl(hosted bool, log io.Writer) *control.Service {
+	return control.New(control.Options{Engine: engine.New(engine.Options{}), Hosted: hosted, Log: slog.New(slog.NewTextHandler(log, nil))})
+}
 
 func TestOnlyTheOperatorLearnsTheCauseOfAnInternalError(t *testing.T) {
 	const path = "/var/lib/sandpit/records.db"
@@ -42,7 +47,7 @@ func TestOnlyTheOperatorLearnsTheCauseOfAnInternalError(t *testing.T) {
 		} {
 			for _, hosted := range []bool{true, false} {
 				var log strings.Builder
-				s, w := &server{Options: Options{Hosted: hosted, Log: slog.New(slog.NewTextHandler(&log, nil))}}, httptest.NewRecorder()
+				s, w := &server{Options: Options{Control: newControl(hosted, &log)}}, httptest.NewRecorder()
 				s.gate(route{Operation: own("Test", http.MethodGet, "/"), serve: serve})(w, httptest.NewRequest(http.MethodGet, "/", nil))
 				id, reply := w.Header().Get(requestIDHeader), w.Body.String()
 				if strings.Contains(reply, path) == hosted {
@@ -72,10 +77,8 @@ func TestFailedSignInsAreLimitedAndLockNoOneOut(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var log strings.Builder
-			microVMs := engine.New(engine.Options{})
-			defer microVMs.Close(t.Context())
 			handler := NewHandler(Options{
-				Engine: microVMs, Keys: keys, Log: slog.New(slog.NewTextHandler(&log, nil)),
+				Control: newControl(false, &log), Keys: keys,
 				Metrics: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), MetricsToken: key.Secret,
 			})
 			try := func(secret string) int {
@@ -134,7 +137,7 @@ func TestAStreamedBodyWithNoDeclaredHashMayTakeAMinuteForEachPause(t *testing.T)
 			r := httptest.NewRequest(http.MethodPut, "http://api.test/", client)
 			credentials := aws.Credentials{AccessKeyID: key.ID, SecretAccessKey: key.Secret}
 			testkit.Check(t, v4.NewSigner().SignHTTP(t.Context(), credentials, r, sigv4.Hash([]byte("abc")), auth.Service, "us-east-1", time.Now()))
-			s := &server{Options: Options{Keys: keys}, refusals: rate.NewLimiter(0, 0), failures: auth.NewFailures(100, 10)}
+			s := &server{Options: Options{Control: newControl(false, io.Discard), Keys: keys}, refusals: rate.NewLimiter(0, 0), failures: auth.NewFailures(100, 10)}
 			s.gate(route{Operation: own("Test", http.MethodPut, "/"), streamed: c.streamed, serve: func(http.ResponseWriter, call) error { return nil }})(client, r)
 			if client.Code != c.want {
 				t.Errorf("%+v: %d %s", c, client.Code, client.Body)

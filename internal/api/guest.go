@@ -52,7 +52,7 @@ func (s *server) guestRoutes() []route {
 
 func (s *server) inGuest(serve guestOperation) func(http.ResponseWriter, call) error {
 	return func(w http.ResponseWriter, c call) error {
-		vm, err := s.microVM(c, c.request.PathValue("microvm"))
+		vm, err := s.Control.Find(c.Call, c.request.PathValue("microvm"))
 		if err != nil {
 			return err
 		}

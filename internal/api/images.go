@@ -4,8 +4,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/control"
 )
 
 type imageInput struct {
@@ -13,7 +15,7 @@ type imageInput struct {
 }
 
 type createImageInput struct {
-	catalog.Config
+	wire.Config
 	Name        string            `json:"name"`
 	Tags        map[string]string `json:"tags"`
 	ClientToken string            `json:"clientToken"`
@@ -21,7 +23,7 @@ type createImageInput struct {
 
 type updateImageInput struct {
 	imageInput
-	catalog.Config
+	wire.Config
 	ClientToken string `json:"clientToken"`
 }
 
@@ -49,7 +51,7 @@ type imageOutput struct {
 // imageDetail describes an image with the version that is being built.
 type imageDetail struct {
 	imageSummary
-	catalog.Config
+	wire.Config
 	ImageVersion string    `json:"imageVersion"`
 	UpdatedAt    timestamp `json:"updatedAt"`
 	// AWS sends these two, always null.
@@ -77,7 +79,7 @@ func summaryOf(image catalog.Image) imageSummary {
 
 func detailOf(image catalog.Image) imageDetail {
 	newest := image.Versions[len(image.Versions)-1]
-	return imageDetail{imageSummary: summaryOf(image), Config: newest.Config, ImageVersion: newest.Name, UpdatedAt: timestamp(image.UpdatedAt)}
+	return imageDetail{imageSummary: summaryOf(image), Config: wireConfig(newest.Config), ImageVersion: newest.Name, UpdatedAt: timestamp(image.UpdatedAt)}
 }
 
 // tagsOrNull is for the replies that have null, not {}, for no tags.
@@ -89,12 +91,12 @@ func tagsOrNull(tags map[string]string) map[string]string {
 }
 
 func (s *server) createImage(c call, in createImageInput) (createdImage, error) {
-	c.concerns(arn.Image(c.region, in.Name))
-	return s.imageCreates.do(c, in.ClientToken, in, func() (createdImage, error) {
-		if err := s.checkEgress(c, in.EgressConnectors); err != nil {
+	c.Resource = arn.Image(c.Region, in.Name)
+	return s.imageCreates.Do(c.Call, control.ByClientToken(in.ClientToken, in), func() (createdImage, error) {
+		if err := s.Control.CheckEgressConnectors(c.Call, in.EgressConnectors); err != nil {
 			return createdImage{}, err
 		}
-		image, err := s.Catalog.Create(c.request.Context(), c.region, in.Name, in.Config, in.Tags)
+		image, err := s.Catalog.Create(c.request.Context(), c.Region, in.Name, StoredConfig(in.Config), in.Tags)
 		if err != nil {
 			return createdImage{}, err
 		}
@@ -103,15 +105,15 @@ func (s *server) createImage(c call, in createImageInput) (createdImage, error) 
 }
 
 func (s *server) updateImage(c call, in updateImageInput) (imageDetail, error) {
-	return s.imageUpdates.do(c, in.ClientToken, in, func() (imageDetail, error) {
-		imageARN, err := s.imageARN(c, in.ImageIdentifier)
+	return s.imageUpdates.Do(c.Call, control.ByClientToken(in.ClientToken, in), func() (imageDetail, error) {
+		imageARN, err := s.Control.ImageARN(c.Call, in.ImageIdentifier)
 		if err == nil {
-			err = s.checkEgress(c, in.EgressConnectors)
+			err = s.Control.CheckEgressConnectors(c.Call, in.EgressConnectors)
 		}
 		if err != nil {
 			return imageDetail{}, err
 		}
-		image, err := s.Catalog.Update(c.request.Context(), imageARN, in.Config)
+		image, err := s.Catalog.Update(c.request.Context(), imageARN, StoredConfig(in.Config))
 		if err != nil {
 			return imageDetail{}, err
 		}
@@ -120,7 +122,7 @@ func (s *server) updateImage(c call, in updateImageInput) (imageDetail, error) {
 }
 
 func (s *server) image(c call, identifier string) (catalog.Image, error) {
-	imageARN, err := s.imageARN(c, identifier)
+	imageARN, err := s.Control.ImageARN(c.Call, identifier)
 	if err != nil {
 		return catalog.Image{}, err
 	}
@@ -137,7 +139,7 @@ func (s *server) getImage(c call, in imageInput) (imageOutput, error) {
 
 // listImages filters after it cuts the page, as AWS does, so a page can be empty and not the last.
 func (s *server) listImages(c call, in listImagesInput) (page[imageSummary], error) {
-	images := slices.DeleteFunc(s.Catalog.Images(c.region), func(image catalog.Image) bool { return !c.caller.MayUse(image.ARN) })
+	images := slices.DeleteFunc(s.Catalog.Images(c.Region), func(image catalog.Image) bool { return !c.Caller.MayUse(image.ARN) })
 	found, err := paginate(in.pageInput, images,
 		func(image catalog.Image) string { return position(image.CreatedAt, image.ID) }, summaryOf)
 	found.Items = slices.DeleteFunc(found.Items, func(image imageSummary) bool { return !strings.Contains(image.Name, in.NameFilter) })
@@ -145,7 +147,7 @@ func (s *server) listImages(c call, in listImagesInput) (page[imageSummary], err
 }
 
 func (s *server) deleteImage(c call, in imageInput) (deleteOutput, error) {
-	imageARN, err := s.imageARN(c, in.ImageIdentifier)
+	imageARN, err := s.Control.ImageARN(c.Call, in.ImageIdentifier)
 	if err == nil {
 		err = s.Catalog.Delete(c.request.Context(), imageARN)
 	}

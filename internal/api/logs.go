@@ -17,8 +17,8 @@ func (s *server) getLogs(c call) (any, error) {
 	}
 	given := c.request.URL.Query()
 	query := logs.Query{Source: image.ARN, MicroVM: given.Get("microvmId")}
-	if live := image.Version(image.LatestActive()); live != nil && live.Product != nil {
-		query.Source = cmp.Or(live.Product.Image.LogSource, image.ARN) // dev's are kept under their sandbox
+	if live := image.Version(image.LatestActive()); live != nil && live.Result != nil {
+		query.Source = cmp.Or(live.Result.Image.LogSource, image.ARN) // dev's are kept under their sandbox
 	}
 	if query.Since, err = time.Parse(time.RFC3339, cmp.Or(given.Get("since"), "1970-01-01T00:00:00Z")); err != nil {
 		return nil, fault.Invalid.Errorf("since must be a time such as 2026-01-31T12:00:00Z")

@@ -32,7 +32,7 @@ func managedImageOf(imageARN string) managedImage {
 }
 
 func listManagedImages(c call, in pageInput) (page[managedImage], error) {
-	return paginate(in, []string{arn.BaseImage(c.region)}, itself, managedImageOf)
+	return paginate(in, []string{arn.BaseImage(c.Region)}, itself, managedImageOf)
 }
 
 func listManagedVersions(c call, in versionInput) (page[managedVersion], error) {
@@ -40,8 +40,8 @@ func listManagedVersions(c call, in versionInput) (page[managedVersion], error) 
 		return page[managedVersion]{}, fault.Invalid.Errorf("Invalid ARN format: %s", in.ImageIdentifier)
 	}
 	var versions []string // an unknown base has none, which is no error
-	if in.ImageIdentifier == arn.BaseImage(c.region) {
-		versions = catalog.BaseVersions
+	if in.ImageIdentifier == arn.BaseImage(c.Region) {
+		versions = arn.BaseVersions
 	}
 	return paginate(in.pageInput, versions, itself, func(name string) managedVersion {
 		cpus := []catalog.CPUConfiguration{{Architecture: catalog.ARM}}

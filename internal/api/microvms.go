@@ -1,12 +1,8 @@
 package api
 
 import (
-	"errors"
-	"slices"
-
-	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 type idlePolicy struct {
@@ -71,56 +67,32 @@ func outputOf(vm *engine.MicroVM, status engine.Status) microVMOutput {
 	return output
 }
 
-func (s *server) microVM(c call, id string) (*engine.MicroVM, error) {
-	if vm := s.Engine.Get(id); vm != nil && c.seesMicroVM(vm) {
-		return vm, nil
-	}
-	return nil, fault.NotFound.Errorf("MicroVM not found: %s", id)
-}
-
 func (s *server) getMicroVM(c call, in microVMInput) (microVMOutput, error) {
-	vm, err := s.microVM(c, in.ID)
+	vm, err := s.Control.Find(c.Call, in.ID)
 	if err != nil {
 		return microVMOutput{}, err
 	}
 	return outputOf(vm, vm.Status()), nil
 }
 
-func (s *server) listMicroVMs(c call, in listMicroVMsInput) (_ page[microVMItem], err error) {
-	imageARN := ""
-	if in.ImageIdentifier != "" {
-		if imageARN, err = s.imageARN(c, in.ImageIdentifier); err != nil {
-			return page[microVMItem]{}, err
-		}
+func (s *server) listMicroVMs(c call, in listMicroVMsInput) (page[microVMItem], error) {
+	matching, err := s.Control.List(c.Call, control.Filter{Image: in.ImageIdentifier, Version: in.ImageVersion})
+	if err != nil {
+		return page[microVMItem]{}, err
 	}
-	matching := slices.DeleteFunc(s.Engine.List(), func(vm *engine.MicroVM) bool {
-		return !c.seesMicroVM(vm) || (imageARN != "" && vm.Version.ARN != imageARN) ||
-			(in.ImageVersion != "" && !catalog.SameVersion(in.ImageVersion, vm.Version.Version))
-	})
 	return paginate(in.pageInput, matching,
 		func(vm *engine.MicroVM) string { return position(vm.StartedAt, vm.ID) },
 		func(vm *engine.MicroVM) microVMItem { return itemOf(vm, vm.Status().State) })
 }
 
 func (s *server) suspendMicroVM(c call, in microVMInput) (empty, error) {
-	return s.change(c, in.ID, (*engine.MicroVM).Suspend)
+	return empty{}, s.Control.Suspend(c.request.Context(), c.Call, in.ID)
 }
 
 func (s *server) resumeMicroVM(c call, in microVMInput) (empty, error) {
-	return s.change(c, in.ID, (*engine.MicroVM).Resume)
+	return empty{}, s.Control.Resume(c.request.Context(), c.Call, in.ID)
 }
 
 func (s *server) terminateMicroVM(c call, in microVMInput) (empty, error) {
-	return s.change(c, in.ID, (*engine.MicroVM).Terminate)
-}
-
-func (s *server) change(c call, id string, apply func(*engine.MicroVM) error) (empty, error) {
-	vm, err := s.microVM(c, id)
-	if err == nil {
-		err = apply(vm)
-	}
-	if errors.Is(err, engine.ErrTerminated) {
-		err = fault.Invalid.Errorf("The MicroVM %s has been terminated and its state cannot be changed.", id)
-	}
-	return empty{}, err
+	return empty{}, s.Control.Terminate(c.request.Context(), c.Call, in.ID)
 }

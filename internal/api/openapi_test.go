@@ -11,13 +11,12 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
 // e2e/agents checks real replies against the same file.
 func TestOpenAPIHasEveryRouteAndNoOther(t *testing.T) {
-	s := &server{Options: Options{Engine: engine.New(engine.Options{})}}
+	s := &server{}
 	lists := map[string][]route{"awsRoutes": nil, "ownRoutes": s.ownRoutes(), "guestRoutes": s.guestRoutes()}
 	source, err := os.ReadFile("api.go")
 	testkit.Check(t, err)

@@ -6,21 +6,60 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/api/wire"
+	"github.com/sandpit/sandpit/internal/control"
 )
 
 // ownRoutes are sandpit's additions to the API, under dev and serve alike.
 func (s *server) ownRoutes() []route {
 	const stage = "/services/{service}/stages/{stage}"
 	const microVM = "/microvms/{microvm}"
-	forks := s.recallForks()
 	return []route{
 		{Operation: own("GetStage", http.MethodGet, wire.Prefix+stage), serve: replying(s.getStage), perImage: true},
 		{Operation: own("PlanDeployment", http.MethodPost, wire.Prefix+stage+"/plans"), serve: replying(s.planDeployment)},
 		{Operation: own("Deploy", http.MethodPost, wire.Prefix+stage+"/images"), serve: replying(s.deploy), streamed: true, audited: true},
 		{Operation: own("CancelBuild", http.MethodPost, wire.Prefix+"/images/{image}/versions/{version}/cancel"), serve: replying(s.cancelBuild), audited: true},
 		{Operation: own("GetLogs", http.MethodGet, wire.Prefix+"/images/{image}/logs"), serve: replying(s.getLogs), perImage: true},
-		{Operation: own(forkOperation, http.MethodPost, wire.Prefix+microVM+"/forks"), serve: replying(s.forking(forks)), perImage: true, audited: true},
-		{Operation: own("SaveMicrovm", http.MethodPost, wire.Prefix+microVM+"/saves"), serve: replying(s.save), perImage: true, audited: true},
+		{Operation: own(control.OpFork, http.MethodPost, wire.Prefix+microVM+"/forks"), serve: replying(s.fork), perImage: true, audited: true},
+		{Operation: own(control.OpSave, http.MethodPost, wire.Prefix+microVM+"/saves"), serve: replying(s.save), perImage: true, audited: true},
+	}
+}
+
+// awsOperations serve the operations of AWS's model, which has their methods and paths.
+func (s *server) awsOperations() map[string]operation {
+	return map[string]operation{
+		"CreateMicrovmImage":              typed(s.createImage),
+		"UpdateMicrovmImage":              typed(s.updateImage),
+		"GetMicrovmImage":                 typed(s.getImage),
+		"ListMicrovmImages":               typed(s.listImages),
+		"DeleteMicrovmImage":              typed(s.deleteImage),
+		"GetMicrovmImageVersion":          typed(s.getVersion),
+		"ListMicrovmImageVersions":        typed(s.listVersions),
+		"UpdateMicrovmImageVersion":       typed(s.updateVersion),
+		"DeleteMicrovmImageVersion":       typed(s.deleteVersion),
+		"ListMicrovmImageBuilds":          typed(s.listBuilds),
+		"GetMicrovmImageBuild":            typed(s.getBuild),
+		"ListManagedMicrovmImages":        typed(listManagedImages),
+		"ListManagedMicrovmImageVersions": typed(listManagedVersions),
+
+		"RunMicrovm":                  typed(s.runMicroVM),
+		"GetMicrovm":                  typed(s.getMicroVM),
+		"ListMicrovms":                typed(s.listMicroVMs),
+		"SuspendMicrovm":              typed(s.suspendMicroVM),
+		"ResumeMicrovm":               typed(s.resumeMicroVM),
+		"TerminateMicrovm":            typed(s.terminateMicroVM),
+		"CreateMicrovmAuthToken":      typed(s.createAuthToken),
+		"CreateMicrovmShellAuthToken": typed(s.createShellToken),
+
+		"ListTags":      typed(s.tags),
+		"TagResource":   typed(s.tags),
+		"UntagResource": typed(s.tags),
+
+		"CreateNetworkConnector":       typed(s.createConnector),
+		"GetNetworkConnector":          typed(s.getConnector),
+		"ListNetworkConnectors":        typed(s.listConnectors),
+		"ListNetworkConnectorVersions": typed(s.listConnectorVersions),
+		"UpdateNetworkConnector":       typed(s.updateConnector),
+		"DeleteNetworkConnector":       typed(s.deleteConnector),
 	}
 }
 
@@ -32,10 +71,10 @@ var perImageOperations = []string{
 }
 
 func (s *server) awsRoutes() (routes []route) {
-	served := s.operations()
+	served := s.awsOperations()
 	for name, o := range model.Operations() {
 		if name == "RunMicrovm" {
-			o = o.WithMax("maximumDurationInSeconds", int64(s.MaxLifetime.Seconds()))
+			o = o.WithMax("maximumDurationInSeconds", int64(s.Control.MaxLifetime.Seconds()))
 		}
 		routes = append(routes, route{Operation: o, serve: replying(served[name]), perImage: slices.Contains(perImageOperations, name), audited: o.Method != http.MethodGet})
 	}

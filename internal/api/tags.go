@@ -20,11 +20,11 @@ func (s *server) tags(c call, in tagsInput) (output tagsOutput, err error) {
 	resource, _ := arn.Parse(in.Resource) // the model's pattern has passed it
 	switch {
 	case resource.Kind == arn.KindImage:
-		in.Resource, err = s.imageARN(c, in.Resource)
+		in.Resource, err = s.Control.ImageARN(c.Call, in.Resource)
 		resource, _ = arn.Parse(in.Resource)
 	case resource.Account != arn.LocalAccount:
-		err = c.errNotAuthorized(in.Resource)
-	case !c.sees(resource.Region):
+		err = c.NotAuthorized(in.Resource)
+	case !c.SeesRegion(resource.Region):
 		err = fault.NotFound.Errorf("Resource not found: %s", in.Resource)
 	}
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
@@ -21,7 +22,7 @@ type versionInput struct {
 }
 
 type versionOutput struct {
-	catalog.Config
+	wire.Config
 	ImageARN     string            `json:"imageArn"`
 	ImageVersion string            `json:"imageVersion"`
 	State        catalog.State     `json:"state"`
@@ -59,7 +60,7 @@ type snapshotSizes struct {
 
 func versionOf(image catalog.Image, version catalog.Version) versionOutput {
 	output := versionOutput{
-		Config: version.Config, ImageARN: image.ARN, ImageVersion: version.Name,
+		Config: wireConfig(version.Config), ImageARN: image.ARN, ImageVersion: version.Name,
 		State: version.State, Status: version.Status,
 		CreatedAt: timestamp(version.CreatedAt), UpdatedAt: timestamp(version.UpdatedAt),
 		Tags:       tagsOrNull(image.Tags),
@@ -84,7 +85,7 @@ func buildOf(image catalog.Image, version *catalog.Version, build catalog.Build)
 }
 
 func (s *server) version(c call, in versionInput) (catalog.Image, *catalog.Version, error) {
-	imageARN, err := s.imageARN(c, in.ImageIdentifier)
+	imageARN, err := s.Control.ImageARN(c.Call, in.ImageIdentifier)
 	if err != nil {
 		return catalog.Image{}, nil, err
 	}
@@ -122,7 +123,7 @@ func (s *server) updateVersion(c call, in versionInput) (versionOutput, error) {
 
 func (s *server) deleteVersion(c call, in versionInput) (output deleteOutput, err error) {
 	output.State = catalog.Deleting
-	if output.ImageIdentifier, err = s.imageARN(c, in.ImageIdentifier); err == nil {
+	if output.ImageIdentifier, err = s.Control.ImageARN(c.Call, in.ImageIdentifier); err == nil {
 		output.ImageVersion, err = s.Catalog.DeleteVersion(c.request.Context(), output.ImageIdentifier, in.ImageVersion)
 	}
 	return output, err

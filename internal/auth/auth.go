@@ -3,7 +3,6 @@ package auth
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -51,16 +50,6 @@ func (c Caller) Owner() string {
 	}
 	return "the key " + c.ID
 }
-
-type callerKey struct{}
-
-// WithCaller returns the context of a request that has been let in.
-func WithCaller(ctx context.Context, caller Caller) context.Context {
-	return context.WithValue(ctx, callerKey{}, caller)
-}
-
-// CallerOf panics for a request that has not been let in, which must not pass for one with every right.
-func CallerOf(ctx context.Context) Caller { return ctx.Value(callerKey{}).(Caller) }
 
 // Body says how a route takes a request's body.
 type Body struct {

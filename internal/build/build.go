@@ -21,6 +21,7 @@ import (
 	"github.com/sandpit/sandpit/internal/artifact"
 	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
@@ -64,7 +65,7 @@ type Request struct {
 	Fresh bool
 	// Network and Egress say what RUN steps and ADD may reach. Network also bounds pulls: see [egress.Pulls].
 	Network egress.Policy
-	Egress  egress.Grant
+	Egress  rules.Grant
 	// Size is that of the image's guests. Unless it is zero, a step may write as much as one of them.
 	Size runtime.Size
 	// Group, unless nil, holds all of the build's processes. Docker ignores it.

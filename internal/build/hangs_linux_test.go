@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // writeArchive puts a compressed archive in the artifact. Its files hold zeros.
@@ -110,7 +110,7 @@ func TestABuildCannotFillTheDisk(t *testing.T) {
 		t.Fatal("the build succeeded")
 	}
 	wantText(t, err.Error(), "disk is nearly full")
-	if used := testkit.Must(state.Size(disk))(t); used > 64<<20 {
+	if used := testkit.Must(fsutil.Size(disk))(t); used > 64<<20 {
 		t.Errorf("the build left %d MiB", used>>20)
 	}
 }

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/child"
-	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 )
 
@@ -53,7 +52,7 @@ func runChild(ctx context.Context, job child.Job, sessionEnd *os.File, req Reque
 	case talkErr != nil:
 		return v1.ImageConfig{}, fmt.Errorf("the builder stopped unexpectedly (%v): %w\n%s", state, talkErr, <-crashReport)
 	case outcome.MountErrno != 0:
-		return v1.ImageConfig{}, runsc.ExplainNamespaceFailure(os.NewSyscallError("mount", unix.Errno(outcome.MountErrno)))
+		return v1.ImageConfig{}, userns.ExplainNamespaceFailure(os.NewSyscallError("mount", unix.Errno(outcome.MountErrno)))
 	case outcome.Failure != "":
 		return v1.ImageConfig{}, errors.New(outcome.Failure)
 	}
@@ -80,7 +79,7 @@ func (p *process) start(sessionEnd *os.File, group Group) error {
 		command.Confine = group.Start
 	}
 	p.Process, err = command.Start()
-	return runsc.ExplainNamespaceFailure(err)
+	return userns.ExplainNamespaceFailure(err)
 }
 
 func (p *process) converse(job child.Job, progress func(string)) (*child.Outcome, error) {

@@ -200,7 +200,7 @@ func TestRulesHoldBehindAProxy(t *testing.T) {
 	p.fail(withFetch+"ADD https://wiki.corp/ /page", "it is not a public name")
 
 	secrets := []rules.Secret{{Host: "api.example.com", Header: "X-Key", Value: "+key"}}
-	p.request.Egress = egress.Grant{
+	p.request.Egress = rules.Grant{
 		Rules:     rules.Rules{Restricted: true, Allow: []string{"example.com"}, Secrets: secrets},
 		Authority: testkit.Must(testkit.Must(egress.MakeAuthorityKey(filepath.Join(t.TempDir(), "key")))(t).Authority(secrets))(t),
 	}

@@ -10,14 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/child"
-	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 	"github.com/sandpit/sandpit/internal/runtime/host/userns"
-	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // CacheSize returns the space that the cache takes, without waiting for a build.
 func (b *Builder) CacheSize(ctx context.Context) (int64, error) {
-	if bytes, err := state.Size(b.Dir); err == nil {
+	if bytes, err := fsutil.Size(b.Dir); err == nil {
 		return bytes, nil
 	}
 	// A normal user can enter the directories of subordinate ids only as the builder does.
@@ -43,7 +42,7 @@ func ask[T any](ctx context.Context, question ...string) (answer T, err error) {
 	}.Start()
 	writer.Close()
 	if err != nil {
-		return answer, runsc.ExplainNamespaceFailure(err)
+		return answer, userns.ExplainNamespaceFailure(err)
 	}
 	defer context.AfterFunc(ctx, func() { _ = process.Kill() })()
 	output, _ := io.ReadAll(reader) // a part of an answer is no JSON

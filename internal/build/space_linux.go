@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -18,18 +18,18 @@ var errDiskNearlyFull = errors.New("the build was stopped because this machine's
 
 // A diskGuard keeps pulls, ADD, COPY and the image's own disk from taking the last of a file system.
 type diskGuard struct {
-	dir   state.Home
+	dir   string
 	least int64
 }
 
 // newDiskGuard lets a build use three quarters of what is free on a disk that is nearly full already.
 func newDiskGuard(dir string) diskGuard {
-	free, _ := state.Home(dir).Available() // with no measure there is no limit
-	return diskGuard{state.Home(dir), min(lastFreeBytes, free/4)}
+	free, _ := fsutil.Available(dir) // with no measure there is no limit
+	return diskGuard{dir, min(lastFreeBytes, free/4)}
 }
 
 func (g diskGuard) exceeded() bool {
-	free, err := g.dir.Available()
+	free, err := fsutil.Available(g.dir)
 	return err == nil && free < g.least
 }
 

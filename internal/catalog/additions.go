@@ -6,12 +6,20 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/sandpit/sandpit/internal/api/wire"
+	"github.com/sandpit/sandpit/internal/build/buildspec"
+	"github.com/sandpit/sandpit/internal/egress/rules"
+	"github.com/sandpit/sandpit/internal/monitor/observability"
 	"github.com/sandpit/sandpit/internal/state/seal"
 )
 
-// Additions may hold secrets, so they are stored sealed, and no reply has them.
-type Additions = wire.Additions
+// Additions are the settings of a sandbox that AWS's images do not have. They may hold secrets, so they are
+// stored sealed, and no reply has them. Their JSON is a stored format, in which every zero field must be omitted.
+type Additions struct {
+	Egress        rules.Rules            `json:"egress,omitzero"`
+	Observability observability.Settings `json:"observability,omitzero"`
+	Build         buildspec.Spec         `json:"build,omitzero"`
+	Setuid        bool                   `json:"setuid,omitempty"`
+}
 
 // keyCache holds the key once it has been read or made, so that the file is not needed again.
 type keyCache struct {
@@ -19,7 +27,7 @@ type keyCache struct {
 	key *seal.Key
 }
 
-func (c *Catalog) keyFile() string { return filepath.Join(filepath.Dir(c.options.Dir), KeyFile) }
+func (c *Catalog) keyFile() string { return filepath.Join(c.options.Snapshots.Dir, KeyFile) }
 
 // loadKey fails only if the stored images need the key. Otherwise its first use may make it.
 func (c *Catalog) loadKey(images []Image) error {
@@ -75,12 +83,12 @@ func (c *Catalog) additionsOf(image Image, version Version) (additions Additions
 	return additions, nil
 }
 
-// productOf returns a built version's product, with its additions.
-func (c *Catalog) productOf(image Image, version Version) (Product, error) {
-	product := *version.Product
+// resultOf returns the result of a version's build, with its files and its egress rules.
+func (c *Catalog) resultOf(image Image, version Version) (BuildResult, error) {
+	result := version.Result.In(c.filesOf(image, version.Name))
 	additions, err := c.additionsOf(image, version)
 	if err == nil && version.Sealed != nil {
-		product.Image.Egress = additions.Egress
+		result.Image.Egress = additions.Egress
 	}
-	return product, err
+	return result, err
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state/store"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -15,10 +16,10 @@ func TestAKeyThatHasGoneIsNotMadeAgain(t *testing.T) {
 	dir := t.TempDir()
 	records := testkit.Must(store.Open(t.Context(), filepath.Join(dir, "records.db")))(t)
 	defer records.Close()
-	options := Options{Store: records, Dir: filepath.Join(dir, "versions")}
+	options := Options{Store: records, Snapshots: &snapshot.Store{Dir: dir}}
 	c, image := testkit.Must(Open(t.Context(), options))(t), newImage("us-east-1", "app")
 	defer c.Close()
-	version := Version{Product: &Product{}, Sealed: testkit.Must(c.seal(image, Additions{Setuid: true}))(t)}
+	version := Version{Result: &BuildResult{}, Sealed: testkit.Must(c.seal(image, Additions{Setuid: true}))(t)}
 	image.Versions = []Version{version}
 	testkit.Check(t, errors.Join(c.imageTable.Put(image.ARN, image), os.Remove(c.keyFile())))
 

@@ -18,7 +18,7 @@ func (c *Catalog) loadVersion(imageARN, name string) (*engine.Version, error) {
 	var s *slot
 	switch {
 	case err != nil:
-	case version.Product == nil:
+	case version.Result == nil:
 		err = fmt.Errorf("version %s of %s has not been built", name, image.Name)
 	case version.State == Deleting:
 		err = fmt.Errorf("version %s of %s is being deleted", name, image.Name)
@@ -33,12 +33,12 @@ func (c *Catalog) loadVersion(imageARN, name string) (*engine.Version, error) {
 	return loaded, err
 }
 
-// Dirs returns the directory of every version that has been built, whether or not it is there now.
-func (c *Catalog) Dirs() (dirs []string) {
+// SnapshotDirs returns the directory of every built version's snapshot, whether or not it is there now.
+func (c *Catalog) SnapshotDirs() (dirs []string) {
 	for _, image := range c.AllImages() {
 		for _, version := range image.Versions {
-			if version.Product != nil {
-				dirs = append(dirs, c.dirOf(image, version.Name))
+			if version.Result != nil {
+				dirs = append(dirs, c.filesOf(image, version.Name).Snapshot().Dir)
 			}
 		}
 	}

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/build/buildspec"
-	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -29,13 +27,7 @@ var errCancelled = &Failure{Reason: Cancelled}
 
 // A build is one that is waiting or running. An image has at most one.
 type build struct {
-	image  engine.Image
-	config Config
-	spec   buildspec.Spec
-	dir    string
-	// zip is empty for an artifact in S3.
-	zip string
-
+	BuildRequest
 	cancel context.CancelCauseFunc
 	// done is closed once the outcome is stored, or the catalog is closed.
 	done chan struct{}
@@ -65,11 +57,12 @@ func (w *writer) startBuild(image Image, secrets map[string][]byte, zip string, 
 	if err := c.admitBuild(); err != nil {
 		return err
 	}
-	b := &build{
-		image: version.Config.Image(image.Region, image.Name), config: version.Config, spec: additions.Build,
-		dir: c.dirOf(image, version.Name), zip: zip, done: make(chan struct{}),
-	}
-	b.image.Version, b.image.Egress, b.image.App.Setuid, b.spec.Secrets = version.Name, additions.Egress, additions.Setuid, secrets
+	b := &build{done: make(chan struct{})}
+	b.Config, b.Spec, b.Zip = version.Config, additions.Build, zip
+	b.Spec.Secrets = secrets
+	b.Image = version.Config.Image(image.Region, image.Name)
+	b.Image.Version, b.Image.Files = version.Name, c.filesOf(image, version.Name)
+	b.Image.Egress, b.Image.App.Setuid = additions.Egress, additions.Setuid
 	return w.putImage(image, func() {
 		ctx, cancel := context.WithCancelCause(c.ctx)
 		b.cancel = cancel
@@ -82,11 +75,11 @@ func (w *writer) startBuild(image Image, secrets map[string][]byte, zip string, 
 	})
 }
 
-// outcome is what [Builder.Build] returns.
+// outcome is what [Builder.BuildZip] returns.
 type outcome struct {
-	product *Product
-	sizes   *Sizes
-	err     error
+	result *BuildResult
+	sizes  *Sizes
+	err    error
 }
 
 func (c *Catalog) build(ctx context.Context, b *build) {
@@ -105,31 +98,32 @@ func (c *Catalog) build(ctx context.Context, b *build) {
 	case <-stopped:
 	case <-ctx.Done():
 	}
-	result := outcome{err: errCancelled}
+	final := outcome{err: errCancelled}
 	if c.ctx.Err() == nil && awaitClosed(stopped, cancelTimeout) {
-		result = made
+		final = made
 	}
 	if c.ctx.Err() != nil {
 		return // the next Open finds it interrupted
 	}
 
-	failure, isTheirs := errors.AsType[*Failure](result.err)
-	if result.err != nil && !isTheirs {
+	failure, isTheirs := errors.AsType[*Failure](final.err)
+	if final.err != nil && !isTheirs {
 		failure = &Failure{Reason: internalFailure}
-		c.warn("building "+b.image.ARN, result.err)
+		c.warn("building "+b.Image.ARN, final.err)
 	}
-	if c.amend(c.ctx, b.image.ARN, func(image *Image) {
-		image.finish(image.Version(b.image.Version), result.product, result.sizes, failure)
-	}) {
-		c.balanceSpares(b.image.ARN)
+	stored := c.amend(c.ctx, b.Image.ARN, func(image *Image) {
+		image.finish(image.Version(b.Image.Version), final.result, final.sizes, failure)
+	})
+	if stored {
+		c.balanceSpares(b.Image.ARN)
 	}
 }
 
 func (c *Catalog) forgetBuild(b *build) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.builds[b.image.ARN] == b { // the image's next build may have begun
-		delete(c.builds, b.image.ARN)
+	if c.builds[b.Image.ARN] == b { // the image's next build may have begun
+		delete(c.builds, b.Image.ARN)
 	}
 	b.cancel(nil)
 	close(b.done)
@@ -137,43 +131,41 @@ func (c *Catalog) forgetBuild(b *build) {
 
 // makeFiles leaves no file unless it succeeds.
 func (c *Catalog) makeFiles(ctx context.Context, b *build) outcome {
-	settled := time.Now().Add(settleTime)
+	earliest := time.Now().Add(minPassingTime)
 	made := c.runBuilder(ctx, b)
-	if !sleep(ctx, time.Until(settled)) || ctx.Err() != nil {
+	if !bounded.Sleep(ctx, time.Until(earliest)) || ctx.Err() != nil {
 		made = outcome{err: context.Cause(ctx)}
 	}
-	if b.zip != "" {
-		os.Remove(b.zip) // if the build never began; the next Open tries again
+	if b.Zip != "" {
+		os.Remove(b.Zip) // if the build never began; the next Open tries again
 	}
 	if made.err != nil {
-		c.warn("removing the files of a failed build", c.options.Builder.Discard(b.dir))
+		c.warn("removing the files of a failed build", b.Image.Files.Remove())
 	}
 	return made
 }
 
 func (c *Catalog) runBuilder(ctx context.Context, b *build) (made outcome) {
-	if ctx.Err() != nil || !c.amend(ctx, b.image.ARN, func(image *Image) { image.Version(b.image.Version).State = InProgress }) {
+	markInProgress := func(image *Image) { image.Version(b.Image.Version).State = InProgress }
+	if ctx.Err() != nil || !c.amend(ctx, b.Image.ARN, markInProgress) {
 		return outcome{err: context.Cause(ctx)}
 	}
-	made.err = os.MkdirAll(b.dir, 0o700)
-	if made.err == nil && b.zip != "" {
-		made.err = os.Rename(b.zip, filepath.Join(b.dir, UploadFile))
+	if err := b.Image.Files.Create(); err != nil {
+		return outcome{err: err}
 	}
-	if made.err == nil {
-		made.product, made.sizes, made.err = c.options.Builder.Build(ctx, b.image, b.config, b.spec, b.dir)
-	}
+	made.result, made.sizes, made.err = c.options.Builder.BuildZip(ctx, b.BuildRequest)
 	return made
 }
 
 // finish records the outcome of a version's build.
-func (i *Image) finish(version *Version, product *Product, sizes *Sizes, failure *Failure) {
+func (i *Image) finish(version *Version, result *BuildResult, sizes *Sizes, failure *Failure) {
 	version.Sizes, version.UpdatedAt = sizes, time.Now()
 	if failure != nil {
 		version.State, version.Failure = Failed, failure
 		i.State = map[State]State{Creating: CreateFailed, Updating: UpdateFailed}[i.State]
 		return
 	}
-	version.State, version.Status, version.Product = Successful, Active, product
+	version.State, version.Status, version.Result = Successful, Active, result
 	i.State = map[State]State{Creating: Created, Updating: Updated}[i.State]
 }
 
@@ -183,7 +175,7 @@ func (c *Catalog) CancelBuild(ctx context.Context, imageARN, name string) (*Vers
 	c.mu.Lock()
 	b := c.builds[imageARN]
 	c.mu.Unlock()
-	if b != nil && SameVersion(name, b.image.Version) {
+	if b != nil && SameVersion(name, b.Image.Version) {
 		b.cancel(errCancelled)
 		select {
 		case <-b.done:
@@ -210,7 +202,7 @@ func (c *Catalog) addVersion(image *Image, config Config) *Version {
 	for {
 		image.VersionsMade++
 		name := fmt.Sprintf("%d.0", image.VersionsMade)
-		if _, err := os.Lstat(c.dirOf(*image, name)); err == nil {
+		if c.filesOf(*image, name).Exists() {
 			continue
 		}
 		image.UpdatedAt = time.Now()

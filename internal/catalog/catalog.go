@@ -10,7 +10,6 @@ package catalog
 import (
 	"context"
 	"errors"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -18,36 +17,45 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state/store"
 )
 
-// settleTime is the least that a passing state, such as DELETING, lasts. On
+// minPassingTime is the least that a passing state, such as DELETING, lasts. On
 // AWS they take seconds or minutes, so code that does not wait should fail here too.
-const settleTime = 500 * time.Millisecond
+const minPassingTime = 500 * time.Millisecond
 
 // closeTimeout is how long Close waits for builds and writes to stop.
 const closeTimeout = 3 * time.Second
 
-// Builder makes versions. Each call has a directory, for one version alone.
+// Builder fills the files of versions.
 type Builder interface {
-	// Build fills the directory, which exists. It returns a [*Failure] for a
-	// fault that is not ours, and then the sizes too if it got that far.
-	Build(ctx context.Context, image engine.Image, config Config, spec buildspec.Spec, dir string) (*Product, *Sizes, error)
-	// Capture fills the directory with a copy of a MicroVM.
-	Capture(ctx context.Context, vm *engine.MicroVM, dir string) (Product, Sizes, error)
-	// Load makes a product launchable.
-	Load(product Product, dir string) (*engine.Version, error)
-	// Discard removes the directory, and anything else that Build made.
-	Discard(dir string) error
+	// BuildZip returns a [*Failure] for a fault that is not ours, and then the sizes too if it got that far.
+	BuildZip(context.Context, BuildRequest) (*BuildResult, *Sizes, error)
+	// Capture makes a copy of a MicroVM.
+	Capture(ctx context.Context, vm *engine.MicroVM, files snapshot.Image) (BuildResult, error)
+	// Prepare returns the image as this node can run it.
+	Prepare(BuildResult) (engine.Image, error)
+}
+
+// BuildRequest asks for one version.
+type BuildRequest struct {
+	// Image has what the Config says of it, and Files that exist and are empty.
+	Image  engine.Image
+	Config Config
+	Spec   buildspec.Spec
+	// Zip is the path of the upload, which the builder may remove. It is empty for an artifact in S3.
+	Zip string
 }
 
 // Options configure a Catalog.
 type Options struct {
-	Store *store.Store
-	// Dir holds the versions' files.
-	Dir     string
-	Engine  *engine.Engine
-	Builder Builder
+	Store     *store.Store
+	Snapshots *snapshot.Store
+	Engine    *engine.Engine
+	Builder   Builder
+	// Monitor may be nil.
+	Monitor Monitor
 	// Trouble hears of errors that no caller is waiting for.
 	Trouble func(error)
 }
@@ -68,6 +76,8 @@ type Catalog struct {
 	// writing is full while there is a [writer].
 	writing       chan struct{}
 	runningBuilds *semaphore.Weighted
+	// watched has, by ARN, the version whose settings the monitor was last given. Only the writer uses it.
+	watched map[string]versionKey
 
 	// mu is never held while the disk is used, or a lock of the engine is taken.
 	mu         sync.Mutex
@@ -84,12 +94,12 @@ type Catalog struct {
 
 type versionKey struct{ imageID, version string }
 
-// Open reads the stored records, and settles what a stopped server left unfinished. It needs no room on the disk.
+// Open reads the stored records, and completes or undoes what a stopped server left unfinished. It needs no room on the disk.
 func Open(ctx context.Context, options Options) (*Catalog, error) {
 	c := &Catalog{
 		options:        options,
 		imageTable:     store.TableOf[Image](options.Store, ImageKind),
-		connectorTable: store.TableOf[Connector](options.Store, "connector"),
+		connectorTable: store.TableOf[Connector](options.Store, ConnectorKind),
 		saveTable:      store.TableOf[pendingSave](options.Store, "pending save"),
 		checkRoom:      options.Engine.CheckDiskRoom,
 		writing:        make(chan struct{}, 1),
@@ -98,6 +108,7 @@ func Open(ctx context.Context, options Options) (*Catalog, error) {
 		connectors:     map[string]Connector{},
 		builds:         map[string]*build{},
 		slots:          map[versionKey]*slot{},
+		watched:        map[string]versionKey{},
 		created:        map[string]bool{},
 
 		publishedConfigs: map[versionKey]Config{},
@@ -126,7 +137,7 @@ func (c *Catalog) Close() {
 	awaitClosed(stopped, closeTimeout)
 }
 
-// backgroundLocked does nothing after Close. The next Open settles what that leaves.
+// backgroundLocked does nothing after Close. The next Open completes or undoes what that leaves.
 func (c *Catalog) backgroundLocked(work func()) (started bool) {
 	if c.ctx.Err() != nil {
 		return false
@@ -135,6 +146,6 @@ func (c *Catalog) backgroundLocked(work func()) (started bool) {
 	return true
 }
 
-func (c *Catalog) dirOf(image Image, version string) string {
-	return filepath.Join(c.options.Dir, image.DirName(version))
+func (c *Catalog) filesOf(image Image, version string) snapshot.Image {
+	return c.options.Snapshots.Version(image.DirName(version))
 }

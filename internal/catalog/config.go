@@ -7,15 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
-
-// BaseVersions are those of AWS's base image, newest first. They are only names here: the Dockerfile decides what is built.
-var BaseVersions = []string{"3", "2", "1", "0"}
 
 // FirstX86Base is the first base version that has both architectures.
 const FirstX86Base = "3"
@@ -26,43 +22,9 @@ const (
 	X86 = "X86_64"
 )
 
-const (
-	defaultMemoryMiB = 2048
-	enabled          = "ENABLED"
-)
+const defaultMemoryMiB = 2048
 
 var memorySizes = []int{512, 1024, 2048, 4096, 8192}
-
-// Config is what a version is built from.
-type Config wire.Config
-
-// The parts of a Config.
-type (
-	CodeArtifact     = wire.CodeArtifact
-	Logging          = wire.Logging
-	CPUConfiguration = wire.CPUConfiguration
-	Resources        = wire.Resources
-	Hooks            = wire.Hooks
-	RuntimeHooks     = wire.RuntimeHooks
-	ImageHooks       = wire.ImageHooks
-)
-
-// hookFields points at the two members that make up one hook.
-type hookFields struct {
-	state   **string
-	seconds **int
-}
-
-func fieldsOf(runtime *RuntimeHooks, image *ImageHooks) map[engine.HookName]hookFields {
-	return map[engine.HookName]hookFields{
-		engine.HookReady:     {&image.Ready, &image.ReadySeconds},
-		engine.HookValidate:  {&image.Validate, &image.ValidateSeconds},
-		engine.HookRun:       {&runtime.Run, &runtime.RunSeconds},
-		engine.HookResume:    {&runtime.Resume, &runtime.ResumeSeconds},
-		engine.HookSuspend:   {&runtime.Suspend, &runtime.SuspendSeconds},
-		engine.HookTerminate: {&runtime.Terminate, &runtime.TerminateSeconds},
-	}
-}
 
 func engineHooks(h *Hooks) engine.Hooks {
 	hooks := engine.Hooks{Timeouts: map[engine.HookName]time.Duration{}}
@@ -70,32 +32,24 @@ func engineHooks(h *Hooks) engine.Hooks {
 		return hooks
 	}
 	hooks.Port = *cmp.Or(h.Port, new(uint16))
-	for name, fields := range fieldsOf(cmp.Or(h.Runtime, &RuntimeHooks{}), cmp.Or(h.Image, &ImageHooks{})) {
-		if state := *fields.state; state != nil && *state == enabled {
-			hooks.Timeouts[name] = time.Duration(*cmp.Or(*fields.seconds, new(int))) * time.Second
+	add := func(name engine.HookName, state *string, seconds *int) {
+		if state != nil && *state == "ENABLED" {
+			hooks.Timeouts[name] = time.Duration(*cmp.Or(seconds, new(int))) * time.Second
 		}
 	}
+	image, runtime := cmp.Or(h.Image, &ImageHooks{}), cmp.Or(h.Runtime, &RuntimeHooks{})
+	add(engine.HookReady, image.Ready, image.ReadySeconds)
+	add(engine.HookValidate, image.Validate, image.ValidateSeconds)
+	add(engine.HookRun, runtime.Run, runtime.RunSeconds)
+	add(engine.HookResume, runtime.Resume, runtime.ResumeSeconds)
+	add(engine.HookSuspend, runtime.Suspend, runtime.SuspendSeconds)
+	add(engine.HookTerminate, runtime.Terminate, runtime.TerminateSeconds)
 	return hooks
-}
-
-// HooksOf is the API's form of an engine's hooks. It is nil if none is enabled.
-func HooksOf(hooks engine.Hooks) *Hooks {
-	if len(hooks.Timeouts) == 0 {
-		return nil
-	}
-	h := &Hooks{Port: &hooks.Port, Runtime: &RuntimeHooks{}, Image: &ImageHooks{}}
-	all := fieldsOf(h.Runtime, h.Image)
-	for name, timeout := range hooks.Timeouts {
-		if *all[name].state = new(enabled); timeout > 0 {
-			*all[name].seconds = new(int(timeout.Seconds()))
-		}
-	}
-	return h
 }
 
 // WithDefaults fills in the members that AWS echoes even when they were left out.
 func (c Config) WithDefaults(region string) Config {
-	c.BaseImageVersion = strings.TrimSuffix(cmp.Or(c.BaseImageVersion, BaseVersions[0]), ".0") + ".0"
+	c.BaseImageVersion = strings.TrimSuffix(cmp.Or(c.BaseImageVersion, arn.BaseVersions[0]), ".0") + ".0"
 	if len(c.EgressConnectors) == 0 {
 		c.EgressConnectors = []string{arn.ManagedConnector(region, arn.InternetEgress)}
 	}
@@ -122,7 +76,7 @@ func (c Config) checkSettings(region string) error {
 	switch memory := c.Resources[0].MemoryMiB; {
 	case c.BaseImageARN != arn.BaseImage(region):
 		return fault.Invalid.Errorf("Managed VMI not found: %s", c.BaseImageARN)
-	case !slices.Contains(BaseVersions, baseVersion):
+	case !slices.Contains(arn.BaseVersions, baseVersion):
 		return fault.Invalid.Errorf("No managed MicroVM Image with arn %s and version %s is available", c.BaseImageARN, baseVersion)
 	case slices.Contains(c.architectures(), X86) && baseVersion < FirstX86Base:
 		return fault.Invalid.Errorf("The architecture %s is not supported by version %s of base MicroVM image %s.", X86, baseVersion, c.BaseImageARN)

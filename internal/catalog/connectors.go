@@ -13,6 +13,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -72,7 +73,7 @@ func (c Connector) State() State {
 	switch {
 	case !c.DeletedAt.IsZero():
 		return Deleting
-	case time.Since(c.Versions[0].CreatedAt) < settleTime:
+	case time.Since(c.Versions[0].CreatedAt) < minPassingTime:
 		return Pending
 	default:
 		return Active
@@ -81,7 +82,7 @@ func (c Connector) State() State {
 
 // Updating reports whether a change is under way.
 func (c Connector) Updating() bool {
-	return len(c.Versions) > 1 && time.Since(c.Latest().CreatedAt) < settleTime
+	return len(c.Versions) > 1 && time.Since(c.Latest().CreatedAt) < minPassingTime
 }
 
 // LastModified is the time of the last call that changed it, or tried to.
@@ -99,7 +100,7 @@ func (c *Catalog) Connectors(region string) []Connector {
 	defer c.mu.Unlock()
 	var found []Connector
 	for _, connector := range c.connectors {
-		gone := connector.State() == Deleting && time.Since(connector.DeletedAt) >= settleTime
+		gone := connector.State() == Deleting && time.Since(connector.DeletedAt) >= minPassingTime
 		if !gone && connector.Region == region {
 			found = append(found, connector)
 		}
@@ -216,7 +217,7 @@ func (w *writer) deleteConnector(region, identifier string) (Connector, error) {
 
 // forgetConnector removes the record of a deleted connector once it is no longer shown. If that fails, the next Open does.
 func (c *Catalog) forgetConnector(connectorARN string) {
-	if sleep(c.ctx, settleTime) {
+	if bounded.Sleep(c.ctx, minPassingTime) {
 		_ = c.change(c.ctx, func(w *writer) error { return remove(w, c.connectorTable, c.connectors, connectorARN) })
 	}
 }

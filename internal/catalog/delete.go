@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -99,18 +100,18 @@ func (c *Catalog) finishDeletion(image Image) {
 		c.mu.Unlock()
 		retire()
 	}
-	if !sleep(c.ctx, settleTime) {
+	if !bounded.Sleep(c.ctx, minPassingTime) {
 		return
 	}
 	var err error
 	for _, version := range doomed {
-		err = errors.Join(err, c.options.Builder.Discard(c.dirOf(image, version.Name)))
+		err = errors.Join(err, c.filesOf(image, version.Name).Remove())
 	}
 	c.warn("removing the files of "+image.Name, err)
 
 	if err == nil && image.State == Deleting {
 		c.retry(c.ctx, func() error {
-			return c.change(c.ctx, func(w *writer) error { return remove(w, c.imageTable, c.images, image.ARN) })
+			return c.change(c.ctx, func(w *writer) error { return w.removeImage(image.ARN) })
 		})
 		return
 	}

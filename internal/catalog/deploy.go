@@ -7,16 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/util/fault"
-)
-
-const (
-	// UploadScheme begins the URI of a zip that came with its deployment.
-	UploadScheme = wire.UploadScheme
-	// UploadFile is that zip, in the version's directory. The Builder removes it.
-	UploadFile = "upload.zip"
 )
 
 // Owner is the sandbox that an image was deployed from.
@@ -38,7 +30,7 @@ type Deployment struct {
 }
 
 // Action is what a deployment does to its image.
-type Action = wire.Action
+type Action string
 
 // The actions.
 const (
@@ -81,7 +73,7 @@ func (c *Catalog) Plan(d Deployment) (Action, error) {
 	case image.Owner.Service != d.Owner.Service || image.Owner.Stage != d.Owner.Stage:
 		return "", fault.Invalid.Errorf("The image %s belongs to stage %q of the service %q. Rename one of them, or take it over with --force.",
 			image.Name, image.Owner.Stage, image.Owner.Service)
-	case live == nil || live.Product == nil || live.Fingerprint == "":
+	case live == nil || live.Result == nil || live.Fingerprint == "":
 		return ActionUpdate, nil // without the key, whose first use writes it
 	}
 	fingerprint, err := c.fingerprint(d)

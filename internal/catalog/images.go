@@ -3,6 +3,8 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -39,6 +41,29 @@ func (c *Catalog) Images(region string) []Image {
 		}
 	}
 	return images
+}
+
+// AllImages returns the images of every region, in no order.
+func (c *Catalog) AllImages() []Image {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.allImagesLocked()
+}
+
+func (c *Catalog) allImagesLocked() []Image {
+	var images []Image
+	for _, image := range c.images {
+		images = append(images, image.clone())
+	}
+	return images
+}
+
+// Export returns every image and connector, as they are at one moment.
+// A version that has a Result, and is not being deleted, has all of its files at that moment.
+func (c *Catalog) Export() ([]Image, []Connector) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.allImagesLocked(), slices.Collect(maps.Values(c.connectors))
 }
 
 // HasCreated reports whether Create or Save has made an image of that name since Open.

@@ -11,13 +11,13 @@ import (
 // This file is what a server must know of stored images before it opens the catalog.
 
 const (
-	// ImageKind names the records of images in the store.
-	ImageKind = "image"
-	// KeyFile is the key of the versions' additions, beside [Options.Dir].
+	// ImageKind and ConnectorKind name their records in the store.
+	ImageKind, ConnectorKind = "image", "connector"
+	// KeyFile is the key of the versions' additions, in the snapshot store's directory.
 	KeyFile = "secrets.key"
 )
 
-// DirName is the name of a version's directory in [Options.Dir].
+// DirName is the name of a version's directory in the snapshot store.
 func (i Image) DirName(version string) string { return i.ID + "-" + version }
 
 // NeedKey reports whether any version has additions.
@@ -46,7 +46,7 @@ func (v *Version) Rekey(image Image, key seal.Key) {
 	if v.Sealed == nil {
 		return
 	}
-	restricted := v.Product == nil || v.Product.Image.HasEgress
+	restricted := v.Result == nil || v.Result.Image.HasEgress
 	plain, _ := json.Marshal(Additions{Egress: rules.Rules{Restricted: restricted}}) // a plain struct
 	v.Sealed, v.Status, v.Fingerprint = key.Seal(plain, image.ID), Inactive, ""
 }

@@ -11,12 +11,6 @@ import (
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
-// Checker is a [Builder] that can tell whether a version's files are there.
-type Checker interface {
-	// Check is called for each launch, so it must be quick. It returns an [*fs.PathError] for the first file at fault.
-	Check(product Product, dir string) error
-}
-
 // A slot holds a version's form in the engine, once something has needed it.
 type slot struct {
 	loading sync.Mutex
@@ -28,25 +22,27 @@ type slot struct {
 	dropped  bool
 }
 
-// Launch calls run with an active version: the named one, or the latest if
-// name is empty. The version cannot be deleted or retired until run returns.
-func (c *Catalog) Launch(imageARN, name string, run func(*engine.Version) error) error {
+// Acquire returns an active version to launch: the named one, or the latest if name is empty.
+// Until release is called, once, the version cannot be deleted or retired. No lock is held meanwhile.
+func (c *Catalog) Acquire(imageARN, name string) (_ *engine.Version, release func(), err error) {
 	image, version, s, err := c.beginLaunch(imageARN, name)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	defer c.updateSlot(s, func() { s.launches-- })
+	release = func() { c.updateSlot(s, func() { s.launches-- }) }
 	if err := c.checkFiles(image, version); err != nil {
-		return err
+		release()
+		return nil, nil, err
 	}
 	loaded, isNew, err := c.load(s, image, version)
 	if err != nil {
-		return err
+		release()
+		return nil, nil, err
 	}
 	if isNew { // after a restart, only the images that are used get spares
 		c.balanceSpares(imageARN)
 	}
-	return run(loaded)
+	return loaded, release, nil
 }
 
 // beginLaunch counts a launch in the slot that it returns. It first waits to see whether a deletion of the version is stored.
@@ -79,7 +75,7 @@ func (i Image) launchable(imageARN, name string) (Version, error) {
 		return Version{}, fault.NotFound.Errorf("No active version found for MicroVM image %s", imageARN)
 	case version == nil || version.Status != Active || version.State == Deleting:
 		return Version{}, fault.NotFound.Errorf("No active version found for MicroVM image %s and version %s", imageARN, name)
-	case version.Product == nil:
+	case version.Result == nil:
 		return Version{}, fault.NotFound.Errorf("No image build found for MicroVM image %s and version %s", imageARN, version.Name)
 	default:
 		return *version, nil
@@ -88,20 +84,19 @@ func (i Image) launchable(imageARN, name string) (Version, error) {
 
 // checkFiles names the file to the caller by its place in the state directory, and to the log in full.
 func (c *Catalog) checkFiles(image Image, version Version) error {
-	checker, canCheck := c.options.Builder.(Checker)
-	if !canCheck || image.published {
+	if image.published {
 		return nil
 	}
-	dir := c.dirOf(image, version.Name)
-	err := checker.Check(*version.Product, dir)
+	files := c.filesOf(image, version.Name)
+	err := files.Check()
 	if err == nil {
 		return nil
 	}
-	path := dir
+	path := files.Dir
 	if at, ok := errors.AsType[*fs.PathError](err); ok {
 		path = at.Path
 	}
-	relative, _ := filepath.Rel(filepath.Dir(c.options.Dir), path) // one is within the other
+	relative, _ := filepath.Rel(c.options.Snapshots.Dir, path) // one is within the other
 	return fault.Unavailable.Because(err, "Version %s of %s cannot be launched, since the server's %s is missing, incomplete or unreadable. Restore it, or deploy again with --force.",
 		version.Name, image.Name, filepath.ToSlash(relative))
 }
@@ -123,11 +118,15 @@ func (c *Catalog) load(s *slot, image Image, version Version) (loaded *engine.Ve
 	if loaded != nil {
 		return loaded, false, nil
 	}
-	product, err := c.productOf(image, version)
+	result, err := c.resultOf(image, version)
 	if err != nil {
 		return nil, false, err
 	}
-	if loaded, err = c.options.Builder.Load(product, c.dirOf(image, version.Name)); err != nil {
+	prepared, err := c.options.Builder.Prepare(result)
+	if err != nil {
+		return nil, false, err
+	}
+	if loaded, err = c.options.Engine.Load(prepared, func() {}); err != nil { // its files stay until it is deleted
 		return nil, false, err
 	}
 	c.updateSlot(s, func() { s.version = loaded })

@@ -7,12 +7,12 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/snapshot"
 )
 
 // State is that of an image, a version or a build, spelled as AWS does.
-type State = wire.State
+type State string
 
 // The states. Those of an image that end in -ING act as a lock on it.
 const (
@@ -73,8 +73,8 @@ type Version struct {
 	Failure *Failure `json:"failure"`
 	// Sizes is set once the Dockerfile has been built.
 	Sizes *Sizes `json:"sizes"`
-	// Product is set once the version can be launched.
-	Product *Product `json:"product"`
+	// Result is set once the version can be launched.
+	Result *BuildResult `json:"product"`
 	// Sealed holds its [Additions], if it has any.
 	Sealed []byte `json:"sealed,omitempty"`
 	// Fingerprint is that of the [Deployment] that made it, if one did.
@@ -105,12 +105,23 @@ type Sizes struct {
 	Memory int64 `json:"memory"`
 }
 
-// Product is what a successful build leaves, other than its files.
-type Product struct {
+// SizesOf measures a version's files.
+func SizesOf(files snapshot.Image) *Sizes {
+	return &Sizes{Code: files.DiskBytes(), Memory: files.Snapshot().Bytes()}
+}
+
+// BuildResult is what a successful build leaves, other than its files.
+type BuildResult struct {
 	Image      engine.Image `json:"image"`
 	MidStartup bool         `json:"midStartup"`
 	// Runtime is the version of the runtime that took the snapshot.
 	Runtime string `json:"runtime"`
+}
+
+// In returns the result with an Image that the engine can load from these files.
+func (r BuildResult) In(files snapshot.Image) BuildResult {
+	r.Image.Files, r.Image.MidStartup = files, r.MidStartup
+	return r
 }
 
 func newVersion(name string, config Config, now time.Time) Version {
@@ -129,7 +140,7 @@ func (v Version) BuildState() State {
 	switch {
 	case v.Failure != nil:
 		return Failed
-	case v.Product != nil:
+	case v.Result != nil:
 		return Successful
 	default:
 		return v.State

@@ -2,15 +2,13 @@ package catalog
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 )
 
-// recover settles what a stopped server left unfinished. All that it changes
+// recover completes or undoes what a stopped server left unfinished. All that it changes
 // follows from the stored records, so a write that fails can wait for the next start.
 func (c *Catalog) recover(images []Image, connectors []Connector, saves []pendingSave) {
-	c.warn("removing unfinished uploads", os.RemoveAll(c.uploadsDir()))
+	c.warn("removing unfinished uploads", c.options.Snapshots.RemoveUnfinished())
 	for _, connector := range connectors {
 		if connector.State() == Deleting {
 			c.warn("removing a deleted connector", c.connectorTable.Delete(connector.ARN))
@@ -22,7 +20,7 @@ func (c *Catalog) recover(images []Image, connectors []Connector, saves []pendin
 		c.recoverImage(image)
 	}
 	for _, save := range saves {
-		c.warn("clearing away an unfinished save", c.settleSave(save))
+		c.warn("clearing away an unfinished save", c.clearPendingSave(save))
 	}
 }
 
@@ -33,7 +31,7 @@ func (c *Catalog) warn(doing string, err error) {
 }
 
 func (c *Catalog) recoverImage(image Image) {
-	unsettled := image.busy()
+	wasBusy := image.busy()
 	var kept []Version
 	for _, version := range image.Versions {
 		if version.State == Pending || version.State == InProgress {
@@ -41,16 +39,15 @@ func (c *Catalog) recoverImage(image Image) {
 		}
 		var err error
 		if version.State == Deleting || version.State == Failed {
-			dir := c.dirOf(image, version.Name)
-			err = c.options.Builder.Discard(dir)
-			c.warn("removing "+filepath.Base(dir), err)
+			err = c.filesOf(image, version.Name).Remove()
+			c.warn("removing "+image.DirName(version.Name), err)
 		}
 		switch {
 		case version.State == Deleting && err == nil:
 			continue
 		case version.State == Deleting:
 			version.State, version.Status = DeleteFailed, Inactive
-		case version.Product != nil:
+		case version.Result != nil:
 			c.warnIfUnusable(image, version)
 		}
 		kept = append(kept, version)
@@ -67,13 +64,14 @@ func (c *Catalog) recoverImage(image Image) {
 		image.State = Updated
 	}
 	c.images[image.ARN] = image
-	if unsettled {
-		c.warn("settling "+image.Name, c.imageTable.Put(image.ARN, image))
+	c.tellMonitor(image.ARN, image)
+	if wasBusy {
+		c.warn("recovering "+image.Name, c.imageTable.Put(image.ARN, image))
 	}
 }
 
 func (c *Catalog) warnIfUnusable(image Image, version Version) {
-	_, err := c.productOf(image, version)
+	_, err := c.resultOf(image, version)
 	if err == nil {
 		err = c.checkFiles(image, version)
 	}

@@ -12,10 +12,11 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/aws/arn"
-	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/monitor/observability"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/fake"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state/store"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -24,13 +25,14 @@ const region = "us-east-1"
 
 var plain = Config{BaseImageARN: arn.BaseImage(region), CodeArtifact: CodeArtifact{URI: "s3://bucket/app.zip"}}
 
-// A rig is a catalog over a real store and the fake runtime. It is also the catalog's builder.
+// A rig is a catalog over a real store and the fake runtime. It is also the catalog's builder and monitor.
 type rig struct {
 	*Catalog
-	t      *testing.T
-	dir    string
-	engine *engine.Engine
-	store  *store.Store
+	t         *testing.T
+	dir       string
+	engine    *engine.Engine
+	store     *store.Store
+	snapshots *snapshot.Store
 	// db is a second connection, with which the test obstructs the store.
 	db *sql.DB
 
@@ -38,6 +40,8 @@ type rig struct {
 	// during, unless nil, is called in each build.
 	during     func(context.Context) error
 	discardErr error
+	// retentions are the days that the monitor has been told of, with -1 for an image that it must forget.
+	retentions []int
 }
 
 func newRig(t *testing.T) *rig {
@@ -46,9 +50,10 @@ func newRig(t *testing.T) *rig {
 	r.store = testkit.Must(store.Open(t.Context(), path))(t)
 	r.db = testkit.Must(sql.Open("sqlite", "file:"+filepath.ToSlash(path)+"?_pragma=busy_timeout(10000)"))(t)
 	r.db.SetMaxOpenConns(1)
+	r.snapshots = &snapshot.Store{Dir: r.dir, FreeDiskImage: r.discard}
 	r.engine = engine.New(engine.Options{
 		Runtime:      &fake.Runtime{},
-		Dir:          filepath.Join(r.dir, "suspended"),
+		Snapshots:    r.snapshots,
 		OpenEndpoint: func(*engine.MicroVM) (string, error) { return "endpoint", nil },
 		Observe:      func(*engine.MicroVM, engine.Event) {},
 		Print:        func(*engine.MicroVM, runtime.Line) {},
@@ -70,7 +75,7 @@ func inBubble(t *testing.T, test func(*testing.T, *rig)) {
 
 func (r *rig) open() {
 	r.t.Helper()
-	options := Options{Store: r.store, Dir: filepath.Join(r.dir, "versions"), Engine: r.engine, Builder: r, Trouble: func(err error) { r.t.Log(err) }}
+	options := Options{Store: r.store, Snapshots: r.snapshots, Engine: r.engine, Builder: r, Monitor: r, Trouble: func(err error) { r.t.Log(err) }}
 	r.Catalog = testkit.Must(Open(r.t.Context(), options))(r.t)
 }
 
@@ -86,8 +91,8 @@ func (r *rig) set(change func()) {
 	change()
 }
 
-func (r *rig) Build(ctx context.Context, image engine.Image, _ Config, _ buildspec.Spec, dir string) (*Product, *Sizes, error) {
-	err := os.WriteFile(filepath.Join(dir, "disk"), []byte("built"), 0o600)
+func (r *rig) BuildZip(ctx context.Context, request BuildRequest) (*BuildResult, *Sizes, error) {
+	err := os.WriteFile(request.Image.Files.Disk(), []byte("built"), 0o600)
 	var during func(context.Context) error
 	r.set(func() { during = r.during })
 	if err == nil && during != nil {
@@ -96,28 +101,34 @@ func (r *rig) Build(ctx context.Context, image engine.Image, _ Config, _ buildsp
 	if err != nil {
 		return nil, nil, err
 	}
-	return &Product{Image: image}, &Sizes{}, nil
+	return &BuildResult{Image: request.Image}, &Sizes{}, nil
 }
 
-func (r *rig) Capture(_ context.Context, vm *engine.MicroVM, dir string) (Product, Sizes, error) {
-	return Product{Image: vm.Version.Image}, Sizes{}, os.WriteFile(filepath.Join(dir, "disk"), []byte("saved"), 0o600)
+func (r *rig) Capture(_ context.Context, vm *engine.MicroVM, files snapshot.Image) (BuildResult, error) {
+	return BuildResult{Image: vm.Version.Image}, os.WriteFile(files.Disk(), []byte("saved"), 0o600)
 }
 
-func (r *rig) Load(product Product, dir string) (*engine.Version, error) {
-	return r.engine.Load(product.Image, engine.Snapshot{Dir: dir}, func() {})
-}
+func (r *rig) Prepare(result BuildResult) (engine.Image, error) { return result.Image, nil }
 
-func (r *rig) Check(_ Product, dir string) error {
-	_, err := os.Stat(filepath.Join(dir, "disk"))
+func (r *rig) discard(string) (err error) {
+	r.set(func() { err = r.discardErr })
 	return err
 }
 
-func (r *rig) Discard(dir string) (err error) {
-	r.set(func() { err = r.discardErr })
-	if err != nil {
-		return err
+func (r *rig) Watch(_, _ string, settings observability.Settings) (bool, error) {
+	r.set(func() { r.retentions = append(r.retentions, settings.RetentionDays) })
+	return true, nil
+}
+
+func (r *rig) Forget(string) { r.set(func() { r.retentions = append(r.retentions, -1) }) }
+
+// launch acquires the latest version, and releases it.
+func (r *rig) launch(imageARN string) error {
+	_, release, err := r.Acquire(imageARN, "")
+	if err == nil {
+		release()
 	}
-	return os.RemoveAll(dir)
+	return err
 }
 
 func untilCancelled(ctx context.Context) error {

@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/util/fault"
-	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -60,7 +58,7 @@ func (c *Catalog) Save(ctx context.Context, vm *engine.MicroVM, name string) (Im
 	c.mu.Lock()
 	from := c.originLocked(vm.Version)
 	c.mu.Unlock()
-	scratch, err := write(ctx, c, func(w *writer) (string, error) { return w.beginSave(vm.Version.Region, name) })
+	scratch, err := write(ctx, c, func(w *writer) (snapshot.Image, error) { return w.beginSave(vm.Version.Region, name) })
 	if err != nil {
 		return Image{}, err
 	}
@@ -68,34 +66,29 @@ func (c *Catalog) Save(ctx context.Context, vm *engine.MicroVM, name string) (Im
 		// A writer that was given up on may still be moving the files.
 		c.writing <- struct{}{}
 		<-c.writing
-		os.RemoveAll(scratch)
+		_ = scratch.Remove() // or the next Open does
 	})
-	product, sizes, err := c.options.Builder.Capture(ctx, vm, scratch)
+	result, err := c.options.Builder.Capture(ctx, vm, scratch)
 	if err != nil {
 		return Image{}, err
 	}
 	if from.runtime != "" {
-		product.Runtime = from.runtime
+		result.Runtime = from.runtime
 	}
-	return write(ctx, c, func(w *writer) (Image, error) { return w.addSaved(name, from.config, product, sizes, scratch) })
+	return write(ctx, c, func(w *writer) (Image, error) { return w.addSaved(name, from.config, result, scratch) })
 }
 
-// beginSave returns a directory to capture into.
-func (w *writer) beginSave(region, name string) (string, error) {
-	c := w.c
-	if _, err := c.saveTarget(region, name); err != nil {
-		return "", err
+// beginSave returns the files to capture into.
+func (w *writer) beginSave(region, name string) (snapshot.Image, error) {
+	if _, err := w.c.saveTarget(region, name); err != nil {
+		return snapshot.Image{}, err
 	}
-	if err := os.MkdirAll(c.uploadsDir(), 0o700); err != nil {
-		return "", err
-	}
-	scratch, err := os.MkdirTemp(c.uploadsDir(), "save-")
+	scratch, err := w.c.options.Snapshots.NewImage()
 	if err != nil {
-		return "", err
+		return scratch, err
 	}
 	if err := w.commitInMemory(func() {}); err != nil {
-		os.Remove(scratch)
-		return "", err
+		return scratch, errors.Join(err, scratch.Remove())
 	}
 	return scratch, nil
 }
@@ -104,8 +97,8 @@ func (c *Catalog) originLocked(loaded *engine.Version) origin {
 	if config, found := c.publishedConfigs[versionKey{loaded.ARN, loaded.Version}]; found {
 		return origin{config: config}
 	}
-	if version := c.images[loaded.ARN].Version(loaded.Version); version != nil && version.Product != nil {
-		return origin{version.Config, version.Product.Runtime}
+	if version := c.images[loaded.ARN].Version(loaded.Version); version != nil && version.Result != nil {
+		return origin{version.Config, version.Result.Runtime}
 	}
 	return origin{} // the MicroVM has ended, as its capture will find
 }
@@ -144,18 +137,18 @@ type pendingSave struct {
 
 func (s pendingSave) key() string { return s.ImageID + "-" + s.Version }
 
-// settleSave removes the record of a pending save, and its files unless the version exists.
-func (c *Catalog) settleSave(save pendingSave) error {
+// clearPendingSave removes the record of a pending save, and its files unless the version exists.
+func (c *Catalog) clearPendingSave(save pendingSave) error {
 	if image, _, err := c.Version(save.ImageARN, save.Version); err != nil || image.ID != save.ImageID {
-		if err := c.options.Builder.Discard(c.dirOf(Image{ID: save.ImageID}, save.Version)); err != nil {
+		if err := c.filesOf(Image{ID: save.ImageID}, save.Version).Remove(); err != nil {
 			return err
 		}
 	}
 	return c.saveTable.Delete(save.key())
 }
 
-func (w *writer) addSaved(name string, config Config, product Product, sizes Sizes, scratch string) (Image, error) {
-	c, spec := w.c, &product.Image
+func (w *writer) addSaved(name string, config Config, result BuildResult, scratch snapshot.Image) (Image, error) {
+	c, spec := w.c, &result.Image
 	image, err := c.saveTarget(spec.Region, name)
 	if err != nil {
 		return Image{}, err
@@ -168,13 +161,13 @@ func (w *writer) addSaved(name string, config Config, product Product, sizes Siz
 	if spec.LogSource != "" {
 		spec.LogSource = image.ARN
 	}
-	image.finish(version, &product, &sizes, nil)
+	image.finish(version, &result, SizesOf(scratch), nil)
 
 	save := pendingSave{image.ARN, image.ID, version.Name}
 	if err := c.saveTable.Put(save.key(), save); err != nil {
 		return Image{}, err
 	}
-	err = moveDir(scratch, c.dirOf(image, version.Name))
+	err = scratch.MoveTo(c.filesOf(image, version.Name))
 	if err == nil {
 		err = w.putImage(image, func() {
 			c.created[name] = true
@@ -185,18 +178,7 @@ func (w *writer) addSaved(name string, config Config, product Product, sizes Siz
 		return image, nil
 	}
 	if c.ctx.Err() == nil { // otherwise the commit may not have been undone, and Open decides
-		err = errors.Join(err, c.settleSave(save))
+		err = errors.Join(err, c.clearPendingSave(save))
 	}
 	return Image{}, fmt.Errorf("storing %s: %w", name, err)
-}
-
-// moveDir makes the move survive a power cut.
-func moveDir(from, to string) error {
-	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
-		return err
-	}
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	return fsutil.SyncTree(to)
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/aws/arn"
-	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -34,7 +33,6 @@ func TestOnlyWritesWaitForTheDisk(t *testing.T) {
 	testkit.Check(t, returns(func() error {
 		r.Images(region)
 		r.Connectors(region)
-		r.Observed()
 		r.HasCreated("late")
 		r.SavedARN("late")
 		r.SaveName(vm)
@@ -51,7 +49,7 @@ func TestOnlyWritesWaitForTheDisk(t *testing.T) {
 	}
 
 	r.exec("ROLLBACK")
-	testkit.Check(t, r.Launch(kept, "", func(*engine.Version) error { return nil }))
+	testkit.Check(t, r.launch(kept))
 	r.restart()
 	if images := r.Images(region); len(images) != 1 || images[0].State != Created || len(r.files()) != 1 {
 		t.Errorf("the refused writes left %+v and %v", images, r.files())
@@ -61,15 +59,16 @@ func TestOnlyWritesWaitForTheDisk(t *testing.T) {
 func TestALaunchHoldsUpOnlyTheDeletionOfItsVersion(t *testing.T) {
 	r := newRig(t)
 	imageARN := r.built("app")
-	testkit.Check(t, r.Launch(imageARN, "", func(*engine.Version) error {
-		return returns(func() error {
-			if r.Delete(t.Context(), imageARN) == nil {
-				return errors.New("the image was deleted during its launch")
-			}
-			_, err := r.Create(t.Context(), region, "other", plain, nil)
-			return errors.Join(err, r.Launch(imageARN, "", func(*engine.Version) error { return nil }))
-		})
+	_, release, err := r.Acquire(imageARN, "")
+	testkit.Check(t, err)
+	testkit.Check(t, returns(func() error {
+		if r.Delete(t.Context(), imageARN) == nil {
+			return errors.New("the image was deleted during its launch")
+		}
+		_, err := r.Create(t.Context(), region, "other", plain, nil)
+		return errors.Join(err, r.launch(imageARN))
 	}))
+	release()
 	testkit.Check(t, r.Delete(t.Context(), imageARN))
 }
 
@@ -130,7 +129,7 @@ func TestAVersionWithoutItsFilesIsKeptAndRefused(t *testing.T) {
 		testkit.Check(t, os.Rename(versions, away))
 		r.restart()
 		testkit.Must(r.Loaded(imageARN, "1.0"))(t)
-		launch := func() error { return r.Launch(imageARN, "", func(*engine.Version) error { return nil }) }
+		launch := func() error { return r.launch(imageARN) }
 		err := launch()
 		if err == nil {
 			t.Fatal("it was launched")
@@ -144,7 +143,7 @@ func TestAVersionWithoutItsFilesIsKeptAndRefused(t *testing.T) {
 func TestFilesThatNoRecordNamesAreLeftAlone(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		imageARN := r.built("app")
-		unknown := r.dirOf(testkit.Must(r.Image(imageARN))(t), "2.0") // as if the records were older than the files
+		unknown := r.filesOf(testkit.Must(r.Image(imageARN))(t), "2.0").Dir // as if the records were older than the files
 		testkit.WriteTree(t, unknown, map[string]string{"disk": "precious"})
 		r.restart()
 		r.set(func() { r.during = func(context.Context) error { return &Failure{Reason: "No."} } })
@@ -176,7 +175,7 @@ func TestASaveMakesAllOrNothing(t *testing.T) {
 		r.Close()
 		freeDisk()
 		r.open()
-		testkit.Check(t, r.Launch(saved.ARN, "", func(*engine.Version) error { return nil }))
+		testkit.Check(t, r.launch(saved.ARN))
 	})
 }
 

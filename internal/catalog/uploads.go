@@ -3,15 +3,11 @@ package catalog
 import (
 	"context"
 	"os"
-	"path/filepath"
 	"time"
 )
 
 // cleanupTimeout is how long a call waits for its temporary files to be removed. The removal goes on after it.
 const cleanupTimeout = time.Second
-
-// uploadsDir holds zips and saves that are not yet in a version's directory. Open empties it.
-func (c *Catalog) uploadsDir() string { return filepath.Join(filepath.Dir(c.options.Dir), "uploads") }
 
 // An Upload receives the zip of a [Deployment]. It is not safe for concurrent use.
 type Upload struct {
@@ -31,10 +27,7 @@ func (c *Catalog) NewUpload(ctx context.Context, bytes int64) (*Upload, error) {
 		if err := c.checkRoom(bytes); err != nil {
 			return nil, err
 		}
-		if err := os.MkdirAll(c.uploadsDir(), 0o700); err != nil {
-			return nil, err
-		}
-		file, err := os.CreateTemp(c.uploadsDir(), "")
+		file, err := c.options.Snapshots.NewUpload()
 		if err != nil {
 			return nil, err
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -53,51 +52,4 @@ func (c *Catalog) SetStatus(ctx context.Context, imageARN, name string, status S
 	}
 	c.balanceSpares(imageARN)
 	return version, nil
-}
-
-// Publish makes a version that was built elsewhere the only one of its image,
-// and retires the one before. Such an image is not stored, and the API cannot
-// update or delete it.
-func (c *Catalog) Publish(loaded *engine.Version, config Config, sizes Sizes) error {
-	return c.change(c.ctx, func(w *writer) error {
-		image, err := c.Image(loaded.ARN)
-		before := image.Versions
-		switch {
-		case err != nil:
-			image = newImage(loaded.Region, loaded.Name)
-		case !image.published:
-			return fault.Conflict.Errorf("an image named %s has been created through the API; delete it first", image.Name)
-		default:
-			image.State = Updating
-		}
-		image.published, image.UpdatedAt = true, time.Now()
-		image.Versions = []Version{newVersion(loaded.Version, config, image.UpdatedAt)}
-		image.finish(&image.Versions[0], &Product{Image: loaded.Image}, &sizes, nil)
-		retire := func() {}
-		err = w.commitInMemory(func() {
-			if len(before) > 0 {
-				retire = c.dropLocked(image, before[0].Name)
-			}
-			c.images[image.ARN] = image
-			c.slotLocked(image, loaded.Version).version = loaded
-			c.publishedConfigs[versionKey{loaded.ARN, loaded.Version}] = config
-		})
-		retire()
-		return err
-	})
-}
-
-// Withdraw removes an image that came from Publish. Its MicroVMs carry on.
-func (c *Catalog) Withdraw(imageARN string) {
-	c.warn("withdrawing "+imageARN, c.change(c.ctx, func(w *writer) error {
-		retire := func() {}
-		err := w.commitInMemory(func() {
-			if image := c.images[imageARN]; image.published {
-				retire = c.dropLocked(image, image.Versions[0].Name)
-				delete(c.images, imageARN)
-			}
-		})
-		retire()
-		return err
-	}))
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/state/store"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -28,6 +29,8 @@ type writer struct {
 	c *Catalog
 	// decided is set by whichever comes first: the commit, or the caller giving up.
 	decided atomic.Bool
+	// beforeShow, unless nil, is called once the change is certain, with no lock held.
+	beforeShow func()
 }
 
 // write calls change as the only writer. If ctx ends or the disk is too slow,
@@ -88,6 +91,9 @@ func (w *writer) commit(save, undo func() error, show func()) error {
 		w.c.retry(w.c.ctx, undo)
 		return errAbandoned
 	}
+	if w.beforeShow != nil {
+		w.beforeShow()
+	}
 	w.c.mu.Lock()
 	defer w.c.mu.Unlock()
 	show()
@@ -126,7 +132,13 @@ func (w *writer) putImage(image Image, alsoLocked func()) error {
 	if image.published {
 		return w.commitInMemory(func() { w.c.images[image.ARN] = image.clone() })
 	}
+	w.beforeShow = func() { w.c.tellMonitor(image.ARN, image) }
 	return put(w, w.c.imageTable, w.c.images, image.ARN, image.clone(), alsoLocked)
+}
+
+func (w *writer) removeImage(imageARN string) error {
+	w.beforeShow = func() { w.c.tellMonitor(imageARN, Image{}) }
+	return remove(w, w.c.imageTable, w.c.images, imageARN)
 }
 
 func (w *writer) commitInMemory(show func()) error {
@@ -144,7 +156,7 @@ func (c *Catalog) retry(ctx context.Context, attempt func() error) (succeeded bo
 		if !reported && ctx.Err() == nil {
 			c.options.Trouble(errors.Join(errors.New("a change could not be stored, and will be tried until it is"), err))
 		}
-		if !sleep(ctx, retryInterval) {
+		if !bounded.Sleep(ctx, retryInterval) {
 			return false
 		}
 	}
@@ -163,16 +175,6 @@ func (c *Catalog) amend(ctx context.Context, imageARN string, change func(*Image
 			return w.putImage(image, nil)
 		})
 	})
-}
-
-// sleep reports whether the whole time has passed.
-func sleep(ctx context.Context, wait time.Duration) bool {
-	select {
-	case <-time.After(wait):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // awaitClosed reports whether done was closed in time.

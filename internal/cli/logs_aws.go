@@ -21,8 +21,8 @@ import (
 const (
 	// maxLateness is how long after a newer event an older one may arrive, and still be shown by --tail.
 	maxLateness = 2 * time.Minute
-	// probePatience is how long local logs wait for AWS to show that it has better ones.
-	probePatience = 5 * time.Second
+	// probeTimeout is how long local logs wait for AWS to show that it has better ones.
+	probeTimeout = 5 * time.Second
 )
 
 // microVMInStream finds the id in a stream's default name, YYYY/MM/DD[version]id.
@@ -89,7 +89,7 @@ func (r *groupReader) unseen(events []types.FilteredLogEvent) (lines []logs.Line
 // absence says why AWS has no logs to offer: there are no credentials, no
 // answer or no such group. It is nil otherwise, even if AWS refuses to show them.
 func (r *groupReader) absence(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	if _, err := r.api.Options().Credentials.Retrieve(ctx); err != nil {
 		return errors.New("there are no AWS credentials")

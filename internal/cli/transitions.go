@@ -12,7 +12,7 @@ import (
 	"github.com/sandpit/sandpit/client"
 )
 
-const staleStatePatience = 5 * time.Second
+const staleStateTimeout = 5 * time.Second
 
 // transition is a command that moves MicroVMs into a state.
 type transition struct {
@@ -77,7 +77,7 @@ func (tr transition) await(ctx context.Context, vm *client.MicroVM) error {
 		passing, before, undone = types.MicrovmStatePending, types.MicrovmStateSuspended, "it could not be restored"
 	}
 	// AWS may show the old state for a moment after the call.
-	begun, cancel := context.WithTimeout(ctx, staleStatePatience)
+	begun, cancel := context.WithTimeout(ctx, staleStateTimeout)
 	defer cancel()
 	_ = vm.Await(begun, passing, tr.outcome) // the next wait reports any error
 	state, err := vm.AwaitAny(ctx, tr.outcome, before)

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
-	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
+	"time"
 
 	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
 )
 
@@ -32,65 +30,51 @@ func (d *Dashboard) launch(v viewer, r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	image, _ := arn.Parse(in.ImageARN) // the API refuses a bad one
+	image, _ := arn.Parse(in.ImageARN) // control refuses a bad one
 	region := cmp.Or(image.Region, d.options.Region)
-	longest := int32(engine.MaxLifetime.Seconds())
-	lifetime := cmp.Or(in.LifetimeSeconds, longest)
-	input := &lambdamicrovms.RunMicrovmInput{
-		ImageIdentifier:          &in.ImageARN,
-		ImageVersion:             optional(in.Version),
-		RunHookPayload:           optional(in.Payload),
-		ExecutionRoleArn:         optional(in.Role),
-		MaximumDurationInSeconds: &lifetime,
-		IngressNetworkConnectors: []string{arn.ManagedConnector(region, arn.HTTPIngress), arn.ManagedConnector(region, arn.ShellIngress)},
+	request := control.LaunchRequest{
+		Image:             in.ImageARN,
+		Version:           in.Version,
+		Payload:           in.Payload,
+		ExecutionRoleARN:  in.Role,
+		Lifetime:          cmp.Or(time.Duration(in.LifetimeSeconds)*time.Second, engine.MaxLifetime),
+		IngressConnectors: []string{arn.ManagedConnector(region, arn.HTTPIngress), arn.ManagedConnector(region, arn.ShellIngress)},
 	}
 	if in.IdleSeconds != 0 {
-		input.IdlePolicy = &types.IdlePolicy{
-			MaxIdleDurationSeconds: &in.IdleSeconds, SuspendedDurationSeconds: new(min(lifetime, longest)), AutoResumeEnabled: new(true),
+		request.Idle = &engine.IdlePolicy{
+			MaxIdle: time.Duration(in.IdleSeconds) * time.Second, MaxSuspended: min(request.Lifetime, engine.MaxLifetime), AutoResume: true,
 		}
 	}
-	output, err := d.client(v, r, region).RunMicrovm(r.Context(), input)
+	call := &control.Call{Caller: v.Caller, From: r.RemoteAddr, Region: region}
+	vm, err := d.options.Control.Launch(r.Context(), call, request)
 	if err != nil {
-		return nil, err
+		return nil, callError{call, err}
 	}
-	return launched{aws.ToString(output.MicrovmId)}, nil
+	return launched{vm.ID}, nil
 }
 
-func optional(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
-}
-
-type change func(ctx context.Context, api *lambdamicrovms.Client, id *string) error
-
-func suspend(ctx context.Context, api *lambdamicrovms.Client, id *string) error {
-	_, err := api.SuspendMicrovm(ctx, &lambdamicrovms.SuspendMicrovmInput{MicrovmIdentifier: id})
-	return err
-}
-
-func resume(ctx context.Context, api *lambdamicrovms.Client, id *string) error {
-	_, err := api.ResumeMicrovm(ctx, &lambdamicrovms.ResumeMicrovmInput{MicrovmIdentifier: id})
-	return err
-}
-
-func terminate(ctx context.Context, api *lambdamicrovms.Client, id *string) error {
-	_, err := api.TerminateMicrovm(ctx, &lambdamicrovms.TerminateMicrovmInput{MicrovmIdentifier: id})
-	return err
-}
-
-func (d *Dashboard) changing(apply change) func(viewer, *http.Request) (any, error) {
+// changing serves a suspend, a resume or a termination.
+func (d *Dashboard) changing(change func(context.Context, *control.Call, string) error) func(viewer, *http.Request) (any, error) {
 	return func(v viewer, r *http.Request) (any, error) {
-		id := r.PathValue("id")
-		return struct{}{}, apply(r.Context(), d.client(v, r, d.regionOf(id)), &id)
+		call := d.callOnMicroVM(v, r)
+		if err := change(r.Context(), call, r.PathValue("id")); err != nil {
+			return nil, callError{call, err}
+		}
+		return struct{}{}, nil
 	}
 }
 
-// regionOf leaves it to the API to refuse, and to audit, a call about a MicroVM that is unknown or another's.
-func (d *Dashboard) regionOf(id string) string {
-	if vm := d.options.Platform.Engine.Get(id); vm != nil {
-		return vm.Region
+// callOnMicroVM is a call in the region of the MicroVM that the path names.
+func (d *Dashboard) callOnMicroVM(v viewer, r *http.Request) *control.Call {
+	call := &control.Call{Caller: v.Caller, From: r.RemoteAddr, Region: d.options.Region}
+	if vm, err := d.microVM(v, r.PathValue("id")); err == nil { // otherwise the call is refused, and audited
+		call.Region = vm.Region
 	}
-	return d.options.Region
+	return call
+}
+
+// callError is a failure of a call of control.
+type callError struct {
+	call *control.Call
+	error
 }

@@ -13,15 +13,15 @@ type charts struct {
 }
 
 func (d *Dashboard) charts(v viewer, r *http.Request) (any, error) {
-	image, watching := r.URL.Query().Get("image"), d.options.Platform.Monitor
-	wanted := func(imageARN string) bool { return v.mayUse(imageARN) && (image == "" || image == imageARN) }
+	image, watching := r.URL.Query().Get("image"), d.options.Monitor
+	wanted := func(imageARN string) bool { return v.MayUse(imageARN) && (image == "" || image == imageARN) }
 	all := charts{
 		Activity: watching.Activity(),
 		Filters:  slices.DeleteFunc(watching.Filters(), func(filter monitor.Filter) bool { return !wanted(filter.Image) }),
 	}
-	if image != "" || v.caller().Limited() {
+	if image != "" || v.Limited() {
 		var ids []string
-		for _, vm := range d.options.Platform.Engine.List() {
+		for _, vm := range d.visible(v) {
 			if wanted(vm.Version.ARN) {
 				ids = append(ids, vm.ID)
 			}

@@ -1,30 +1,30 @@
 // Package dashboard is the web dashboard of `dev` and `serve`, under /dashboard/ on the API's port.
 //
 // The page is the plain modules in assets. It polls the JSON routes in routes.go,
-// which read from the platform, and make every change by calling the API as the viewer.
+// which read from the catalog and the monitor, and act on MicroVMs through control.
 package dashboard
 
 import (
-	"cmp"
 	"crypto/rand"
-	"log/slog"
 	"net/http"
 	"strings"
 
 	"golang.org/x/time/rate"
 
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/ingress"
-	"github.com/sandpit/sandpit/internal/monitor/logs"
-	"github.com/sandpit/sandpit/internal/node"
+	"github.com/sandpit/sandpit/internal/monitor"
 )
 
 const root = "/dashboard/"
 
 // Options are the parts that the dashboard shows and acts on.
 type Options struct {
-	Platform *node.Node
-	Logs     *logs.Store
+	Control *control.Service
+	Catalog *catalog.Catalog
+	Monitor *monitor.Monitor
 	// Proxy makes the MicroVMs' endpoints, so that the dashboard's requests count like any others.
 	Proxy ingress.Proxy
 	// Region is the server's own.
@@ -33,8 +33,6 @@ type Options struct {
 	Sandbox func(imageARN string) string
 	// Keys is nil for a server that has none. A token in the dashboard's address then stands in for them.
 	Keys *auth.Keys
-	// Log takes sign-ins, and the causes of internal errors. It may be nil.
-	Log *slog.Logger
 	// Hosts are the names that it answers to besides the loopback's.
 	Hosts []string
 	// TLS says that browsers come by HTTPS. The certificate then rules out DNS rebinding, so with Keys any host name will do.
@@ -52,9 +50,8 @@ type Dashboard struct {
 	failures *auth.Failures
 }
 
-// Mount puts the dashboard in front of the API, through which it makes all its changes.
+// Mount puts the dashboard in front of the API.
 func Mount(api http.Handler, options Options) *Dashboard {
-	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	d := &Dashboard{options: options, api: api, warnings: rate.NewLimiter(1, 20), failures: auth.NewFailures(20, 1)}
 	d.own = d.routes()
 	if options.Keys == nil {
@@ -62,9 +59,6 @@ func Mount(api http.Handler, options Options) *Dashboard {
 	}
 	return d
 }
-
-// hosted reports whether viewers are others than the operator.
-func (d *Dashboard) hosted() bool { return d.options.Sandbox == nil }
 
 // Address is what a user opens, given the API's URL. A token goes in the fragment, which browsers send nowhere.
 func (d *Dashboard) Address(endpoint string) string {

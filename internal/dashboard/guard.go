@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/util/connlimit"
 	"github.com/sandpit/sandpit/internal/util/hostname"
 )
@@ -40,11 +41,11 @@ func (d *Dashboard) guard(next http.Handler) http.Handler {
 		for name, value := range protections {
 			w.Header().Set(name, value)
 		}
-		control := http.NewResponseController(w)
+		response := http.NewResponseController(w)
 		if r.ContentLength != 0 {
-			_ = control.SetReadDeadline(time.Now().Add(ioPatience)) // every server that we use has deadlines
+			_ = response.SetReadDeadline(time.Now().Add(ioTimeout)) // every server that we use has deadlines
 		}
-		_ = control.SetWriteDeadline(time.Now().Add(2 * ioPatience))
+		_ = response.SetWriteDeadline(time.Now().Add(2 * ioTimeout))
 		if !d.answersTo(r.Host) {
 			http.Error(w, "The dashboard does not answer to this host name. Open the address that sandpit printed.\n"+
 				"Behind a proxy that ends TLS, start `sandpit serve` with --behind-tls-proxy.", http.StatusForbidden)
@@ -70,10 +71,10 @@ func fromAnotherOrigin(r *http.Request) bool {
 }
 
 // viewer is who has made a request. Where there are no keys its key is zero, and may do anything.
-type viewer struct{ auth.SecretKey }
+type viewer struct{ auth.Caller }
 
-func (v viewer) caller() auth.Caller         { return auth.Caller{Key: v.Key} }
-func (v viewer) mayUse(imageARN string) bool { return v.caller().MayUse(imageARN) }
+// everywhere is a call that reads from every region.
+func (v viewer) everywhere() *control.Call { return &control.Call{Caller: v.Caller, AnyRegion: true} }
 
 // authenticate takes no cookie, since a browser would send one to guests' endpoints too.
 func (d *Dashboard) authenticate(r *http.Request) (viewer, error) {
@@ -85,7 +86,7 @@ func (d *Dashboard) authenticate(r *http.Request) (viewer, error) {
 		return viewer{}, nil
 	}
 	key, err := d.options.Keys.KeyOf(credential)
-	return viewer{key}, d.keyRefusal(err, "Sign in with an access key.")
+	return viewer{auth.Caller{Key: key.Key}}, d.keyRefusal(err, "Sign in with an access key.")
 }
 
 // signedIn serves a viewer within its key's limits, and until that key is revoked.
@@ -93,7 +94,7 @@ func (d *Dashboard) signedIn(serve func(viewer, *http.Request) (any, error)) fun
 	return func(r *http.Request) (any, error) {
 		v, err := d.authenticate(r)
 		if err == nil {
-			err = connlimit.Authenticated(r.Context(), v.caller().Owner())
+			err = connlimit.Authenticated(r.Context(), v.Owner())
 		}
 		if err != nil {
 			return nil, err
@@ -123,10 +124,10 @@ func (d *Dashboard) keyRefusal(err error, message string) error {
 	return &refusal{status: http.StatusUnauthorized, Needs: "key", Message: message}
 }
 
-// warn logs only so many lines, lest a stranger crowd out the audit.
+// warn logs only so many lines, so that a stranger cannot crowd out the audit.
 func (d *Dashboard) warn(message string, args ...any) {
 	if d.warnings.Allow() {
-		d.options.Log.Warn(message, args...)
+		d.options.Control.Log.Warn(message, args...)
 	}
 }
 
@@ -159,7 +160,7 @@ func (d *Dashboard) signIn(r *http.Request) (any, error) {
 	}
 	key, err := d.options.Keys.KeyOf(credential)
 	if err == nil {
-		d.options.Log.Info("audit", "key", key.Name, "accessKeyId", id, "from", r.RemoteAddr, "operation", "DashboardSignIn", "outcome", "ok")
+		d.options.Control.Log.Info("audit", "key", key.Name, "accessKeyId", id, "from", r.RemoteAddr, "operation", "DashboardSignIn", "outcome", "ok")
 	}
 	return session{credential}, d.keyRefusal(err, "No key has that id and secret.")
 }

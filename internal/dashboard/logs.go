@@ -15,7 +15,7 @@ func (d *Dashboard) logs(v viewer, r *http.Request) (any, error) {
 	given := r.URL.Query()
 	query := monitor.LogQuery{Image: given.Get("image"), MicroVM: given.Get("microvm"), Limit: pageLines}
 	// The log store is shared with other processes, whose sources have other forms.
-	if _, isARN := arn.Parse(query.Image); (query.Image != "" && !isARN) || !v.mayUse(query.Image) {
+	if _, isARN := arn.Parse(query.Image); (query.Image != "" && !isARN) || !v.MayUse(query.Image) {
 		return nil, refuse(http.StatusNotFound, "There is no such sandbox.")
 	}
 	if given.Get("mode") == "pattern" {
@@ -26,7 +26,7 @@ func (d *Dashboard) logs(v viewer, r *http.Request) (any, error) {
 	query.After, _ = strconv.ParseInt(given.Get("after"), 10, 64) // with neither, the newest lines
 	query.Before, _ = strconv.ParseInt(given.Get("before"), 10, 64)
 
-	page, err := d.options.Platform.Monitor.Logs(r.Context(), query)
+	page, err := d.options.Monitor.Logs(r.Context(), query)
 	for i, line := range page.Lines {
 		page.Lines[i].Message = termtext.Clean(line.Message)
 	}

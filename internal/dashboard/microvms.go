@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor"
 )
@@ -48,9 +49,14 @@ func microVMOf(vm *engine.MicroVM) microVM {
 	return microVM{vm.ID, vm.Version.ARN, vm.Version.Version, status.State, status.Reason, vm.StartedAt, status.TerminatedAt, memory}
 }
 
+func (d *Dashboard) visible(v viewer) []*engine.MicroVM {
+	all, _ := d.options.Control.List(v.everywhere(), control.Filter{}) // only a filter can be refused
+	return all
+}
+
 // microVMs returns the live ones and then the terminated ones, each newest first.
 func (d *Dashboard) microVMs(v viewer) ([]microVM, totals) {
-	all := slices.DeleteFunc(d.options.Platform.Engine.List(), func(vm *engine.MicroVM) bool { return !v.mayUse(vm.Version.ARN) })
+	all := d.visible(v)
 	slices.SortFunc(all, func(a, b *engine.MicroVM) int { return b.StartedAt.Compare(a.StartedAt) })
 	var sum totals
 	live, ended := []microVM{}, []microVM{}
@@ -73,7 +79,7 @@ func (d *Dashboard) microVMs(v viewer) ([]microVM, totals) {
 }
 
 func (d *Dashboard) microVM(v viewer, id string) (*engine.MicroVM, error) {
-	if vm := d.options.Platform.Engine.Get(id); vm != nil && v.mayUse(vm.Version.ARN) {
+	if vm, err := d.options.Control.Find(v.everywhere(), id); err == nil {
 		return vm, nil
 	}
 	return nil, refuse(http.StatusNotFound, "There is no MicroVM with this id. It may have ended long ago, or before a restart.")
@@ -86,7 +92,7 @@ func (d *Dashboard) microVMDetail(v viewer, r *http.Request) (any, error) {
 	}
 	detail := microVMDetail{
 		microVM: microVMOf(vm), Endpoint: vm.Endpoint, Role: vm.ExecutionRoleARN, LifetimeMillis: vm.Lifetime.Milliseconds(),
-		MemoryLimitBytes: int64(vm.Version.Size().MemoryMiB) << 20, Timeline: d.options.Platform.Monitor.Timeline(vm.ID),
+		MemoryLimitBytes: int64(vm.Version.Size().MemoryMiB) << 20, Timeline: d.options.Monitor.Timeline(vm.ID),
 	}
 	if vm.Idle != nil {
 		detail.IdleMillis = vm.Idle.MaxIdle.Milliseconds()

@@ -14,8 +14,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
-	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/sandpit/sandpit/internal/engine"
@@ -24,7 +22,7 @@ import (
 )
 
 const (
-	replyPatience = 30 * time.Second
+	replyTimeout = 30 * time.Second
 	// dumpedBytes is how much of a reply that is not text is shown.
 	dumpedBytes = 1024
 )
@@ -57,7 +55,7 @@ func (d *Dashboard) send(v viewer, r *http.Request) (any, error) {
 		return nil, err
 	}
 	// Not derived from the request's context, under which the proxy would panic to abort a long reply.
-	ctx, cancel := context.WithTimeout(context.Background(), replyPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), replyTimeout)
 	defer cancel()
 	defer context.AfterFunc(r.Context(), cancel)()
 	in.Port = cmp.Or(in.Port, engine.DefaultPort)
@@ -67,23 +65,21 @@ func (d *Dashboard) send(v viewer, r *http.Request) (any, error) {
 	}
 
 	id := r.PathValue("id")
-	granted, err := d.client(v, r, d.regionOf(id)).CreateMicrovmAuthToken(ctx, &lambdamicrovms.CreateMicrovmAuthTokenInput{
-		MicrovmIdentifier: &id, ExpirationInMinutes: new(int32(1)),
-		AllowedPorts: []types.PortSpecification{&types.PortSpecificationMemberPort{Value: int32(in.Port)}},
-	})
+	call := d.callOnMicroVM(v, r)
+	issued, err := d.options.Control.IssueToken(ctx, call, id, 1, []token.PortRange{{First: in.Port, Last: in.Port}})
 	if err != nil {
-		return nil, err
+		return nil, callError{call, err}
 	}
 	vm, err := d.microVM(v, id)
 	if err != nil {
 		return nil, err
 	}
 	outgoing.Host = strings.TrimPrefix(vm.Endpoint, "http://")
-	outgoing.Header.Set(token.Header, granted.AuthToken[token.Header])
+	outgoing.Header.Set(token.Header, issued)
 	outgoing.Header.Set(ingress.PortHeader, strconv.Itoa(int(in.Port)))
 
 	began := time.Now()
-	got, err := inProcess{d.options.Proxy.Endpoint(vm), r.RemoteAddr}.record(outgoing)
+	got, err := record(d.options.Proxy.Endpoint(vm), outgoing, r.RemoteAddr)
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, "The request cannot be sent: %v", err)
 	}
@@ -124,7 +120,7 @@ func replyOf(got *recording, port uint16, timedOut bool) reply {
 	var notes []string
 	switch failure := got.header.Get(ingress.ErrorHeader); {
 	case timedOut:
-		notes = append(notes, "The reply had not ended after "+replyPatience.String()+".")
+		notes = append(notes, "The reply had not ended after "+replyTimeout.String()+".")
 	case failure == ingress.AppConnectFailed:
 		notes = append(notes, "The app did not answer on port "+strconv.Itoa(int(port))+". Check the port, and its logs.")
 	case failure == ingress.MicroVMConnectFailed:

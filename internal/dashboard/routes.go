@@ -11,16 +11,15 @@ import (
 	"strings"
 	"time"
 
-	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	"github.com/aws/smithy-go"
 	"github.com/google/uuid"
 
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/util/connlimit"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 const (
-	ioPatience   = time.Minute
+	ioTimeout    = time.Minute
 	maxBodyBytes = 1 << 20
 
 	requestIDHeader = "X-Amzn-Requestid"
@@ -45,9 +44,9 @@ func (d *Dashboard) routes() http.Handler {
 		"GET microvms/{id}":            d.microVMDetail,
 		"POST microvms":                d.launch,
 		"POST microvms/{id}/request":   d.send,
-		"POST microvms/{id}/suspend":   d.changing(suspend),
-		"POST microvms/{id}/resume":    d.changing(resume),
-		"POST microvms/{id}/terminate": d.changing(terminate),
+		"POST microvms/{id}/suspend":   d.changing(d.options.Control.Suspend),
+		"POST microvms/{id}/resume":    d.changing(d.options.Control.Resume),
+		"POST microvms/{id}/terminate": d.changing(d.options.Control.Terminate),
 	} {
 		mux.Handle(strings.Replace(pattern, " ", " "+root+"api/", 1), d.replying(d.signedIn(serve)))
 	}
@@ -88,26 +87,21 @@ func (d *Dashboard) refusalOf(header http.Header, r *http.Request, err error) *r
 	if own, ok := errors.AsType[*refusal](err); ok {
 		return own
 	}
-	if api, ok := errors.AsType[smithy.APIError](err); ok {
-		if response, ok := errors.AsType[*awshttp.ResponseError](err); ok {
-			header.Set(requestIDHeader, response.RequestID)
-		}
-		return refuse(http.StatusUnprocessableEntity, "%s", api.ErrorMessage())
-	}
-	switch known, ok := errors.AsType[*fault.Error](err); {
-	case ok && known.Kind == fault.Throttled:
-		return refuse(http.StatusTooManyRequests, "%s", known.Message)
-	case ok && known.Kind != fault.Unavailable:
-		return refuse(http.StatusBadRequest, "%s", known.Message)
-	case !d.hosted():
-		return refuse(http.StatusInternalServerError, "%v", err)
-	}
 	id := uuid.NewString()
 	header.Set(requestIDHeader, id)
-	if r.Context().Err() == nil { // or the page has only moved on
-		d.options.Log.Error("internal error", "requestId", id, "operation", r.Pattern, "error", err)
+	if failed, ok := errors.AsType[callError](err); ok {
+		return refuse(http.StatusUnprocessableEntity, "%s", d.options.Control.Explain(r.Context(), failed.call, id, failed.error))
 	}
-	return refuse(http.StatusInternalServerError, "%s", fault.Conceal(err, id))
+	status := http.StatusInternalServerError
+	switch known, ok := errors.AsType[*fault.Error](err); {
+	case ok && known.Kind == fault.Throttled:
+		status = http.StatusTooManyRequests
+	case ok && known.Kind != fault.Unavailable:
+		status = http.StatusBadRequest
+	case r.Context().Err() != nil:
+		err = r.Context().Err() // the page has only moved on, so there is nothing to log
+	}
+	return refuse(status, "%s", d.options.Control.Explain(r.Context(), &control.Call{Operation: r.Pattern}, id, err))
 }
 
 // replying serves JSON, to the dashboard's own page alone.

@@ -12,13 +12,20 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/control"
+	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
+func newControl(options control.Options) *control.Service {
+	options.Engine = engine.New(engine.Options{})
+	return control.New(options)
+}
+
 func withKey(t *testing.T) (*Dashboard, auth.SecretKey) {
 	keys := testkit.Must(auth.OpenKeys(state.Home(t.TempDir())))(t)
-	return Mount(teapot, Options{Keys: keys}), testkit.Must(keys.Create("ci", nil))(t)
+	return Mount(teapot, Options{Keys: keys, Control: newControl(control.Options{})}), testkit.Must(keys.Create("ci", nil))(t)
 }
 
 func TestFailedSignInsAreLimitedAndLockNoOneOut(t *testing.T) {
@@ -60,15 +67,15 @@ func TestRevokingAKeyEndsItsRequests(t *testing.T) {
 
 func TestOnlyTheOperatorLearnsTheCauseOfAnInternalError(t *testing.T) {
 	const cause = "/var/lib/sandpit/logs.db is malformed"
-	fail := func(options Options) *httptest.ResponseRecorder {
+	fail := func(options control.Options) *httptest.ResponseRecorder {
 		w := httptest.NewRecorder()
-		Mount(teapot, options).replying(func(*http.Request) (any, error) { return nil, errors.New(cause) })(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		Mount(teapot, Options{Control: newControl(options)}).replying(func(*http.Request) (any, error) { return nil, errors.New(cause) })(w, httptest.NewRequest(http.MethodGet, "/", nil))
 		return w
 	}
-	testkit.Contains(t, fail(Options{Sandbox: func(string) string { return "" }}).Body.String(), cause)
+	testkit.Contains(t, fail(control.Options{}).Body.String(), cause)
 
 	var log strings.Builder
-	w := fail(Options{Log: slog.New(slog.NewTextHandler(&log, nil))})
+	w := fail(control.Options{Hosted: true, Log: slog.New(slog.NewTextHandler(&log, nil))})
 	id := w.Header().Get(requestIDHeader)
 	if reply := w.Body.String(); strings.Contains(reply, cause) || !strings.Contains(reply, "(request id "+id+")") {
 		t.Errorf("the reply to %s is %s", id, reply)

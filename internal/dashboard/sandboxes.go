@@ -36,8 +36,8 @@ type version struct {
 
 func (d *Dashboard) sandboxes(v viewer) []sandbox {
 	all := []sandbox{}
-	for _, image := range d.options.Platform.Catalog.AllImages() {
-		if v.mayUse(image.ARN) {
+	for _, image := range d.options.Catalog.AllImages() {
+		if v.MayUse(image.ARN) {
 			all = append(all, d.sandboxOf(image))
 		}
 	}
@@ -53,8 +53,8 @@ func (d *Dashboard) sandboxOf(image catalog.Image) sandbox {
 	if d.options.Sandbox != nil {
 		s.Name = cmp.Or(d.options.Sandbox(image.ARN), s.Name)
 	}
-	if latest := image.Version(s.Latest); latest != nil && latest.Product != nil {
-		built := latest.Product.Image
+	if latest := image.Version(s.Latest); latest != nil && latest.Result != nil {
+		built := latest.Result.Image
 		s.Description, s.MemoryBytes, s.LogsOff = latest.Config.Description, int64(built.MemoryMiB)<<20, built.LogSource == ""
 		s.Hooks = append(s.Hooks, slices.Sorted(maps.Keys(built.Hooks.Timeouts))...)
 	}

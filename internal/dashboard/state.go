@@ -36,7 +36,7 @@ type alarm struct {
 }
 
 func (d *Dashboard) state(v viewer, r *http.Request) (any, error) {
-	watching := d.options.Platform.Monitor
+	watching := d.options.Monitor
 	if r.URL.Query().Has("wait") {
 		select {
 		case <-watching.Changed():
@@ -48,14 +48,14 @@ func (d *Dashboard) state(v viewer, r *http.Request) (any, error) {
 		}
 	}
 
-	s := summary{Now: time.Now(), Viewer: viewerSummary{d.options.Sandbox != nil, v.Name, v.caller().Limited()}, Alarms: []alarm{}}
+	s := summary{Now: time.Now(), Viewer: viewerSummary{d.options.Sandbox != nil, v.Name, v.Limited()}, Alarms: []alarm{}}
 	s.Sandboxes = d.sandboxes(v)
 	s.MicroVMs, s.Totals = d.microVMs(v)
 	for _, filter := range watching.Filters() {
-		if filter.Alarm != nil && v.mayUse(filter.Image) {
+		if filter.Alarm != nil && v.MayUse(filter.Image) {
 			s.Alarms = append(s.Alarms, alarm{filter.Alarm, filter.Image, filter.Name, filter.Pattern})
 		}
 	}
-	s.Refusals = slices.DeleteFunc(watching.Refusals(), func(refusal monitor.Refusal) bool { return !v.mayUse(refusal.Image) })
+	s.Refusals = slices.DeleteFunc(watching.Refusals(), func(refusal monitor.Refusal) bool { return !v.MayUse(refusal.Image) })
 	return s, nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/sandpit/sandpit/internal/artifact"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/config"
-	"github.com/sandpit/sandpit/internal/monitor"
+	"github.com/sandpit/sandpit/internal/config/toapi"
 	"github.com/sandpit/sandpit/internal/state"
 )
 
@@ -63,7 +63,7 @@ func (s *Server) loadConfig() (project, error) {
 
 // apply brings what is served in line with the project, and reports whether
 // anything had to change. A sandbox that fails to build stays as it was.
-func (s *Server) apply(ctx context.Context, p project, afresh bool) (changed bool, err error) {
+func (s *Server) apply(ctx context.Context, p project, fresh bool) (changed bool, err error) {
 	if !s.options.OneOff { // before any file is read, so that no edit is missed
 		var sources []artifact.Source
 		for _, sandbox := range p.wanted {
@@ -85,7 +85,7 @@ func (s *Server) apply(ctx context.Context, p project, afresh bool) (changed boo
 	for _, sandbox := range p.wanted {
 		made, buildErr := served{}, errEdited // after an edit, the rest are left to the next round
 		if s.watcher.pending == "" {
-			made, buildErr = s.make(ctx, p.Service, sandbox, afresh)
+			made, buildErr = s.buildSandbox(ctx, p.Service, sandbox, fresh)
 		}
 		if buildErr != nil && ctx.Err() != nil {
 			return false, context.Cause(ctx)
@@ -110,12 +110,12 @@ func (s *Server) apply(ctx context.Context, p project, afresh bool) (changed boo
 func (s *Server) observe(p project) error {
 	var watched []string
 	for _, sandbox := range p.wanted {
-		settings, warnings := monitor.SettingsOf(sandbox)
+		settings, warnings := toapi.Observability(sandbox)
 		for _, warning := range warnings {
 			s.report.sayOnce("Warning: " + warning)
 		}
 		imageARN := arn.Image(p.Region, sandbox.ImageName)
-		changed, err := s.platform.Monitor.Watch(imageARN, SandboxID(p.Service, sandbox), settings)
+		changed, err := s.node.Monitor.Watch(imageARN, SandboxID(p.Service, sandbox), settings)
 		if err != nil {
 			return fmt.Errorf("sandbox %s: %w", sandbox.Name, err)
 		}
@@ -126,7 +126,7 @@ func (s *Server) observe(p project) error {
 	}
 	for _, old := range s.observed {
 		if !slices.Contains(watched, old) {
-			s.platform.Monitor.Forget(old)
+			s.node.Monitor.Forget(old)
 		}
 	}
 	s.observed = watched
@@ -141,7 +141,7 @@ func (s *Server) announce(service *config.Service) error {
 	for _, sandbox := range s.sandboxes.list() {
 		announcement.SandboxIDs = append(announcement.SandboxIDs, sandbox.id)
 	}
-	return s.platform.Session.Announce(announcement)
+	return s.node.Session.Announce(announcement)
 }
 
 // applyFirst starts again whenever an edit ends a build. From then on a failure
@@ -180,7 +180,7 @@ func (s *Server) rebuildOnEdits(ctx context.Context) {
 	}
 }
 
-func (s *Server) reload(ctx context.Context, afresh bool) (changed bool, err error) {
+func (s *Server) reload(ctx context.Context, fresh bool) (changed bool, err error) {
 	p, err := s.loadConfig()
 	if problems, ok := errors.AsType[*config.Error](err); ok {
 		// The mistake may be mended in a file that the last good configuration did not read.
@@ -191,7 +191,7 @@ func (s *Server) reload(ctx context.Context, afresh bool) (changed bool, err err
 	if err != nil {
 		return false, err
 	}
-	return s.apply(ctx, p, afresh)
+	return s.apply(ctx, p, fresh)
 }
 
 // watcher follows a set of paths that itself changes with the configuration.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor"
-	"github.com/sandpit/sandpit/internal/node"
+	"github.com/sandpit/sandpit/internal/node/observer"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/util/console"
 )
@@ -92,7 +92,7 @@ func (r *reporter) rebuilt(took time.Duration, changed bool, err error) {
 }
 
 func (r *reporter) BuildOutput(line runtime.Line) {
-	if line.Stream == node.BuildStream {
+	if line.Stream == observer.BuildStream {
 		r.console.Outputf("  %s", line.Text)
 	} else {
 		r.console.Outputf("─ start-up  %s", label(line))
@@ -106,7 +106,7 @@ func (r *reporter) Output(vm *engine.MicroVM, line runtime.Line) {
 }
 
 func label(line runtime.Line) string {
-	if line.Stream == runtime.Platform {
+	if line.Stream == runtime.Sandpit {
 		return "sandpit: " + line.Text
 	}
 	return line.Text

@@ -23,17 +23,17 @@ type served struct {
 	name, id, source, imageARN string
 	// fromImage says that source is a ready image, and not a directory.
 	fromImage bool
-	// recipe changes with anything that calls for a new snapshot.
-	recipe string
+	// cacheKey changes with anything that calls for a new snapshot.
+	cacheKey string
 	// secrets holds the values of egress.secrets. New ones need no new snapshot.
 	secrets string
 }
 
 func (s served) isLike(other served) bool {
-	return s.recipe == other.recipe && s.secrets == other.secrets
+	return s.cacheKey == other.cacheKey && s.secrets == other.secrets
 }
 
-// sandboxes implements api.Aliases. It is safe for concurrent use.
+// sandboxes implements [control.Aliases]. It is safe for concurrent use.
 type sandboxes struct {
 	catalog *catalog.Catalog
 
@@ -44,7 +44,7 @@ type sandboxes struct {
 }
 
 // Resolve takes a sandbox's name, its image's name or any ARN with that name, and likewise a saved image's.
-// While there is only one sandbox, whatever names nothing else means that one.
+// If the service has one sandbox, an unknown image name means that sandbox.
 func (s *sandboxes) Resolve(identifier string, launching bool) (imageARN string, err error) {
 	name := arn.ImageName(identifier)
 	isARN := strings.HasPrefix(identifier, "arn:")

@@ -1,4 +1,4 @@
-// Package dev is the platform on a developer's machine: it builds the
+// Package dev is `sandpit dev`: it builds the
 // sandboxes of one serverless.yml, serves them behind the API, and builds them
 // again when they change.
 package dev
@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api"
 	"github.com/sandpit/sandpit/internal/config"
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/dashboard"
 	"github.com/sandpit/sandpit/internal/dev/role"
 	"github.com/sandpit/sandpit/internal/engine"
@@ -46,7 +47,7 @@ type Options struct {
 	OneOff bool
 }
 
-// Server is a running platform with its API.
+// Server is a running node with its API.
 type Server struct {
 	// Endpoint is the API's URL.
 	Endpoint string
@@ -56,7 +57,7 @@ type Server struct {
 	web       *http.Server
 	listener  net.Listener
 	ports     *ingress.Ports
-	platform  *node.Node
+	node      *node.Node
 	account   *guestAccount
 	sandboxes *sandboxes
 	watcher   watcher
@@ -126,10 +127,11 @@ func (s *Server) start(ctx context.Context) error {
 	tokens := token.NewIssuer()
 	proxy := ingress.Proxy{Tokens: tokens, Answered: s.answered}
 	s.ports = ingress.NewPorts(proxy)
-	s.platform, err = node.Open(ctx, node.Options{
+	s.node, err = node.Open(ctx, node.Options{
 		Settings:     s.options.Settings,
 		MayRead:      func(string) bool { return true },
 		Credentials:  s.account.credentials,
+		SelfAPI:      api.Self,
 		OpenEndpoint: s.ports.Open,
 		Reporter:     s.report,
 		Alarmed:      s.report.alarmed,
@@ -137,19 +139,21 @@ func (s *Server) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.sandboxes = &sandboxes{catalog: s.platform.Catalog}
+	s.sandboxes = &sandboxes{catalog: s.node.Catalog}
 	if err := s.applyFirst(ctx, project); err != nil {
 		return err
 	}
 
-	kept := s.platform.Logs()
+	microVMs := control.New(control.Options{Engine: s.node.Engine, Catalog: s.node.Catalog, Tokens: tokens, Aliases: s.sandboxes})
 	handler := api.LocalOnly(api.NewHandler(api.Options{
-		Engine: s.platform.Engine, Catalog: s.platform.Catalog, Tokens: tokens, Region: project.Region, Aliases: s.sandboxes,
-		Logs: kept, Platform: s.platform, Metrics: s.platform.Metrics(),
+		Control: microVMs, Catalog: s.node.Catalog, Logs: s.node.Logs, Metrics: s.node.Metrics(),
+		CheckEgress: s.node.Network.CheckEgress, Health: s.node.Health, Region: project.Region, DatelessPaths: true,
 	}))
 	var dashboardAddress string
 	if !s.options.OneOff {
-		board := dashboard.Mount(handler, dashboard.Options{Platform: s.platform, Logs: kept, Proxy: proxy, Region: project.Region, Sandbox: s.sandboxOf})
+		board := dashboard.Mount(handler, dashboard.Options{
+			Control: microVMs, Catalog: s.node.Catalog, Monitor: s.node.Monitor, Proxy: proxy, Region: project.Region, Sandbox: s.sandboxOf,
+		})
 		handler, dashboardAddress = board, board.Address(s.Endpoint)
 	}
 	s.web = ingress.NewServer(handler)
@@ -159,7 +163,7 @@ func (s *Server) start(ctx context.Context) error {
 }
 
 func (s *Server) answered(vm *engine.MicroVM, status int, request *http.Request) {
-	s.platform.Monitor.Answered(vm, status)
+	s.node.Monitor.Answered(vm, status)
 	s.report.answered(vm, status, request)
 }
 
@@ -175,8 +179,8 @@ func (s *Server) sandboxOf(imageARN string) string {
 
 func (s *Server) stop() (terminated int, err error) {
 	s.watcher.stop()
-	if s.platform != nil {
-		terminated, err = s.platform.Close()
+	if s.node != nil {
+		terminated, err = s.node.Close()
 	}
 	if s.account != nil { // after the terminate hooks, which may use the credentials
 		s.account.close()

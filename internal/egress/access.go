@@ -17,7 +17,7 @@ const dialTimeout = 30 * time.Second
 // Access decides what one guest or build may reach, and dials it.
 type Access struct {
 	Policy Policy
-	Grant  Grant
+	Grant  rules.Grant
 }
 
 type dialFunc func(ctx context.Context, host string, port uint16) (halfCloser, error)
@@ -32,7 +32,7 @@ func (a Access) dialDirect(ctx context.Context, host string, port uint16) (halfC
 
 // checkName returns a [Refusal] for a name that the rules leave out. Such a
 // name must not even be resolved, since a query can carry data.
-func (a Access) checkName(attempt Attempt, name string, port uint16) error {
+func (a Access) checkName(attempt rules.Attempt, name string, port uint16) error {
 	if !a.Grant.Rules.Restricted || a.Grant.Rules.Lists(name) {
 		return nil
 	}
@@ -52,7 +52,7 @@ func (a Access) unlisted() string {
 
 // dialName resolves a name once, and dials only addresses that it has checked.
 func (a Access) dialName(ctx context.Context, name string, port uint16) (halfCloser, error) {
-	if err := a.checkName(Connection, name, port); err != nil {
+	if err := a.checkName(rules.Connection, name, port); err != nil {
 		return nil, err
 	}
 	addrs, err := lookupIPv4(ctx, name)
@@ -91,7 +91,7 @@ func (a Access) dial(ctx context.Context, name string, destination netip.AddrPor
 func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() ([]netip.Addr, error)) (string, error) {
 	addr, port := destination.Addr(), destination.Port()
 	refuse := func(rule, format string, args ...any) (string, error) {
-		return "", Refusal{Attempt: Connection, Name: name, Destination: destination, Reason: fmt.Sprintf(format, args...), Rule: rule}
+		return "", rules.Refusal{Attempt: rules.Connection, Name: name, Destination: destination, Reason: fmt.Sprintf(format, args...), Rule: rule}
 	}
 	own, err := ownAddrs()
 	if err != nil {
@@ -108,7 +108,7 @@ func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() 
 		return netip.AddrPortFrom(localhost, port).String(), nil
 	case addr == GatewayAddr && !slices.Contains(a.Policy.HostPorts, port):
 		return refuse("", "it is this machine; --allow-host %d opens that port", port)
-	case addr == GatewayAddr && a.checkName(Connection, HostName, port) != nil:
+	case addr == GatewayAddr && a.checkName(rules.Connection, HostName, port) != nil:
 		return refuse(HostName, "%s", a.unlisted())
 	case addr == GatewayAddr:
 		return fmt.Sprint("localhost:", port), nil // by name: some servers listen on ::1 alone

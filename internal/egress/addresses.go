@@ -28,8 +28,6 @@ const (
 
 	// HostName resolves to GatewayAddr, where a guest finds [Policy.HostPorts].
 	HostName = "host.sandpit.internal"
-	// APIEndpoint is where a guest finds [Grant.API].
-	APIEndpoint = "http://169.254.169.252"
 	// ResolvConf is a guest's /etc/resolv.conf.
 	ResolvConf = "nameserver 169.254.169.253\n"
 )

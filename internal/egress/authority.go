@@ -27,17 +27,7 @@ import (
 // leafLifetime runs both ways from now, for a guest whose clock is off.
 const leafLifetime = 7 * 24 * time.Hour
 
-// Authority is the CA that the gateway answers under for the hosts of secrets.
-// Only its key is stored. Each set of hosts has its own root certificate for
-// that key, which is good for those hosts alone and is the same each time.
-type Authority struct {
-	// Key is in PKCS #8. No guest may see it.
-	Key []byte
-	// Root is the certificate, in DER.
-	Root []byte
-}
-
-// AuthorityKey is the key of an [Authority].
+// AuthorityKey is the key of an [rules.Authority].
 type AuthorityKey struct {
 	der    []byte
 	signer *ecdsa.PrivateKey
@@ -49,11 +39,11 @@ func ReadAuthorityKey(path string) (*AuthorityKey, error) {
 	if err != nil {
 		return nil, err
 	}
-	var a Authority
+	var a rules.Authority
 	if block, _ := pem.Decode(text); block != nil {
 		a.Key = block.Bytes
 	}
-	signer, err := a.signer()
+	signer, err := signerOf(&a)
 	if err != nil {
 		return nil, fmt.Errorf("%s holds no key", path)
 	}
@@ -71,13 +61,13 @@ func MakeAuthorityKey(path string) (*AuthorityKey, error) {
 }
 
 // Authority returns the authority for the hosts of secrets.
-func (k *AuthorityKey) Authority(secrets []rules.Secret) (*Authority, error) {
+func (k *AuthorityKey) Authority(secrets []rules.Secret) (*rules.Authority, error) {
 	template := rootFor(secrets)
 	root, err := x509.CreateCertificate(nil, template, template, k.signer.Public(), k.signer) // with no randomness, RFC 6979 signs
-	return &Authority{Key: k.der, Root: root}, err
+	return &rules.Authority{Key: k.der, Root: root}, err
 }
 
-// Owns reports whether a certificate from [Authority.RootPEM] is for this key.
+// Owns reports whether a certificate from [rules.Authority.RootPEM] is for this key.
 func (k *AuthorityKey) Owns(rootPEM string) bool {
 	block, _ := pem.Decode([]byte(rootPEM))
 	if block == nil {
@@ -135,15 +125,7 @@ func rootFor(secrets []rules.Secret) *x509.Certificate {
 	}
 }
 
-// RootPEM returns what a guest must trust, or "" for no authority.
-func (a *Authority) RootPEM() string {
-	if a == nil {
-		return ""
-	}
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.Root}))
-}
-
-func (a *Authority) signer() (*ecdsa.PrivateKey, error) {
+func signerOf(a *rules.Authority) (*ecdsa.PrivateKey, error) {
 	parsed, err := x509.ParsePKCS8PrivateKey(a.Key)
 	if key, ok := parsed.(*ecdsa.PrivateKey); ok {
 		return key, nil
@@ -152,11 +134,11 @@ func (a *Authority) signer() (*ecdsa.PrivateKey, error) {
 }
 
 // certify makes a server's certificate, which costs less than the handshake that it is for.
-func (a *Authority) certify(host string) (*tls.Certificate, error) {
+func certify(a *rules.Authority, host string) (*tls.Certificate, error) {
 	if a == nil {
 		return nil, errors.New("sandpit's CA could not be read")
 	}
-	signer, err := a.signer()
+	signer, err := signerOf(a)
 	if err != nil {
 		return nil, err
 	}

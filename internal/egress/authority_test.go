@@ -12,7 +12,7 @@ import (
 
 func TestAuthorityLastsAndVouchesForItsHostsAlone(t *testing.T) {
 	keyFile, secrets := filepath.Join(t.TempDir(), "key"), []rules.Secret{{Host: "api.example"}}
-	open := func() *Authority {
+	open := func() *rules.Authority {
 		key, err := MakeAuthorityKey(keyFile)
 		if err != nil {
 			t.Fatal(err)
@@ -30,7 +30,7 @@ func TestAuthorityLastsAndVouchesForItsHostsAlone(t *testing.T) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(first.RootPEM()))
 	for host, trusted := range map[string]bool{"api.example": true, "bank.example": false} {
-		issued, err := later.certify(host)
+		issued, err := certify(later, host)
 		if err != nil {
 			t.Fatal(err)
 		}

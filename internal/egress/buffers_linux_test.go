@@ -27,13 +27,13 @@ import (
 )
 
 // linkedGateway has a bare stack for its guest. Dial connects it to destination.
-func linkedGateway(t *testing.T, destination netip.AddrPort, grant Grant, adjust ...func(guest *stack.Stack)) (g *Gateway, dial func() *gonet.TCPConn) {
+func linkedGateway(t *testing.T, destination netip.AddrPort, grant rules.Grant, adjust ...func(guest *stack.Stack)) (g *Gateway, dial func() *gonet.TCPConn) {
 	guestEnd, gatewayEnd, err := NewLink()
 	testkit.Check(t, err)
 	defer guestEnd.Close()
 	link, err := net.FileConn(guestEnd)
 	testkit.Check(t, err)
-	g, err = NewGateway(gatewayEnd, Policy{}, func(Refusal) {})
+	g, err = NewGateway(gatewayEnd, Policy{}, func(rules.Refusal) {})
 	testkit.Check(t, err)
 	g.Open(nil, grant)
 
@@ -84,7 +84,7 @@ func bufferSizes(g *Gateway) map[[2]int64]int {
 
 func TestOnlySomeConnectionsHaveLargeBuffers(t *testing.T) {
 	reply := make([]byte, 2*sendBufferBytes)
-	g, dial := linkedGateway(t, apiService, Grant{API: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(reply) })})
+	g, dial := linkedGateway(t, apiService, rules.Grant{API: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(reply) })})
 	stall := func() net.Conn {
 		conn := dial()
 		_, err := io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n")
@@ -109,7 +109,7 @@ func TestOnlySomeConnectionsHaveLargeBuffers(t *testing.T) {
 
 func TestFewSmallWritesWaitForTheGuest(t *testing.T) {
 	const writes = 3 * unreadWrites
-	g, dial := linkedGateway(t, apiService, Grant{API: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	g, dial := linkedGateway(t, apiService, rules.Grant{API: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for range writes {
 			_, _ = io.WriteString(w, ".")
 			w.(http.Flusher).Flush()
@@ -136,7 +136,7 @@ func TestOnlySomeRequestsHaveLargeWindows(t *testing.T) {
 		testkit.Check(t, err)
 		defer server.Close()
 		alias := netip.AddrPortFrom(aliasIn(exactAliases, "localhost"), server.Addr().(*net.TCPAddr).AddrPort().Port())
-		g, dial := linkedGateway(t, alias, Grant{Rules: rules.Rules{Restricted: true, Allow: []string{"localhost", "127.0.0.1"}}})
+		g, dial := linkedGateway(t, alias, rules.Grant{Rules: rules.Rules{Restricted: true, Allow: []string{"localhost", "127.0.0.1"}}})
 		for range others {
 			g.requests <- struct{}{}
 		}
@@ -184,7 +184,7 @@ func reportWindow(server net.Listener, windows chan<- uint32) {
 func TestAConnectionCountsUntilTheGuestHasReadIt(t *testing.T) {
 	const size = sendBufferBytes / 2
 	written := make(chan struct{})
-	g, dial := linkedGateway(t, apiService, Grant{API: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	g, dial := linkedGateway(t, apiService, rules.Grant{API: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = w.Write(make([]byte, size))
 		close(written)
 	})})

@@ -62,7 +62,7 @@ func (n *names) answer(ctx context.Context, message []byte, overUDP bool) []byte
 	switch {
 	case err == nil:
 		reply.Answer = records
-	case errors.As(err, new(Refusal)):
+	case errors.As(err, new(rules.Refusal)):
 		n.report(err)
 		reply.Rcode = dns.RcodeNameError // after any other code, resolvers try again
 	case errors.As(err, &dnsErr) && dnsErr.IsNotFound, errors.As(err, &addrErr):
@@ -96,7 +96,7 @@ func (n *names) lookup(ctx context.Context, q dns.Question) ([]dns.RR, error) {
 		return nil, nil
 	}
 	name := rules.Canonical(q.Name)
-	if err := n.access.checkName(Lookup, name, 0); err != nil {
+	if err := n.access.checkName(rules.Lookup, name, 0); err != nil {
 		return nil, err
 	}
 	header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: recordTTL}
@@ -133,8 +133,8 @@ func (n *names) lookup(ctx context.Context, q dns.Question) ([]dns.RR, error) {
 // addresses gives an alias for a name that the gateway will have to dial by name.
 func (n *names) addresses(ctx context.Context, name string) ([]netip.Addr, error) {
 	proxied, err := n.access.isProxied(ctx, name, 0)
-	if refusal, ok := errors.AsType[Refusal](err); ok {
-		return nil, refuseName(Lookup, name, 0, refusal.Reason)
+	if refusal, ok := errors.AsType[rules.Refusal](err); ok {
+		return nil, refuseName(rules.Lookup, name, 0, refusal.Reason)
 	}
 	if proxied && rules.IsName(name) {
 		return []netip.Addr{n.aliases.of(name)}, nil

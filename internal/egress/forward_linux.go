@@ -14,6 +14,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 	"gvisor.dev/gvisor/pkg/waiter"
+
+	"github.com/sandpit/sandpit/internal/egress/rules"
 )
 
 // dnsIdleTimeout is how long a guest's DNS socket is remembered after its last query.
@@ -26,7 +28,7 @@ var (
 	metadataService = netip.MustParseAddrPort("169.254.169.254:80")
 )
 
-var apiService = netip.MustParseAddrPort(strings.TrimPrefix(APIEndpoint, "http://") + ":80")
+var apiService = netip.MustParseAddrPort(strings.TrimPrefix(rules.APIEndpoint, "http://") + ":80")
 
 func (g *Gateway) forwardTCP(request *tcp.ForwarderRequest) {
 	allowed, end := g.handshakes.begin()
@@ -97,7 +99,7 @@ func (g *Gateway) closeWithGateway(server net.Conn) (closeNow func()) {
 
 // report passes on an error that is a refusal. Others are the network's, and the guest sees them itself.
 func (g *Gateway) report(err error) {
-	if refusal, ok := errors.AsType[Refusal](err); ok {
+	if refusal, ok := errors.AsType[rules.Refusal](err); ok {
 		g.refused(refusal)
 	}
 }
@@ -106,7 +108,7 @@ func (g *Gateway) report(err error) {
 // on the link's receiving goroutine, so it must not block.
 func (g *Gateway) forwardUDP(request *udp.ForwarderRequest) (handled bool) {
 	if destination := destinationOf(request.ID()); destination != resolver {
-		g.refused(Refusal{Attempt: Datagram, Destination: destination, Reason: "no rule opens UDP; use TCP, and the resolver in /etc/resolv.conf"})
+		g.refused(rules.Refusal{Attempt: rules.Datagram, Destination: destination, Reason: "no rule opens UDP; use TCP, and the resolver in /etc/resolv.conf"})
 		return false
 	}
 	if !g.admitTo(resolver) {
@@ -132,11 +134,11 @@ func (g *Gateway) serveDNS(guest net.Conn, overUDP bool) {
 	}
 	conn := dns.Conn{Conn: guest, UDPSize: dns.DefaultMsgSize}
 	for {
-		patience := dnsIdleTimeout
+		timeout := dnsIdleTimeout
 		if overUDP && g.crowded() {
-			patience = crowdedDNSIdleTimeout
+			timeout = crowdedDNSIdleTimeout
 		}
-		_ = conn.SetReadDeadline(time.Now().Add(patience)) // the read reports a closed connection
+		_ = conn.SetReadDeadline(time.Now().Add(timeout)) // the read reports a closed connection
 		query, err := conn.ReadMsgHeader(nil)
 		if err != nil {
 			return
@@ -175,12 +177,12 @@ func (g *Gateway) admit() bool {
 func (g *Gateway) admitTo(destination netip.AddrPort) bool {
 	admitted := g.admit()
 	if !admitted {
-		g.refused(tooMany(Refusal{Attempt: Connection, Destination: destination}))
+		g.refused(tooMany(rules.Refusal{Attempt: rules.Connection, Destination: destination}))
 	}
 	return admitted
 }
 
-func tooMany(refusal Refusal) Refusal {
+func tooMany(refusal rules.Refusal) rules.Refusal {
 	refusal.Reason = fmt.Sprintf("the guest already has %d connections open", maxFlows)
 	return refusal
 }

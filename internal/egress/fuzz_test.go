@@ -114,7 +114,7 @@ func FuzzDNS(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, message []byte, overUDP bool) {
 		none := rules.Rules{Restricted: true}
-		n := &names{access: Access{Grant: Grant{Rules: none}}, aliases: newAliases(none), report: func(refusal error) {
+		n := &names{access: Access{Grant: rules.Grant{Rules: none}}, aliases: newAliases(none), report: func(refusal error) {
 			text := refusal.Error()
 			if len(text) > 2048 || strings.ContainsFunc(text, func(c rune) bool { return c < ' ' || c > '~' }) {
 				t.Errorf("the log would get %q", text)

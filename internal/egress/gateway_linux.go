@@ -21,6 +21,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+
+	"github.com/sandpit/sandpit/internal/egress/rules"
 )
 
 const (
@@ -36,7 +38,7 @@ const (
 
 // Gateway serves one guest's link. It is safe for concurrent use.
 type Gateway struct {
-	refused  func(Refusal)
+	refused  func(rules.Refusal)
 	link     net.Conn
 	nic      *channel.Endpoint
 	stack    *stack.Stack
@@ -63,7 +65,7 @@ type Gateway struct {
 // NewGateway takes over gatewayEnd. Until Open, the guest can be dialled but
 // reaches nothing. Refusals are reported to refused, from many goroutines,
 // at a bounded rate.
-func NewGateway(gatewayEnd *os.File, policy Policy, refused func(Refusal)) (*Gateway, error) {
+func NewGateway(gatewayEnd *os.File, policy Policy, refused func(rules.Refusal)) (*Gateway, error) {
 	link, err := net.FileConn(gatewayEnd)
 	gatewayEnd.Close()
 	if err != nil {
@@ -135,7 +137,7 @@ func (g *Gateway) configure(nic *channel.Endpoint) error {
 // Open lets the guest out, starting with the connections that it has been waiting on.
 // Its requests to the metadata address go to metadata, or are refused if that
 // is nil. They never leave this process.
-func (g *Gateway) Open(metadata http.Handler, grant Grant) {
+func (g *Gateway) Open(metadata http.Handler, grant rules.Grant) {
 	g.openOnce.Do(func() {
 		if grant.Metadata != nil {
 			metadata = grant.Metadata

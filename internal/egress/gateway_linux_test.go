@@ -7,12 +7,13 @@ import (
 
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
 func TestGuestCanUseAPortAgain(t *testing.T) {
 	const firstPort, ports = 40000, 8
-	g, dial := linkedGateway(t, apiService, Grant{API: http.NotFoundHandler()}, func(guest *stack.Stack) {
+	g, dial := linkedGateway(t, apiService, rules.Grant{API: http.NotFoundHandler()}, func(guest *stack.Stack) {
 		if err := guest.SetPortRange(firstPort, firstPort+ports-1); err != nil {
 			t.Fatal(err)
 		}

@@ -8,8 +8,8 @@ import (
 
 const (
 	// quietTime is how long nothing must have stirred before a link counts as quiet.
-	quietTime    = 10 * time.Millisecond
-	holdPatience = 2 * time.Second
+	quietTime   = 10 * time.Millisecond
+	holdTimeout = 2 * time.Second
 )
 
 // handshakes tracks the connections that are being opened, in either direction.
@@ -51,7 +51,7 @@ func (h *handshakes) refuse() (over bool) {
 // connections that are half open, waits until the link is quiet, and then
 // sends nothing more. After Release, TCP repeats what was dropped.
 func (g *Gateway) Hold(ctx context.Context) {
-	deadline := time.Now().Add(holdPatience)
+	deadline := time.Now().Add(holdTimeout)
 	for quietSince := time.Now(); time.Since(quietSince) < quietTime && time.Now().Before(deadline) && ctx.Err() == nil; {
 		time.Sleep(time.Millisecond)
 		if !g.handshakes.refuse() || g.nic.NumQueued() > 0 || !isDrained(g.link) {
@@ -59,7 +59,7 @@ func (g *Gateway) Hold(ctx context.Context) {
 		}
 	}
 	g.held.Store(true)
-	for !isDrained(g.link) && time.Now().Before(deadline.Add(holdPatience)) && ctx.Err() == nil {
+	for !isDrained(g.link) && time.Now().Before(deadline.Add(holdTimeout)) && ctx.Err() == nil {
 		time.Sleep(time.Millisecond)
 	}
 }

@@ -113,7 +113,7 @@ func (f *namedFlow) isRuled() bool {
 }
 
 func (f *namedFlow) refuse(reason string) {
-	refusal := refuseName(Connection, f.name, f.alias.Port(), reason)
+	refusal := refuseName(rules.Connection, f.name, f.alias.Port(), reason)
 	if f.name == "" {
 		refusal.Destination = f.alias
 	}
@@ -121,7 +121,7 @@ func (f *namedFlow) refuse(reason string) {
 }
 
 func (f *namedFlow) passTLS(guest *peeked, serverName string) {
-	if err := f.access.checkName(Connection, serverName, f.alias.Port()); err != nil {
+	if err := f.access.checkName(rules.Connection, serverName, f.alias.Port()); err != nil {
 		f.report(err)
 		return
 	}
@@ -164,7 +164,7 @@ func (f *namedFlow) dial(ctx context.Context, name string, dial dialFunc) (halfC
 // dialCounted counts a connection as the guest's, since one connection of HTTP/2 can call for many.
 func (f *namedFlow) dialCounted(ctx context.Context, name string, dial dialFunc) (halfCloser, error) {
 	if !f.admit() {
-		return nil, tooMany(refuseName(Connection, name, f.alias.Port(), ""))
+		return nil, tooMany(refuseName(rules.Connection, name, f.alias.Port(), ""))
 	}
 	server, err := dial(ctx, name, f.alias.Port())
 	if err != nil {

@@ -27,7 +27,7 @@ func TestPolicyTargets(t *testing.T) {
 		"192.0.0.192:80": "", "224.0.0.1:80": "", "255.255.255.255:80": "", "[::1]:80": "", "[::ffff:10.0.0.1]:80": "",
 	} {
 		got, err := access.target("", netip.MustParseAddrPort(destination), own)
-		if _, refused := errors.AsType[Refusal](err); got != want || refused != (want == "") {
+		if _, refused := errors.AsType[rules.Refusal](err); got != want || refused != (want == "") {
 			t.Errorf("%s: got %q, %v; want %q", destination, got, err, want)
 		}
 	}
@@ -57,8 +57,8 @@ func TestAnswersThatNeedNoResolver(t *testing.T) {
 	}
 }
 
-func allowing(entries ...string) Grant {
-	return Grant{Rules: rules.Rules{Restricted: true, Allow: entries}}
+func allowing(entries ...string) rules.Grant {
+	return rules.Grant{Rules: rules.Rules{Restricted: true, Allow: entries}}
 }
 
 func TestTargetsUnderRules(t *testing.T) {
@@ -130,11 +130,11 @@ func TestNamesThatRulesList(t *testing.T) {
 		"a.pypi.org": false, "xpypi.org": false, "pypi.org.evil.example": false, "kube.example": false, ".kube.example": false,
 		"xkube.example": false, "*.kube.example": false, "evil.example/.kube.example": false, `a\.b.kube.example`: false, "a.\u212aube.example": false, "": false,
 	} {
-		if err := access.checkName(Lookup, name, 0); (err == nil) != listed {
+		if err := access.checkName(rules.Lookup, name, 0); (err == nil) != listed {
 			t.Errorf("%q: got %v", name, err)
 		}
 	}
-	if text := access.checkName(Request, "a\n\x1b[2Jb", 80).Error(); strings.ContainsAny(text, "\n\x1b") {
+	if text := access.checkName(rules.Request, "a\n\x1b[2Jb", 80).Error(); strings.ContainsAny(text, "\n\x1b") {
 		t.Errorf("a guest's name reached the log as it was: %q", text)
 	}
 }
@@ -156,13 +156,13 @@ func TestAliasesAreDistinctAndOutlastTheirGateway(t *testing.T) {
 
 func TestRefusalsAreThrottledAndCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var reported []Refusal
-		report := throttled(func(r Refusal) { reported = append(reported, r) })
+		var reported []rules.Refusal
+		report := throttled(func(r rules.Refusal) { reported = append(reported, r) })
 		for range refusalBurst + 900 {
-			report(Refusal{})
+			report(rules.Refusal{})
 		}
 		time.Sleep(time.Second)
-		report(Refusal{})
+		report(rules.Refusal{})
 		if len(reported) != refusalBurst+1 || reported[refusalBurst].Skipped != 900 {
 			t.Errorf("%d were reported, the last as %v", len(reported), reported[len(reported)-1])
 		}

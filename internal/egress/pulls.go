@@ -119,7 +119,7 @@ func (p Pulls) checkProxied(ctx context.Context, host, portText string) error {
 	name := rules.Canonical(host) // a proxy may read what is no name, such as 0x7f.1, as an address
 	isLocal := !strings.Contains(name, ".") || strings.HasSuffix(name, ".localhost") || strings.HasSuffix(name, ".internal")
 	if len(addrs) == 0 && !p.isNamed(host, uint16(port)) && (!rules.IsName(name) || isLocal && p.Policy.Confined) {
-		return &PullRefusal{Destination: fmt.Sprint(printable(name), ":", port), Reason: "it is not a public name, and only the proxy could say where it leads"}
+		return &PullRefusal{Destination: fmt.Sprint(rules.Printable(name), ":", port), Reason: "it is not a public name, and only the proxy could say where it leads"}
 	}
 	return nil
 }
@@ -135,7 +135,7 @@ func (p Pulls) check(host string, destination netip.AddrPort, ownAddrs func() ([
 	refuse := func(reason, flag string) error {
 		refusal := &PullRefusal{Destination: destination.String(), Reason: reason, Flag: flag}
 		if _, notAddr := netip.ParseAddr(host); notAddr != nil {
-			refusal.Destination = printable(rules.Canonical(host)) + " at " + refusal.Destination
+			refusal.Destination = rules.Printable(rules.Canonical(host)) + " at " + refusal.Destination
 		}
 		return refusal
 	}

@@ -28,9 +28,9 @@ var portSuffix = regexp.MustCompile(`:\d+$`)
 
 // endTLS answers as the host of a secret.
 func (f *namedFlow) endTLS(guest *peeked, host string) {
-	certificate, err := f.access.Grant.Authority.certify(host)
+	certificate, err := certify(f.access.Grant.Authority, host)
 	if err != nil {
-		f.refused(refuseName(Connection, host, f.alias.Port(), err.Error()))
+		f.refused(refuseName(rules.Connection, host, f.alias.Port(), err.Error()))
 		return
 	}
 	closed := make(chan struct{})
@@ -42,7 +42,7 @@ func (f *namedFlow) endTLS(guest *peeked, host string) {
 	ctx, cancel := context.WithTimeout(f.ctx, greetingTimeout)
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil {
-		f.refused(refuseName(Connection, host, f.alias.Port(), "its TLS handshake failed; for the host of a secret, a client must speak HTTP and trust the CA in SSL_CERT_FILE"))
+		f.refused(refuseName(rules.Connection, host, f.alias.Port(), "its TLS handshake failed; for the host of a secret, a client must speak HTTP and trust the CA in SSL_CERT_FILE"))
 		return
 	}
 	f.serveRequests(conn, closed, host)
@@ -162,9 +162,9 @@ func (f *namedFlow) guard(next http.Handler, secretHost string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		host := f.hostFor(r)
 		refuse := func(status int, format string, args ...any) {
-			f.deny(w, status, refuseName(Request, host, f.alias.Port(), fmt.Sprintf(format, args...)))
+			f.deny(w, status, refuseName(rules.Request, host, f.alias.Port(), fmt.Sprintf(format, args...)))
 		}
-		unlisted := f.access.checkName(Request, host, f.alias.Port())
+		unlisted := f.access.checkName(rules.Request, host, f.alias.Port())
 		switch {
 		case secretHost != "" && host != secretHost:
 			refuse(http.StatusMisdirectedRequest, "its Host is not %s, the name in the TLS handshake", secretHost)
@@ -208,13 +208,13 @@ func (f *namedFlow) deny(w http.ResponseWriter, status int, refusal error) {
 
 // fail does not pass on just any error, since one may quote what the server sent.
 func (f *namedFlow) fail(w http.ResponseWriter, r *http.Request, err error) {
-	if refusal, ok := errors.AsType[Refusal](err); ok && refusal.ByProxy {
+	if refusal, ok := errors.AsType[rules.Refusal](err); ok && refusal.ByProxy {
 		f.deny(w, http.StatusBadGateway, refusal)
 	} else if ok {
 		f.deny(w, http.StatusForbidden, refusal)
 	} else if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		reason := fmt.Sprintf("this machine does not trust the server's certificate, so the secret was not sent: %.300q", untrusted.Err)
-		f.deny(w, http.StatusBadGateway, refuseName(Request, hostOf(r.Host), f.alias.Port(), reason))
+		f.deny(w, http.StatusBadGateway, refuseName(rules.Request, hostOf(r.Host), f.alias.Port(), reason))
 	} else {
 		http.Error(w, "sandpit: the server could not be reached, or gave no valid reply", http.StatusBadGateway)
 	}

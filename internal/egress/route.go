@@ -106,7 +106,7 @@ func (a Access) isProxied(ctx context.Context, host string, port uint16) (bool, 
 		return refused == nil && arePublic([]netip.Addr{addr}), nil
 	}
 	// A proxy may read what is no name, such as 0x7f.1, as an address.
-	if !rules.IsName(host) || a.checkName(Connection, host, port) != nil {
+	if !rules.IsName(host) || a.checkName(rules.Connection, host, port) != nil {
 		return false, nil
 	}
 	addrs := proxy.resolve(ctx, host)
@@ -115,7 +115,7 @@ func (a Access) isProxied(ctx context.Context, host string, port uint16) (bool, 
 	case ctx.Err() != nil:
 		return false, context.Cause(ctx)
 	case isLocal && len(addrs) == 0:
-		return false, refuseName(Connection, host, port, "it is not a public name, and only the proxy could say where it leads")
+		return false, refuseName(rules.Connection, host, port, "it is not a public name, and only the proxy could say where it leads")
 	default:
 		return !isLocal && arePublic(addrs), nil
 	}
@@ -148,13 +148,13 @@ func (a Access) dialOut(ctx context.Context, host string, port uint16) (halfClos
 			return direct, nil
 		}
 	}
-	return conn, asRefusal(err, Connection, host, port)
+	return conn, asRefusal(err, rules.Connection, host, port)
 }
 
 func isWebPort(port uint16) bool { return port == 80 || port == 443 }
 
 // asRefusal has a proxy's failure reported as the rules' refusals are, since the guest could not tell its cause.
-func asRefusal(err error, attempt Attempt, host string, port uint16) error {
+func asRefusal(err error, attempt rules.Attempt, host string, port uint16) error {
 	failure, ok := errors.AsType[proxyError](err)
 	if !ok {
 		return err

@@ -47,8 +47,8 @@ func TestWhatGoesToTheProxy(t *testing.T) {
 		{listed, "10.7.0.1", 443, direct},
 	} {
 		got := direct
-		switch is, err := (Access{policy, Grant{Rules: c.rules}}).isProxied(t.Context(), c.host, c.port); {
-		case errors.As(err, new(Refusal)):
+		switch is, err := (Access{policy, rules.Grant{Rules: c.rules}}).isProxied(t.Context(), c.host, c.port); {
+		case errors.As(err, new(rules.Refusal)):
 			got = refused
 		case is:
 			got = proxied

@@ -96,7 +96,7 @@ func (t *plainTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 		proxied, err = t.access.isProxied(r.Context(), host, port)
 	}
 	if proxied && !isForwardable(r) {
-		err = refuseName(Request, host, port, "it has no path, or its method is for the proxy itself")
+		err = refuseName(rules.Request, host, port, "it has no path, or its method is for the proxy itself")
 	}
 	if err != nil {
 		if r.Body != nil {
@@ -117,7 +117,7 @@ func (t *plainTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 		err = t.checkReply(response, host, port)
 	}
 	if err != nil {
-		return nil, asRefusal(err, Request, host, port)
+		return nil, asRefusal(err, rules.Request, host, port)
 	}
 	return response, nil
 }
@@ -155,6 +155,6 @@ func (t *plainTransport) checkReply(response *http.Response, host string, port u
 		response.Body.Close()
 		return err
 	}
-	t.report(asRefusal(err, Request, host, port))
+	t.report(asRefusal(err, rules.Request, host, port))
 	return nil
 }

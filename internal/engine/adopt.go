@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,10 +11,10 @@ import (
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
-// adoptPatience is how long slow guests may hold up Adopt. They go on in the background.
-const adoptPatience = 5 * time.Second
+// adoptTimeout is how long slow guests may hold up Adopt. They go on in the background.
+const adoptTimeout = 5 * time.Second
 
-// Adopt carries on the MicroVMs of an earlier engine with the same Dir, from
+// Adopt carries on the MicroVMs of an earlier engine with the same store, from
 // their records, oldest first. It comes before any other use of the engine.
 //
 // versionOf finds the version of one that has not ended. If it fails, the MicroVM is kept as it is, and cannot run.
@@ -43,7 +40,7 @@ func (e *Engine) Adopt(records []Record, versionOf func(Record) (*Version, error
 	go func() { adopting.Wait(); close(adopted) }()
 	select {
 	case <-adopted:
-	case <-time.After(adoptPatience):
+	case <-time.After(adoptTimeout):
 	}
 	return err
 }
@@ -51,6 +48,7 @@ func (e *Engine) Adopt(records []Record, versionOf func(Record) (*Version, error
 // tidy ends the guests that no record names, and removes the snapshots that a record shows to be
 // of no more use. A snapshot with no record is set aside, though it may be only part of a fork that was cut short.
 func (e *Engine) tidy(records []Record, snapshots []string) error {
+	store := e.options.Snapshots
 	var guests, doubtful []string
 	byID := map[string]Record{}
 	for _, record := range records {
@@ -58,28 +56,27 @@ func (e *Engine) tidy(records []Record, snapshots []string) error {
 		if record.Progress.Guest != "" {
 			guests = append(guests, record.Progress.Guest)
 		} else if record.NamesSnapshot() {
-			snapshots = append(snapshots, filepath.Join(e.options.Dir, record.ID))
+			snapshots = append(snapshots, store.Suspended(record.ID).Dir)
 		}
 	}
 
-	// Made now, since a full disk would have no room for it when a marker is needed.
-	err := os.MkdirAll(e.options.Dir, 0o700)
-	entries, readErr := os.ReadDir(e.options.Dir)
-	err = errors.Join(err, readErr)
-	for _, entry := range entries {
-		path := filepath.Join(e.options.Dir, entry.Name())
-		id, isMarker := strings.CutSuffix(entry.Name(), markerSuffix)
+	ids, marked, err := store.ListSuspended()
+	for _, id := range ids {
 		switch record, known := byID[id]; {
-		case id == "lost+found": // Dir may be a file system of its own
-		case record.NamesSnapshot(), isMarker && known && record.Status.State != Terminated:
-		case !isMarker && (!known || record.Status.Reason == reasonDamaged):
-			doubtful = append(doubtful, path)
+		case record.NamesSnapshot():
+		case !known || record.Status.Reason == reasonDamaged:
+			doubtful = append(doubtful, id)
 		default:
-			err = errors.Join(err, os.RemoveAll(path))
+			err = errors.Join(err, store.Suspended(id).Remove())
+		}
+	}
+	for _, id := range marked {
+		if record, known := byID[id]; !known || record.Status.State == Terminated {
+			err = errors.Join(err, store.RemoveMarker(id))
 		}
 	}
 	if len(doubtful) > 0 {
-		_, asideErr := e.options.SetAside(doubtful...)
+		_, asideErr := store.SetAside(doubtful...)
 		err = errors.Join(err, asideErr)
 	}
 	if adopter, ok := e.options.Runtime.(runtime.Adopter); ok {
@@ -122,7 +119,7 @@ func (e *Engine) carryOn(record Record, versionOf func(Record) (*Version, error)
 	if record.Status.State == Terminating {
 		vm.progress.state, vm.endSaved = Running, true
 		vm.end(ending{cause: ByRequest, reason: p.EndReason, callHook: p.OwesHook})
-	} else if _, err := os.Stat(vm.snapshotDir() + markerSuffix); err == nil {
+	} else if e.options.Snapshots.HasMarker(vm.ID) {
 		vm.end(requested)
 	}
 
@@ -144,7 +141,7 @@ func (e *Engine) carryOn(record Record, versionOf func(Record) (*Version, error)
 
 // standInFor returns a version whose MicroVMs can be read and terminated, and nothing more.
 func (e *Engine) standInFor(record Record, cause error) *Version {
-	v := e.newVersion(Image{ARN: record.ImageARN, Version: record.ImageVersion}, Snapshot{}, func() {})
+	v := e.newVersion(Image{ARN: record.ImageARN, Version: record.ImageVersion}, func() {})
 	v.unavailable = fault.Unavailable.Because(cause, "The MicroVM's image could not be loaded, so it is kept as it is until the server is started with that mended")
 	return v
 }
@@ -179,7 +176,7 @@ func (vm *MicroVM) adoptGuest() error {
 	if err != nil {
 		return err
 	}
-	if err := vm.attachGuest(ctx, g); err != nil && !hasEnded(g, exitPatience) {
+	if err := vm.attachGuest(ctx, g); err != nil && !hasEnded(g, exitTimeout) {
 		g.(runtime.Lasting).Leave()
 		return err
 	}

@@ -3,8 +3,6 @@ package engine_test
 import (
 	"errors"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -54,7 +52,7 @@ func newLastingRig(t *testing.T) (*rig, *journal) {
 // restart replaces the engine, after down has run with none. It returns the one MicroVM.
 func (r *rig) restart(j *journal, down func()) *engine.MicroVM {
 	r.t.Helper()
-	snapshot, err := r.snapshot(allHooks)
+	image, err := r.build(allHooks)
 	testkit.Check(r.t, err)
 	records := j.all() // as a crash would leave them
 	if _, ok := r.Leave(); !ok {
@@ -62,7 +60,7 @@ func (r *rig) restart(j *journal, down func()) *engine.MicroVM {
 	}
 	down()
 	r.Engine = engine.New(r.options)
-	testkit.Check(r.t, r.Adopt(records, func(engine.Record) (*engine.Version, error) { return r.Load(allHooks, snapshot, func() {}) }, nil))
+	testkit.Check(r.t, r.Adopt(records, func(engine.Record) (*engine.Version, error) { return r.Load(image, func() {}) }, nil))
 	return r.Get(records[0].ID)
 }
 
@@ -140,7 +138,7 @@ func TestUnrecordedSuspendLeavesItRunning(t *testing.T) {
 		testkit.Check(t, vm.Suspend())
 		r.after(time.Second, vm, engine.Running)
 		r.wantHooks("run", "suspend", "resume")
-		if _, err := os.Stat(filepath.Join(r.options.Dir, vm.ID)); err == nil {
+		if r.options.Snapshots.Suspended(vm.ID).Exists() {
 			t.Error("its snapshot was left")
 		}
 	})

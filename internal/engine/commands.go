@@ -11,9 +11,6 @@ import (
 	"github.com/sandpit/sandpit/internal/guest"
 )
 
-// askPatience bounds what the engine asks of an init for its own sake.
-const askPatience = 5 * time.Second
-
 func newCommandID() string { return "cmd-" + strings.ToLower(rand.Text()[:12]) }
 
 // ask makes one request, which wakes the MicroVM if its policy allows.
@@ -162,7 +159,7 @@ func (vm *MicroVM) isIdle() bool {
 	if vm.idleFor() < vm.Idle.MaxIdle {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(vm.working, askPatience)
+	ctx, cancel := context.WithTimeout(vm.working, askTimeout)
 	defer cancel()
 	if conn, err := vm.guest.Commands(ctx); err == nil {
 		defer conn.Close()

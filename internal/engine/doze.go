@@ -18,11 +18,11 @@ type dozer struct {
 
 // dozeOrStop keeps the guest if a resume is waiting already, or if one is likely and there is memory to spare.
 func (vm *MicroVM) dozeOrStop(g runtime.Savable, cause Cause) {
-	e, cost := vm.engine, Snapshot{Dir: vm.snapshotDir()}.Bytes()+guestOverheadBytes
+	e, cost := vm.engine, vm.snapshot().Bytes()+guestOverheadBytes
 	withinBudget := e.waitingBytes.Add(cost) <= waitingBudgetBytes
 	awaited := vm.currentProgress().queued == Pending || vm.awaiting.Load() > 0 && vm.Idle != nil && vm.Idle.AutoResume
 	keep := awaited || cause == ByRequest && withinBudget && e.memory.check(cost) == nil
-	if !keep || withTimeout(vm.working, controlTimeout, g.Doze) != nil {
+	if !keep || withTimeout(vm.working, controlTimeout, g.Standby) != nil {
 		e.waitingBytes.Add(-cost)
 		vm.stopGuest()
 		return

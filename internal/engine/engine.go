@@ -14,8 +14,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -47,18 +48,14 @@ var (
 // Options configure an Engine. The functions are called concurrently.
 type Options struct {
 	Runtime runtime.Runtime
-	// Dir holds the snapshots of suspended MicroVMs.
-	Dir string
+	// Snapshots holds those of suspended MicroVMs.
+	Snapshots *snapshot.Store
 	// Journal is nil if MicroVMs need not outlast the engine.
 	Journal Journal
 	// FreeMemory returns the bytes that new guests may take. With nil, every launch is admitted.
 	FreeMemory func() int64
 	// FreeDisk returns the bytes that new snapshots may take. With nil, there is no limit.
 	FreeDisk func() int64
-	// CheckSnapshot quickly finds a file of a snapshot that is missing or incomplete. It may be nil.
-	CheckSnapshot func(dir string) error
-	// SetAside moves snapshots that are damaged, or that no record names, out of Dir. It returns where they are.
-	SetAside func(paths ...string) (string, error)
 	// Spares is how many restored guests each version keeps ready, memory permitting, until a burst of launches calls for more.
 	Spares int
 	// OpenEndpoint returns the address of a new MicroVM.
@@ -72,7 +69,7 @@ type Options struct {
 	// Metadata returns a MicroVM's credentials service. Builds and spares have none.
 	Metadata func(*MicroVM) http.Handler
 	// Egress says what a guest may reach. During a build there is no MicroVM.
-	Egress func(Image, *MicroVM) egress.Grant
+	Egress func(Image, *MicroVM) rules.Grant
 }
 
 // Engine is safe for concurrent use.
@@ -163,13 +160,13 @@ func (e *Engine) HasSnapshots() bool {
 }
 
 // restore needs HasSnapshots.
-func (e *Engine) restore(ctx context.Context, spec runtime.Spec, snapshot string) (runtime.Savable, error) {
+func (e *Engine) restore(ctx context.Context, spec runtime.Spec, from snapshot.Snapshot) (runtime.Savable, error) {
 	e.restoresAwaited.Add(1)
 	defer e.restoresAwaited.Add(-1)
-	return e.restoreInTurn(ctx, spec, snapshot)
+	return e.restoreInTurn(ctx, spec, from)
 }
 
-func (e *Engine) restoreInTurn(ctx context.Context, spec runtime.Spec, snapshot string) (runtime.Savable, error) {
+func (e *Engine) restoreInTurn(ctx context.Context, spec runtime.Spec, from snapshot.Snapshot) (runtime.Savable, error) {
 	select {
 	case e.restoring <- struct{}{}:
 	case <-ctx.Done():
@@ -181,7 +178,7 @@ func (e *Engine) restoreInTurn(ctx context.Context, spec runtime.Spec, snapshot 
 
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
-	return e.options.Runtime.(runtime.Restorer).Restore(ctx, spec, snapshot)
+	return e.options.Runtime.(runtime.Restorer).Restore(ctx, spec, from.Dir)
 }
 
 // withTimeout makes a call of a guest, which may never answer.
@@ -189,16 +186,4 @@ func withTimeout(ctx context.Context, timeout time.Duration, call func(context.C
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the guest did not answer within %s", timeout))
 	defer cancel()
 	return call(ctx)
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

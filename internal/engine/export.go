@@ -3,8 +3,8 @@ package engine
 import (
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
+
+	"github.com/sandpit/sandpit/internal/snapshot"
 )
 
 // ErrWouldPause refuses the export of a running MicroVM that may not be paused.
@@ -24,7 +24,7 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 		vm.mu.Lock()
 		record = vm.recordLocked(vm.progress)
 		vm.mu.Unlock()
-		_, err := vm.copyInto(dir)
+		_, err := vm.copyInto(vm.engine.options.Snapshots.SnapshotAt(dir))
 		return err
 	})
 	if err != nil {
@@ -41,11 +41,10 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 	return record, paused, nil
 }
 
-// Ending reports whether a stopped engine, whose Dir was dir, had begun to terminate the MicroVM, and why.
-func (r Record) Ending(dir string) (reason string, ending bool) {
+// Ending reports whether a stopped engine had begun to terminate the MicroVM, and why.
+func (r Record) Ending(snapshots *snapshot.Store) (reason string, ending bool) {
 	if r.Status.State == Terminating {
 		return r.Progress.EndReason, true
 	}
-	_, err := os.Stat(filepath.Join(dir, r.ID+markerSuffix))
-	return requested.reason, err == nil
+	return requested.reason, snapshots.HasMarker(r.ID)
 }

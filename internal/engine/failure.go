@@ -43,7 +43,7 @@ func (vm *MicroVM) endIfFinal(err error) bool {
 		vm.endForFault(err)
 	case isHook && hook.Status != 0:
 		vm.endForHook(hook)
-	case vm.guest != nil && hasEnded(vm.guest, exitPatience): // which explains any call that broke off
+	case vm.guest != nil && hasEnded(vm.guest, exitTimeout): // which explains any call that broke off
 		if exit := vm.guest.Exit(); isAppsExit(exit) || !vm.canReplaceGuest(exit) {
 			vm.endForExit(exit)
 		}

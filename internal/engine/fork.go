@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/util/fault"
-	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // ErrNoSnapshots refuses a copy of a MicroVM whose runtime cannot make one.
@@ -52,35 +50,35 @@ func (vm *MicroVM) Fork(ctx context.Context, fork Fork) (children []*MicroVM, er
 
 // equip gives each child a snapshot of its own, and memory to restore it into.
 func (vm *MicroVM) equip(children []*MicroVM, suspended bool) error {
-	first := children[0].snapshotDir()
+	first := children[0].snapshot()
 	asleep, err := vm.copyWhole(first)
 	for _, child := range children {
 		child.forked, child.asleep = true, asleep
-		if err == nil && child.snapshotDir() != first {
-			err = vm.engine.linkSnapshot(first, child.snapshotDir())
+		if err == nil && child != children[0] {
+			err = first.LinkTo(child.snapshot())
 		}
 		if suspended {
 			child.progress.state = Suspended
 		} else if err == nil {
-			err = child.reserveMemory(Snapshot{Dir: first}.Bytes())
+			err = child.reserveMemory(first.Bytes())
 		}
 	}
 	return err
 }
 
-// Save copies the MicroVM's memory and disk into a snapshot, in dir, and links
-// its root file system at disk. It returns the image that they make. The MicroVM goes on as it was.
-func (vm *MicroVM) Save(ctx context.Context, dir, disk string) (Image, error) {
+// Save copies the MicroVM's memory and disk into an empty image's files, and returns
+// the image that they make. The MicroVM goes on as it was.
+func (vm *MicroVM) Save(ctx context.Context, files snapshot.Image) (Image, error) {
 	image := vm.Version.Image
-	image.Copied = true
+	image.Files, image.MidStartup, image.Copied = files, false, true
 	if err := vm.checkSnapshotRoom(); err != nil {
 		return image, err
 	}
 	err := vm.whileSettled(ctx, func() (err error) {
-		if image.Asleep, err = vm.copyWhole(dir); err != nil {
+		if image.Asleep, err = vm.copyWhole(files.Snapshot()); err != nil {
 			return err
 		}
-		return os.Link(image.Disk, disk)
+		return vm.Version.Files.LinkDiskTo(files)
 	})
 	return image, err
 }
@@ -128,61 +126,39 @@ func (vm *MicroVM) submit(ctx context.Context, job func()) error {
 }
 
 // copyWhole is copyInto for a copy that must be able to run.
-func (vm *MicroVM) copyWhole(dir string) (asleep bool, err error) {
-	if check := vm.engine.options.CheckSnapshot; vm.guest == nil && check != nil {
-		if err := check(vm.snapshotDir()); err != nil {
+func (vm *MicroVM) copyWhole(target snapshot.Snapshot) (asleep bool, err error) {
+	if vm.guest == nil {
+		if err := vm.snapshot().Check(); err != nil {
 			return false, fault.Unavailable.Because(err, "The MicroVM cannot be copied, since a file of its snapshot is missing or unreadable. The server's log names it.")
 		}
 	}
-	return vm.copyInto(dir)
+	return vm.copyInto(target)
 }
 
 // copyInto reports whether the app in the copy has had a suspend hook and no resume.
-func (vm *MicroVM) copyInto(dir string) (asleep bool, err error) {
+func (vm *MicroVM) copyInto(target snapshot.Snapshot) (asleep bool, err error) {
 	if vm.guest == nil {
-		return vm.currentProgress().started || vm.asleep, vm.engine.linkSnapshot(vm.snapshotDir(), dir)
+		return vm.currentProgress().started || vm.asleep, vm.snapshot().LinkTo(target)
 	}
 	// First, so that a stalled disk is met while the guest still has its traffic.
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := target.Create(); err != nil {
 		return false, err
 	}
-	if err := vm.snapshotAndContinue(dir); err != nil {
+	if err := vm.snapshotAndContinue(target); err != nil {
 		return false, fmt.Errorf("copying the MicroVM: %w", err)
 	}
-	return false, vm.engine.sync(dir)
+	return false, target.Commit()
 }
 
 // snapshotAndContinue holds new traffic meanwhile.
-func (vm *MicroVM) snapshotAndContinue(dir string) error {
+func (vm *MicroVM) snapshotAndContinue(target snapshot.Snapshot) error {
 	vm.update(func() { vm.copying = true })
 	vm.cutOffTraffic()
 	ctx, cancel := vm.withHookGrace()
 	defer cancel()
-	err := vm.takeSnapshot(ctx, dir)
+	err := vm.takeSnapshot(ctx, target)
 	if ctx.Err() == nil {
 		_ = vm.continueGuest() // if it fails, live tries again
 	}
 	return err
-}
-
-// linkSnapshot shares a snapshot's files, which are never changed in place.
-func (e *Engine) linkSnapshot(from, to string) error {
-	entries, err := os.ReadDir(from)
-	if err := errors.Join(err, os.MkdirAll(to, 0o700)); err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		if err := os.Link(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())); err != nil {
-			return err
-		}
-	}
-	return e.sync(to)
-}
-
-// sync does nothing for an engine whose MicroVMs end with it.
-func (e *Engine) sync(dir string) error {
-	if e.options.Journal == nil {
-		return nil
-	}
-	return fsutil.SyncTree(dir)
 }

@@ -14,14 +14,15 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
 	hookPath          = "/aws/lambda-microvms/runtime/v1/"
 	maxHookReplyBytes = 1 << 20
-	// hookBodyPatience is how long a reply's body, which means nothing, is
+	// hookBodyTimeout is how long a reply's body, which means nothing, is
 	// waited for. Hanging up at once would make some servers log a broken pipe.
-	hookBodyPatience = 100 * time.Millisecond
+	hookBodyTimeout = 100 * time.Millisecond
 )
 
 // HookName is the last part of a hook's path.
@@ -172,7 +173,7 @@ func (h Hooks) poll(ctx context.Context, g runtime.Guest, name HookName) *HookEr
 		if failure == nil || ctx.Err() == nil || (failure.Refused && latest.dialErr == nil) {
 			failure = latest
 		}
-		if !sleep(ctx, min(shortestPause+time.Since(started)/10, longestPause)) {
+		if !bounded.Sleep(ctx, min(shortestPause+time.Since(started)/10, longestPause)) {
 			failure.TimedOut = true
 			return failure
 		}
@@ -226,7 +227,7 @@ func (h Hooks) post(ctx context.Context, conn net.Conn, name HookName, body []by
 		return 0, err
 	}
 	defer response.Body.Close()
-	_ = conn.SetDeadline(time.Now().Add(hookBodyPatience))
+	_ = conn.SetDeadline(time.Now().Add(hookBodyTimeout))
 	_, _ = io.Copy(io.Discard, response.Body)
 	return response.StatusCode, nil
 }

@@ -1,10 +1,10 @@
 package engine
 
 import (
-	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/snapshot"
 )
 
 // Image is a built image with its settings: what a snapshot is taken of. Its JSON is a stored format.
@@ -14,8 +14,10 @@ type Image struct {
 	Region string `json:"region"`
 	// Version has AWS's form, such as "1.0".
 	Version string `json:"version"`
-	// Disk is the path of the root file system.
-	Disk string `json:"-"`
+	// Files are its root file system and its snapshot.
+	Files snapshot.Image `json:"-"`
+	// MidStartup says that the app listened on no port yet at the snapshot, so it may still have been starting.
+	MidStartup bool `json:"-"`
 	// App is the Dockerfile's command, with the image's variables after its own.
 	App guest.App `json:"app"`
 	// MemoryMiB is the baseline, one of AWS's five sizes.
@@ -42,10 +44,10 @@ func (i Image) spec() runtime.Spec {
 		"AWS_LAMBDA_MICROVM_IMAGE_VERSION="+i.Version,
 	)
 	if i.Egress.SelfTerminate {
-		app.Env = append(app.Env, "AWS_ENDPOINT_URL_LAMBDA_MICROVMS="+egress.APIEndpoint)
+		app.Env = append(app.Env, "AWS_ENDPOINT_URL_LAMBDA_MICROVMS="+rules.APIEndpoint)
 	}
 	return runtime.Spec{
-		Disk: i.Disk,
+		Disk: i.Files.Disk(),
 		App:  app,
 		Size: i.Size(),
 	}

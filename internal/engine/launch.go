@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"fmt"
-	"os"
 	"sync/atomic"
 
 	"github.com/google/uuid"
@@ -117,7 +116,7 @@ func (e *Engine) discard(vms []*MicroVM) {
 	e.living.Go(func() {
 		for _, vm := range vms {
 			vm.stopGuest()
-			os.RemoveAll(vm.snapshotDir())
+			_ = vm.snapshot().Remove()
 		}
 	})
 }

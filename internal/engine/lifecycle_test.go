@@ -214,9 +214,9 @@ func TestSnapshotMomentWithoutReadyHook(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, &fake.Runtime{Activity: tt.activity}, 0)
 			started := time.Now()
-			snapshot, err := r.snapshot(imageWith())
-			if took := time.Since(started); err != nil || took < tt.earliest || took > tt.latest || snapshot.MidStartup != tt.midStartup {
-				t.Errorf("%s: got %+v, %v, after %s on the test's clock", name, snapshot, err, took)
+			image, err := r.build(imageWith())
+			if took := time.Since(started); err != nil || took < tt.earliest || took > tt.latest || image.MidStartup != tt.midStartup {
+				t.Errorf("%s: got %+v, %v, after %s on the test's clock", name, image, err, took)
 			}
 			r.wantHooks()
 		})
@@ -230,7 +230,7 @@ func TestReadyHookIsRetriedUntilItsTimeout(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, &fake.Runtime{Answer: func(context.Context, *fake.Guest, string) int { return status }}, 0)
-			if _, err := r.snapshot(allHooks); err == nil || !strings.HasPrefix(err.Error(), want) {
+			if _, err := r.build(allHooks); err == nil || !strings.HasPrefix(err.Error(), want) {
 				t.Errorf("status %d: got %v", status, err)
 			}
 		})

@@ -241,7 +241,7 @@ func (vm *MicroVM) Resume() error { return vm.wake(ByRequest) }
 
 // wake asks for a resume, and sets memory aside for it.
 func (vm *MicroVM) wake(cause Cause) error {
-	snapshotBytes := Snapshot{Dir: vm.snapshotDir()}.Bytes()
+	snapshotBytes := vm.snapshot().Bytes()
 	reserved := new(atomic.Bool)
 	err := vm.commit(vm.engine.writer.untilStalled(), func(p *progress) error {
 		switch state := vm.stateLocked(); {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
@@ -128,7 +129,7 @@ func (p *pool) refillOne(ctx context.Context) (more bool) {
 	case have >= wanted, have > 0 && e.waitingBytes.Load()+p.cost() > waitingBudgetBytes:
 		return false
 	case quiet < refillDelay, e.restoresAwaited.Load() > 0: // launches come first
-		return sleep(ctx, refillDelay)
+		return bounded.Sleep(ctx, refillDelay)
 	}
 	release, err := e.memory.admit(p.cost())
 	if err != nil {
@@ -147,7 +148,7 @@ func (p *pool) add(ctx context.Context) (added bool, err error) {
 			v.engine.waitingBytes.Add(-p.cost())
 		}
 	}()
-	spare, err := v.engine.restoreInTurn(ctx, v.spec(), v.snapshot.Dir)
+	spare, err := v.engine.restoreInTurn(ctx, v.spec(), v.Files.Snapshot())
 	if err != nil {
 		return false, err
 	}

@@ -9,11 +9,12 @@ import (
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/tree"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
-// cutPatience is how long a connection that was cut may wait for the change of state that explains it.
-const cutPatience = 5 * time.Second
+// cutTimeout is how long a connection that was cut may wait for the change of state that explains it.
+const cutTimeout = 5 * time.Second
 
 // ErrInterrupted is a transfer that a suspend or a fork has cut.
 var ErrInterrupted = errors.New("the MicroVM was suspended or copied during the transfer")
@@ -121,7 +122,7 @@ func (vm *MicroVM) transfer(ctx context.Context, move func(context.Context, runt
 	}
 	steady, cancel := untilClosed(ctx, changed)
 	defer cancel()
-	if err = move(steady, g); !errors.Is(err, runtime.ErrCut) || sleep(steady, cutPatience) {
+	if err = move(steady, g); !errors.Is(err, runtime.ErrCut) || bounded.Sleep(steady, cutTimeout) {
 		return err
 	}
 	vm.mu.Lock()

@@ -2,6 +2,9 @@ package engine
 
 import "time"
 
+// RecordKind names the records of MicroVMs in a store.
+const RecordKind = "microvm"
+
 // Record is all that another server needs to carry a MicroVM on. Its JSON is a stored format.
 //
 // At every moment it names one place from which the MicroVM can go on with

@@ -4,17 +4,19 @@ import (
 	"context"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/fake"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -47,11 +49,11 @@ func newRig(t *testing.T, rt *fake.Runtime, spares int, adjust ...func(*engine.O
 	}
 	dir := t.TempDir()
 	r.options = engine.Options{
-		Runtime: rt, Dir: dir, Spares: spares, SetAside: state.Home(t.TempDir()).SetAside,
+		Runtime: rt, Spares: spares, Snapshots: &snapshot.Store{Dir: dir, Home: state.Home(t.TempDir())},
 		OpenEndpoint: func(*engine.MicroVM) (string, error) { return "endpoint", nil },
 		Observe:      func(_ *engine.MicroVM, e engine.Event) { r.locked(func() { r.events = append(r.events, e) }) },
 		Metadata:     func(*engine.MicroVM) http.Handler { return nil },
-		Egress:       func(engine.Image, *engine.MicroVM) egress.Grant { return egress.Grant{} },
+		Egress:       func(engine.Image, *engine.MicroVM) rules.Grant { return rules.Grant{} },
 		Print:        func(*engine.MicroVM, runtime.Line) {},
 	}
 	for _, change := range adjust {
@@ -60,7 +62,7 @@ func newRig(t *testing.T, rt *fake.Runtime, spares int, adjust ...func(*engine.O
 	r.Engine = engine.New(r.options)
 	t.Cleanup(func() {
 		r.Close(context.Background())
-		if files, _ := os.ReadDir(dir); len(rt.Alive()) > 0 || len(files) > 0 {
+		if files, _ := os.ReadDir(filepath.Join(dir, snapshot.SuspendedDir)); len(rt.Alive()) > 0 || len(files) > 0 {
 			t.Errorf("%d guests and %d snapshots were left", len(rt.Alive()), len(files))
 		}
 	})
@@ -83,15 +85,17 @@ func imageWith(hooks ...engine.HookName) engine.Image {
 
 var allHooks = imageWith(engine.HookReady, engine.HookRun, engine.HookSuspend, engine.HookResume, engine.HookTerminate)
 
-func (r *rig) snapshot(image engine.Image) (engine.Snapshot, error) {
-	return r.TakeSnapshot(r.t.Context(), image, r.t.TempDir(), func(runtime.Line) {})
+func (r *rig) build(image engine.Image) (_ engine.Image, err error) {
+	image.Files = r.options.Snapshots.ImageAt(r.t.TempDir())
+	image.MidStartup, err = r.TakeSnapshot(r.t.Context(), image, func(runtime.Line) {})
+	return image, err
 }
 
 func (r *rig) load(image engine.Image) *engine.Version {
 	r.t.Helper()
-	snapshot, err := r.snapshot(image)
+	image, err := r.build(image)
 	testkit.Check(r.t, err)
-	version, err := r.LoadWarm(r.t.Context(), image, snapshot, func() { r.locked(func() { r.unused++ }) })
+	version, err := r.LoadWarm(r.t.Context(), image, func() { r.locked(func() { r.unused++ }) })
 	testkit.Check(r.t, err)
 	return version
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const reconnectInterval = 50 * time.Millisecond
@@ -32,10 +33,10 @@ func (s *session) do(ctx context.Context, request guest.CommandRequest) (guest.C
 		s.close()
 		if isClosed(s.changed) {
 			failures = 0
-		} else if failures++; failures > int(cutPatience/reconnectInterval) {
+		} else if failures++; failures > int(cutTimeout/reconnectInterval) {
 			return reply, err
 		}
-		if (failures > 0 && !sleep(ctx, reconnectInterval)) || ctx.Err() != nil {
+		if (failures > 0 && !bounded.Sleep(ctx, reconnectInterval)) || ctx.Err() != nil {
 			return reply, context.Cause(ctx)
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -13,7 +11,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/processor"
 )
 
@@ -35,30 +33,11 @@ const (
 const (
 	// slowReadyNotice is when the user is told what the ready hook is waiting for.
 	slowReadyNotice = 3 * time.Second
-	// exitPatience is how long a broken hook call waits to be explained by the app's exit.
-	exitPatience  = 250 * time.Millisecond
+	// exitTimeout is how long a broken hook call waits to be explained by the app's exit.
+	exitTimeout   = 250 * time.Millisecond
 	askTimeout    = 5 * time.Second
 	keptLastLines = 20
 )
-
-// Snapshot is an app's memory and disk, from which MicroVMs are restored.
-type Snapshot struct {
-	Dir string
-	// MidStartup says that the app listened on no port yet, so it may still have been starting.
-	MidStartup bool
-}
-
-// Bytes is the size of the snapshot's files, less their holes.
-func (s Snapshot) Bytes() (bytes int64) {
-	entries, _ := os.ReadDir(s.Dir) // the restore reports a missing one
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil {
-			allocated, _ := state.Size(filepath.Join(s.Dir, entry.Name()))
-			bytes += min(info.Size(), allocated)
-		}
-	}
-	return bytes
-}
 
 // StartupError is an app that did not get as far as a good snapshot.
 type StartupError struct {
@@ -77,19 +56,22 @@ func (e *StartupError) Error() string {
 	return text + "\n" + e.Advice
 }
 
-// TakeSnapshot starts the image's app, waits until it is ready, saves it into
-// dir, and tries the result with the validate hook. The app's output goes to print.
+// TakeSnapshot starts the image's app, waits until it is ready, saves it as the
+// image's snapshot, and tries the result with the validate hook. The app's output goes to print.
 // Without snapshots it only proves that the app gets that far.
-func (e *Engine) TakeSnapshot(ctx context.Context, image Image, dir string, print func(runtime.Line)) (Snapshot, error) {
-	snapshot := Snapshot{Dir: dir}
+func (e *Engine) TakeSnapshot(ctx context.Context, image Image, print func(runtime.Line)) (midStartup bool, err error) {
+	target := image.Files.Snapshot()
+	if err := target.Create(); err != nil {
+		return false, err
+	}
 	print = limitVolume(untilGivenUp(ctx, print))
 	spec := image.spec()
 	g, err := e.options.Runtime.Start(ctx, spec)
 	if unstartable, ok := errors.AsType[*runtime.StartError](err); ok {
-		return snapshot, &StartupError{Reason: "The app could not be started: " + unstartable.Reason, Advice: "Mend the Dockerfile's CMD, ENTRYPOINT or USER, or the sandbox's command."}
+		return false, &StartupError{Reason: "The app could not be started: " + unstartable.Reason, Advice: "Mend the Dockerfile's CMD, ENTRYPOINT or USER, or the sandbox's command."}
 	}
 	if err != nil {
-		return snapshot, err
+		return midStartup, err
 	}
 	validate := func(ctx context.Context) error {
 		if !image.Hooks.Enabled(HookValidate) {
@@ -103,22 +85,22 @@ func (e *Engine) TakeSnapshot(ctx context.Context, image Image, dir string, prin
 	attachment := runtime.Attachment{Print: print, Egress: e.options.Egress(image, nil)}
 	savable, isSavable := g.(runtime.Savable)
 	err = supervise(ctx, g, attachment, "before it was ready", func(ctx context.Context) (err error) {
-		if snapshot.MidStartup, err = awaitStartup(ctx, g, image, print); err != nil {
+		if midStartup, err = awaitStartup(ctx, g, image, print); err != nil {
 			return err
 		}
 		if !isSavable {
 			return validate(ctx)
 		}
-		return savable.Snapshot(ctx, dir)
+		return savable.Snapshot(ctx, target.Dir)
 	})
 	if err != nil || !isSavable || !image.Hooks.Enabled(HookValidate) {
-		return snapshot, err
+		return midStartup, err
 	}
 
-	if g, err = e.restore(ctx, spec, dir); err != nil {
-		return snapshot, err
+	if g, err = e.restore(ctx, spec, target); err != nil {
+		return midStartup, err
 	}
-	return snapshot, supervise(ctx, g, attachment, "during the validate hook", validate)
+	return midStartup, supervise(ctx, g, attachment, "during the validate hook", validate)
 }
 
 // awaitStartup waits for a newly started app, by its ready hook or else by watching it.
@@ -153,7 +135,7 @@ func supervise(ctx context.Context, g runtime.Guest, attachment runtime.Attachme
 	}
 
 	var failure StartupError
-	if hook, ok := errors.AsType[*HookError](err); hasEnded(g, exitPatience) {
+	if hook, ok := errors.AsType[*HookError](err); hasEnded(g, exitTimeout) {
 		if exit := g.Exit(); exit.Err != nil {
 			return exit.Err
 		}
@@ -183,7 +165,7 @@ func awaitReady(ctx context.Context, g runtime.Guest, hooks Hooks, print func(ru
 			text += fmt.Sprintf(", but the app listens only on %s: is hooks.port right?", joinPorts(ports))
 		}
 		if ctx.Err() == nil {
-			print(runtime.Line{Stream: runtime.Platform, Text: text})
+			print(runtime.Line{Stream: runtime.Sandpit, Text: text})
 		}
 	})
 	defer notice.Stop()
@@ -194,7 +176,7 @@ func awaitReady(ctx context.Context, g runtime.Guest, hooks Hooks, print func(ru
 func awaitSettled(ctx context.Context, g runtime.Guest) (ports []uint16, err error) {
 	var previous guest.Activity
 	quietSince, deadline := time.Now(), time.Now().Add(busyAtMost)
-	for sleep(ctx, settleInterval) {
+	for bounded.Sleep(ctx, settleInterval) {
 		current, err := activityOf(ctx, g)
 		if err != nil {
 			return nil, err
@@ -250,7 +232,7 @@ func untilDone(ctx context.Context, g runtime.Guest) (context.Context, context.C
 	return ctx, cancel
 }
 
-func hasEnded(g runtime.Guest, patience time.Duration) bool {
+func hasEnded(g runtime.Guest, timeout time.Duration) bool {
 	select {
 	case <-g.Done():
 		return true
@@ -259,7 +241,7 @@ func hasEnded(g runtime.Guest, patience time.Duration) bool {
 	select {
 	case <-g.Done():
 		return true
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return false
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"os"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/runtime"
@@ -69,7 +68,7 @@ func (vm *MicroVM) takeNewGuest() error {
 func (vm *MicroVM) activate(g runtime.Guest) error {
 	vm.setGuest(g)
 	err := vm.attachGuest(vm.working, g)
-	if err != nil && (!hasEnded(g, exitPatience) || !isAppsExit(g.Exit())) {
+	if err != nil && (!hasEnded(g, exitTimeout) || !isAppsExit(g.Exit())) {
 		vm.stopGuest()
 	}
 	return err
@@ -107,7 +106,7 @@ func (vm *MicroVM) resume(p progress) {
 		vm.staySuspended(err)
 		return
 	}
-	os.RemoveAll(vm.snapshotDir()) // only now does the record name the guest
+	_ = vm.snapshot().Remove() // only now does the record name the guest
 }
 
 func (vm *MicroVM) continueFromSnapshot(p progress) error {
@@ -136,10 +135,10 @@ func (vm *MicroVM) wakeGuest() error {
 	if vm.Version.unavailable != nil {
 		return vm.Version.unavailable
 	}
-	if err := vm.reserveMemory(Snapshot{Dir: vm.snapshotDir()}.Bytes()); err != nil {
+	if err := vm.reserveMemory(vm.snapshot().Bytes()); err != nil {
 		return err
 	}
-	g, err := vm.engine.restore(vm.working, vm.Version.spec(), vm.snapshotDir())
+	g, err := vm.engine.restore(vm.working, vm.Version.spec(), vm.snapshot())
 	if err != nil {
 		return err
 	}

@@ -2,11 +2,10 @@ package engine
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/snapshot"
 )
 
 const notSuspended = "could not be suspended, and runs on"
@@ -26,7 +25,7 @@ func (vm *MicroVM) suspend(cause Cause) {
 	}
 
 	// Nothing is lost to a full disk: the app is told that it goes on.
-	os.RemoveAll(vm.snapshotDir())
+	_ = vm.snapshot().Remove()
 	runsOn := vm.retryGuest(func() error {
 		if err := vm.continueGuest(); err != nil {
 			return err
@@ -51,14 +50,14 @@ func (vm *MicroVM) putAway(cause Cause) error {
 		_ = vm.apply(vm.working, vm.suspension(cause)) // no other engine could carry it on anyway
 		return nil
 	}
-	if err := os.MkdirAll(vm.snapshotDir(), 0o700); err != nil {
+	if err := vm.snapshot().Create(); err != nil {
 		return err
 	}
-	if err := vm.takeSnapshot(vm.working, vm.snapshotDir()); err != nil {
+	if err := vm.takeSnapshot(vm.working, vm.snapshot()); err != nil {
 		return err
 	}
 	// The guest is the only safe copy until both the snapshot and the record of it are on disk.
-	if err := vm.engine.sync(vm.snapshotDir()); err != nil {
+	if err := vm.snapshot().Commit(); err != nil {
 		return err
 	}
 	if err := vm.commit(vm.working, vm.suspension(cause)); err != nil {
@@ -88,14 +87,14 @@ func (vm *MicroVM) checkSnapshotRoom() error {
 }
 
 // takeSnapshot fills a directory that exists. It may leave the guest halted, whether or not it fails.
-func (vm *MicroVM) takeSnapshot(ctx context.Context, dir string) error {
+func (vm *MicroVM) takeSnapshot(ctx context.Context, target snapshot.Snapshot) error {
 	release, err := vm.engine.disk.admit(vm.snapshotEstimate())
 	if err != nil {
 		return err
 	}
 	defer release()
 	vm.halted = true
-	return withTimeout(ctx, snapshotTimeout, func(ctx context.Context) error { return vm.guest.(runtime.Savable).Snapshot(ctx, dir) })
+	return withTimeout(ctx, snapshotTimeout, func(ctx context.Context) error { return vm.guest.(runtime.Savable).Snapshot(ctx, target.Dir) })
 }
 
 // continueGuest lets a halted guest run again, and lets in the traffic that a copy has held.
@@ -116,4 +115,4 @@ func (vm *MicroVM) continueGuest() error {
 	return nil
 }
 
-func (vm *MicroVM) snapshotDir() string { return filepath.Join(vm.engine.options.Dir, vm.ID) }
+func (vm *MicroVM) snapshot() snapshot.Snapshot { return vm.engine.options.Snapshots.Suspended(vm.ID) }

@@ -2,14 +2,12 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
-	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -19,8 +17,6 @@ const (
 	freeTimeout = 5 * time.Second
 	// endSaveTimeout is how long each step of an end waits for its record.
 	endSaveTimeout = time.Second
-	// markerSuffix ends the name of an empty file beside the snapshots, which stands in for the record of a call to terminate.
-	markerSuffix = ".terminate"
 )
 
 // ending is why and how a MicroVM terminates.
@@ -67,10 +63,7 @@ func (vm *MicroVM) writeMarker() error {
 	if vm.isEndSaved() {
 		return nil
 	}
-	if err := os.WriteFile(vm.snapshotDir()+markerSuffix, nil, 0o600); err != nil {
-		return err
-	}
-	return fsutil.Sync(vm.engine.options.Dir)
+	return vm.engine.options.Snapshots.MarkTerminated(vm.ID)
 }
 
 // end does not wait for the disk. It reports false if the MicroVM was ending already.
@@ -97,7 +90,7 @@ func (vm *MicroVM) withHookGrace() (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(vm.leaving)
 	stop := context.AfterFunc(vm.working, func() {
 		if vm.owesHook() {
-			sleep(ctx, hookGrace)
+			bounded.Sleep(ctx, hookGrace)
 		}
 		cancel()
 	})
@@ -133,16 +126,16 @@ func (vm *MicroVM) freeSnapshot() {
 	if vm.ending.reason == reasonDamaged {
 		vm.setSnapshotAside()
 	} else {
-		os.RemoveAll(vm.snapshotDir())
+		_ = vm.snapshot().Remove()
 	}
 }
 
 // setSnapshotAside leaves it in place if it cannot be moved.
 func (vm *MicroVM) setSnapshotAside() {
-	if _, err := os.Lstat(vm.snapshotDir()); errors.Is(err, os.ErrNotExist) { // as when the damage was in its image's
+	if !vm.snapshot().Exists() { // as when the damage was in its image's
 		return
 	}
-	if dir, err := vm.engine.options.SetAside(vm.snapshotDir()); err == nil && vm.done.Err() == nil {
+	if dir, err := vm.engine.options.Snapshots.SetAside(vm.ID); err == nil && vm.done.Err() == nil {
 		vm.emit(Event{Kind: EventTrouble, Err: fault.Unavailable.Because(fmt.Errorf("see %s", dir), "its damaged snapshot has been set aside")})
 	}
 }
@@ -189,10 +182,10 @@ func (vm *MicroVM) saveEnd() {
 		if vm.ending.reason == reasonSuccess && vm.storeTermination() == nil {
 			vm.freeSnapshot() // which may be what makes room for the record
 		}
-		if !sleep(vm.engine.open, retryInterval) {
+		if !bounded.Sleep(vm.engine.open, retryInterval) {
 			return
 		}
 	}
 	vm.freeSnapshot()
-	os.Remove(vm.snapshotDir() + markerSuffix)
+	_ = vm.engine.options.Snapshots.RemoveMarker(vm.ID)
 }

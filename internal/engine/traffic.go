@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // drainTimeout is how long a snapshot waits for the requests that are in flight.
@@ -76,8 +77,8 @@ func (vm *MicroVM) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 		if err != nil && ctx.Err() == nil && isClosed(changed) { // a snapshot came in between
 			continue
 		}
-		stillStarting := vm.Version.snapshot.MidStartup && time.Since(vm.StartedAt) < startupGrace
-		if !errors.Is(err, runtime.ErrRefused) || !stillStarting || !sleep(ctx, settleInterval) {
+		stillStarting := vm.Version.MidStartup && time.Since(vm.StartedAt) < startupGrace
+		if !errors.Is(err, runtime.ErrRefused) || !stillStarting || !bounded.Sleep(ctx, settleInterval) {
 			return conn, err
 		}
 	}

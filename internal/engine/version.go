@@ -11,7 +11,6 @@ import (
 // Version is an image and its snapshot, ready to launch.
 type Version struct {
 	Image
-	snapshot      Snapshot
 	snapshotBytes int64
 	engine        *Engine
 	unused        func()
@@ -28,15 +27,15 @@ type Version struct {
 
 // Load makes a snapshot launchable, with no spares yet. Unless it fails,
 // unused is called once the version is retired and nothing needs its files.
-func (e *Engine) Load(image Image, snapshot Snapshot, unused func()) (*Version, error) {
-	v := e.newVersion(image, snapshot, unused)
+func (e *Engine) Load(image Image, unused func()) (*Version, error) {
+	v := e.newVersion(image, unused)
 	return v, e.add(v)
 }
 
 // LoadWarm is Load for a version that keeps spares. It restores the first, and
 // so finds out whether the snapshot is sound.
-func (e *Engine) LoadWarm(ctx context.Context, image Image, snapshot Snapshot, unused func()) (*Version, error) {
-	v := e.newVersion(image, snapshot, unused)
+func (e *Engine) LoadWarm(ctx context.Context, image Image, unused func()) (*Version, error) {
+	v := e.newVersion(image, unused)
 	v.KeepSpares(true)
 	if e.HasSnapshots() {
 		if _, err := v.pool.add(ctx); err != nil {
@@ -46,8 +45,8 @@ func (e *Engine) LoadWarm(ctx context.Context, image Image, snapshot Snapshot, u
 	return v, e.add(v)
 }
 
-func (e *Engine) newVersion(image Image, snapshot Snapshot, unused func()) *Version {
-	v := &Version{Image: image, snapshot: snapshot, snapshotBytes: snapshot.Bytes(), engine: e, unused: unused, users: 1}
+func (e *Engine) newVersion(image Image, unused func()) *Version {
+	v := &Version{Image: image, snapshotBytes: image.Files.Snapshot().Bytes(), engine: e, unused: unused, users: 1}
 	v.pool = newPool(v)
 	return v
 }
@@ -111,7 +110,7 @@ func (v *Version) release() {
 // newGuest returns a guest that nothing has used.
 func (v *Version) newGuest(ctx context.Context) (runtime.Guest, error) {
 	if v.engine.HasSnapshots() {
-		return v.engine.restore(ctx, v.spec(), v.snapshot.Dir)
+		return v.engine.restore(ctx, v.spec(), v.Files.Snapshot())
 	}
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()

@@ -43,7 +43,7 @@ func limitVolume(print func(runtime.Line)) func(runtime.Line) {
 		}
 		allowed, notice := v.charge(line.Text)
 		if notice != "" {
-			print(runtime.Line{Stream: runtime.Platform, Text: notice})
+			print(runtime.Line{Stream: runtime.Sandpit, Text: notice})
 		}
 		if allowed {
 			print(line)

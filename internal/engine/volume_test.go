@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -24,7 +24,7 @@ func TestEndlessOutputIsDroppedWithANotice(t *testing.T) {
 		for range 100 {
 			print(kilobyte)
 		}
-		if want := 128<<10 + 8; passed[runtime.Stdout] != want || passed[runtime.Platform] != 1 {
+		if want := 128<<10 + 8; passed[runtime.Stdout] != want || passed[runtime.Sandpit] != 1 {
 			t.Errorf("passed on %v, want %d lines and one notice", passed, want)
 		}
 	})
@@ -37,7 +37,7 @@ func TestLinesHaveALimitOfTheirOwn(t *testing.T) {
 			notices []string
 		)
 		print := limitVolume(func(line runtime.Line) {
-			if line.Stream == runtime.Platform {
+			if line.Stream == runtime.Sandpit {
 				notices = append(notices, line.Text)
 			} else {
 				passed++
@@ -46,7 +46,7 @@ func TestLinesHaveALimitOfTheirOwn(t *testing.T) {
 		for range 1_000_500 {
 			print(runtime.Line{Stream: runtime.Stdout})
 		}
-		print(runtime.Line{Stream: runtime.Platform, Text: "refused", Refusal: &egress.Refusal{}})
+		print(runtime.Line{Stream: runtime.Sandpit, Text: "refused", Refusal: &rules.Refusal{}})
 		time.Sleep(time.Minute)
 		print(runtime.Line{Stream: runtime.Stdout})
 		if passed != 1_000_001 || len(notices) != 3 {

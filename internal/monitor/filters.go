@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/monitor/alarm"
 	"github.com/sandpit/sandpit/internal/monitor/filter"
+	"github.com/sandpit/sandpit/internal/monitor/observability"
 )
 
 const (
@@ -65,7 +65,7 @@ type AlarmChange struct {
 func (c AlarmChange) String() string { return string(c.To) + "  " + c.Alarm + ": " + c.Reason }
 
 type watchedFilter struct {
-	wire.Filter
+	observability.Filter
 	pattern *filter.Pattern
 	*tally
 }

@@ -16,8 +16,8 @@ import (
 const (
 	defaultLogLines, maxLogLines = 200, 1000
 	maxLogBytes                  = 2 << 20
-	// searchPatience is how long one call looks for lines that match.
-	searchPatience = 2 * time.Second
+	// searchTimeout is how long one call looks for lines that match.
+	searchTimeout = 2 * time.Second
 )
 
 // LogQuery selects lines. The zero value asks for the newest of every image.
@@ -75,7 +75,7 @@ func (m *Monitor) Logs(ctx context.Context, query LogQuery) (LogPage, error) {
 		After: query.After, Before: min(cmp.Or(query.Before, newest+1), newest+1), NewestFirst: query.After == 0,
 	}
 	page := LogPage{Lines: []LogLine{}, After: span.Before - 1, Before: max(span.After, 0) + 1}
-	limit, bytes, deadline := min(cmp.Or(max(query.Limit, 0), defaultLogLines), maxLogLines), 0, time.Now().Add(searchPatience)
+	limit, bytes, deadline := min(cmp.Or(max(query.Limit, 0), defaultLogLines), maxLogLines), 0, time.Now().Add(searchTimeout)
 
 	last, err := m.scan(ctx, span, func(entry logs.Entry) (more bool) {
 		if (search == "" || strings.Contains(strings.ToLower(entry.Text), search)) && pattern.Match(entry.Text) {

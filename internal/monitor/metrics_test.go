@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 )
 
@@ -21,7 +21,7 @@ func TestMetricsHaveNothingOfAGuestsChoosing(t *testing.T) {
 		vm := microVM("microvm-1")
 		r.Hook(vm, engine.HookCall{Hook: engine.HookResume, Failure: &engine.HookError{Hook: engine.HookResume, Status: 500}})
 		r.Event(vm, engine.Event{Kind: engine.EventResumed, Took: 30 * time.Millisecond})
-		r.Refused(app, vm.ID, egress.Refusal{Attempt: egress.Lookup, Name: "chosen.test", Skipped: 4})
+		r.Refused(app, vm.ID, rules.Refusal{Attempt: rules.Lookup, Name: "chosen.test", Skipped: 4})
 		r.Answered(vm, 502)
 		r.Answered(vm, 777)
 		got := scrape()

@@ -11,11 +11,11 @@ import (
 	"time"
 	"weak"
 
-	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor/alarm"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
+	"github.com/sandpit/sandpit/internal/monitor/observability"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -52,7 +52,7 @@ func (r *rig) start() {
 }
 
 func (r *rig) watch(pattern string, threshold float64, period int) (changed bool) {
-	changed, err := r.Watch(app, "source", Settings{RetentionDays: 1, Filters: []wire.Filter{{Name: "errors", Pattern: pattern, Alarm: &alarm.Rule{
+	changed, err := r.Watch(app, "source", observability.Settings{RetentionDays: 1, Filters: []observability.Filter{{Name: "errors", Pattern: pattern, Alarm: &alarm.Rule{
 		Threshold: threshold, PeriodSeconds: period, EvaluationPeriods: 1, DatapointsToAlarm: 1,
 		ComparisonOperator: "GreaterThanThreshold", TreatMissingData: "notBreaching",
 	}}}})
@@ -203,10 +203,10 @@ func TestTimelinesAndActivity(t *testing.T) {
 func TestOneMicroVMCannotCrowdOutOthersRefusals(t *testing.T) {
 	withRig(t, func(r *rig) {
 		for range 2 {
-			r.Refused(app, "quiet", egress.Refusal{Attempt: egress.Lookup, Name: "a.test", Rule: "a.test"})
+			r.Refused(app, "quiet", rules.Refusal{Attempt: rules.Lookup, Name: "a.test", Rule: "a.test"})
 		}
 		for i := range 2 * keptRefusals {
-			r.Refused(app, "loud", egress.Refusal{Attempt: egress.Lookup, Name: fmt.Sprint(i)})
+			r.Refused(app, "loud", rules.Refusal{Attempt: rules.Lookup, Name: fmt.Sprint(i)})
 		}
 		got := r.Refusals()
 		if oldest := got[len(got)-1]; len(got) != keptRefusalsEach+1 || got[0].Name != "999" || oldest.Rule != "a.test" || oldest.Count != 2 {
@@ -222,7 +222,7 @@ func TestEndedMicroVMsAreNotHeld(t *testing.T) {
 			vm := microVM(fmt.Sprint(i))
 			r.Event(vm, engine.Event{Kind: engine.EventLaunched})
 			r.Answered(vm, 200+i)
-			r.Refused(app, vm.ID, egress.Refusal{Attempt: egress.Lookup, Name: vm.ID})
+			r.Refused(app, vm.ID, rules.Refusal{Attempt: rules.Lookup, Name: vm.ID})
 			r.Event(vm, engine.Event{Kind: engine.EventTerminated})
 			last = weak.Make(vm)
 		}

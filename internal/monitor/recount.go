@@ -47,7 +47,7 @@ func (m *Monitor) recount(span logs.Range, filters []*watchedFilter) error {
 	_, err := m.scan(m.ctx, span, func(entry logs.Entry) bool {
 		line := &filter.Line{Text: entry.Text}
 		for _, f := range filters {
-			if entry.Stream != string(runtime.Platform) && f.pattern.MatchLine(line) {
+			if entry.Stream != string(runtime.Sandpit) && f.pattern.MatchLine(line) {
 				m.mu.Lock()
 				f.counts.Add(entry.Time)
 				m.mu.Unlock()

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 )
 
 // One MicroVM cannot crowd out the refusals of the others.
@@ -40,7 +40,7 @@ func (m *Monitor) Refusals() []Refusal {
 }
 
 // Refused takes a refusal of a MicroVM, or with no microVM of a build.
-func (m *Monitor) Refused(imageARN, microVM string, refused egress.Refusal) {
+func (m *Monitor) Refused(imageARN, microVM string, refused rules.Refusal) {
 	refusal := Refusal{
 		Image: imageARN, MicroVM: microVM, Attempt: string(refused.Attempt),
 		Name: clip(refused.Name), Port: refused.Destination.Port(), Reason: clip(refused.Reason), Rule: clip(refused.Rule),

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/monitor/logs"
+	"github.com/sandpit/sandpit/internal/monitor/observability"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -19,7 +20,7 @@ func TestWatchDoesNotWaitForALockedStore(t *testing.T) {
 	lock := testkit.Must(other.BeginTx(t.Context(), nil))(t)
 	m := New(Options{Logs: store, Trouble: func(err error) { t.Error(err) }})
 
-	testkit.Must(m.Watch(app, "source", Settings{RetentionDays: 1}))(t)
+	testkit.Must(m.Watch(app, "source", observability.Settings{RetentionDays: 1}))(t)
 	testkit.Check(t, lock.Rollback())
 	m.Close()
 

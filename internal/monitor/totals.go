@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 )
 
@@ -27,7 +27,7 @@ func newTotals() totals {
 		terminations: zeros(slices.Collect(maps.Values(causes))...),
 		hookFailures: zeros(engine.HookRun, engine.HookSuspend, engine.HookResume, engine.HookTerminate),
 		responses:    zeros("200"),
-		refusals:     zeros(egress.Connection, egress.Datagram, egress.Lookup, egress.Request),
+		refusals:     zeros(rules.Connection, rules.Datagram, rules.Lookup, rules.Request),
 	}
 }
 

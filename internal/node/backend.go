@@ -41,32 +41,37 @@ func ChooseRuntime(name string) (RuntimeName, error) {
 type backend struct {
 	runtime runtime.Runtime
 	build   func(context.Context, build.Request) (*build.Image, error)
-	// discard frees whatever a build keeps outside its disk file.
-	discard func(disk string)
+	// checkSnapshot and freeDiskImage are for [snapshot.Store], and may be nil.
+	checkSnapshot func(dir string) error
+	freeDiskImage func(disk string) error
 	// freeMemory is nil where guests do not use this machine's own.
 	freeMemory func() int64
 	close      func() error
 }
 
 // openBackend keeps guests that can be adopted under lastingDir.
-func (p *Node) openBackend(ctx context.Context, lastingDir string) (*backend, error) {
+func (n *Node) openBackend(ctx context.Context, lastingDir string) (*backend, error) {
 	guestInit, err := helpers.Find(helpers.Guest)
 	if err != nil {
 		return nil, err
 	}
-	if p.options.Runtime == GVisor {
-		return p.openGVisor(ctx, filepath.Join(lastingDir, string(GVisor)), guestInit)
+	if n.options.Runtime == GVisor {
+		return n.openGVisor(ctx, filepath.Join(lastingDir, string(GVisor)), guestInit)
 	}
-	if p.options.Runtime == VM {
-		return p.openVM(ctx, filepath.Join(lastingDir, string(VM)), guestInit)
+	if n.options.Runtime == VM {
+		return n.openVM(ctx, filepath.Join(lastingDir, string(VM)), guestInit)
 	}
-	dir := filepath.Join(p.Session.Dir, string(Docker))
-	rt, err := docker.New(ctx, docker.Options{Dir: dir, Init: guestInit, Network: p.options.Network})
+	dir := filepath.Join(n.Session.Dir, string(Docker))
+	rt, err := docker.New(ctx, docker.Options{Dir: dir, Init: guestInit, Network: n.options.Network})
 	if err != nil {
 		return nil, err
 	}
-	p.options.Reporter.Notice("The docker runtime has no snapshots and no egress control: each launch starts a container, which can reach whatever Docker lets it.")
-	return &backend{runtime: rt, build: rt.Build, discard: rt.Discard, close: rt.Close}, nil
+	n.options.Reporter.Notice("The docker runtime has no snapshots and no egress control: each launch starts a container, which can reach whatever Docker lets it.")
+	freeImage := func(disk string) error {
+		rt.Discard(disk)
+		return nil
+	}
+	return &backend{runtime: rt, build: rt.Build, freeDiskImage: freeImage, close: rt.Close}, nil
 }
 
 // clearSession ends the guests of a dead process, whichever runtime it used.

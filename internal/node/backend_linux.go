@@ -12,22 +12,23 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
 	"github.com/sandpit/sandpit/internal/runtime/host/hostcheck"
 	"github.com/sandpit/sandpit/internal/runtime/host/pressure"
+	"github.com/sandpit/sandpit/internal/runtime/manifest"
 	"github.com/sandpit/sandpit/internal/runtime/vm"
 )
 
 // The default reserve is a twentieth of the machine's memory, within these bounds.
 const leastReserveBytes, mostReserveBytes = 256 << 20, 4 << 30
 
-func (p *Node) openGVisor(ctx context.Context, dir, guestInit string) (*backend, error) {
+func (n *Node) openGVisor(ctx context.Context, dir, guestInit string) (*backend, error) {
 	if err := hostcheck.Read().CheckGVisor(); err != nil {
 		return nil, err
 	}
-	b, host, err := p.openHost()
+	b, host, err := n.openHost()
 	if err != nil {
 		return nil, err
 	}
 	rt, err := gvisor.New(ctx, gvisor.Options{
-		Dir: dir, Runsc: host.runsc, Init: guestInit, Network: p.options.Network, Cgroups: host.cgroups, Lasting: p.options.Hosted, Headroom: host.headroom,
+		Dir: dir, Runsc: host.runsc, Init: guestInit, Network: n.options.Network, Cgroups: host.cgroups, Lasting: n.options.Hosted, Headroom: host.headroom,
 	})
 	if err != nil {
 		return nil, err
@@ -44,35 +45,35 @@ type host struct {
 }
 
 // openHost returns a backend that lacks only such a runtime.
-func (p *Node) openHost() (_ *backend, h host, err error) {
+func (n *Node) openHost() (_ *backend, h host, err error) {
 	if h.runsc, err = helpers.Find(helpers.Runsc); err != nil {
 		return nil, h, err
 	}
-	if h.cgroups, err = p.openCgroups(); err != nil {
+	if h.cgroups, err = n.openCgroups(); err != nil {
 		return nil, h, err
 	}
-	freeMemory, reserve := p.memoryGauge()
+	freeMemory, reserve := n.memoryGauge()
 	h.headroom = func() int64 { return freeMemory() + reserve - min(reserve/2, leastReserveBytes) }
-	builder := boundedBuilder{build.Builder{Dir: p.Home.Builder(), Runsc: h.runsc, LocalImages: !p.options.Hosted}, h.cgroups, p.Session.Dir, &buildMemory{free: freeMemory}}
-	return &backend{build: builder.build, discard: func(string) {}, freeMemory: freeMemory}, h, nil
+	builder := boundedBuilder{build.Builder{Dir: n.Home.Builder(), Runsc: h.runsc, LocalImages: !n.options.Hosted}, h.cgroups, n.Session.Dir, &buildMemory{free: freeMemory}}
+	return &backend{build: builder.build, checkSnapshot: manifest.CheckSizes, freeMemory: freeMemory}, h, nil
 }
 
 // openCgroups lets a developer go on without limits, and an operator only by choice.
-func (p *Node) openCgroups() (*cgroup.Tree, error) {
+func (n *Node) openCgroups() (*cgroup.Tree, error) {
 	tree, err := cgroup.Open()
-	if err != nil && p.options.Hosted && !p.options.AcceptNoLimits {
+	if err != nil && n.options.Hosted && !n.options.AcceptNoLimits {
 		return nil, fmt.Errorf("%w\nOr accept that one guest can starve the rest, with --accept-no-limits", err)
 	}
 	if err != nil {
-		p.options.Reporter.Warning(err.Error())
+		n.options.Reporter.Warning(err.Error())
 	}
 	return tree, nil
 }
 
 // memoryGauge returns what measures the memory that is free beyond the reserve.
-func (p *Node) memoryGauge() (free func() int64, reserve int64) {
+func (n *Node) memoryGauge() (free func() int64, reserve int64) {
 	memory := cgroup.FindMemory()
-	reserve = int64(p.options.ReserveMiB) << 20
+	reserve = int64(n.options.ReserveMiB) << 20
 	if total, _ := memory.Measure(); reserve == 0 {
 		reserve = min(max(total/20, leastReserveBytes), mostReserveBytes)
 	}

@@ -7,11 +7,11 @@ import (
 	"errors"
 )
 
-func (p *Node) openGVisor(context.Context, string, string) (*backend, error) {
+func (n *Node) openGVisor(context.Context, string, string) (*backend, error) {
 	return nil, errors.New("the gvisor runtime needs Linux\nUse --runtime docker, which is the default here")
 }
 
-func (p *Node) openVM(context.Context, string, string) (*backend, error) {
+func (n *Node) openVM(context.Context, string, string) (*backend, error) {
 	return nil, errors.New("the vm runtime needs Linux\nUse --runtime docker, which is the default here")
 }
 

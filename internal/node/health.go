@@ -12,6 +12,9 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/node/observer"
 )
 
 const (
@@ -31,7 +34,7 @@ var errSlowProbe = fmt.Errorf("the disk has not finished a write in %s", probeTi
 type health struct {
 	// records is the path of their file.
 	records  string
-	reporter Reporter
+	reporter observer.Reporter
 	// warnings are spaced out, since the engine tries a write again every second.
 	warnings    rate.Sometimes
 	lastFailure atomic.Pointer[failure]
@@ -52,12 +55,17 @@ type probe struct {
 	ended atomic.Bool
 }
 
-func newHealth(records string, reporter Reporter) *health {
+func newHealth(records string, reporter observer.Reporter) *health {
 	return &health{records: records, reporter: reporter, warnings: rate.Sometimes{Interval: 10 * time.Second}}
 }
 
-// Health fails if the platform cannot store a change. It answers within a few seconds, whatever the disk does.
-func (p *Node) Health() error { return p.health.check() }
+// Health fails if the node cannot store a change. It answers within a few seconds, whatever the disk does.
+func (n *Node) Health() error {
+	if n.Engine.IsClosed() {
+		return engine.ErrClosed
+	}
+	return n.health.check()
+}
 
 // storeFailed takes the error of a write of the records.
 func (h *health) storeFailed(err error) {

@@ -9,10 +9,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/node/observer"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
-type silentReporter struct{ Reporter }
+type silentReporter struct{ observer.Reporter }
 
 func (silentReporter) Warning(string) {}
 

@@ -1,6 +1,6 @@
-// Package node puts together what stands in for AWS on this machine: a
-// runtime, a builder, the engine, the catalog, their records, the logs and the monitor.
-// `dev` and `serve` are two thin layers over it.
+// Package node opens the parts that stand in for AWS on one machine, joins them, and closes
+// them in order: a runtime, the snapshot store, the engine, the builder, the catalog and the observer.
+// `dev` and `serve` each put an API in front of one.
 package node
 
 import (
@@ -8,8 +8,6 @@ import (
 	"errors"
 	"net/http"
 	"path/filepath"
-	"slices"
-	"time"
 
 	"github.com/sandpit/sandpit/internal/aws/imds"
 	"github.com/sandpit/sandpit/internal/catalog"
@@ -17,39 +15,34 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
+	"github.com/sandpit/sandpit/internal/node/builder"
+	"github.com/sandpit/sandpit/internal/node/network"
+	"github.com/sandpit/sandpit/internal/node/observer"
 	"github.com/sandpit/sandpit/internal/node/preflight"
-	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/state/seal"
 	"github.com/sandpit/sandpit/internal/state/store"
 )
 
-const (
-	// shutdownPatience is how long terminate hooks may hold up a shutdown.
-	shutdownPatience = 5 * time.Second
-	closeTimeout     = 15 * time.Second
-)
-
-var errStuck = errors.New("stopped without clearing up, since the disk does not answer; the next start does that")
-
-// Settings are what a user can choose of any platform.
+// Settings are what a user can choose of any node.
 type Settings struct {
 	Runtime RuntimeName
 	Spares  int
 	Network egress.Policy
 	// Mirror is tried before every registry, unless it is empty.
 	Mirror string
-	// AcceptNoLimits lets a hosted platform run where it cannot bound a guest's memory and CPU.
+	// AcceptNoLimits lets a hosted node run where it cannot bound a guest's memory and CPU.
 	AcceptNoLimits bool
-	// AcceptEmulation lets a hosted platform use the vm runtime without KVM.
+	// AcceptEmulation lets a hosted node use the vm runtime without KVM.
 	AcceptEmulation bool
-	// AcceptLoss is [preflight.Options.AcceptLoss], for a hosted platform.
+	// AcceptLoss is [preflight.Options.AcceptLoss], for a hosted node.
 	AcceptLoss []string
 	// ReserveMiB is the memory that launches must leave free. Zero means the default.
 	ReserveMiB int
 }
 
-// Options configure a Platform.
+// Options configure a Node.
 type Options struct {
 	Settings
 	// Hosted is for a server, whose callers are not its operator. Its records
@@ -57,178 +50,141 @@ type Options struct {
 	Hosted bool
 	// MayRead says which S3 buckets artifacts may come from.
 	MayRead func(bucket string) bool
-	// Credentials returns nil for a MicroVM that gets none. It may be nil itself.
+	// Credentials and SelfAPI are as in [network.Network].
 	Credentials  func(*engine.MicroVM) imds.Source
+	SelfAPI      func(*engine.MicroVM) http.Handler
 	OpenEndpoint func(*engine.MicroVM) (string, error)
-	Reporter     Reporter
+	Reporter     observer.Reporter
 	// Alarmed hears of each change of an alarm's state. It must not block, and may be nil.
 	Alarmed func(monitor.AlarmChange)
 }
 
-// Reporter tells the user what happens. It is called concurrently.
-type Reporter interface {
-	Event(*engine.MicroVM, engine.Event)
-	Output(*engine.MicroVM, runtime.Line)
-	BuildOutput(runtime.Line)
-	Notice(text string)
-	Warning(text string)
-}
-
 // Node is safe for concurrent use.
 type Node struct {
-	Home    state.Home
-	Session *state.Session
-	Engine  *engine.Engine
-	Catalog *catalog.Catalog
-	Monitor *monitor.Monitor
-	// TokenKey is the stored key of endpoint tokens. Only a hosted platform has one.
+	Home      state.Home
+	Session   *state.Session
+	Snapshots *snapshot.Store
+	Network   *network.Network
+	Engine    *engine.Engine
+	Builder   *builder.Builder
+	Catalog   *catalog.Catalog
+	Monitor   *monitor.Monitor
+	Logs      *logs.Store
+	// TokenKey is the stored key of endpoint tokens. Only a hosted node has one.
 	TokenKey seal.Key
 
 	options  Options
+	records  *store.Store
 	backend  *backend
+	observer *observer.Observer
 	health   *health
-	logs     *logs.Writer
-	follower *follower
-	backlogs backlogs
-
-	logStore     *logs.Store
-	authorityKey *preflight.AuthorityKey
 	// closers undo Open, last first.
 	closers []func() error
-	// leaving makes the engine leave its MicroVMs running, if it can.
-	leaving          bool
+	// keepGuests makes the engine leave its MicroVMs running, if it can.
+	keepGuests       bool
 	left, terminated int
 }
 
-// Open clears away what killed processes left, and starts a platform.
+// Open clears away what killed processes left, and starts a node.
 func Open(ctx context.Context, options Options) (_ *Node, err error) {
-	p := &Node{options: options}
+	n := &Node{options: options}
 	defer func() {
 		if err != nil {
-			_, _, closeErr := p.Leave()
+			_, _, closeErr := n.Leave()
 			err = errors.Join(err, closeErr)
 		}
 	}()
-	if p.Home, err = state.Open(); err != nil {
+	if n.Home, err = state.Open(); err != nil {
 		return nil, err
 	}
-	for _, open := range []func(context.Context) error{p.claimServerDir, p.openSession, p.openLogs, p.openEngine} {
-		if err := open(ctx); err != nil {
+	n.Network = &network.Network{
+		Policy: options.Network, NoGateway: options.Runtime == Docker, AuthorityKey: preflight.NewAuthorityKey(n.Home),
+		Credentials: options.Credentials, SelfAPI: options.SelfAPI, Warn: options.Reporter.Warning,
+	}
+	steps := []func(context.Context) error{n.claimServerDir, n.openSession, n.openObserver, n.openStorage, n.openEngine, n.openCatalog, n.adoptMicroVMs}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
 			return nil, err
 		}
 	}
-	return p, nil
+	return n, nil
 }
 
-// onClose adds a step to Close, which gives up on it after closeTimeout.
-func (p *Node) onClose(undo func() error) {
-	p.closers = append(p.closers, func() error {
-		result := make(chan error, 1)
-		go func() { result <- undo() }()
-		select {
-		case err := <-result:
-			return err
-		case <-time.After(closeTimeout):
-			return errStuck
-		}
-	})
-}
-
-// Close terminates every MicroVM, says how many there were, and leaves nothing running.
-func (p *Node) Close() (terminated int, err error) {
-	p.backlogs.closing.Store(true)
-	for _, undo := range slices.Backward(p.closers) {
-		err = errors.Join(err, undo())
-		if errors.Is(err, errStuck) { // the rest would close what that step is still using
-			break
-		}
-	}
-	return p.terminated, err
-}
-
-// Leave is Close, but leaves MicroVMs as they are for the next server to adopt,
-// if the runtime can. It says how many it left, and how many it had to terminate.
-func (p *Node) Leave() (left, terminated int, err error) {
-	p.leaving = true
-	terminated, err = p.Close()
-	return p.left, terminated, err
-}
-
-func (p *Node) openEngine(ctx context.Context) error {
-	dir := p.recordsDir()
-	records, err := store.OpenExclusive(ctx, filepath.Join(dir, "records.db"))
+func (n *Node) openObserver(ctx context.Context) (err error) {
+	n.observer, err = observer.Open(ctx, observer.Options{Home: n.Home, Reporter: n.options.Reporter, Hosted: n.options.Hosted, Alarmed: n.options.Alarmed})
 	if err != nil {
 		return err
 	}
-	p.onClose(records.Close)
-	if p.backend, err = p.openBackend(ctx, dir); err != nil {
-		return err
-	}
-	versionsDir := filepath.Join(dir, "versions")
-	p.onClose(func() error {
-		if !p.options.Hosted {
-			p.discardAll(versionsDir)
-		}
-		return p.backend.close()
-	})
-
-	p.health = newHealth(filepath.Join(dir, "records.db"), p.options.Reporter)
-	microVMs := journal{store.TableOf[engine.Record](records, "microvm"), p.health}
-	options := engine.Options{
-		Runtime:       p.backend.runtime,
-		Dir:           filepath.Join(dir, "suspended"),
-		FreeMemory:    p.backend.freeMemory,
-		FreeDisk:      snapshotRoom(dir),
-		CheckSnapshot: checkSnapshot,
-		SetAside:      p.Home.SetAside,
-		Spares:        p.options.Spares,
-		OpenEndpoint:  p.options.OpenEndpoint,
-		Observe:       p.observe,
-		ObserveHook:   p.Monitor.Hook,
-		Print:         p.print,
-		Metadata:      p.metadata,
-		Egress:        p.grant,
-	}
-	if p.options.Hosted {
-		options.Journal = microVMs
-	}
-	p.Engine = engine.New(options)
-	p.closers = append(p.closers, p.closeEngine) // it has limits of its own, which allow for many MicroVMs
-
-	p.Catalog, err = catalog.Open(ctx, catalog.Options{
-		Store:   records,
-		Dir:     versionsDir,
-		Engine:  p.Engine,
-		Builder: zipBuilder{p},
-		Trouble: func(err error) { p.options.Reporter.Warning(err.Error()) },
-	})
-	if err != nil {
-		return err
-	}
-	p.onClose(func() error { p.Catalog.Close(); return nil })
-	p.follow(ctx)
-	if !p.options.Hosted {
-		return nil
-	}
-	return p.adoptMicroVMs(microVMs)
-}
-
-func (p *Node) closeEngine() error {
-	if p.leaving {
-		var left bool
-		if p.left, left = p.Engine.Leave(); left {
-			return nil
-		}
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), shutdownPatience)
-	defer cancel()
-	p.terminated = p.Engine.Close(ctx)
+	n.Monitor, n.Logs = n.observer.Monitor, n.observer.Logs
+	n.onClose(n.observer.Close)
 	return nil
 }
 
-func (p *Node) metadata(vm *engine.MicroVM) http.Handler {
-	if p.options.Credentials == nil {
-		return imds.New(nil)
+// openStorage opens the records, the runtime and the snapshot store, which share a directory.
+func (n *Node) openStorage(ctx context.Context) (err error) {
+	dir := n.recordsDir()
+	recordsFile := filepath.Join(dir, "records.db")
+	if n.records, err = store.OpenExclusive(ctx, recordsFile); err != nil {
+		return err
 	}
-	return imds.New(p.options.Credentials(vm))
+	n.onClose(n.records.Close)
+	n.health = newHealth(recordsFile, n.options.Reporter)
+	if n.backend, err = n.openBackend(ctx, dir); err != nil {
+		return err
+	}
+	n.Snapshots = &snapshot.Store{
+		Dir: dir, Home: n.Home, Durable: n.options.Hosted, CheckFiles: n.backend.checkSnapshot, FreeDiskImage: n.backend.freeDiskImage,
+	}
+	n.onClose(func() error {
+		if !n.options.Hosted {
+			n.Snapshots.RemoveVersions() // the session's end tries again, and reports it
+		}
+		return n.backend.close()
+	})
+	return nil
 }
+
+func (n *Node) openEngine(context.Context) error {
+	options := engine.Options{
+		Runtime:      n.backend.runtime,
+		Snapshots:    n.Snapshots,
+		FreeMemory:   n.backend.freeMemory,
+		FreeDisk:     snapshotRoom(n.Snapshots.Dir),
+		Spares:       n.options.Spares,
+		OpenEndpoint: n.options.OpenEndpoint,
+		Observe:      n.observer.Event,
+		ObserveHook:  n.Monitor.Hook,
+		Print:        n.observer.Output,
+		Metadata:     n.Network.Metadata,
+		Egress:       n.Network.Grant,
+	}
+	if n.options.Hosted {
+		options.Journal = n.journal()
+	}
+	n.Engine = engine.New(options)
+	n.closers = append(n.closers, n.closeEngine) // it has limits of its own, which allow for many MicroVMs
+	return nil
+}
+
+func (n *Node) openCatalog(ctx context.Context) (err error) {
+	n.Builder = &builder.Builder{
+		Engine: n.Engine, Network: n.Network, Observer: n.observer, BuildDisk: n.backend.build, RuntimeVersion: n.backend.runtime.Version(),
+		Mirror: n.options.Mirror, ScratchDir: n.Session.Dir, MayRead: n.options.MayRead,
+	}
+	n.Catalog, err = catalog.Open(ctx, catalog.Options{
+		Store: n.records, Snapshots: n.Snapshots, Engine: n.Engine, Builder: n.Builder, Monitor: n.Monitor,
+		Trouble: func(err error) { n.options.Reporter.Warning(err.Error()) },
+	})
+	if err != nil {
+		return err
+	}
+	n.onClose(func() error { n.Catalog.Close(); return nil })
+	// The monitor now has its filters, and no MicroVM has been adopted that could print.
+	if err := n.Monitor.Recount(ctx); err != nil {
+		n.options.Reporter.Warning("alarms start afresh, since the stored logs cannot be read: " + err.Error())
+	}
+	return nil
+}
+
+// Metrics returns the handler of /metrics, which lets anyone in.
+func (n *Node) Metrics() http.Handler { return n.Monitor.Metrics(n.Engine.List) }

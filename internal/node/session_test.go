@@ -7,12 +7,13 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/node/observer"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
 type lastWarning struct {
-	Reporter
+	observer.Reporter
 	text string
 }
 
@@ -22,13 +23,13 @@ func TestAServerGetsItsSessionOnceItCan(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		home, warned := t.TempDir(), &lastWarning{}
 		held := testkit.Must(state.Lock(t.Context(), filepath.Join(home, "sessions.lock")))(t)
-		p := &Node{Home: state.Home(home), options: Options{Hosted: true, Reporter: warned}}
-		testkit.Check(t, p.openSession(t.Context()))
+		n := &Node{Home: state.Home(home), options: Options{Hosted: true, Reporter: warned}}
+		testkit.Check(t, n.openSession(t.Context()))
 		testkit.Contains(t, warned.text, held.Path())
 
 		testkit.Check(t, held.Close())
 		time.Sleep(time.Minute)
-		testkit.Must(os.Stat(p.Session.Dir))(t)
-		testkit.Must(p.Close())(t)
+		testkit.Must(os.Stat(n.Session.Dir))(t)
+		testkit.Must(n.Close())(t)
 	})
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // openVM builds as gVisor does, which gives the same disk.
-func (p *Node) openVM(ctx context.Context, dir, guestInit string) (_ *backend, err error) {
+func (n *Node) openVM(ctx context.Context, dir, guestInit string) (_ *backend, err error) {
 	if err := hostcheck.Read().CheckVM(); err != nil {
 		return nil, err
 	}
@@ -23,21 +23,21 @@ func (p *Node) openVM(ctx context.Context, dir, guestInit string) (_ *backend, e
 			tools.Close()
 		}
 	}()
-	noKVM := tools.TryKVM(ctx, filepath.Join(p.Session.Dir, string(VM)), p.Home.KVMTrial(), false)
+	noKVM := tools.TryKVM(ctx, filepath.Join(n.Session.Dir, string(VM)), n.Home.KVMTrial(), false)
 	switch {
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
-	case noKVM != nil && p.options.Hosted && !p.options.AcceptEmulation:
+	case noKVM != nil && n.options.Hosted && !n.options.AcceptEmulation:
 		return nil, fmt.Errorf("KVM cannot be used: %w\nWithout it guests are emulated, which is slow and is no hardware boundary.\n"+
 			"Mend KVM and run `sandpit doctor`, or use --runtime gvisor, or accept that with --accept-emulation", noKVM)
 	case noKVM != nil:
-		p.options.Reporter.Warning(fmt.Sprintf("guests are emulated, which is slow and is no hardware boundary, because KVM cannot be used: %v", noKVM))
+		n.options.Reporter.Warning(fmt.Sprintf("guests are emulated, which is slow and is no hardware boundary, because KVM cannot be used: %v", noKVM))
 	}
-	b, host, err := p.openHost()
+	b, host, err := n.openHost()
 	if err != nil {
 		return nil, err
 	}
-	rt, err := vm.New(ctx, vm.Options{Dir: dir, Tools: tools, KVM: noKVM == nil, Network: p.options.Network, Cgroups: host.cgroups, Headroom: host.headroom})
+	rt, err := vm.New(ctx, vm.Options{Dir: dir, Tools: tools, KVM: noKVM == nil, Network: n.options.Network, Cgroups: host.cgroups, Headroom: host.headroom})
 	if err != nil {
 		return nil, err
 	}

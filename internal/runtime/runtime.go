@@ -9,7 +9,7 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/tree"
 )
@@ -120,10 +120,10 @@ type Savable interface {
 	// guest halted. If it fails, the guest may be halted too. Either way it cuts the
 	// connections made by Dial, and those for commands and files.
 	Snapshot(ctx context.Context, dir string) error
-	// Doze follows a Snapshot. It cuts the guest's other connections too, as a
+	// Standby follows a Snapshot. It cuts the guest's other connections too, as a
 	// restore would, and has it use no CPU.
-	Doze(ctx context.Context) error
-	// Continue lets a guest run on after a Snapshot, good or failed, or a Doze. A repeat is safe, also after a failure.
+	Standby(ctx context.Context) error
+	// Continue lets a guest run on after a Snapshot, good or failed, or a Standby. A repeat is safe, also after a failure.
 	Continue(ctx context.Context) error
 }
 
@@ -162,7 +162,7 @@ type Attachment struct {
 	// has a gateway. With nil they are refused.
 	Metadata http.Handler
 	// Egress is what the guest may reach, if the runtime has a gateway.
-	Egress egress.Grant
+	Egress rules.Grant
 }
 
 // Terminal is a shell's. Reads end with io.EOF when the shell has exited, and Close hangs up on it.
@@ -186,8 +186,8 @@ const (
 	Stdout Stream = "stdout"
 	// Stderr is the app's standard error.
 	Stderr Stream = "stderr"
-	// Platform is sandpit's own word about a guest, such as a refused connection.
-	Platform Stream = "sandpit"
+	// Sandpit is sandpit's own message about a guest, such as a refused connection.
+	Sandpit Stream = "sandpit"
 )
 
 // Line is one line of output. Its text is the guest's, and may hold any bytes but a newline.
@@ -195,7 +195,7 @@ type Line struct {
 	Stream Stream
 	Text   string
 	// Refusal is set on a line that reports one.
-	Refusal *egress.Refusal
+	Refusal *rules.Refusal
 }
 
 // Exit is how a guest ended.

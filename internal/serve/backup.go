@@ -3,13 +3,12 @@ package serve
 import (
 	"errors"
 
-	"github.com/sandpit/sandpit/internal/node"
 	"github.com/sandpit/sandpit/internal/serve/backup"
 )
 
 // serveBackups helps `sandpit backup` until stop is called. The server can do its work without that.
-func (s *server) serveBackups(p *node.Node) (stop func()) {
-	stop, err := backup.Listen(backup.Server{Dir: p.Home.Server(string(s.Runtime)), Engine: p.Engine, Catalog: p.Catalog, Log: s.report.log})
+func (s *server) serveBackups() (stop func()) {
+	stop, err := backup.Listen(backup.Server{Dir: s.node.Snapshots.Dir, Engine: s.node.Engine, Catalog: s.node.Catalog, Log: s.report.log})
 	if err == nil {
 		return stop
 	}

@@ -14,11 +14,11 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api"
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/dashboard"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/ingress/token"
-	"github.com/sandpit/sandpit/internal/monitor/logs"
 	"github.com/sandpit/sandpit/internal/node"
 	"github.com/sandpit/sandpit/internal/util/connlimit"
 	"github.com/sandpit/sandpit/internal/util/console"
@@ -36,6 +36,7 @@ type server struct {
 	tls       *tls.Config
 	tokens    *token.Issuer
 	roles     *roles
+	node      *node.Node
 	dashboard *dashboard.Dashboard
 }
 
@@ -61,17 +62,14 @@ func Run(ctx context.Context, options Options) error {
 	alarms := newNotifier(s.report.log, s.AlarmWebhook, http.DefaultTransport)
 	defer alarms.close()
 
-	var p *node.Node // no request is taken until it is set
-	proxy := ingress.Proxy{
-		Tokens: s.tokens, Log: s.report.log,
-		Answered: func(vm *engine.MicroVM, status int, _ *http.Request) { p.Monitor.Answered(vm, status) },
-	}
+	proxy := ingress.Proxy{Tokens: s.tokens, Log: s.report.log, Answered: s.answered}
 	hosts := ingress.NewHosts(proxy, s.Domain)
-	p, err = node.Open(ctx, node.Options{
+	s.node, err = node.Open(ctx, node.Options{
 		Settings:     options.Settings,
 		Hosted:       true,
 		MayRead:      func(bucket string) bool { return slices.Contains(options.ArtifactBuckets, bucket) },
 		Credentials:  s.roles.source,
+		SelfAPI:      api.Self,
 		OpenEndpoint: hosts.Open,
 		Reporter:     s.report,
 		Alarmed:      alarms.alarmed,
@@ -79,19 +77,15 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	s.tokens.SetKey(p.TokenKey)
-	kept := p.Logs()
+	s.tokens.SetKey(s.node.TokenKey)
 	defer s.auditKeys(ctx)()
-	s.dashboard = dashboard.Mount(s.api(p, kept), dashboard.Options{
-		Platform: p, Logs: kept, Proxy: proxy, Region: s.Region, Keys: s.keys, Log: s.report.log,
-		Hosts: []string{s.Domain, hostname.Of(s.Listen)}, TLS: s.tls != nil || s.BehindTLSProxy,
-	})
+	s.dashboard = s.mountProtocols(proxy)
 	web := newWebServer(hosts.Around(withDeadlines(s.dashboard)))
 	defer web.Close()
-	stopBackups := s.serveBackups(p)
+	stopBackups := s.serveBackups()
 	err = s.serve(ctx, web, listener)
 	stopBackups()
-	return errors.Join(err, s.stop(p))
+	return errors.Join(err, s.stop())
 }
 
 func newWebServer(handler http.Handler) *http.Server {
@@ -101,15 +95,27 @@ func newWebServer(handler http.Handler) *http.Server {
 	return web
 }
 
-func (s *server) api(p *node.Node, kept *logs.Store) http.Handler {
+// mountProtocols puts the API and the dashboard over one control.
+func (s *server) mountProtocols(proxy ingress.Proxy) *dashboard.Dashboard {
+	n, hosts := s.node, []string{s.Domain, hostname.Of(s.Listen)}
+	microVMs := control.New(control.Options{
+		Engine: n.Engine, Catalog: n.Catalog, Tokens: s.tokens, Log: s.report.log, Hosted: true, MaxLifetime: s.MaxLifetime,
+	})
 	handler := api.NewHandler(api.Options{
-		Engine: p.Engine, Catalog: p.Catalog, Tokens: s.tokens, Logs: kept, Platform: p, Region: s.Region,
-		Keys: s.keys, Log: s.report.log, Hosted: true, MaxLifetime: s.MaxLifetime, Metrics: p.Metrics(), MetricsToken: s.MetricsToken,
+		Control: microVMs, Catalog: n.Catalog, Logs: n.Logs, Metrics: n.Metrics(), MetricsToken: s.MetricsToken,
+		CheckEgress: n.Network.CheckEgress, Health: n.Health, Region: s.Region, Keys: s.keys,
 	})
 	if s.NoAuth {
-		return api.LocalOnly(handler, s.Domain, hostname.Of(s.Listen))
+		handler = api.LocalOnly(handler, hosts...)
 	}
-	return handler
+	return dashboard.Mount(handler, dashboard.Options{
+		Control: microVMs, Catalog: n.Catalog, Monitor: n.Monitor, Proxy: proxy, Region: s.Region, Keys: s.keys,
+		Hosts: hosts, TLS: s.tls != nil || s.BehindTLSProxy,
+	})
+}
+
+func (s *server) answered(vm *engine.MicroVM, status int, _ *http.Request) {
+	s.node.Monitor.Answered(vm, status)
 }
 
 func (s *server) serve(ctx context.Context, web *http.Server, listener net.Listener) error {
@@ -131,12 +137,12 @@ func (s *server) serve(ctx context.Context, web *http.Server, listener net.Liste
 	}
 }
 
-func (s *server) stop(p *node.Node) (err error) {
+func (s *server) stop() (err error) {
 	var left, terminated int
 	if s.TerminateOnStop {
-		terminated, err = p.Close()
+		terminated, err = s.node.Close()
 	} else {
-		left, terminated, err = p.Leave()
+		left, terminated, err = s.node.Leave()
 	}
 	s.report.stopped(left, terminated)
 	return err

@@ -18,8 +18,8 @@ import (
 
 const (
 	// queuedChanges may wait for a webhook that is slow or down.
-	queuedChanges   = 1000
-	webhookPatience = 10 * time.Second
+	queuedChanges  = 1000
+	webhookTimeout = 10 * time.Second
 )
 
 // webhookPauses come before the second and later tries.
@@ -40,7 +40,7 @@ func newNotifier(log *slog.Logger, webhook string, transport http.RoundTripper) 
 	ctx, cancel := context.WithCancel(context.Background())
 	n := &notifier{log: log, url: webhook, queue: make(chan monitor.AlarmChange, queuedChanges), cancel: cancel}
 	n.client = &http.Client{
-		Transport: transport, Timeout: webhookPatience,
+		Transport: transport, Timeout: webhookTimeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }, // it would lose the body
 	}
 	n.work.Go(func() {

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -54,7 +56,7 @@ func (h Home) trimDamaged(newest string) {
 		if time.Since(madeAt) < gracePeriod && len(entries)-i <= graceDirs {
 			continue
 		}
-		if total, err := Size(h.Damaged()); err != nil || total <= budgets.Damaged {
+		if total, err := fsutil.Size(h.Damaged()); err != nil || total <= budgets.Damaged {
 			return
 		}
 		if dir := filepath.Join(h.Damaged(), entry.Name()); dir != newest {

@@ -25,8 +25,8 @@ import (
 	"strings"
 )
 
-// format must grow when an earlier release could no longer use the directory.
-const format = 1
+// Format is the newest layout that this release can use. It must grow when an earlier release could no longer use the directory.
+const Format = 1
 
 // Home is the state directory, as an absolute path.
 type Home string
@@ -50,6 +50,12 @@ func Open() (Home, error) {
 	return Home(dir), nil
 }
 
+// Locate returns the directory that [Open] would, but neither makes nor checks it.
+func Locate() (Home, error) {
+	dir, err := locate()
+	return Home(dir), err
+}
+
 func locate() (string, error) {
 	if dir := os.Getenv("SANDPIT_HOME"); dir != "" {
 		return filepath.Abs(dir)
@@ -69,8 +75,8 @@ func (h Home) checkFormat() error {
 	text, err := ReadFile(path)
 	found, parseErr := strconv.Atoi(strings.TrimSpace(string(text)))
 	switch missing := errors.Is(err, fs.ErrNotExist); {
-	case found > format:
-		return fmt.Errorf("a newer sandpit wrote it, in format %d, and this one reads up to %d; upgrade sandpit", found, format)
+	case found > Format:
+		return fmt.Errorf("a newer sandpit wrote it, in format %d, and this one reads up to %d; upgrade sandpit", found, Format)
 	case parseErr == nil:
 		return nil
 	case h.hasBeenUsed():
@@ -79,11 +85,11 @@ func (h Home) checkFormat() error {
 			_, err = h.SetAside(path)
 		}
 		if missing || err == nil {
-			_ = WriteFile(path, fmt.Appendln(nil, format))
+			_ = WriteFile(path, fmt.Appendln(nil, Format))
 		}
 		return nil
 	case missing:
-		return WriteFile(path, fmt.Appendln(nil, format))
+		return WriteFile(path, fmt.Appendln(nil, Format))
 	}
 	return cmp.Or(err, fmt.Errorf("its file %q is not sandpit's", filepath.Base(path)))
 }
@@ -102,10 +108,8 @@ func (h Home) Builder() string { return filepath.Join(string(h), "builder") }
 // KVMTrial is the file that remembers whether KVM works.
 func (h Home) KVMTrial() string { return filepath.Join(string(h), "kvm-trial.json") }
 
-// Snapshots is the directory of one sandbox's snapshots.
-func (h Home) Snapshots(runtime, sandboxID string) string {
-	return filepath.Join(h.shelves(), runtime+"-"+sandboxID)
-}
+// Snapshots is the directory of `dev`'s cache of images.
+func (h Home) Snapshots() string { return filepath.Join(string(h), "snapshots") }
 
 // Server is the directory of `sandpit serve` under one runtime. No runtime can use another's images.
 func (h Home) Server(runtime string) string { return filepath.Join(string(h), "serve", runtime) }

@@ -11,9 +11,9 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit/fixture"
 )
 
-// patience is how long a test waits for something that should happen at once.
+// timeout is how long a test waits for something that should happen at once.
 // It guards against a hang and measures nothing.
-const patience = 60 * time.Second
+const timeout = 60 * time.Second
 
 // Check ends the test if err is not nil.
 func Check(t testing.TB, err error) {
@@ -54,7 +54,7 @@ func Skip(t testing.TB, reason string) {
 // Eventually waits until happened reports true, and ends the test if it never does.
 func Eventually(t testing.TB, what string, happened func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !happened(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !happened(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -17,8 +17,8 @@ import (
 	"time"
 )
 
-// patience guards against a hang, and measures nothing.
-const patience = 20 * time.Second
+// timeout guards against a hang, and measures nothing.
+const timeout = 20 * time.Second
 
 // groups are named by the one argument. Each scenario is given a new terminal.
 var groups = map[string]map[string]func(*terminal){
@@ -75,7 +75,7 @@ func must[T any](value T, err error) T {
 }
 
 func await(what string, happened func() bool) {
-	for deadline := time.Now().Add(patience); !happened(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !happened(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			panic("gave up waiting for " + what)
 		}

@@ -53,7 +53,7 @@ func (t *terminal) job(parent *puppet, name string) *puppet {
 }
 
 func (t *terminal) greet(name string) *puppet {
-	check(stage().SetDeadline(time.Now().Add(patience)))
+	check(stage().SetDeadline(time.Now().Add(timeout)))
 	p := &puppet{name: name, conn: must(stage().Accept())}
 	p.answers = bufio.NewScanner(p.conn)
 	p.pid = must(strconv.Atoi(p.answer()))
@@ -65,7 +65,7 @@ func (t *terminal) greet(name string) *puppet {
 func (p *puppet) send(order ...any) { must(fmt.Fprintln(p.conn, order...)) }
 
 func (p *puppet) answer() string {
-	check(p.conn.SetReadDeadline(time.Now().Add(patience)))
+	check(p.conn.SetReadDeadline(time.Now().Add(timeout)))
 	if !p.answers.Scan() {
 		check(p.answers.Err())
 		return "gone"
@@ -177,7 +177,7 @@ func perform(address, verb string, arguments []string) string {
 
 // takeSignals waits for that many, and names all that came.
 func takeSignals(expected int) (names []string) {
-	for deadline := time.Now().Add(patience / 2); len(caught) < expected && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(timeout / 2); len(caught) < expected && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 	for linger(); len(caught) > 0; {

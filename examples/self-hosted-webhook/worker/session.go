@@ -16,8 +16,8 @@ import (
 
 const (
 	workspace = "/workspace"
-	// claimPatience is how long a worker looks for its session's work.
-	claimPatience = 2 * time.Minute
+	// claimTimeout is how long a worker looks for its session's work.
+	claimTimeout = 2 * time.Minute
 	// crowdedFactor bounds how many times as long it looks while it is offered other sessions' work.
 	crowdedFactor = 15
 	// reclaimAfter is how long an item that another worker has seen, and left, stays hidden.
@@ -28,7 +28,7 @@ const (
 // The key is only ever passed as a value, so no tool inherits it.
 func serveSession(ctx context.Context, l launch, key string) error {
 	client := newClient(l.AnthropicURL, key)
-	work, err := claim(ctx, client, l, claimPatience)
+	work, err := claim(ctx, client, l, claimTimeout)
 	if err != nil {
 		return fmt.Errorf("claiming the work of %s: %w", l.SessionID, err)
 	}
@@ -58,12 +58,12 @@ func newClient(baseURL, key string) anthropic.Client {
 //
 // All sessions share the queue. The SDK's WorkPoller acknowledges whatever it is handed, which
 // would take another session's work away. An item that is not acknowledged is offered again.
-func claim(ctx context.Context, client anthropic.Client, l launch, patience time.Duration) (*anthropic.BetaSelfHostedWork, error) {
+func claim(ctx context.Context, client anthropic.Client, l launch, timeout time.Duration) (*anthropic.BetaSelfHostedWork, error) {
 	queue := client.Beta.Environments.Work
 	timeout := option.WithRequestTimeout(30 * time.Second)
 	var failure error
 	start := time.Now()
-	for deadline := start.Add(patience); time.Now().Before(deadline); {
+	for deadline := start.Add(timeout); time.Now().Before(deadline); {
 		work, err := queue.Poll(ctx, l.EnvironmentID, anthropic.BetaEnvironmentWorkPollParams{
 			AnthropicWorkerID:  anthropic.String(l.microVMID),
 			ReclaimOlderThanMs: anthropic.Int(reclaimAfter.Milliseconds()),
@@ -78,7 +78,7 @@ func claim(ctx context.Context, client anthropic.Client, l launch, patience time
 		}
 		if work != nil {
 			// The queue is crowded, so other workers may keep being the first to see this session's item.
-			deadline = start.Add(min(time.Since(start)+patience, crowdedFactor*patience))
+			deadline = start.Add(min(time.Since(start)+timeout, crowdedFactor*timeout))
 		}
 		if err != nil || work == nil {
 			// At random, so that one worker is not always the first to see an item come back.

@@ -78,9 +78,9 @@ func (c crowd) Do(*http.Request) (*http.Response, error) {
 
 func TestClaimOutwaitsACrowdButNotForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for lasts, want := range map[time.Duration]bool{3 * claimPatience: true, time.Hour: false} {
+		for lasts, want := range map[time.Duration]bool{3 * claimTimeout: true, time.Hour: false} {
 			client := anthropic.NewClient(option.WithAuthToken("key"), option.WithHTTPClient(crowd{time.Now().Add(lasts)}))
-			if work, err := claim(t.Context(), client, mine, claimPatience); err != nil || (work != nil) != want {
+			if work, err := claim(t.Context(), client, mine, claimTimeout); err != nil || (work != nil) != want {
 				t.Errorf("in a crowd that lasts %s: %v, %v", lasts, work, err)
 			}
 		}

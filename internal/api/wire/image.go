@@ -1,10 +1,7 @@
 package wire
 
-import "strings"
-
 // Config is what a version is built from, in the form that the API takes and echoes.
-// It is an alias, so that it and the catalog's Config can be assigned to each other.
-type Config = struct {
+type Config struct {
 	BaseImageARN      string             `json:"baseImageArn"`
 	BaseImageVersion  string             `json:"baseImageVersion"`
 	BuildRoleARN      string             `json:"buildRoleArn"`
@@ -25,18 +22,8 @@ type CodeArtifact struct {
 	URI string `json:"uri"`
 }
 
-// Location returns the parts of an s3:// URI.
-func (a CodeArtifact) Location() (bucket, key string, ok bool) {
-	rest, isS3 := strings.CutPrefix(a.URI, "s3://")
-	bucket, key, _ = strings.Cut(rest, "/")
-	return bucket, key, isS3 && bucket != "" && key != ""
-}
-
 // UploadScheme begins the URI of a zip that came with its deployment. The rest tells one zip from another.
 const UploadScheme = "upload://"
-
-// IsUpload reports whether the zip came with its deployment, and is not in S3.
-func (a CodeArtifact) IsUpload() bool { return strings.HasPrefix(a.URI, UploadScheme) }
 
 // Logging is a union.
 type Logging struct {
@@ -46,9 +33,6 @@ type Logging struct {
 		LogStream *string `json:"logStream"`
 	} `json:"cloudWatch,omitempty"`
 }
-
-// IsDisabled is false for nil.
-func (l *Logging) IsDisabled() bool { return l != nil && l.Disabled != nil }
 
 // CPUConfiguration names an architecture.
 type CPUConfiguration struct {

@@ -2,7 +2,7 @@ package wire
 
 import "github.com/sandpit/sandpit/internal/monitor/alarm"
 
-// Observability is a sandbox's block of that name. Its JSON is a stored format.
+// Observability is a sandbox's block of that name.
 type Observability struct {
 	// RetentionDays is zero to keep logs for as long as there is room.
 	RetentionDays int      `json:"retentionDays,omitzero"`

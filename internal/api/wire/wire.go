@@ -29,8 +29,7 @@ type ImageSettings struct {
 	Tags map[string]string `json:"tags"`
 }
 
-// Additions are the settings of a sandbox that AWS's images do not have. Their
-// JSON is a stored format, in which every field must be omitted when it is zero.
+// Additions are the settings of a sandbox that AWS's images do not have.
 type Additions struct {
 	Egress        rules.Rules    `json:"egress,omitzero"`
 	Observability Observability  `json:"observability,omitzero"`
@@ -41,8 +40,14 @@ type Additions struct {
 // Action is what a deployment does to its image.
 type Action string
 
+// ActionNone is a deployment that changes nothing.
+const ActionNone Action = "None"
+
 // State is that of an image, a version or a build, spelled as AWS does.
 type State string
+
+// Deleting is an image that is being removed.
+const Deleting State = "DELETING"
 
 // Plan is what a deployment would do.
 type Plan struct {

@@ -101,3 +101,6 @@ func ManagedConnectorName(text string) string {
 func HasConnector(connectors []string, name string) bool {
 	return slices.ContainsFunc(connectors, func(text string) bool { return ManagedConnectorName(text) == name })
 }
+
+// BaseVersions are those of AWS's base image, newest first. They are only names here: the Dockerfile decides what is built.
+var BaseVersions = []string{"3", "2", "1", "0"}

@@ -20,7 +20,8 @@ import (
 	"github.com/sandpit/sandpit/internal/build/runstep"
 	"github.com/sandpit/sandpit/internal/build/startable"
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
+	"github.com/sandpit/sandpit/internal/egress/rules"
+	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 	"github.com/sandpit/sandpit/internal/util/processor"
 )
 
@@ -54,7 +55,7 @@ func classify(err error) report.Explanation {
 	if base, ok := errors.AsType[*baseError](err); ok {
 		return explainBase(base)
 	}
-	if refusal, ok := errors.AsType[egress.Refusal](err); ok {
+	if refusal, ok := errors.AsType[rules.Refusal](err); ok {
 		e := report.Explanation{Summary: "ADD " + refusal.Error()}
 		if !refusal.ByProxy { // whose failures come with their own advice
 			e.Advice = "ADD reaches only what a RUN step can. Put the file in the artifact and COPY it instead."
@@ -84,7 +85,7 @@ func explainStep(failure *runstep.Failure) report.Explanation {
 			e.Summary, e.Advice = "RUN failed: "+failure.Error(), "A step may write as much as its sandbox's disk holds. Write less, or free some space with `sandpit disk free`."
 		case errors.Is(failure, io.EOF):
 			e.Summary, e.Advice = "RUN was killed", ""
-		case errors.Is(failure, runsc.ErrNamespaces):
+		case errors.Is(failure, userns.ErrNamespaces):
 			e.Summary, e.Advice, _ = strings.Cut(e.Summary, "\n")
 		case processor.Suspect(e.Summary):
 			e.Advice = processor.Hint

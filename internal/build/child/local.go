@@ -20,8 +20,8 @@ import (
 	"github.com/sandpit/sandpit/internal/build/startable"
 )
 
-// enginePatience bounds the wait for an engine that accepts a request and says nothing.
-const enginePatience = 5 * time.Second
+// engineTimeout bounds the wait for an engine that accepts a request and says nothing.
+const engineTimeout = 5 * time.Second
 
 // localImages takes bases from the local Docker engine. As in `docker build`,
 // its copy comes before the registry's, so a stranger's image of the same name
@@ -68,7 +68,7 @@ func (l *localImages) lookUp(ctx context.Context, name string, wanted v1.Platfor
 	if strings.Contains(name, "@") { // an export does not keep the registry's digest
 		return ""
 	}
-	ctx, cancel := context.WithTimeout(ctx, enginePatience)
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	image, err := l.engine.ImageInspect(ctx, name)
 	if err != nil || startable.CheckPlatform(name, v1.Platform{OS: image.Os, Architecture: image.Architecture}, wanted) != nil {

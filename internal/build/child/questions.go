@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"github.com/sandpit/sandpit/internal/runtime/host/userns"
-	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // Given one of these as its argument, the child takes no job and prints an answer in JSON.
@@ -22,7 +22,7 @@ const (
 func answer(question []string) error {
 	switch {
 	case question[0] == AskSize && len(question) == 2:
-		bytes, _ := state.Size(question[1]) // a cache made under other ids may be closed even to us
+		bytes, _ := fsutil.Size(question[1]) // a cache made under other ids may be closed even to us
 		return json.NewEncoder(os.Stdout).Encode(bytes)
 	case question[0] == AskMapping:
 		mapping, err := userns.CurrentMapping()

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 )
 
 // Executor is BuildKit's [executor.Executor], as far as Dockerfiles use it.
@@ -145,7 +146,7 @@ func (e *Executor) connect(ctx context.Context, box *sandbox, output io.Writer) 
 		return nil, err
 	}
 	defer guestEnd.Close()
-	gateway, err := egress.NewGateway(gatewayEnd, e.Network.Policy, func(refusal egress.Refusal) {
+	gateway, err := egress.NewGateway(gatewayEnd, e.Network.Policy, func(refusal rules.Refusal) {
 		fmt.Fprintln(output, "sandpit:", refusal)
 	})
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 )
 
 // A sandbox is gVisor, running the bundle in dir.
@@ -47,7 +48,7 @@ func (s *sandbox) create(ctx context.Context, output *os.File) error {
 	cmd := s.command(ctx, "create", "--bundle", s.dir, s.id)
 	cmd.Stdout, cmd.Stderr = output, output
 	if err := cmd.Run(); err != nil {
-		return runsc.ExplainNamespaceFailure(fmt.Errorf("starting gVisor: %w", err))
+		return userns.ExplainNamespaceFailure(fmt.Errorf("starting gVisor: %w", err))
 	}
 
 	// The format is that of Container in gVisor's runsc/container.

@@ -9,11 +9,12 @@ import (
 	"path/filepath"
 
 	"github.com/sandpit/sandpit/internal/build"
-	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/node"
 	"github.com/sandpit/sandpit/internal/node/helpers"
 	"github.com/sandpit/sandpit/internal/runtime/docker"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // Usage is what the state directory takes.
@@ -41,7 +42,7 @@ func Measure(ctx context.Context, home state.Home) (Usage, error) {
 	}
 	size := func(names ...string) (total int64) {
 		for _, name := range names {
-			bytes, sizeErr := state.Size(filepath.Join(string(home), name))
+			bytes, sizeErr := fsutil.Size(filepath.Join(string(home), name))
 			total, err = total+bytes, errors.Join(err, sizeErr)
 		}
 		return total
@@ -59,7 +60,7 @@ func Measure(ctx context.Context, home state.Home) (Usage, error) {
 		usage.TotalBytes += part.Bytes
 	}
 	var availableErr error
-	usage.AvailableBytes, availableErr = home.Available()
+	usage.AvailableBytes, availableErr = fsutil.Available(string(home))
 	return usage, errors.Join(err, cacheErr, availableErr)
 }
 
@@ -75,15 +76,15 @@ type Freed struct {
 func Free(ctx context.Context, home state.Home, buildCache bool) (freed Freed, err error) {
 	var images dockerImages
 	defer images.close()
-	for _, snapshot := range home.StoredSnapshots() {
-		discard := os.RemoveAll
-		if snapshot.Runtime == string(node.Docker) {
-			discard = func(dir string) error { return images.discard(ctx, dir) }
+	for _, entry := range snapshot.CacheUsage(home) {
+		store := &snapshot.Store{}
+		if entry.Runtime == string(node.Docker) {
+			store.FreeDiskImage = func(disk string) error { return images.discard(ctx, disk) }
 		}
-		switch removed, removeErr := state.RemoveSnapshot(snapshot.Dir, discard); {
+		switch removed, removeErr := store.Evict(entry.Dir); {
 		case removed:
 			freed.Snapshots++
-			freed.Bytes += snapshot.Bytes
+			freed.Bytes += entry.Bytes
 		case removeErr == nil:
 			freed.InUse++
 		case !errors.Is(err, removeErr):
@@ -103,7 +104,7 @@ func Free(ctx context.Context, home state.Home, buildCache bool) (freed Freed, e
 
 // FreeDamaged removes all that has been set aside.
 func FreeDamaged(home state.Home) (bytes int64, err error) {
-	bytes, _ = state.Size(home.Damaged()) // RemoveAll would fail as well
+	bytes, _ = fsutil.Size(home.Damaged()) // RemoveAll would fail as well
 	if err := os.RemoveAll(home.Damaged()); err != nil {
 		return 0, err
 	}
@@ -117,7 +118,7 @@ type dockerImages struct {
 	err     error
 }
 
-func (d *dockerImages) discard(ctx context.Context, dir string) error {
+func (d *dockerImages) discard(ctx context.Context, disk string) error {
 	if d.runtime == nil && d.err == nil {
 		if err := d.connect(ctx); err != nil {
 			d.err = fmt.Errorf("the Docker runtime's images are kept: %w", err)
@@ -126,9 +127,8 @@ func (d *dockerImages) discard(ctx context.Context, dir string) error {
 	if d.err != nil {
 		return d.err
 	}
-	image, _ := node.Locate(catalog.Product{}, dir)
-	d.runtime.Discard(image.Disk)
-	return os.RemoveAll(dir)
+	d.runtime.Discard(disk)
+	return nil
 }
 
 func (d *dockerImages) connect(ctx context.Context) error {

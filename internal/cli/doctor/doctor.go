@@ -14,10 +14,11 @@ import (
 
 	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
-	awsPatience = 5 * time.Second
+	awsTimeout = 5 * time.Second
 	// lowSpace is about what one ordinary image takes, with its cache and snapshot.
 	lowSpace = 2 << 30
 )
@@ -101,7 +102,7 @@ func tryDisk(context.Context) Finding {
 	if err != nil {
 		return problem(err.Error(), elsewhere)
 	}
-	available, err := home.Available()
+	available, err := fsutil.Available(string(home))
 	if err != nil {
 		return problem(err.Error(), elsewhere)
 	}
@@ -120,7 +121,7 @@ func (o Options) tryAWS(ctx context.Context) Finding {
 		scope  = "only commands that act on AWS need them: "
 		signIn = "Check them with `aws sts get-caller-identity`, or make some with `aws configure`"
 	)
-	ctx, cancel := context.WithTimeout(ctx, awsPatience)
+	ctx, cancel := context.WithTimeout(ctx, awsTimeout)
 	defer cancel()
 	settings, err := account.Load(ctx, o.Region, o.Profile, nil)
 	if err != nil {
@@ -131,7 +132,7 @@ func (o Options) tryAWS(ctx context.Context) Finding {
 	case err == nil:
 		return fine("%s, in %s", aws.ToString(caller.Arn), settings.Region)
 	case ctx.Err() != nil:
-		return problem(fmt.Sprintf("%snone were confirmed within %s", scope, awsPatience), signIn)
+		return problem(fmt.Sprintf("%snone were confirmed within %s", scope, awsTimeout), signIn)
 	}
 	return problem(scope+account.Explain(err), signIn)
 }

@@ -17,9 +17,9 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/node/helpers"
-	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
 	"github.com/sandpit/sandpit/internal/runtime/host/hostcheck"
+	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 	"github.com/sandpit/sandpit/internal/util/processor"
 )
 
@@ -75,7 +75,7 @@ var enterNamespaces = sync.OnceValue(func() error {
 
 func tryNamespaces(context.Context) Finding {
 	if err := enterNamespaces(); err != nil {
-		return problem(runsc.ExplainNamespaceFailure(err).Error(), "Look for a seccomp filter or a security module that refuses them")
+		return problem(userns.ExplainNamespaceFailure(err).Error(), "Look for a seccomp filter or a security module that refuses them")
 	}
 	return fine("made one, and a mount in it")
 }

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	trialPatience = 2 * time.Minute
-	trialConfig   = "service: doctor\nsandboxes:\n  trial:\n    artifact: ./image\n"
+	trialTimeout = 2 * time.Minute
+	trialConfig  = "service: doctor\nsandboxes:\n  trial:\n    artifact: ./image\n"
 	// The program's part in this is in cmd/sandpit-guest/trial.go.
 	trialDockerfile = `FROM scratch
 COPY trial /trial
@@ -79,7 +79,7 @@ func runSelf(ctx context.Context, dir string, args ...string) (stdout string, er
 	if err != nil {
 		return "", err
 	}
-	ctx, cancel := context.WithTimeout(ctx, trialPatience)
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, self, args...)
 	cmd.Dir = dir
@@ -100,7 +100,7 @@ func runSelf(ctx context.Context, dir string, args ...string) (stdout string, er
 	case err == nil:
 		return strings.TrimSpace(string(output)), nil
 	case ctx.Err() != nil:
-		return "", fmt.Errorf("no MicroVM answered within %s", trialPatience)
+		return "", fmt.Errorf("no MicroVM answered within %s", trialTimeout)
 	case explained:
 		return "", errors.New(message)
 	}

@@ -24,13 +24,12 @@ import (
 	"github.com/sandpit/sandpit/internal/artifact"
 	"github.com/sandpit/sandpit/internal/artifact/unzip"
 	"github.com/sandpit/sandpit/internal/aws/account"
-	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
 )
 
 func uploadURI(files *artifact.Files) (string, error) {
 	digest, err := files.Digest()
-	return catalog.UploadScheme + digest, err
+	return wire.UploadScheme + digest, err
 }
 
 func (s *Stage) build(ctx context.Context, change Change) error {

@@ -11,18 +11,17 @@ import (
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/artifact"
 	"github.com/sandpit/sandpit/internal/aws/account"
-	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy"
 	"github.com/sandpit/sandpit/internal/util/hostname"
 )
 
 // ActionRemove is for the image of a sandbox that the file no longer has.
-const ActionRemove catalog.Action = "Remove"
+const ActionRemove wire.Action = "Remove"
 
 // Change is what a deploy does to one image.
 type Change struct {
-	Action             catalog.Action
+	Action             wire.Action
 	Sandbox, ImageName string
 
 	deployment deployment
@@ -46,7 +45,7 @@ func (s *Stage) Plan(ctx context.Context, force bool) ([]Change, error) {
 		if err != nil {
 			return nil, fmt.Errorf("sandbox %s: %w", sandbox.Name, err)
 		}
-		if change.Action != catalog.ActionNone {
+		if change.Action != wire.ActionNone {
 			changes = append(changes, change)
 		}
 	}

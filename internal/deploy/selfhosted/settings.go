@@ -7,32 +7,35 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/arn"
-	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/config"
-	"github.com/sandpit/sandpit/internal/monitor"
+	"github.com/sandpit/sandpit/internal/config/toapi"
 )
 
 type deployment = wire.Deployment[wire.ImageSettings]
 
 // describe returns a sandbox as the server is told of it.
 func (s *Stage) describe(sandbox *config.Sandbox, artifactURI string) deployment {
-	settings := catalog.ConfigOf(sandbox, s.service.Region)
+	settings := toapi.Image(sandbox, s.service.Region)
 	settings.BuildRoleARN = "arn:aws:iam::" + arn.LocalAccount + ":role/sandpit-deploy"
 	settings.CodeArtifact.URI, settings.Environment = artifactURI, s.plainValues(sandbox, "variable", sandbox.Environment)
 	if sandbox.Description != "" {
 		settings.Description = &sandbox.Description
 	}
 	if !sandbox.Observability.Logs.Enabled {
-		settings.Logging = &catalog.Logging{Disabled: &struct{}{}}
+		settings.Logging = &wire.Logging{Disabled: &struct{}{}}
 	}
-	observability, warnings := monitor.SettingsOf(sandbox)
+	observed, warnings := toapi.Observability(sandbox)
 	for _, warning := range warnings {
 		s.note("Warning: %s", warning)
 	}
+	observability := wire.Observability{RetentionDays: observed.RetentionDays}
+	for _, filter := range observed.Filters {
+		observability.Filters = append(observability.Filters, wire.Filter(filter))
+	}
 	return deployment{
 		Sandbox:   sandbox.Name,
-		Image:     wire.ImageSettings{Config: settings.WithDefaults(s.service.Region), Name: sandbox.ImageName, Tags: s.plainValues(sandbox, "tag", sandbox.Tags)},
-		Additions: catalog.Additions{Egress: sandbox.Egress, Observability: wire.Observability(observability), Build: sandbox.Build, Setuid: sandbox.Setuid},
+		Image:     wire.ImageSettings{Config: settings, Name: sandbox.ImageName, Tags: s.plainValues(sandbox, "tag", sandbox.Tags)},
+		Additions: wire.Additions{Egress: sandbox.Egress, Observability: observability, Build: sandbox.Build, Setuid: sandbox.Setuid},
 	}
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/sandpit/sandpit/internal/api/caller"
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/account"
-	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy"
 	"github.com/sandpit/sandpit/internal/deploy/images"
@@ -112,7 +111,7 @@ func (s *Stage) terminate(ctx context.Context, ids []string) error {
 // deleteImage waits until the image is gone.
 func (s *Stage) deleteImage(ctx context.Context, image wire.Image) error {
 	s.note("Deleting the image %s", image.Name)
-	if image.State != catalog.Deleting {
+	if image.State != wire.Deleting {
 		if _, err := s.api.DeleteMicrovmImage(ctx, &lambdamicrovms.DeleteMicrovmImageInput{ImageIdentifier: &image.ARN}); err != nil {
 			return err
 		}

@@ -20,10 +20,10 @@ import (
 )
 
 const (
-	// contactPatience bounds the first call, which shows whether AWS is there at all.
-	contactPatience = 5 * time.Second
-	// patience bounds all the pages of a later question.
-	patience = 30 * time.Second
+	// contactTimeout bounds the first call, which shows whether AWS is there at all.
+	contactTimeout = 5 * time.Second
+	// timeout bounds all the pages of a later question.
+	timeout  = 30 * time.Second
 	attempts = 3
 )
 
@@ -86,16 +86,16 @@ func (s *Stack) identify(ctx context.Context) (Caller, error) {
 		return Caller{}, err
 	}
 	// A credential process may wait for a person, so it gets longer than the call.
-	retrieving, cancel := context.WithTimeout(ctx, patience)
+	retrieving, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if _, err := settings.Credentials.Retrieve(retrieving); err != nil {
 		return Caller{}, fmt.Errorf("your AWS credentials cannot be had: %w", err)
 	}
-	calling, cancel := context.WithTimeout(ctx, contactPatience)
+	calling, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
 	found, err := sts.NewFromConfig(settings).GetCallerIdentity(calling, nil)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return Caller{}, fmt.Errorf("AWS did not answer within %s", contactPatience)
+		return Caller{}, fmt.Errorf("AWS did not answer within %s", contactTimeout)
 	}
 	if err != nil {
 		return Caller{}, err
@@ -110,7 +110,7 @@ func question[T any](ctx context.Context, s *Stack, ask func(context.Context, aw
 			return answer, err
 		}
 		settings, _ := s.Settings() // Caller has had them
-		ctx, cancel := context.WithTimeout(ctx, patience)
+		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		answer, err = ask(ctx, settings)
 		if errors.Is(err, account.ErrNoStack) || account.IsNoStack(err) {

@@ -126,7 +126,7 @@ func (e *Emulator) obtain(stack *deployed.Stack, sandbox *config.Sandbox, l *lea
 func developersOwn(provider aws.CredentialsProvider) fetcher {
 	const untilAskedAgain = time.Hour // for keys that never expire
 	return func(ctx context.Context) (imds.Credentials, error) {
-		ctx, cancel := context.WithTimeout(ctx, callPatience)
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		own, err := provider.Retrieve(ctx)
 		if cache, ok := provider.(*aws.CredentialsCache); ok && err == nil && own.CanExpire && time.Until(own.Expires) < renewWithin {
@@ -146,8 +146,8 @@ func developersOwn(provider aws.CredentialsProvider) fetcher {
 // Await waits for every outcome, since an edit can take longer to spread than a
 // guest's SDK will wait. It gives up soon on a role that AWS has not even named.
 func (e *Emulator) Await(ctx context.Context) {
-	const searchPatience = 2 * time.Second
-	searching, cancel := context.WithTimeout(ctx, searchPatience)
+	const searchTimeout = 2 * time.Second
+	searching, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	for _, l := range e.leases {
 		if l.await(searching) != nil && l.roleFound.Load() {

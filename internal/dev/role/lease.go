@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/aws/imds"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
@@ -64,7 +65,7 @@ func (l *lease) remaining() time.Duration { return time.Until(l.current.Load().E
 
 // renew runs until ctx ends. It calls failing for the first of each run of failures.
 func (l *lease) renew(ctx context.Context, fetch fetcher, failing func(error)) {
-	for pause, healthy := lookInterval, true; sleep(ctx, pause) == nil; {
+	for pause, healthy := lookInterval, true; bounded.Sleep(ctx, pause); {
 		if pause = lookInterval; l.remaining() > renewWithin {
 			continue
 		}
@@ -75,14 +76,5 @@ func (l *lease) renew(ctx context.Context, fetch fetcher, failing func(error)) {
 			failing(err)
 		}
 		pause, healthy = renewalPause, err == nil
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

@@ -82,7 +82,7 @@ func (l *ledger) hold(client *iam.Client, role, principal string) (*claim, error
 // withPolicy runs change while no other process on this machine edits the role.
 // Ctrl-C does not cut it short, or a write might land after its own undoing.
 func (l *ledger) withPolicy(client *iam.Client, role string, change func(context.Context, *trustPolicy) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), callPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	editing := flock.New(l.path(role, ".editing"))
 	defer editing.Close()
@@ -212,7 +212,7 @@ func (l *ledger) undo(client *iam.Client, file string, e edit) error {
 				return err
 			}
 			l.report.Notice(fmt.Sprintf("Restored the trust policy of %s.", e.Role))
-		} else if time.Since(e.Time) < spreadPatience {
+		} else if time.Since(e.Time) < spreadTimeout {
 			return errors.New("IAM does not show the edit yet")
 		}
 		return nil

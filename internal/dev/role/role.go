@@ -17,15 +17,16 @@ import (
 	"github.com/sandpit/sandpit/internal/aws/imds"
 	"github.com/sandpit/sandpit/internal/deploy/template"
 	"github.com/sandpit/sandpit/internal/dev/deployed"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
 	sessionName = "sandpit-dev"
-	// callPatience bounds one step with AWS.
-	callPatience = 15 * time.Second
+	// callTimeout bounds one step with AWS.
+	callTimeout = 15 * time.Second
 	// An edit takes some seconds to reach STS.
-	spreadPatience = time.Minute
-	spreadPause    = time.Second
+	spreadTimeout = time.Minute
+	spreadPause   = time.Second
 )
 
 // role is an execution role that the developer wants to act as.
@@ -59,17 +60,18 @@ func (r *role) assume(ctx context.Context) (imds.Credentials, error) {
 	if editErr != nil {
 		return credentials, fmt.Errorf("you may not assume %s, and its trust policy could not be edited: %w", r.role, editErr)
 	}
-	for deadline := time.Now().Add(spreadPatience); edited && account.IsDenied(err) && time.Now().Before(deadline); {
-		if err = sleep(ctx, spreadPause); err == nil {
-			credentials, err = r.try(ctx)
+	for deadline := time.Now().Add(spreadTimeout); edited && account.IsDenied(err) && time.Now().Before(deadline); {
+		if !bounded.Sleep(ctx, spreadPause) {
+			return credentials, ctx.Err()
 		}
+		credentials, err = r.try(ctx)
 	}
 	return credentials, err
 }
 
 // try asks for the default of an hour, which every role and every kind of caller allows.
 func (r *role) try(ctx context.Context) (imds.Credentials, error) {
-	ctx, cancel := context.WithTimeout(ctx, callPatience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	assumed, err := r.sts.AssumeRole(ctx, &sts.AssumeRoleInput{RoleArn: &r.role, RoleSessionName: aws.String(sessionName)})
 	if err != nil {

@@ -20,8 +20,8 @@ import (
 	"github.com/sandpit/sandpit/internal/guest"
 )
 
-// stragglerPatience is how long a command's output is waited for after its exit. A child may hold the pipes for ever.
-const stragglerPatience = 100 * time.Millisecond
+// stragglerTimeout is how long a command's output is waited for after its exit. A child may hold the pipes for ever.
+const stragglerTimeout = 100 * time.Millisecond
 
 // command is one that the host has started, in a session and process group of its own.
 type command struct {
@@ -157,7 +157,7 @@ func (a *agent) superviseCommand(c *command) {
 		c.terminal.replica.Close()
 	}
 	for _, file := range []*os.File{c.stdout, c.stderr} {
-		_ = file.SetReadDeadline(time.Now().Add(stragglerPatience)) // it may be closed
+		_ = file.SetReadDeadline(time.Now().Add(stragglerTimeout)) // it may be closed
 	}
 	pumps.Wait()
 	c.stdin.Close()

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// hostPatience is how long a full output file holds the app up before lines are dropped.
-	hostPatience = 2 * time.Second
+	// hostTimeout is how long a full output file holds the app up before lines are dropped.
+	hostTimeout = 2 * time.Second
 	// measureEvery is how many bytes are written between looks at the file's size.
 	measureEvery      = 64 << 10
 	shortBacklogBytes = 128 << 10
@@ -152,7 +152,7 @@ func (o *output) writeLocked(records []byte) {
 
 // awaitRoomLocked slows the app down for a host that lags, but waits only once for one that is gone.
 func (o *output) awaitRoomLocked() bool {
-	for deadline := time.Now().Add(hostPatience); ; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(hostTimeout); ; time.Sleep(5 * time.Millisecond) {
 		if o.hasRoom() {
 			return true
 		}
@@ -180,7 +180,7 @@ func roomFor(used int64, laggingSince *time.Time) bool {
 	if laggingSince.IsZero() {
 		*laggingSince = time.Now()
 	}
-	return time.Since(*laggingSince) > hostPatience*3/4 && used < guest.MaxBacklogBytes-8*measureEvery
+	return time.Since(*laggingSince) > hostTimeout*3/4 && used < guest.MaxBacklogBytes-8*measureEvery
 }
 
 func (o *output) noticeOfLossLocked() []byte {

@@ -16,9 +16,9 @@ import (
 	"github.com/sandpit/sandpit/internal/guest"
 )
 
-// lastOutputPatience is how long a terminal is still read after its shell has
+// lastOutputTimeout is how long a terminal is still read after its shell has
 // exited. A job left in the background may hold it open for ever.
-const lastOutputPatience = 500 * time.Millisecond
+const lastOutputTimeout = 500 * time.Millisecond
 
 // shell runs root's shell on a new terminal, until it exits or the host hangs up.
 func (a *agent) shell(host io.Writer, input *bufio.Reader) error {
@@ -35,7 +35,7 @@ func (a *agent) shell(host io.Writer, input *bufio.Reader) error {
 	go func() {
 		<-shell.ended
 		terminal.replica.Close()
-		_ = terminal.master.SetReadDeadline(time.Now().Add(lastOutputPatience))
+		_ = terminal.master.SetReadDeadline(time.Now().Add(lastOutputTimeout))
 	}()
 
 	if guest.WriteMessage(host, guest.Reply{}) == nil {

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	cgroups        = "/sys/fs/cgroup"
-	freezePatience = 10 * time.Second
+	cgroups       = "/sys/fs/cgroup"
+	freezeTimeout = 10 * time.Second
 )
 
 // Group is the cgroup of every process but the init.
@@ -51,12 +51,12 @@ func (g *Group) Freeze() error {
 		return err
 	}
 	events := make([]byte, 256)
-	for deadline := time.Now().Add(freezePatience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(freezeTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		if n, _ := g.events.ReadAt(events, 0); bytes.Contains(events[:n], []byte("frozen 1")) {
 			return nil
 		}
 	}
-	return fmt.Errorf("a process was still busy in the kernel after %s", freezePatience)
+	return fmt.Errorf("a process was still busy in the kernel after %s", freezeTimeout)
 }
 
 // Thaw undoes Freeze, even one that failed.

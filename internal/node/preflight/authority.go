@@ -67,8 +67,8 @@ func (a *AuthorityKey) keepLocked(key *egress.AuthorityKey) {
 func (s *start) roots() (roots []string) {
 	for _, image := range s.images {
 		for _, version := range image.Versions {
-			if version.Product != nil && version.Product.Image.App.Root != "" {
-				roots = append(roots, version.Product.Image.App.Root)
+			if version.Result != nil && version.Result.Image.App.Root != "" {
+				roots = append(roots, version.Result.Image.App.Root)
 			}
 		}
 	}
@@ -119,8 +119,8 @@ func (s *start) replaceAuthorityKey(records *store.Store) (err error) {
 		return err
 	}
 	return s.changeVersions(records, func(_ catalog.Image, version *catalog.Version) {
-		if version.Product != nil && version.Product.Image.App.Root != "" {
-			version.Product.Image.App.Root, version.Status = "", catalog.Inactive
+		if version.Result != nil && version.Result.Image.App.Root != "" {
+			version.Result.Image.App.Root, version.Status = "", catalog.Inactive
 			version.Fingerprint = ""
 		}
 	})

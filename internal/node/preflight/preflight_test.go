@@ -41,9 +41,9 @@ func newSite(t *testing.T) *site {
 func newUsedSite(t *testing.T) *site {
 	s := newSite(t)
 	authority := testkit.Must(testkit.Must(s.Authority.Get())(t).Authority([]rules.Secret{{Host: "api.example"}}))(t)
-	version := catalog.Version{Name: "1.0", Status: catalog.Active, Fingerprint: "deployed", Product: &catalog.Product{}}
+	version := catalog.Version{Name: "1.0", Status: catalog.Active, Fingerprint: "deployed", Result: &catalog.BuildResult{}}
 	version.Sealed = testkit.Must(seal.ReadKey(s.path(secretsFile)))(t).Seal([]byte("{}"), "id")
-	version.Product.Image.App.Root, version.Product.Image.HasEgress = authority.RootPEM(), true
+	version.Result.Image.App.Root, version.Result.Image.HasEgress = authority.RootPEM(), true
 	s.put(catalog.ImageKind, "arn", catalog.Image{ARN: "arn", ID: "id", Versions: []catalog.Version{version}})
 	s.suspend("vm")
 	testkit.WriteTree(t, s.Dir, map[string]string{"versions/id-1.0/disk": "a disk"})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state/sqlite"
 	"github.com/sandpit/sandpit/internal/state/store"
 )
@@ -18,7 +19,7 @@ import (
 func (s *start) checkRecords(ctx context.Context) error {
 	path := s.path(recordsFile)
 	// Every snapshot has a record, and so has every guest's image.
-	inUse := len(s.dirsIn("versions", "suspended", "gvisor/guests", "vm")) > 0
+	inUse := len(s.dirsIn(snapshot.VersionsDir, snapshot.SuspendedDir, "gvisor/guests", "vm")) > 0
 	var fault error
 	if s.contents, fault = store.Inspect(ctx, path, inUse); errors.Is(fault, sqlite.ErrNewer) {
 		return fault
@@ -30,9 +31,9 @@ func (s *start) checkRecords(ctx context.Context) error {
 	}
 	var errs [4]error
 	s.images, errs[0] = store.Records[catalog.Image](&s.contents, catalog.ImageKind)
-	s.microVMs, errs[1] = store.Records[engine.Record](&s.contents, "microvm")
+	s.microVMs, errs[1] = store.Records[engine.Record](&s.contents, engine.RecordKind)
 	s.keys, errs[2] = store.Records[keyRecord](&s.contents, keyKind)
-	_, errs[3] = store.Records[catalog.Connector](&s.contents, "connector")
+	_, errs[3] = store.Records[catalog.Connector](&s.contents, catalog.ConnectorKind)
 	if err := errors.Join(errs[:]...); err != nil && fault == nil {
 		fault = fmt.Errorf("%s is damaged: %w", path, err)
 	}
@@ -75,13 +76,13 @@ func (s *start) unrecorded() []string {
 	recorded := map[string]bool{}
 	for _, image := range s.images {
 		for _, version := range image.Versions {
-			recorded[image.DirName(version.Name)] = version.Product != nil
+			recorded[image.DirName(version.Name)] = version.Result != nil
 		}
 	}
 	for _, vm := range s.microVMs {
 		recorded[vm.ID] = vm.NamesSnapshot()
 	}
-	return slices.DeleteFunc(s.dirsIn("versions", "suspended"), func(dir string) bool { return recorded[filepath.Base(dir)] })
+	return slices.DeleteFunc(s.dirsIn(snapshot.VersionsDir, snapshot.SuspendedDir), func(dir string) bool { return recorded[filepath.Base(dir)] })
 }
 
 // prepareImages makes the next deploy build again after a loss of records, since older ones may name files that have gone.

@@ -26,13 +26,13 @@ const (
 	Activity   Call = "Activity"
 	Freeze     Call = "Freeze"
 	Snapshot   Call = "Snapshot"
-	Doze       Call = "Doze"
+	Standby    Call = "Standby"
 	Continue   Call = "Continue"
 	Stop       Call = "Stop"
 )
 
 // Calls lists them all.
-var Calls = []Call{Start, Restore, Adopt, Discard, Activate, Dial, Shell, Commands, Do, ReadFiles, WriteFiles, Activity, Freeze, Snapshot, Doze, Continue, Stop}
+var Calls = []Call{Start, Restore, Adopt, Discard, Activate, Dial, Shell, Commands, Do, ReadFiles, WriteFiles, Activity, Freeze, Snapshot, Standby, Continue, Stop}
 
 // Fault is what goes wrong with one call. The zero value is nothing.
 type Fault struct {

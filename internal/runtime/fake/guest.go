@@ -221,8 +221,8 @@ func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 // Continue implements [runtime.Savable].
 func (g *Guest) Continue(ctx context.Context) error { return g.runtime.call(ctx, Continue, g, g.thaw) }
 
-// Doze implements [runtime.Savable].
-func (g *Guest) Doze(ctx context.Context) error { return g.runtime.call(ctx, Doze, g, g.freeze) }
+// Standby implements [runtime.Savable].
+func (g *Guest) Standby(ctx context.Context) error { return g.runtime.call(ctx, Standby, g, g.freeze) }
 
 // ID implements [runtime.Lasting].
 func (g *Guest) ID() string { return g.id }

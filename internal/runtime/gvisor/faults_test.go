@@ -96,7 +96,7 @@ func TestKillByLinuxHasItsReason(t *testing.T) {
 func TestIdleGuestsGoFirstWhenMemoryIsShort(t *testing.T) {
 	rt, spec, snapshot := newRuntime(t, t.TempDir(), egress.Policy{}), runtimetest.ProbeSpec(t, writeDisk, nil), t.TempDir()
 	dozer := runtimetest.Start(t, rt, spec).Guest.(*Guest)
-	testkit.Check(t, errors.Join(dozer.Snapshot(t.Context(), snapshot), dozer.Doze(t.Context())))
+	testkit.Check(t, errors.Join(dozer.Snapshot(t.Context(), snapshot), dozer.Standby(t.Context())))
 	frozen := func() runtime.Savable {
 		g := testkit.Must(rt.Restore(t.Context(), spec, snapshot))(t)
 		t.Cleanup(g.Stop)

@@ -234,8 +234,8 @@ func (g *Guest) save(ctx context.Context, dir string) error {
 	return nil
 }
 
-// Doze implements [runtime.Savable].
-func (g *Guest) Doze(ctx context.Context) error {
+// Standby implements [runtime.Savable].
+func (g *Guest) Standby(ctx context.Context) error {
 	return g.steps.Do(ctx, func() error {
 		g.gateway.Cut(ctx)
 		return g.sleep()

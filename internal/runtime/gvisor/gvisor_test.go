@@ -145,7 +145,7 @@ func TestUnreadOutputIsBounded(t *testing.T) {
 
 	output.drain()
 	g.Must(http.MethodPost, "/print?n=1&text=later", "")
-	g.AwaitLine(runtime.Platform, "lines of output were dropped")
+	g.AwaitLine(runtime.Sandpit, "lines of output were dropped")
 	g.AwaitLine(runtime.Stdout, "later")
 }
 

@@ -34,7 +34,7 @@ func TestOutOfMemoryKillsOnlyTheLargestProcess(t *testing.T) {
 		testkit.Eventually(t, "each kill is reported once", func() bool {
 			reports := 0
 			for _, line := range g.Lines() {
-				if line.Stream == runtime.Platform && strings.Contains(line.Text, `("hog"), which held`) {
+				if line.Stream == runtime.Sandpit && strings.Contains(line.Text, `("hog"), which held`) {
 					reports++
 				}
 			}

@@ -13,7 +13,7 @@ import (
 	"github.com/fsnotify/fsnotify"
 	"golang.org/x/sys/unix"
 
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
@@ -133,11 +133,11 @@ func (r *outputReader) start(print func(runtime.Line)) {
 }
 
 // notify adds a refusal to the guest's output.
-func (r *outputReader) notify(refusal egress.Refusal) {
+func (r *outputReader) notify(refusal rules.Refusal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.print != nil {
-		r.print(runtime.Line{Stream: runtime.Platform, Text: refusal.String(), Refusal: &refusal})
+		r.print(runtime.Line{Stream: runtime.Sandpit, Text: refusal.String(), Refusal: &refusal})
 	}
 }
 

@@ -65,7 +65,7 @@ func TestDozeCutsWhatARestoreWould(t *testing.T) {
 	for _, dozes := range []bool{false, true} {
 		testkit.Check(t, guest.Snapshot(t.Context(), t.TempDir()))
 		if dozes {
-			testkit.Check(t, guest.Doze(t.Context()))
+			testkit.Check(t, guest.Standby(t.Context()))
 		}
 		testkit.Check(t, guest.Continue(t.Context()))
 		g.Client.CloseIdleConnections()

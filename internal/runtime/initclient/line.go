@@ -8,8 +8,8 @@ import (
 var streams = map[guest.Kind]runtime.Stream{
 	guest.Stdout:      runtime.Stdout,
 	guest.Stderr:      runtime.Stderr,
-	guest.Notice:      runtime.Platform,
-	guest.OutOfMemory: runtime.Platform,
+	guest.Notice:      runtime.Sandpit,
+	guest.OutOfMemory: runtime.Sandpit,
 }
 
 // Line converts any record but the exit code.

@@ -128,3 +128,20 @@ func ReadJSON(path string, value any) error {
 	}
 	return nil
 }
+
+// CheckSizes quickly finds a file of a snapshot that is missing or incomplete.
+func CheckSizes(dir string) error {
+	if err := fsutil.CheckFile(filepath.Join(dir, manifestFile), 1); err != nil {
+		return err
+	}
+	m, err := Read[struct{}](dir)
+	if err != nil {
+		return err
+	}
+	for name, checksum := range m.Files {
+		if err := fsutil.CheckFile(filepath.Join(dir, name), checksum.Bytes); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -190,7 +190,7 @@ func (s Subject) testStoppedProcess(t *testing.T, rt runtime.Runtime, spec runti
 
 	testkit.Check(t, g.Snapshot(t.Context(), snapshot))
 	stopProcess(t, pid)
-	_ = returns(t, "Doze", g.Doze) // these need not fail
+	_ = returns(t, "Standby", g.Standby) // these need not fail
 	_ = returns(t, "Continue", g.Continue)
 	goOn()
 

@@ -82,7 +82,7 @@ func testNetwork(t *testing.T, factory Factory, spec runtime.Spec) {
 		if !strings.Contains(reply, "connection refused") || s.connections.Load() > 0 {
 			t.Errorf("%s: got %q, and the server saw %d connections", closed.host, reply, s.connections.Load())
 		}
-		g.AwaitLine(runtime.Platform, fmt.Sprintf(":%d: it is", s.port))
+		g.AwaitLine(runtime.Sandpit, fmt.Sprintf(":%d: it is", s.port))
 		if last := g.Lines()[len(g.Lines())-1].Text; !strings.Contains(last, closed.reason) {
 			t.Errorf("%s: the log says %q, want %q", closed.host, last, closed.reason)
 		}

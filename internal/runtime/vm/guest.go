@@ -57,7 +57,7 @@ type Guest struct {
 	verdict atomic.Pointer[runtime.Exit]
 	// steps runs whatever halts the guest or lets it go on, and guards the next two.
 	steps bounded.Queue
-	// dozing is set from Doze until a thaw, and following while there is a connection for output.
+	// dozing is set from Standby until a thaw, and following while there is a connection for output.
 	dozing, following bool
 	// halted is set from when the app is frozen until it is thawed.
 	halted   atomic.Bool

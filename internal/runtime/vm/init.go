@@ -63,8 +63,8 @@ func (g *Guest) thaw(ctx context.Context, cut bool) error {
 
 // awaitBoot knocks again and again, since TCP by itself would wait seconds between tries.
 func (g *Guest) awaitBoot(ctx context.Context) error {
-	for patience := 100 * time.Millisecond; ctx.Err() == nil && g.alive.Err() == nil; patience += patience / 32 {
-		try, cancel := context.WithTimeout(ctx, patience)
+	for timeout := 100 * time.Millisecond; ctx.Err() == nil && g.alive.Err() == nil; timeout += timeout / 32 {
+		try, cancel := context.WithTimeout(ctx, timeout)
 		conn, err := g.gateway.DialGuest(try, guest.MachinePort)
 		if err == nil {
 			cancel()

@@ -52,7 +52,7 @@ func rememberTrial(ctx context.Context, cache, conditions string, afresh bool, t
 }
 
 // bootTrial keeps its guest in dir, as a runtime does.
-func (t *Tools) bootTrial(ctx context.Context, dir string, kvm bool, patience time.Duration) error {
+func (t *Tools) bootTrial(ctx context.Context, dir string, kvm bool, timeout time.Duration) error {
 	r, err := New(ctx, Options{Dir: dir, Tools: t, KVM: kvm})
 	if err != nil {
 		return err
@@ -68,7 +68,7 @@ func (t *Tools) bootTrial(ctx context.Context, dir string, kvm bool, patience ti
 	if err := errors.Join(err, os.Mkdir(root, 0o755), erofs.Write(ctx, disk, root)); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the guest's init did not answer within %s", patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the guest's init did not answer within %s", timeout))
 	defer cancel()
 	g, err := r.boot(ctx, runtime.Spec{Disk: disk, Size: runtime.Size{MemoryMiB: 256, CPUs: 1, DiskGiB: 1}})
 	if err == nil {

@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
@@ -127,6 +127,6 @@ func (g *Guest) pass(line runtime.Line) {
 }
 
 // notify adds a refusal to the guest's output.
-func (g *Guest) notify(refusal egress.Refusal) {
-	g.pass(runtime.Line{Stream: runtime.Platform, Text: refusal.String(), Refusal: &refusal})
+func (g *Guest) notify(refusal rules.Refusal) {
+	g.pass(runtime.Line{Stream: runtime.Sandpit, Text: refusal.String(), Refusal: &refusal})
 }

@@ -74,8 +74,8 @@ func (g *Guest) save(ctx context.Context, dir string) error {
 	return manifest.Write(&g.runtime.checksums, dir, []string{devicesFile, memoryFile, layerFile}, g.makeup)
 }
 
-// Doze implements [runtime.Savable].
-func (g *Guest) Doze(ctx context.Context) error {
+// Standby implements [runtime.Savable].
+func (g *Guest) Standby(ctx context.Context) error {
 	return g.steps.Do(ctx, func() error {
 		g.dozing = true
 		g.gateway.Reset()

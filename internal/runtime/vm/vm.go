@@ -25,11 +25,11 @@ import (
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
 	"github.com/sandpit/sandpit/internal/runtime/host/guestdir"
 	"github.com/sandpit/sandpit/internal/runtime/host/pressure"
 	"github.com/sandpit/sandpit/internal/runtime/host/process"
+	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
 	"github.com/sandpit/sandpit/internal/runtime/vm/qemu"
@@ -227,7 +227,7 @@ func (r *Runtime) startMachine(dir, disk string, m makeup, fill func(*qemu.Optio
 	}
 	machine, err := r.options.Tools.Monitor.Start(o)
 	if errors.Is(err, process.ErrRefused) {
-		err = runsc.ExplainNamespaceFailure(err)
+		err = userns.ExplainNamespaceFailure(err)
 	}
 	if err != nil {
 		return nil, err

@@ -19,10 +19,12 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/state/seal"
 	"github.com/sandpit/sandpit/internal/testkit"
@@ -46,7 +48,7 @@ var copied = map[string]string{
 }
 
 func builtImage(id string) catalog.Image {
-	version := catalog.Version{Name: "1.0", State: catalog.Successful, Product: &catalog.Product{}}
+	version := catalog.Version{Name: "1.0", State: catalog.Successful, Result: &catalog.BuildResult{}}
 	version.Sealed = seal.Key([]byte(copied[gvisorDir+secretsKey])).Seal([]byte("rules"), id)
 	return catalog.Image{ARN: "arn:" + id, Name: id, ID: id, State: catalog.Created, Versions: []catalog.Version{version}}
 }
@@ -121,7 +123,7 @@ func contents(t *testing.T, dir string) map[string]string {
 
 func same[T any](t *testing.T, want, got T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(snapshot.Image{})); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 }
@@ -207,7 +209,7 @@ func TestLinksGoInOnceAndHolesStayHoles(t *testing.T) {
 	defer layer.Close()
 	got := make([]byte, len(tail))
 	testkit.Must(layer.ReadAt(got, size/2))(t)
-	if held := testkit.Must(state.Size(string(back)))(t); string(got) != tail || testkit.Must(layer.Stat())(t).Size() != size || held > 4*bufferBytes {
+	if held := testkit.Must(fsutil.Size(string(back)))(t); string(got) != tail || testkit.Must(layer.Stat())(t).Size() != size || held > 4*bufferBytes {
 		t.Errorf("the file holds %q, and the directory takes %d bytes", got, held)
 	}
 }

@@ -55,15 +55,13 @@ const (
 
 // The parts of a server's directory.
 const (
-	lockFile     = "lock"
-	recordsFile  = "records.db"
-	tokensKey    = "tokens.key"
-	secretsKey   = "secrets.key"
-	versionsDir  = "versions"
-	suspendedDir = "suspended"
-	programsDir  = "gvisor/programs"
-	socketFile   = "backup.sock"
-	stagingDir   = "backup"
+	lockFile    = "lock"
+	recordsFile = "records.db"
+	tokensKey   = "tokens.key"
+	secretsKey  = "secrets.key"
+	programsDir = "gvisor/programs"
+	socketFile  = "backup.sock"
+	stagingDir  = "backup"
 )
 
 var runtimes = []node.RuntimeName{node.GVisor, node.VM, node.Docker}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/node/preflight"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/state/store"
@@ -50,7 +51,7 @@ func TestAKeyThatAStartWouldRefuseIsNamed(t *testing.T) {
 		home, image := usedHome(t), builtImage("a")
 		testkit.Check(t, os.Remove(in(home, authorityKey)))
 		authority := preflight.NewAuthorityKey(home)
-		image.Versions[0].Product.Image.App.Root = testkit.Must(testkit.Must(authority.Get())(t).Authority(nil))(t).RootPEM()
+		image.Versions[0].Result.Image.App.Root = testkit.Must(testkit.Must(authority.Get())(t).Authority(nil))(t).RootPEM()
 		testkit.Check(t, records{Images: []catalog.Image{image}}.store(t.Context(), home.Server("gvisor")))
 		testkit.Must(preflight.Run(t.Context(), preflight.Options{Home: home, Dir: home.Server("gvisor"), Authority: authority}))(t)
 		_, summary := backUp(t, home, defaults)
@@ -80,7 +81,7 @@ func TestAReadOnlyFileSystemCanBeBackedUp(t *testing.T) {
 		t.Cleanup(func() { testkit.Check(t, unix.Unmount(disk, unix.MNT_DETACH)) })
 		home := state.Home(filepath.Join(disk, "home"))
 		db := testkit.Must(store.OpenExclusive(t.Context(), in(used, gvisorDir+recordsFile)))(t)
-		testkit.Check(t, store.TableOf[any](db, microVMKind).Delete("asleep"))
+		testkit.Check(t, store.TableOf[any](db, engine.RecordKind).Delete("asleep"))
 		if !killed {
 			testkit.Check(t, db.Close())
 		}

@@ -15,12 +15,6 @@ import (
 	"github.com/sandpit/sandpit/internal/state/store"
 )
 
-// The kinds under which the catalog and the platform store their records.
-const (
-	connectorKind = "connector"
-	microVMKind   = "microvm"
-)
-
 // records are those of one server. Their JSON is a stored format.
 type records struct {
 	TakenAt    time.Time           `json:"takenAt"`
@@ -106,8 +100,8 @@ func readRecords(ctx context.Context, serverDir string) (records, error) {
 		return records{}, fmt.Errorf("%w\nStart the server, which says how to mend that, and back up afterwards", err)
 	}
 	images, imagesErr := store.Records[catalog.Image](&contents, catalog.ImageKind)
-	connectors, connectorsErr := store.Records[catalog.Connector](&contents, connectorKind)
-	microVMs, microVMsErr := store.Records[engine.Record](&contents, microVMKind)
+	connectors, connectorsErr := store.Records[catalog.Connector](&contents, catalog.ConnectorKind)
+	microVMs, microVMsErr := store.Records[engine.Record](&contents, engine.RecordKind)
 	if err := errors.Join(imagesErr, connectorsErr, microVMsErr); err != nil {
 		return records{}, fmt.Errorf("%s: %w", path, err)
 	}
@@ -152,8 +146,8 @@ func (r records) store(ctx context.Context, serverDir string) error {
 	}
 	return errors.Join(
 		putAll(db, catalog.ImageKind, r.Images, func(image catalog.Image) string { return image.ARN }),
-		putAll(db, connectorKind, r.Connectors, func(connector catalog.Connector) string { return connector.ARN }),
-		putAll(db, microVMKind, r.MicroVMs, func(vm engine.Record) string { return vm.ID }),
+		putAll(db, catalog.ConnectorKind, r.Connectors, func(connector catalog.Connector) string { return connector.ARN }),
+		putAll(db, engine.RecordKind, r.MicroVMs, func(vm engine.Record) string { return vm.ID }),
 		db.Close())
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/snapshot"
 )
 
 // Catalog is the part of [catalog.Catalog] that a backup needs.
@@ -135,11 +136,11 @@ func (s Server) linkVersions(to string) listing {
 		l.Records.Images, l.Records.Connectors = s.Catalog.Export()
 		for image, version := range l.Records.versions() {
 			name := image.DirName(version.Name)
-			if version.Product == nil || tried[name] {
+			if version.Result == nil || tried[name] {
 				continue
 			}
 			tried[name], again = true, true
-			if err := linkTree(filepath.Join(s.Dir, versionsDir, name), filepath.Join(s.Dir, to, name)); err != nil {
+			if err := linkTree(filepath.Join(s.Dir, snapshot.VersionsDir, name), filepath.Join(s.Dir, to, name)); err != nil {
 				l.Unlinked[name] = err.Error()
 			}
 		}

@@ -17,10 +17,11 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/catalog"
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/fake"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -70,16 +71,18 @@ func newRig(t *testing.T) *rig {
 	dir := r.home.Server("gvisor")
 	testkit.WriteTree(t, dir, map[string]string{socketFile: "", stagingDir + "/1/memory": "of a killed server"})
 	unlock := testkit.Must(state.LockServer(dir))(t)
+	snapshots := &snapshot.Store{Dir: dir}
 	r.engine = engine.New(engine.Options{
-		Runtime: r, Dir: filepath.Join(dir, suspendedDir),
+		Runtime: r, Snapshots: snapshots,
 		OpenEndpoint: func(vm *engine.MicroVM) (string, error) { return vm.ID + ".test", nil },
 		Observe:      func(*engine.MicroVM, engine.Event) {},
 		Metadata:     func(*engine.MicroVM) http.Handler { return nil },
-		Egress:       func(engine.Image, *engine.MicroVM) egress.Grant { return egress.Grant{} },
+		Egress:       func(engine.Image, *engine.MicroVM) rules.Grant { return rules.Grant{} },
 		Print:        func(*engine.MicroVM, runtime.Line) {},
 	})
-	snapshot := testkit.Must(r.engine.TakeSnapshot(t.Context(), engine.Image{MemoryMiB: 512}, t.TempDir(), func(runtime.Line) {}))(t)
-	r.version = testkit.Must(r.engine.Load(engine.Image{MemoryMiB: 512}, snapshot, func() {}))(t)
+	image := engine.Image{MemoryMiB: 512, Files: snapshots.ImageAt(t.TempDir())}
+	testkit.Must(r.engine.TakeSnapshot(t.Context(), image, func(runtime.Line) {}))(t)
+	r.version = testkit.Must(r.engine.Load(image, func() {}))(t)
 	r.stop = sync.OnceFunc(testkit.Must(Listen(Server{Dir: dir, Engine: r.engine, Catalog: r, Log: slog.New(slog.DiscardHandler)}))(t))
 	t.Cleanup(func() {
 		testkit.Eventually(t, "no backup's files are left", func() bool { return len(r.staged()) == 0 })
@@ -204,7 +207,7 @@ func TestTheServerWorksOnWhileTheReaderStalls(t *testing.T) {
 		testkit.Check(t, resuming.Resume())
 		<-first.Done()
 		<-ending.Done()
-		testkit.Check(t, os.RemoveAll(in(r.home, gvisorDir+versionsDir)))
+		testkit.Check(t, os.RemoveAll(in(r.home, gvisorDir+snapshot.VersionsDir)))
 	})
 	testkit.Check(t, err)
 	back := restored(t, archive)
@@ -235,7 +238,7 @@ func TestVersionsThatComeAndGoAreWholeOrAbsent(t *testing.T) {
 	r := newRig(t)
 	testkit.WriteTree(t, r.home.Server("gvisor"), map[string]string{"versions/built-1.0/disk": "new", "versions/built-1.0/snapshot/snapshot.json": emptyManifest})
 	building := builtImage("building")
-	building.Versions[0].Product = nil
+	building.Versions[0].Result = nil
 	var asked atomic.Int64
 	r.images.Store(new(func() []catalog.Image {
 		if asked.Add(1) == 1 {
@@ -246,7 +249,7 @@ func TestVersionsThatComeAndGoAreWholeOrAbsent(t *testing.T) {
 	archive, summary := backUp(t, r.home, defaults)
 	same(t, []LeftOut{{Name: "version 1.0 of building", Reason: "it had not been built yet"}}, summary.LeftOut)
 	back := restored(t, archive)
-	same(t, []string{"a-1.0", "built-1.0"}, testkit.Must(names(in(back, gvisorDir+versionsDir)))(t))
+	same(t, []string{"a-1.0", "built-1.0"}, testkit.Must(names(in(back, gvisorDir+snapshot.VersionsDir)))(t))
 	if slices.ContainsFunc(recordsIn(t, back).Images, func(image catalog.Image) bool { return image.ID == "deleted" }) {
 		t.Error("an image came back without its files")
 	}

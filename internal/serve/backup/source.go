@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
 )
 
@@ -162,12 +163,12 @@ type stoppedServer struct {
 
 func (s stoppedServer) list(ctx context.Context) (listing, error) {
 	r, err := readRecords(ctx, s.dir)
-	return listing{Records: r, VersionsDir: versionsDir}, err
+	return listing{Records: r, VersionsDir: snapshot.VersionsDir}, err
 }
 
 // holdsGuestFiles reports whether a server's directory has any version or snapshot. It is true on a doubt.
 func holdsGuestFiles(serverDir string) bool {
-	for _, dir := range []string{versionsDir, suspendedDir} {
+	for _, dir := range []string{snapshot.VersionsDir, snapshot.SuspendedDir} {
 		if list, err := names(filepath.Join(serverDir, dir)); err != nil || len(list) > 0 {
 			return true
 		}
@@ -176,7 +177,7 @@ func holdsGuestFiles(serverDir string) bool {
 }
 
 func (s stoppedServer) export(record engine.Record, options Options) (export, error) {
-	reason, ending := record.Ending(filepath.Join(s.dir, suspendedDir))
+	reason, ending := record.Ending(&snapshot.Store{Dir: s.dir})
 	switch p := record.Progress; {
 	case ending:
 		return export{Record: terminated(record, reason)}, nil
@@ -190,7 +191,7 @@ func (s stoppedServer) export(record engine.Record, options Options) (export, er
 		return export{Record: record}, nil
 	}
 	record.Status.State, record.Progress.Queued = engine.Suspended, ""
-	return export{Record: record, Dir: filepath.Join(suspendedDir, record.ID)}, nil
+	return export{Record: record, Dir: filepath.Join(snapshot.SuspendedDir, record.ID)}, nil
 }
 
 func (s stoppedServer) confirm() error { return nil }

@@ -17,6 +17,7 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/node"
 	"github.com/sandpit/sandpit/internal/node/preflight"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
 )
 
@@ -154,7 +155,7 @@ func (s serverWriter) addSnapshot(id string, e export) error {
 	if err := checkSnapshot(dir); err != nil {
 		return err
 	}
-	return s.addTree(path.Join(s.member, suspendedDir, id), dir, e.Temporary)
+	return s.addTree(path.Join(s.member, snapshot.SuspendedDir, id), dir, e.Temporary)
 }
 
 // addVersions keeps the record of a version that it cannot copy, since an earlier backup may have the files.
@@ -166,7 +167,7 @@ func (s serverWriter) addVersions(l listing) {
 	}
 	for image, version := range l.Records.versions() {
 		name := fmt.Sprintf("version %s of %s", version.Name, image.Name)
-		if version.Product == nil {
+		if version.Result == nil {
 			if version.Failure == nil {
 				s.summary.LeftOut = append(s.summary.LeftOut, LeftOut{Name: name, Reason: "it had not been built yet"})
 			}
@@ -183,17 +184,17 @@ func (s serverWriter) addVersion(l listing, name string) error {
 		return errors.New(reason)
 	}
 	dir := filepath.Join(s.dir, l.VersionsDir, name)
-	if err := s.addTree(path.Join(s.member, versionsDir, name), dir, false); err != nil {
+	if err := s.addTree(path.Join(s.member, snapshot.VersionsDir, name), dir, false); err != nil {
 		return err
 	}
-	image, snapshot := node.Locate(catalog.Product{}, dir)
-	if missing(image.Disk) {
-		return fmt.Errorf("%s is missing", filepath.Join(s.dir, versionsDir, name, filepath.Base(image.Disk)))
+	files := (&snapshot.Store{Dir: s.dir}).ImageAt(dir)
+	if missing(files.Disk()) {
+		return fmt.Errorf("%s is missing", filepath.Join(s.dir, snapshot.VersionsDir, name, filepath.Base(files.Disk())))
 	}
 	if s.runtime == node.Docker {
 		return nil
 	}
-	return checkSnapshot(snapshot.Dir)
+	return checkSnapshot(files.Snapshot().Dir)
 }
 
 // addPrograms needs no links, since a server removes programs only as it starts, and adds them whole.

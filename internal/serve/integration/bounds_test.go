@@ -44,7 +44,7 @@ func TestAGuestThatIsInMemoryNeedsNoMore(t *testing.T) {
 func TestAResumeAskedDuringASuspendIsAdmittedToo(t *testing.T) {
 	run(t, func(s *site) {
 		vm := s.running(s.image("app"))
-		s.runtime.Inject(fake.At(failing, fake.Doze)) // so the guest leaves memory
+		s.runtime.Inject(fake.At(failing, fake.Standby)) // so the guest leaves memory
 		testkit.Check(s.t, s.suspend(vm))
 		testkit.Check(s.t, s.resume(vm))
 		s.freeMemory.Store(0)

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strconv"
 	"testing/synctest"
 	"time"
@@ -74,11 +75,18 @@ type microVM struct {
 // image builds one, whose app wants those hooks, and returns its ARN.
 func (s *site) image(name string, hooks ...engine.HookName) string {
 	s.t.Helper()
-	wanted := engine.Hooks{Port: 8080, Timeouts: map[engine.HookName]time.Duration{}}
-	for _, hook := range hooks {
-		wanted.Timeouts[hook], wanted.Timeouts[engine.HookReady] = 0, 0
+	enabled := func(wanted bool) *string {
+		if wanted {
+			return new("ENABLED")
+		}
+		return nil
 	}
-	config := catalog.Config{BaseImageARN: arn.BaseImage(region), CodeArtifact: catalog.CodeArtifact{URI: "s3://bucket/app.zip"}, Hooks: catalog.HooksOf(wanted)}
+	has := func(hook engine.HookName) *string { return enabled(slices.Contains(hooks, hook)) }
+	config := catalog.Config{BaseImageARN: arn.BaseImage(region), CodeArtifact: catalog.CodeArtifact{URI: "s3://bucket/app.zip"}, Hooks: &catalog.Hooks{
+		Port:    new(uint16(8080)),
+		Image:   &catalog.ImageHooks{Ready: enabled(len(hooks) > 0)},
+		Runtime: &catalog.RuntimeHooks{Run: has(engine.HookRun), Suspend: has(engine.HookSuspend), Resume: has(engine.HookResume), Terminate: has(engine.HookTerminate)},
+	}}
 	image := testkit.Must(s.catalog.Create(s.t.Context(), region, name, config, nil))(s.t)
 	time.Sleep(5 * time.Second)
 	return image.ARN

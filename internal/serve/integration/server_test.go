@@ -15,15 +15,16 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/api"
-	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/catalog"
-	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/control"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/ingress/token"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/fake"
+	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/state/store"
 	"github.com/sandpit/sandpit/internal/testkit"
@@ -85,25 +86,26 @@ func (s *site) start(home state.Home, rt *fake.Runtime) {
 	s.t.Helper()
 	next := &server{home: home, runtime: rt}
 	next.records = testkit.Must(store.Open(s.t.Context(), next.path("records.db")))(s.t)
-	next.disk = &disk{Table: store.TableOf[engine.Record](next.records, "microvm")}
+	next.disk = &disk{Table: store.TableOf[engine.Record](next.records, engine.RecordKind)}
 	hosts := ingress.NewHosts(ingress.Proxy{Tokens: s.tokens, Answered: func(*engine.MicroVM, int, *http.Request) {}}, "sandpit.test")
+	snapshots := &snapshot.Store{Dir: string(home), Home: home, Durable: true}
+	snapshots.CheckFiles = func(dir string) error { return errorOf(os.Stat(filepath.Join(dir, fake.MemoryFile))) }
 	next.engine = engine.New(engine.Options{
-		Runtime: rt, Dir: next.path("suspended"), Journal: next.disk, OpenEndpoint: hosts.Open, Observe: next.observe,
-		FreeMemory:    s.freeMemory.Load,
-		FreeDisk:      s.freeDisk.Load,
-		CheckSnapshot: func(dir string) error { return errorOf(os.Stat(filepath.Join(dir, fake.MemoryFile))) },
-		SetAside:      home.SetAside,
-		Print:         func(*engine.MicroVM, runtime.Line) {},
-		Metadata:      func(*engine.MicroVM) http.Handler { return nil },
-		Egress:        func(engine.Image, *engine.MicroVM) egress.Grant { return egress.Grant{} },
+		Runtime: rt, Snapshots: snapshots, Journal: next.disk, OpenEndpoint: hosts.Open, Observe: next.observe,
+		FreeMemory: s.freeMemory.Load,
+		FreeDisk:   s.freeDisk.Load,
+		Print:      func(*engine.MicroVM, runtime.Line) {},
+		Metadata:   func(*engine.MicroVM) http.Handler { return nil },
+		Egress:     func(engine.Image, *engine.MicroVM) rules.Grant { return rules.Grant{} },
 	})
 	next.catalog = testkit.Must(catalog.Open(s.t.Context(), catalog.Options{
-		Store: next.records, Dir: next.path("versions"), Engine: next.engine, Builder: builder{next.engine, &s.unloadable}, Trouble: next.note,
+		Store: next.records, Snapshots: snapshots, Engine: next.engine, Builder: builder{next.engine, &s.unloadable}, Trouble: next.note,
 	}))(s.t)
 	testkit.Check(s.t, next.engine.Adopt(testkit.Must(next.disk.All())(s.t), func(record engine.Record) (*engine.Version, error) {
 		return next.catalog.Loaded(record.ImageARN, record.ImageVersion)
 	}, nil))
-	next.handler = hosts.Around(api.NewHandler(api.Options{Engine: next.engine, Catalog: next.catalog, Tokens: s.tokens, Region: region, Hosted: true}))
+	microVMs := control.New(control.Options{Engine: next.engine, Catalog: next.catalog, Tokens: s.tokens, Hosted: true})
+	next.handler = hosts.Around(api.NewHandler(api.Options{Control: microVMs, Catalog: next.catalog, Region: region}))
 	s.server = next
 }
 
@@ -227,33 +229,24 @@ type builder struct {
 	unloadable *atomic.Bool
 }
 
-func locate(image engine.Image, dir string) (engine.Image, engine.Snapshot) {
-	image.Disk = filepath.Join(dir, "disk")
-	return image, engine.Snapshot{Dir: filepath.Join(dir, "snapshot")}
-}
-
-func (b builder) Build(ctx context.Context, image engine.Image, _ catalog.Config, _ buildspec.Spec, dir string) (*catalog.Product, *catalog.Sizes, error) {
+func (b builder) BuildZip(ctx context.Context, request catalog.BuildRequest) (*catalog.BuildResult, *catalog.Sizes, error) {
+	image := request.Image
 	image.App.Args = []string{image.Name}
-	image, snapshot := locate(image, dir)
-	if err := errors.Join(os.WriteFile(image.Disk, []byte("files"), 0o600), os.Mkdir(snapshot.Dir, 0o700)); err != nil {
+	if err := os.WriteFile(image.Files.Disk(), []byte("files"), 0o600); err != nil {
 		return nil, nil, err
 	}
-	_, err := b.engine.TakeSnapshot(ctx, image, snapshot.Dir, func(runtime.Line) {})
-	return &catalog.Product{Image: image}, &catalog.Sizes{}, err
+	_, err := b.engine.TakeSnapshot(ctx, image, func(runtime.Line) {})
+	return &catalog.BuildResult{Image: image}, &catalog.Sizes{}, err
 }
 
-func (b builder) Capture(ctx context.Context, vm *engine.MicroVM, dir string) (catalog.Product, catalog.Sizes, error) {
-	located, snapshot := locate(engine.Image{}, dir)
-	image, err := vm.Save(ctx, snapshot.Dir, located.Disk)
-	return catalog.Product{Image: image}, catalog.Sizes{}, err
+func (b builder) Capture(ctx context.Context, vm *engine.MicroVM, files snapshot.Image) (catalog.BuildResult, error) {
+	image, err := vm.Save(ctx, files)
+	return catalog.BuildResult{Image: image}, err
 }
 
-func (b builder) Load(product catalog.Product, dir string) (*engine.Version, error) {
+func (b builder) Prepare(result catalog.BuildResult) (engine.Image, error) {
 	if b.unloadable.Load() {
-		return nil, errors.New("secrets.key cannot be read")
+		return engine.Image{}, errors.New("secrets.key cannot be read")
 	}
-	image, snapshot := locate(product.Image, dir)
-	return b.engine.Load(image, snapshot, func() {})
+	return result.Image, nil
 }
-
-func (builder) Discard(dir string) error { return os.RemoveAll(dir) }

@@ -53,3 +53,13 @@ func Release(work func() error) error {
 	defer cancel()
 	return Wait(ctx, work)
 }
+
+// Sleep reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

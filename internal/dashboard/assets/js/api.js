@@ -2,7 +2,7 @@
 // A cookie would also reach guests' endpoints, which are on the same site.
 
 const storageKey = "sandpit.credential";
-const patience = 10_000;
+const timeout = 10_000;
 let unstored = "";
 
 function credential() {
@@ -48,5 +48,5 @@ export async function offerToken(token) {
   if (!hasCredential() || (await call("state", {}, token).catch(() => false))) setCredential(token);
 }
 
-export const get = (path, query = {}) => call(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(patience) });
+export const get = (path, query = {}) => call(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(timeout) });
 export const post = (path, body = {}) => call(path, { method: "POST", body: JSON.stringify(body) });

@@ -17,6 +17,7 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
 	"github.com/sandpit/sandpit/internal/runtime/host/process"
+	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 )
 
 const (
@@ -97,7 +98,7 @@ func Boot(ctx context.Context, options BootOptions) (_ *Sandbox, failure error) 
 	// If we die before it is recorded, the sandbox ends when it reports ready to no one.
 	started, err := process.Start(process.Options{Dir: options.Dir, Program: options.Program, Args: arguments(options), Files: files, Group: options.Group})
 	if errors.Is(err, process.ErrRefused) {
-		return nil, ExplainNamespaceFailure(fmt.Errorf("starting gVisor: %w", err))
+		return nil, userns.ExplainNamespaceFailure(fmt.Errorf("starting gVisor: %w", err))
 	} else if err != nil {
 		return nil, fmt.Errorf("starting gVisor: %w %s", err, Ended(options.Dir).LastWords())
 	}
@@ -109,7 +110,7 @@ func Boot(ctx context.Context, options BootOptions) (_ *Sandbox, failure error) 
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
-		return nil, ExplainNamespaceFailure(fmt.Errorf("gVisor did not start: %s", sandbox.LastWords()))
+		return nil, userns.ExplainNamespaceFailure(fmt.Errorf("gVisor did not start: %s", sandbox.LastWords()))
 	}
 	return sandbox, nil
 }

@@ -20,8 +20,8 @@ import (
 
 const (
 	periodMicroseconds = 100_000
-	// removePatience covers a process that has been reaped while its last threads are still leaving.
-	removePatience = 5 * time.Second
+	// removeTimeout covers a process that has been reaped while its last threads are still leaving.
+	removeTimeout = 5 * time.Second
 )
 
 // Limits bound all the processes of a group together.
@@ -199,7 +199,7 @@ func (g *Group) RanOutOfTasks() bool {
 
 // Remove removes a group whose processes have ended. A repeat is safe.
 func (g *Group) Remove() (failure error) {
-	deadline := time.Now().Add(removePatience)
+	deadline := time.Now().Add(removeTimeout)
 	for _, dir := range g.Dirs {
 		err := unix.Rmdir(dir)
 		for ; err == unix.EBUSY && time.Now().Before(deadline); err = unix.Rmdir(dir) {

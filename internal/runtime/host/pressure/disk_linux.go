@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
@@ -68,7 +70,7 @@ func (v *DiskValve) Relieve(ctx context.Context, dir string) {
 			}
 			wait = min(max(time.Duration(headroom/(fastestWrite/1000))*time.Millisecond, shortestPause), longestPause)
 		}
-		sleep(ctx, wait)
+		bounded.Sleep(ctx, wait)
 	}
 }
 
@@ -126,7 +128,7 @@ func awaitFree(ctx context.Context, dir string, bytes int64) {
 		if disk, err := measureDisk(dir); err != nil || disk.free >= bytes {
 			return
 		}
-		sleep(ctx, shortestPause)
+		bounded.Sleep(ctx, shortestPause)
 	}
 }
 
@@ -146,11 +148,4 @@ func allocatedBytes(path string) int64 {
 		return 0
 	}
 	return stat.Blocks * 512
-}
-
-func sleep(ctx context.Context, wait time.Duration) {
-	select {
-	case <-time.After(wait):
-	case <-ctx.Done():
-	}
 }

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // reserveInterval spaces out the walks that size the reserve. Writing or removing a snapshot does not change it.
@@ -32,7 +32,7 @@ func SnapshotRoom(dir string) func() int64 {
 		mu.Lock()
 		defer mu.Unlock()
 		sizing.Do(func() {
-			held, _ := state.Size(dir) // as much as can be read
+			held, _ := fsutil.Size(dir) // as much as can be read
 			reserve = min((disk.free+held)/reserveShare, mostReserveBytes)
 		})
 		return disk.free - reserve

@@ -24,7 +24,7 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit/probe"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
 func main() {
 	if len(os.Args) == 3 {
@@ -49,7 +49,7 @@ func save(address, path string) {
 }
 
 func outcome(call probe.Call) string {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	results, err := do(ctx, call)
 	if err != nil {
@@ -86,12 +86,12 @@ func do(ctx context.Context, call probe.Call) ([]string, error) {
 }
 
 func exchange(target *url.URL, call probe.Call) ([]string, error) {
-	conn, err := net.DialTimeout(target.Scheme, target.Host, patience)
+	conn, err := net.DialTimeout(target.Scheme, target.Host, timeout)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	if _, err := io.WriteString(conn, call.Send); err != nil {
 		return nil, err
 	}

@@ -1,0 +1,46 @@
+package control
+
+import (
+	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/util/fault"
+)
+
+// The names of the operations, in the audit and in errors. The first two are also stored, with client tokens.
+const (
+	OpLaunch     = "RunMicrovm"
+	OpFork       = "ForkMicrovm"
+	OpSave       = "SaveMicrovm"
+	OpSuspend    = "SuspendMicrovm"
+	OpResume     = "ResumeMicrovm"
+	OpTerminate  = "TerminateMicrovm"
+	OpToken      = "CreateMicrovmAuthToken"
+	OpShellToken = "CreateMicrovmShellAuthToken"
+)
+
+// Call is one operation by one caller. It is not safe for concurrent use.
+type Call struct {
+	Caller auth.Caller
+	// From is the caller's address.
+	From   string
+	Region string
+	// AnyRegion lets it see beyond Region. It is for a request that names none, such as curl's.
+	AnyRegion bool
+	// Operation and Resource are what the audit names. The methods that audit themselves set both.
+	Operation, Resource string
+
+	audited bool
+}
+
+// SeesRegion keeps regions apart.
+func (c *Call) SeesRegion(region string) bool { return c.AnyRegion || region == c.Region }
+
+// sees hides the MicroVMs of other regions, and of images that the caller may not use.
+func (c *Call) sees(vm *engine.MicroVM) bool {
+	return c.SeesRegion(vm.Region) && c.Caller.MayUse(vm.Version.ARN)
+}
+
+// NotAuthorized returns the refusal of the call on a resource.
+func (c *Call) NotAuthorized(resource string) error {
+	return fault.Denied.Errorf("User: %s is not authorized to perform: lambda:%s on resource: %s", c.Caller.ARN(), c.Operation, resource)
+}

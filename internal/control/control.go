@@ -1,0 +1,48 @@
+// Package control is what a caller can do with MicroVMs, whatever protocol it speaks: launch, find, list,
+// suspend, resume, terminate, fork and save. It decides what the caller may see, fills in defaults,
+// makes repeated calls safe, and keeps the audit.
+//
+// A protocol authenticates a request, makes a [Call] of it, calls one method, and encodes the result.
+// A refusal is a [fault.Error], in AWS's words where AWS has any.
+package control
+
+import (
+	"cmp"
+	"log/slog"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/ingress/token"
+)
+
+// Options are the parts that a Service acts on.
+type Options struct {
+	Engine  *engine.Engine
+	Catalog *catalog.Catalog
+	Tokens  *token.Issuer
+	// Aliases is nil to be as strict about identifiers as AWS.
+	Aliases Aliases
+	// Log takes the audit, and the causes of internal errors. It may be nil.
+	Log *slog.Logger
+	// Hosted says that callers are not the operator, and that images outlast the server.
+	Hosted bool
+	// MaxLifetime is a MicroVM's longest and default one. Zero means AWS's.
+	MaxLifetime time.Duration
+}
+
+// Service is safe for concurrent use.
+type Service struct {
+	Options
+	launches Replays[*engine.MicroVM]
+	forks    Replays[[]*engine.MicroVM]
+}
+
+// New must come after the engine has adopted its MicroVMs, whose client tokens it remembers.
+func New(options Options) *Service {
+	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	options.MaxLifetime = cmp.Or(options.MaxLifetime, engine.MaxLifetime)
+	s := &Service{Options: options}
+	s.recallTokens()
+	return s
+}

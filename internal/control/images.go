@@ -1,0 +1,42 @@
+package control
+
+import (
+	"strings"
+
+	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/util/fault"
+)
+
+// Aliases lets callers name images more loosely than AWS does. With it, a
+// launch may also name connectors that exist only on AWS.
+type Aliases interface {
+	// Resolve returns the ARN of the image that an identifier means, or nothing to have it read strictly.
+	Resolve(identifier string, launching bool) (imageARN string, err error)
+}
+
+// ImageARN checks that an identifier could be one of the caller's own images.
+func (s *Service) ImageARN(call *Call, identifier string) (string, error) {
+	launching := call.Operation == OpLaunch
+	if s.Aliases != nil {
+		if resolved, err := s.Aliases.Resolve(identifier, launching); resolved != "" || err != nil {
+			return resolved, err
+		}
+	}
+	switch parsed, ok := arn.Parse(identifier); {
+	case launching && !strings.HasPrefix(identifier, "arn:"):
+		return "", fault.Invalid.Errorf("Malformed ARN - doesn't start with 'arn:'")
+	case ok && strings.HasPrefix(parsed.Kind, arn.KindImage+"/"):
+		return "", call.NotAuthorized(identifier)
+	case !ok || parsed.Kind != arn.KindImage || parsed.Name == "":
+		return "", fault.Invalid.Errorf("Invalid ARN format: %s", identifier)
+	case parsed.Account == arn.ManagedAccount:
+		return "", fault.Denied.Errorf("User: %s is not authorized to perform this operation", call.Caller.ARN())
+	case parsed.Account != arn.LocalAccount, !call.Caller.MayUse(identifier):
+		return "", call.NotAuthorized(identifier)
+	case !call.SeesRegion(parsed.Region) && launching:
+		return "", fault.NotFound.Errorf("No active version found for MicroVM image %s", identifier)
+	case !call.SeesRegion(parsed.Region):
+		return "", fault.NotFound.Errorf("MicroVMImage not found for MicroVMImageID: %s", identifier)
+	}
+	return identifier, nil
+}

@@ -1,0 +1,117 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"regexp"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/util/fault"
+)
+
+// These are RunMicrovm's limits.
+const (
+	maxPayloadChars = 4096
+	maxRoleChars    = 2048
+	minIdle         = time.Minute
+)
+
+var rolePattern = regexp.MustCompile(`^arn:aws[a-z-]*:iam::\d{12}:role[\w+=,.@/-]+$`)
+
+var errPayloadWithoutHook = fault.Invalid.Errorf("The run hook must be enabled in the MicroVM image to pass the run hook payload")
+
+// LaunchRequest asks for one MicroVM. Only Image is required.
+type LaunchRequest struct {
+	// Image is an ARN or, under dev, a name. Version is empty for its latest.
+	Image, Version string
+	// Payload goes to the run hook.
+	Payload          string
+	ExecutionRoleARN string
+	// Idle is nil for a MicroVM that is never suspended for idleness.
+	Idle *engine.IdlePolicy
+	// Lifetime is by default the longest that the server allows.
+	Lifetime time.Duration
+	// By default it takes HTTP, and can reach the internet.
+	IngressConnectors, EgressConnectors []string
+	KMSKey                              string
+	LogsDisabled                        bool
+	Idempotency                         Idempotency
+}
+
+// Launch returns a new MicroVM once it is recorded, which is before it runs.
+func (s *Service) Launch(ctx context.Context, call *Call, request LaunchRequest) (_ *engine.MicroVM, err error) {
+	call.Operation, call.Resource = OpLaunch, request.Image
+	defer s.audit(ctx, call, &err)
+
+	vm, err := s.launches.Do(call, request.Idempotency, func() (*engine.MicroVM, error) { return s.launch(call, request) })
+	if err != nil {
+		return nil, err
+	}
+	call.Resource = vm.ID
+	return vm, nil
+}
+
+// launch holds no lock, so a slow disk delays only the calls that write to it.
+func (s *Service) launch(call *Call, request LaunchRequest) (*engine.MicroVM, error) {
+	imageARN, err := s.ImageARN(call, request.Image)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkLaunch(call, request); err != nil {
+		return nil, err
+	}
+	version, release, err := s.Catalog.Acquire(imageARN, request.Version)
+	if err != nil {
+		return nil, err
+	}
+	defer release() // by then the MicroVM itself keeps the version
+	if request.Payload != "" && !version.Hooks.Enabled(engine.HookRun) {
+		return nil, errPayloadWithoutHook
+	}
+	return s.Engine.Run(version, s.withDefaults(call, request))
+}
+
+func (s *Service) checkLaunch(call *Call, request LaunchRequest) error {
+	switch role, idle := request.ExecutionRoleARN, request.Idle; {
+	case request.Lifetime < 0 || request.Lifetime > s.MaxLifetime:
+		return fault.Invalid.Errorf("The lifetime must be from 1 to %.0f seconds.", s.MaxLifetime.Seconds())
+	case idle != nil && (idle.MaxIdle < minIdle || idle.MaxSuspended < 0):
+		return fault.Invalid.Errorf("The idle time must be at least %.0f seconds, and the suspended time not negative.", minIdle.Seconds())
+	case role != "" && (len(role) > maxRoleChars || !rolePattern.MatchString(role)):
+		return fault.Invalid.Errorf("Give the execution role as an ARN, such as arn:aws:iam::123456789012:role/agent.")
+	}
+	return cmp.Or(checkPayload(request.Payload), checkIngressConnectors(request.IngressConnectors), s.CheckEgressConnectors(call, request.EgressConnectors))
+}
+
+func checkPayload(payload string) error {
+	if utf8.RuneCountInString(payload) > maxPayloadChars {
+		return fault.Invalid.Errorf("The run hook payload may have at most %d characters.", maxPayloadChars)
+	}
+	return nil
+}
+
+func (s *Service) withDefaults(call *Call, request LaunchRequest) engine.Launch {
+	orManaged := func(connectors []string, name string) []string {
+		if len(connectors) == 0 {
+			return []string{arn.ManagedConnector(call.Region, name)}
+		}
+		return connectors
+	}
+	return engine.Launch{
+		Payload:           request.Payload,
+		Idle:              request.Idle,
+		Lifetime:          cmp.Or(request.Lifetime, s.MaxLifetime),
+		Region:            strings.Clone(call.Region), // or it would keep the whole header
+		ExecutionRoleARN:  request.ExecutionRoleARN,
+		IngressConnectors: orManaged(request.IngressConnectors, arn.HTTPIngress),
+		EgressConnectors:  orManaged(request.EgressConnectors, arn.InternetEgress),
+		KMSKey:            request.KMSKey,
+		LogsDisabled:      request.LogsDisabled,
+		ClientToken:       request.Idempotency.key(call),
+		RequestDigest:     request.Idempotency.digest,
+	}
+}

@@ -1,0 +1,70 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/util/fault"
+)
+
+// Find returns a MicroVM that the caller may use, ended or not. Any other is not found.
+func (s *Service) Find(call *Call, id string) (*engine.MicroVM, error) {
+	if vm := s.Engine.Get(id); vm != nil && call.sees(vm) {
+		return vm, nil
+	}
+	return nil, fault.NotFound.Errorf("MicroVM not found: %s", id)
+}
+
+// Filter narrows a list. Its zero value matches everything.
+type Filter struct {
+	// Image is named as in a [LaunchRequest].
+	Image, Version string
+}
+
+// List returns what Find would find, newest first.
+func (s *Service) List(call *Call, filter Filter) (_ []*engine.MicroVM, err error) {
+	imageARN := ""
+	if filter.Image != "" {
+		if imageARN, err = s.ImageARN(call, filter.Image); err != nil {
+			return nil, err
+		}
+	}
+	return slices.DeleteFunc(s.Engine.List(), func(vm *engine.MicroVM) bool {
+		otherImage := imageARN != "" && vm.Version.ARN != imageARN
+		otherVersion := filter.Version != "" && !catalog.SameVersion(filter.Version, vm.Version.Version)
+		return !call.sees(vm) || otherImage || otherVersion
+	}), nil
+}
+
+// Suspend returns once the request is recorded. The MicroVM's own goroutine does the work.
+func (s *Service) Suspend(ctx context.Context, call *Call, id string) error {
+	return s.change(ctx, call, OpSuspend, id, (*engine.MicroVM).Suspend)
+}
+
+// Resume returns as Suspend does.
+func (s *Service) Resume(ctx context.Context, call *Call, id string) error {
+	return s.change(ctx, call, OpResume, id, (*engine.MicroVM).Resume)
+}
+
+// Terminate returns as Suspend does.
+func (s *Service) Terminate(ctx context.Context, call *Call, id string) error {
+	return s.change(ctx, call, OpTerminate, id, (*engine.MicroVM).Terminate)
+}
+
+func (s *Service) change(ctx context.Context, call *Call, operation, id string, request func(*engine.MicroVM) error) (err error) {
+	call.Operation, call.Resource = operation, id
+	defer s.audit(ctx, call, &err)
+
+	vm, err := s.Find(call, id)
+	if err != nil {
+		return err
+	}
+	err = request(vm)
+	if errors.Is(err, engine.ErrTerminated) {
+		return fault.Invalid.Errorf("The MicroVM %s has been terminated and its state cannot be changed.", id)
+	}
+	return err
+}

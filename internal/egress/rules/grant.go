@@ -1,0 +1,39 @@
+package rules
+
+import (
+	"encoding/pem"
+	"net/http"
+)
+
+// APIEndpoint is where a guest finds [Grant.API].
+const APIEndpoint = "http://169.254.169.252"
+
+// Grant is what one guest is allowed, within the operator's policy.
+// Its JSON, which is for the builder's process, holds secrets.
+type Grant struct {
+	Rules Rules
+	// Authority is needed for secrets. Without one, their hosts cannot be reached over TLS.
+	Authority *Authority
+	// API answers at [APIEndpoint], which is closed if it is nil.
+	API http.Handler `json:"-"`
+	// Metadata, unless nil, takes the place of the guest's own metadata service.
+	Metadata http.Handler `json:"-"`
+}
+
+// Authority is the CA that the gateway answers under for the hosts of secrets.
+// Only its key is stored. Each set of hosts has its own root certificate for
+// that key, which is good for those hosts alone and is the same each time.
+type Authority struct {
+	// Key is in PKCS #8. No guest may see it.
+	Key []byte
+	// Root is the certificate, in DER.
+	Root []byte
+}
+
+// RootPEM returns what a guest must trust, or "" for no authority.
+func (a *Authority) RootPEM() string {
+	if a == nil {
+		return ""
+	}
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.Root}))
+}

@@ -1,0 +1,109 @@
+// Package network decides what each guest's network offers: its egress rules, the CA of its secrets, and its credentials.
+package network
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/sandpit/sandpit/internal/aws/imds"
+	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/node/preflight"
+)
+
+var errUnenforced = errors.New("the docker runtime cannot enforce `egress`\n" +
+	"Use --runtime gvisor or --runtime vm on Linux, or --accept-unenforced-egress to run with an open network and without the secrets")
+
+// Network is safe for concurrent use.
+type Network struct {
+	// Policy is the operator's, and bounds every image's rules.
+	Policy egress.Policy
+	// NoGateway is set for a runtime that cannot enforce rules.
+	NoGateway    bool
+	AuthorityKey *preflight.AuthorityKey
+	// Credentials returns nil for a MicroVM that gets none.
+	Credentials func(*engine.MicroVM) imds.Source
+	// SelfAPI returns the API as a MicroVM that may terminate itself sees it.
+	SelfAPI func(*engine.MicroVM) http.Handler
+	Warn    func(text string)
+}
+
+// CheckEgress refuses rules that this node cannot enforce, or that its operator does not permit.
+func (n *Network) CheckEgress(r rules.Rules) error {
+	if err := r.Check(); err != nil {
+		return err
+	}
+	if !r.IsZero() && n.NoGateway && !n.Policy.AcceptUnenforced {
+		return errUnenforced
+	}
+	return n.Policy.Check(r)
+}
+
+// WithEgress checks an image's rules, and returns it with what its guests need for them. A repeat changes nothing.
+func (n *Network) WithEgress(image engine.Image) (engine.Image, error) {
+	if err := n.CheckEgress(image.Egress); err != nil {
+		return image, err
+	}
+	return n.WithStoredEgress(image)
+}
+
+// WithStoredEgress is WithEgress for rules that the operator once permitted, and may not permit in full now.
+func (n *Network) WithStoredEgress(image engine.Image) (engine.Image, error) {
+	if !image.Egress.IsZero() && n.NoGateway {
+		if !n.Policy.AcceptUnenforced {
+			return image, errUnenforced
+		}
+		n.Warn("the egress rules of " + image.Name + " are not enforced, and its secrets are not set")
+		image.Egress = rules.Rules{}
+	}
+	authority, err := n.authority(image.Egress)
+	image.HasEgress, image.App.Root = !image.Egress.IsZero(), authority.RootPEM()
+	return image, err
+}
+
+// authority returns nil for rules with no secrets.
+func (n *Network) authority(r rules.Rules) (*rules.Authority, error) {
+	if len(r.Secrets) == 0 {
+		return nil, nil
+	}
+	key, err := n.AuthorityKey.Get()
+	if err != nil {
+		return nil, err
+	}
+	return key.Authority(r.Secrets)
+}
+
+// Grant says what a guest of the image may reach. During a build there is no MicroVM.
+func (n *Network) Grant(image engine.Image, vm *engine.MicroVM) rules.Grant {
+	grant := rules.Grant{Rules: image.Egress}
+	if image.HasEgress && image.Egress.IsZero() {
+		n.Warn("the egress rules of " + image.Name + " are missing, so it can reach nothing; deploy it again")
+		grant.Rules.Restricted = true
+	}
+	var err error
+	if grant.Authority, err = n.authority(image.Egress); err != nil {
+		n.Warn(err.Error())
+	}
+	if vm != nil && image.Egress.SelfTerminate {
+		grant.API, grant.Metadata = n.SelfAPI(vm), imds.New(n.anyCredentials(vm))
+	}
+	return grant
+}
+
+// Metadata returns a MicroVM's credentials service.
+func (n *Network) Metadata(vm *engine.MicroVM) http.Handler { return imds.New(n.Credentials(vm)) }
+
+// anyCredentials falls back on keys that are good for nothing, since an SDK sends no request that it cannot sign.
+func (n *Network) anyCredentials(vm *engine.MicroVM) imds.Source {
+	own, placeholder := n.Credentials(vm), imds.Placeholder(vm.StartedAt)
+	return func(ctx context.Context) (imds.Credentials, error) {
+		if own != nil {
+			if credentials, err := own(ctx); err == nil {
+				return credentials, nil
+			}
+		}
+		return placeholder(ctx)
+	}
+}

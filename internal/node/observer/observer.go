@@ -1,0 +1,67 @@
+// Package observer passes the events and output of MicroVMs and builds to the log store, the monitor and the user.
+package observer
+
+import (
+	"context"
+
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/monitor"
+	"github.com/sandpit/sandpit/internal/monitor/logs"
+	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/state"
+)
+
+// Reporter tells the user what happens. It is called concurrently.
+type Reporter interface {
+	Event(*engine.MicroVM, engine.Event)
+	Output(*engine.MicroVM, runtime.Line)
+	BuildOutput(runtime.Line)
+	Notice(text string)
+	Warning(text string)
+}
+
+// Options configure an Observer.
+type Options struct {
+	Home     state.Home
+	Reporter Reporter
+	// Hosted keeps the host's paths out of the logs, which any key can read.
+	Hosted bool
+	// Alarmed hears of each change of an alarm's state. It must not block, and may be nil.
+	Alarmed func(monitor.AlarmChange)
+}
+
+// Observer is safe for concurrent use.
+type Observer struct {
+	Options
+	Logs    *logs.Store
+	Monitor *monitor.Monitor
+
+	writer   *logs.Writer
+	backlogs backlogs
+}
+
+// Open opens the log store, and starts the monitor.
+func Open(ctx context.Context, options Options) (_ *Observer, err error) {
+	o, warn := &Observer{Options: options}, options.Reporter.Warning
+	if o.Logs, err = logs.OpenExpendable(ctx, o.Home, warn); err != nil {
+		return nil, err
+	}
+	o.writer = o.Logs.NewWriter(func(err error) { warn("logs are not being kept: " + err.Error()) })
+	o.Monitor = monitor.New(monitor.Options{
+		Logs:    o.Logs,
+		Alarmed: o.Alarmed,
+		Trouble: func(err error) { warn("the stored logs could not be read or tidied: " + err.Error()) },
+	})
+	o.writer.Stored = o.Monitor.Notify
+	return o, nil
+}
+
+// BeginClose limits how long any guest's output may hold up the node's stop.
+func (o *Observer) BeginClose() { o.backlogs.closing.Store(true) }
+
+// Close comes after the last guest has stopped.
+func (o *Observer) Close() error {
+	o.Monitor.Close()
+	o.writer.Close()
+	return o.Logs.Close()
+}
