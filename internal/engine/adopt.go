@@ -80,7 +80,7 @@ func (e *Engine) tidy(records []Record, snapshots []string) error {
 		err = errors.Join(err, asideErr)
 	}
 	if adopter, ok := e.options.Runtime.(runtime.Adopter); ok {
-		err = errors.Join(err, adopter.Tidy(guests, snapshots))
+		err = errors.Join(err, adopter.Cleanup(guests, snapshots))
 	}
 	return err
 }
@@ -177,7 +177,7 @@ func (vm *MicroVM) adoptGuest() error {
 		return err
 	}
 	if err := vm.attachGuest(ctx, g); err != nil && !hasEnded(g, exitTimeout) {
-		g.(runtime.Lasting).Leave()
+		g.(runtime.Persistent).Detach()
 		return err
 	}
 	if hasEnded(g, 0) { // first, so that it is never shown as open

@@ -55,7 +55,7 @@ func (r *rig) restart(j *journal, down func()) *engine.MicroVM {
 	image, err := r.build(allHooks)
 	testkit.Check(r.t, err)
 	records := j.all() // as a crash would leave them
-	if _, ok := r.Leave(); !ok {
+	if _, ok := r.Detach(); !ok {
 		r.t.Fatal("the engine cannot leave its guests")
 	}
 	down()
@@ -102,7 +102,7 @@ func TestRebootLosesOnlyWhatWasRunning(t *testing.T) {
 				testkit.Check(t, vm.Suspend())
 			}
 			synctest.Wait()
-			vm = r.restart(j, func() { testkit.Check(t, r.runtime.Tidy(nil, nil)) })
+			vm = r.restart(j, func() { testkit.Check(t, r.runtime.Cleanup(nil, nil)) })
 			synctest.Wait() // the reason comes with TERMINATED
 			if err := vm.Resume(); !suspend && (err == nil || !strings.Contains(vm.Status().Reason, "lost")) {
 				t.Errorf("resuming a lost MicroVM gave %v, and it is %+v", err, vm.Status())

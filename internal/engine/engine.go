@@ -85,7 +85,7 @@ type Engine struct {
 	restoresAwaited atomic.Int64
 	// waitingBytes is the memory of spares and dozing guests.
 	waitingBytes atomic.Int64
-	// parting ends with Leave, and open with Leave or Close.
+	// parting ends with Detach, and open with Detach or Close.
 	parting, open            context.Context
 	beginParting, markClosed context.CancelFunc
 

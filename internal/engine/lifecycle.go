@@ -150,7 +150,7 @@ func (vm *MicroVM) settle(state State, event Event) error {
 	event.Took = time.Since(vm.stepBegan)
 	vm.emit(event) // first, so that it is not reported after the traffic that it lets in
 	holder := ""
-	if lasting, ok := vm.guest.(runtime.Lasting); ok {
+	if lasting, ok := vm.guest.(runtime.Persistent); ok {
 		holder = lasting.ID()
 	}
 	change := func(p *progress) error {

@@ -36,10 +36,10 @@ func (e *Engine) Close(ctx context.Context) (terminated int) {
 	return terminated
 }
 
-// Leave is Close for an engine whose MicroVMs another is to Adopt. It lets each
+// Detach is Close for an engine whose MicroVMs another is to Adopt. It lets each
 // finish its transition, unless that is slow: the next engine then finishes it, as after a crash.
 // It says how many are left. It reports false, and does nothing, if the runtime's guests cannot be adopted.
-func (e *Engine) Leave() (left int, ok bool) {
+func (e *Engine) Detach() (left int, ok bool) {
 	if _, ok := e.options.Runtime.(runtime.Adopter); !ok || e.options.Journal == nil {
 		return 0, false
 	}
@@ -55,7 +55,7 @@ func (e *Engine) Leave() (left int, ok bool) {
 	return left, true
 }
 
-// IsClosed reports whether Close or Leave has begun.
+// IsClosed reports whether Close or Detach has begun.
 func (e *Engine) IsClosed() bool { return e.open.Err() != nil }
 
 // refuseLaunches returns the versions that have yet to be retired.
@@ -75,7 +75,7 @@ func (vm *MicroVM) leave() {
 		vm.stopGuest()
 	}
 	if vm.guest != nil {
-		vm.guest.(runtime.Lasting).Leave()
+		vm.guest.(runtime.Persistent).Detach()
 	}
 	if vm.isUnsaved() || vm.Idle != nil && vm.Status().State == Running {
 		vm.saveActivity()

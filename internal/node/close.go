@@ -43,9 +43,9 @@ func (n *Node) Close() (terminated int, err error) {
 	return n.terminated, err
 }
 
-// Leave is Close, but leaves MicroVMs as they are for the next server to adopt,
+// Detach is Close, but leaves MicroVMs as they are for the next server to adopt,
 // if the runtime can. It says how many it left, and how many it had to terminate.
-func (n *Node) Leave() (left, terminated int, err error) {
+func (n *Node) Detach() (left, terminated int, err error) {
 	n.keepGuests = true
 	terminated, err = n.Close()
 	return n.left, terminated, err
@@ -53,7 +53,7 @@ func (n *Node) Leave() (left, terminated int, err error) {
 
 func (n *Node) closeEngine() error {
 	if n.keepGuests {
-		if left, ok := n.Engine.Leave(); ok {
+		if left, ok := n.Engine.Detach(); ok {
 			n.left = left
 			return nil
 		}

@@ -90,7 +90,7 @@ func Open(ctx context.Context, options Options) (_ *Node, err error) {
 	n := &Node{options: options}
 	defer func() {
 		if err != nil {
-			_, _, closeErr := n.Leave()
+			_, _, closeErr := n.Detach()
 			err = errors.Join(err, closeErr)
 		}
 	}()

@@ -55,7 +55,7 @@ type Restorer interface {
 	Restore(ctx context.Context, spec Spec, dir string) (Savable, error)
 }
 
-// Adopter is a Restorer whose guests are [Lasting].
+// Adopter is a Restorer whose guests are [Persistent].
 type Adopter interface {
 	Restorer
 	// Adopt picks up a guest that an earlier process left, however that ended, and
@@ -66,9 +66,9 @@ type Adopter interface {
 	Adopt(ctx context.Context, id string) (Savable, error)
 	// Discard ends a guest that has not been adopted, without its help, and frees what it holds. A repeat is safe.
 	Discard(id string) error
-	// Tidy ends all guests but those with these ids, and frees whatever neither they
+	// Cleanup ends all guests but those with these ids, and frees whatever neither they
 	// nor the snapshots in these directories need. It comes before any guest is made.
-	Tidy(guests, snapshots []string) error
+	Cleanup(guests, snapshots []string) error
 }
 
 // Spec is what a guest is made from.
@@ -127,13 +127,13 @@ type Savable interface {
 	Continue(ctx context.Context) error
 }
 
-// Lasting is a guest that outlives this process.
-type Lasting interface {
+// Persistent is a guest that outlives this process.
+type Persistent interface {
 	Savable
 	// ID names it for [Adopter.Adopt].
 	ID() string
-	// Leave lets go of an active guest, in place of Stop.
-	Leave()
+	// Detach lets go of an active guest, in place of Stop.
+	Detach()
 }
 
 // Measurable is a Guest that can say how much of this machine's memory it holds.

@@ -142,7 +142,7 @@ func (s *server) stop() (err error) {
 	if s.TerminateOnStop {
 		terminated, err = s.node.Close()
 	} else {
-		left, terminated, err = s.node.Leave()
+		left, terminated, err = s.node.Detach()
 	}
 	s.report.stopped(left, terminated)
 	return err

@@ -108,8 +108,8 @@ func (r *Runtime) Discard(id string) error {
 	return err
 }
 
-// Tidy implements [runtime.Adopter].
-func (r *Runtime) Tidy(guests, _ []string) error {
+// Cleanup implements [runtime.Adopter].
+func (r *Runtime) Cleanup(guests, _ []string) error {
 	for _, g := range r.Alive() {
 		if !slices.Contains(guests, g.id) {
 			g.kill()

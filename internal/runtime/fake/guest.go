@@ -23,7 +23,7 @@ import (
 
 var errFrozen = errors.New("the guest is frozen")
 
-// Guest implements [runtime.Lasting]. Its app keeps a count, which a request for /add raises, and which is the body of every answer.
+// Guest implements [runtime.Persistent]. Its app keeps a count, which a request for /add raises, and which is the body of every answer.
 type Guest struct {
 	Spec    runtime.Spec
 	id      string
@@ -224,11 +224,11 @@ func (g *Guest) Continue(ctx context.Context) error { return g.runtime.call(ctx,
 // Standby implements [runtime.Savable].
 func (g *Guest) Standby(ctx context.Context) error { return g.runtime.call(ctx, Standby, g, g.freeze) }
 
-// ID implements [runtime.Lasting].
+// ID implements [runtime.Persistent].
 func (g *Guest) ID() string { return g.id }
 
-// Leave implements [runtime.Lasting].
-func (g *Guest) Leave() { g.update(func(s *State) { s.Active = false }) }
+// Detach implements [runtime.Persistent].
+func (g *Guest) Detach() { g.update(func(s *State) { s.Active = false }) }
 
 // Done implements [runtime.Guest].
 func (g *Guest) Done() <-chan struct{} { return g.life.Done() }

@@ -32,7 +32,7 @@ func (r *Runtime) Adopt(ctx context.Context, id string) (runtime.Savable, error)
 		return nil, err
 	}
 	if err := g.recover(ctx); err != nil {
-		g.Leave()
+		g.Detach()
 		sandbox.Forget()
 		return nil, fmt.Errorf("taking over the guest in %s: %w", dir, err)
 	}
@@ -82,8 +82,8 @@ func (r *Runtime) Discard(id string) error {
 	return err
 }
 
-// Tidy implements [runtime.Adopter].
-func (r *Runtime) Tidy(guests, snapshots []string) error {
+// Cleanup implements [runtime.Adopter].
+func (r *Runtime) Cleanup(guests, snapshots []string) error {
 	_, failure := guestdir.ClearAll(guestsDir(r.dir), guests)
 	needed := []string{r.programs.id}
 	for _, id := range guests {

@@ -48,7 +48,7 @@ func TestKeptProgramsAreCheckedAndPutBack(t *testing.T) {
 func TestTidyKeepsProgramsForAGuestWithNoRecord(t *testing.T) {
 	dir := t.TempDir()
 	rt, kept := newRuntime(t, dir, egress.Policy{}), filepath.Join(programsDir(dir), "earlier")
-	testkit.Check(t, errors.Join(os.Mkdir(kept, 0o700), rt.Tidy([]string{"unreadable"}, nil)))
+	testkit.Check(t, errors.Join(os.Mkdir(kept, 0o700), rt.Cleanup([]string{"unreadable"}, nil)))
 	testkit.Must(os.Stat(kept))(t)
 }
 

@@ -34,7 +34,7 @@ const (
 	warmUpTimeout = 250 * time.Millisecond
 )
 
-// Guest implements [runtime.Lasting].
+// Guest implements [runtime.Persistent].
 type Guest struct {
 	initclient.Client
 	dir     string
@@ -120,11 +120,11 @@ func (g *Guest) killFor(reason string) {
 	g.sandbox.Kill()
 }
 
-// ID implements [runtime.Lasting].
+// ID implements [runtime.Persistent].
 func (g *Guest) ID() string { return filepath.Base(g.dir) }
 
-// Leave implements [runtime.Lasting].
-func (g *Guest) Leave() {
+// Detach implements [runtime.Persistent].
+func (g *Guest) Detach() {
 	g.halted.Store(true) // as far as this runtime's disk valve is concerned
 	g.releaseOnce(func() {
 		g.gateway.Close()
@@ -283,7 +283,7 @@ func (g *Guest) release() {
 		g.sandbox.Kill()
 		<-g.done
 		g.output.close()
-		_ = guestdir.Remove(g.dir) // the next Tidy or Clear tries again, and reports it
+		_ = guestdir.Remove(g.dir) // the next Cleanup or Clear tries again, and reports it
 	})
 }
 

@@ -42,12 +42,12 @@ func TestUpgradeKeepsTheProgramsThatAreNeeded(t *testing.T) {
 	dir, snapshot, spec := t.TempDir(), t.TempDir(), runtimetest.ProbeSpec(t, writeDisk, nil)
 	old := runtimetest.Start(t, release(t, dir, "old"), spec)
 	startID, id := old.State().StartID, old.Guest.(*Guest).ID()
-	old.Guest.(*Guest).Leave()
+	old.Guest.(*Guest).Detach()
 
 	rt := release(t, dir, "new")
 	tidy := func(guests, snapshots []string, wantPrograms int) {
 		t.Helper()
-		testkit.Check(t, rt.Tidy(guests, snapshots))
+		testkit.Check(t, rt.Cleanup(guests, snapshots))
 		if kept := names(programsDir(dir)); len(kept) != wantPrograms {
 			t.Fatalf("kept the programs %v, want %d", kept, wantPrograms)
 		}
@@ -74,7 +74,7 @@ func TestAdoptingAGuestLeftInASnapshot(t *testing.T) {
 	g := runtimetest.Start(t, newRuntime(t, dir, egress.Policy{}), runtimetest.ProbeSpec(t, writeDisk, nil))
 	g.State()
 	testkit.Check(t, g.Guest.(*Guest).Snapshot(t.Context(), t.TempDir()))
-	g.Guest.(*Guest).Leave()
+	g.Guest.(*Guest).Detach()
 
 	adopted, err := newRuntime(t, dir, egress.Policy{}).Adopt(t.Context(), g.Guest.(*Guest).ID())
 	testkit.Check(t, err)

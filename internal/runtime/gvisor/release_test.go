@@ -54,7 +54,7 @@ func TestOldKernelIsResumedExactlyOnce(t *testing.T) {
 	}
 	adopt := func() {
 		t.Helper()
-		g.Leave()
+		g.Detach()
 		running = runtimetest.Activate(t, testkit.Must(today.Adopt(t.Context(), g.ID()))(t))
 		g = running.Guest.(*Guest)
 		running.State()

@@ -20,7 +20,7 @@ func TestAnUpgradeStartsOnAFullDisk(t *testing.T) {
 		_, err = filler.Write(block)
 	}
 	rt := lasting(t, filepath.Join(disk, "runtime"), testkit.Programs(t))
-	testkit.Check(t, rt.Tidy(nil, nil))
+	testkit.Check(t, rt.Cleanup(nil, nil))
 	for _, room := range []int64{0, 1, 8, 24} { // to run out at each file
 		testkit.Check(t, filler.Truncate((192-room)<<20))
 		_, err := lasting(t, rt.dir, testkit.Programs(t)).Start(t.Context(), spec)

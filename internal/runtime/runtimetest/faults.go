@@ -84,16 +84,16 @@ func testSnapshotFaults(t *testing.T, rt runtime.Runtime, spec runtime.Spec) {
 // pid is that of the host process behind a guest.
 func (s Subject) pid(t *testing.T, rt runtime.Runtime, g runtime.Guest) (pid int) {
 	t.Helper()
-	identity := testkit.Must(os.ReadFile(filepath.Join(s.GuestDir(rt, g.(runtime.Lasting).ID()), "process")))(t)
+	identity := testkit.Must(os.ReadFile(filepath.Join(s.GuestDir(rt, g.(runtime.Persistent).ID()), "process")))(t)
 	testkit.Must(fmt.Sscan(string(identity), &pid))(t)
 	return pid
 }
 
 func (s Subject) testAdoptionFaults(t *testing.T, rt runtime.Runtime, spec runtime.Spec) {
-	adopter, first := rt.(runtime.Adopter), Start(t, rt, spec).Guest.(runtime.Lasting)
+	adopter, first := rt.(runtime.Adopter), Start(t, rt, spec).Guest.(runtime.Persistent)
 	id, dir := first.ID(), s.GuestDir(rt, first.ID())
 	t.Cleanup(func() { _ = adopter.Discard(id) })
-	first.Leave()
+	first.Detach()
 	adopt := func() error {
 		_, err := adopter.Adopt(t.Context(), id)
 		return err
@@ -155,7 +155,7 @@ func returns(t *testing.T, name string, call func(context.Context) error) error 
 
 func (s Subject) testStoppedProcess(t *testing.T, rt runtime.Runtime, spec runtime.Spec) {
 	running := Start(t, rt, spec)
-	g, pid, snapshot := running.Guest.(runtime.Lasting), s.pid(t, rt, running.Guest), t.TempDir()
+	g, pid, snapshot := running.Guest.(runtime.Persistent), s.pid(t, rt, running.Guest), t.TempDir()
 	commands := testkit.Must(g.Commands(t.Context()))(t)
 	defer commands.Close()
 	goOn := func() {
@@ -195,7 +195,7 @@ func (s Subject) testStoppedProcess(t *testing.T, rt runtime.Runtime, spec runti
 	goOn()
 
 	stopProcess(t, pid)
-	g.Leave()
+	g.Detach()
 	adopter := rt.(runtime.Adopter)
 	t.Cleanup(func() { _ = adopter.Discard(g.ID()) })
 	err := returns(t, "Adopt", func(ctx context.Context) error { _, err := adopter.Adopt(ctx, g.ID()); return err })
@@ -208,18 +208,18 @@ func (s Subject) testStoppedProcess(t *testing.T, rt runtime.Runtime, spec runti
 
 func (s Subject) testEndingStoppedProcess(t *testing.T, rt runtime.Runtime, spec runtime.Spec) {
 	adopter, snapshot := rt.(runtime.Adopter), Start(t, rt, spec).saveAndStop()
-	for name, end := range map[string]func(runtime.Lasting) error{
-		"Stop": func(g runtime.Lasting) error {
+	for name, end := range map[string]func(runtime.Persistent) error{
+		"Stop": func(g runtime.Persistent) error {
 			g.Stop()
 			return nil
 		},
-		"Discard": func(g runtime.Lasting) error {
-			g.Leave()
+		"Discard": func(g runtime.Persistent) error {
+			g.Detach()
 			record := filepath.Join(s.GuestDir(rt, g.ID()), "process")
 			return errors.Join(os.Remove(record), adopter.Discard(g.ID()), adopter.Discard(g.ID()))
 		},
 	} {
-		g := testkit.Must(adopter.Restore(t.Context(), spec, snapshot))(t).(runtime.Lasting)
+		g := testkit.Must(adopter.Restore(t.Context(), spec, snapshot))(t).(runtime.Persistent)
 		t.Cleanup(g.Stop)
 		pid := s.pid(t, rt, g)
 		stopProcess(t, pid)

@@ -59,8 +59,8 @@ func (r *Runtime) Discard(id string) error {
 	return err
 }
 
-// Tidy implements [runtime.Adopter]. Snapshots need nothing outside their own directories.
-func (r *Runtime) Tidy(guests, _ []string) error {
+// Cleanup implements [runtime.Adopter]. Snapshots need nothing outside their own directories.
+func (r *Runtime) Cleanup(guests, _ []string) error {
 	_, err := guestdir.ClearAll(r.options.Dir, guests)
 	return err
 }

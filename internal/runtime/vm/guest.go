@@ -33,7 +33,7 @@ const (
 	killedCode = 128 + int(unix.SIGKILL)
 )
 
-// Guest implements [runtime.Lasting].
+// Guest implements [runtime.Persistent].
 type Guest struct {
 	initclient.Client
 	dir     string
@@ -144,11 +144,11 @@ func (g *Guest) outOfMemory() runtime.Exit {
 	return runtime.Exit{Code: killedCode, Exceeded: fmt.Sprintf("it ran out of memory, of which it may use %d MiB", g.makeup.MemoryMiB)}
 }
 
-// ID implements [runtime.Lasting].
+// ID implements [runtime.Persistent].
 func (g *Guest) ID() string { return filepath.Base(g.dir) }
 
-// Leave implements [runtime.Lasting].
-func (g *Guest) Leave() {
+// Detach implements [runtime.Persistent].
+func (g *Guest) Detach() {
 	g.flush() // or lines that were passed on but not acknowledged would come again
 	g.releaseOnce(g.letGo)
 }
@@ -193,7 +193,7 @@ func (g *Guest) Stop() {
 	g.releaseOnce(func() {
 		g.machine.Kill()
 		<-g.done
-		_ = guestdir.Remove(g.dir) // the next Tidy or Clear tries again, and reports it
+		_ = guestdir.Remove(g.dir) // the next Cleanup or Clear tries again, and reports it
 	})
 }
 

@@ -122,7 +122,7 @@ func TestOrdinaryGuests(t *testing.T) {
 	t.Run("GuestLeftInASnapshotIsAdopted", func(t *testing.T) {
 		_, first := clone(t)
 		testkit.Check(t, first.Snapshot(t.Context(), t.TempDir()))
-		first.Leave()
+		first.Detach()
 		adopted, err := rt.Adopt(t.Context(), first.ID())
 		testkit.Check(t, err)
 		g := runtimetest.Activate(t, adopted)
@@ -150,7 +150,7 @@ func TestOrdinaryGuests(t *testing.T) {
 	})
 	t.Run("KilledMachineIsLost", func(t *testing.T) {
 		_, g := clone(t)
-		g.Leave()
+		g.Detach()
 		g.machine.Kill()
 		if _, err := rt.Adopt(t.Context(), g.ID()); !errors.Is(err, runtime.ErrLost) {
 			t.Errorf("got %v", err)

@@ -117,7 +117,7 @@ func (s *site) restart(whileDown ...func()) {
 	s.crash(whileDown...)
 }
 
-func (s *server) leave() { _, s.left = s.engine.Leave() }
+func (s *server) leave() { _, s.left = s.engine.Detach() }
 
 // crash starts another server on a copy of what kill -9 would leave now. The faults stay behind with the old one.
 func (s *site) crash(whileDown ...func()) {
