@@ -54,7 +54,7 @@ archives:
       - {src: dist/files/completions/*, dst: completions, strip_parent: true}
       - LICENSE
       - README.md
-      - docs/*
+      - docs
       - schema/*.json
 
 nfpms:
@@ -83,7 +83,7 @@ nfpms:
       - {src: LICENSE, dst: /usr/share/doc/sandpit/copyright}
       - {src: "dist/files/linux_{{ .Arch }}/THIRD-PARTY-NOTICES", dst: /usr/share/doc/sandpit/THIRD-PARTY-NOTICES}
       - {src: README.md, dst: /usr/share/doc/sandpit/README.md}
-      - {src: docs/*, dst: /usr/share/doc/sandpit/docs/}
+      - {src: docs, dst: /usr/share/doc/sandpit/docs, type: tree}
 
 checksum:
   name_template: checksums.txt

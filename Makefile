@@ -66,7 +66,7 @@ vm-kernel:
 	@tools/vm-kernel
 
 docs:
-	go run ./tools/docs docs/commands.md
+	go run ./tools/docs docs/reference/commands.md
 
 demo: build
 	@go run ./tools/demo

@@ -30,7 +30,7 @@ func tryDocker(ctx context.Context) Finding { return tryRuntime(ctx, "docker") }
 
 // tryRuntime does what a user would: `sandpit invoke --local`, on a service of its own.
 func tryRuntime(ctx context.Context, runtime string) Finding {
-	const fallback = "Mend the problems above; docs/troubleshooting.md has more"
+	const fallback = "Mend the problems above; docs/operate/troubleshooting.md has more"
 	dir, err := prepareTrial()
 	defer os.RemoveAll(dir)
 	if err != nil {

@@ -99,7 +99,7 @@ func (s *start) refusal() (err error) {
 	for _, name := range Files {
 		if fault := s.faults[name]; fault != nil && !slices.Contains(s.AcceptLoss, name) {
 			err = errors.Join(err, fmt.Errorf("%w\n"+
-				"Nothing has been changed. Put the right file back and start again, or bring a backup back with `sandpit restore` (see docs/backup.md).\n"+
+				"Nothing has been changed. Put the right file back and start again, or bring a backup back with `sandpit restore` (see docs/operate/backup.md).\n"+
 				"If it is gone for good, start once with --accept-loss %s. %s", fault, name, costs[name]))
 		}
 	}
