@@ -52,7 +52,7 @@ func (s *server) gate(rt route) http.HandlerFunc {
 			return
 		}
 		if rt.streamed {
-			_ = response.SetWriteDeadline(time.Time{}) // a server may have set one for strangers
+			_ = response.SetWriteDeadline(time.Time{}) // a server may have set one for requests that no route takes
 		} else {
 			_ = response.SetWriteDeadline(time.Now().Add(2 * ioTimeout))
 		}
@@ -135,7 +135,7 @@ func (s *server) refuseUnauthenticated(w http.ResponseWriter, r *http.Request, r
 	errorFor(rt.Operation, err, messageOf(err)).write(w)
 }
 
-// logRefusal logs only so many, so that a stranger cannot crowd out the audit.
+// logRefusal logs only so many, so that failed sign-ins cannot crowd out the audit.
 func (s *server) logRefusal(w http.ResponseWriter, r *http.Request, operation string, err error) {
 	if s.refusals.Allow() {
 		s.Control.Log.Warn("not authenticated", "from", r.RemoteAddr, "operation", operation, "requestId", requestID(w), "error", err)

@@ -71,7 +71,7 @@ func TestFailedSignInsAreLimitedAndLockNoOneOut(t *testing.T) {
 	}{
 		"signature": {func(r *http.Request, secret string) {
 			credentials := aws.Credentials{AccessKeyID: key.ID, SecretAccessKey: secret}
-			testkit.Check(t, v4.NewSigner().SignHTTP(t.Context(), credentials, r, sigv4.Hash(nil), auth.Service, "us-east-1", time.Now()))
+			testkit.Check(t, v4.NewSigner().SignHTTP(t.Context(), credentials, r, sigv4.Hash(nil), sigv4.LambdaService, "us-east-1", time.Now()))
 		}, http.StatusForbidden},
 		"token": {func(r *http.Request, secret string) { r.Header.Set("Authorization", "Bearer "+secret) }, http.StatusUnauthorized},
 	} {
@@ -136,7 +136,7 @@ func TestAStreamedBodyWithNoDeclaredHashMayTakeAMinuteForEachPause(t *testing.T)
 			client := &slowClient{ResponseRecorder: httptest.NewRecorder(), rest: strings.NewReader("abc"), pause: c.pause}
 			r := httptest.NewRequest(http.MethodPut, "http://api.test/", client)
 			credentials := aws.Credentials{AccessKeyID: key.ID, SecretAccessKey: key.Secret}
-			testkit.Check(t, v4.NewSigner().SignHTTP(t.Context(), credentials, r, sigv4.Hash([]byte("abc")), auth.Service, "us-east-1", time.Now()))
+			testkit.Check(t, v4.NewSigner().SignHTTP(t.Context(), credentials, r, sigv4.Hash([]byte("abc")), sigv4.LambdaService, "us-east-1", time.Now()))
 			s := &server{Options: Options{Control: newControl(false, io.Discard), Keys: keys}, refusals: rate.NewLimiter(0, 0), failures: auth.NewFailures(100, 10)}
 			s.gate(route{Operation: own("Test", http.MethodPut, "/"), streamed: c.streamed, serve: func(http.ResponseWriter, call) error { return nil }})(client, r)
 			if client.Code != c.want {

@@ -123,7 +123,8 @@ func (s *server) updateVersion(c call, in versionInput) (versionOutput, error) {
 
 func (s *server) deleteVersion(c call, in versionInput) (output deleteOutput, err error) {
 	output.State = catalog.Deleting
-	if output.ImageIdentifier, err = s.Control.ImageARN(c.Call, in.ImageIdentifier); err == nil {
+	output.ImageIdentifier, err = s.Control.ImageARN(c.Call, in.ImageIdentifier)
+	if err == nil {
 		output.ImageVersion, err = s.Catalog.DeleteVersion(c.request.Context(), output.ImageIdentifier, in.ImageVersion)
 	}
 	return output, err

@@ -17,9 +17,6 @@ import (
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
-// Service is the name that requests are signed for.
-const Service = "lambda"
-
 // Caller is who made a request. The zero value is anyone at a server that checks no signatures.
 type Caller struct {
 	Key
@@ -68,7 +65,7 @@ func (k *Keys) Authenticate(r *http.Request, body Body) (Caller, error) {
 	if err != nil {
 		return Caller{}, err
 	}
-	if err := claim.Check(Service, time.Now()); err != nil {
+	if err := claim.Check(sigv4.LambdaService, time.Now()); err != nil {
 		return Caller{}, err
 	}
 	key, err := k.find(claim.AccessKeyID)

@@ -49,7 +49,7 @@ func TestBodies(t *testing.T) {
 		if tt.declared {
 			r.Header.Set(sigv4.PayloadHeader, tt.signed)
 		}
-		testkit.Check(t, v4.NewSigner().SignHTTP(t.Context(), aws.Credentials{AccessKeyID: key.ID, SecretAccessKey: key.Secret}, r, tt.signed, Service, "us-east-1", time.Now()))
+		testkit.Check(t, v4.NewSigner().SignHTTP(t.Context(), aws.Credentials{AccessKeyID: key.ID, SecretAccessKey: key.Secret}, r, tt.signed, sigv4.LambdaService, "us-east-1", time.Now()))
 		caller, err := keys.Authenticate(r, Body{MaxBuffered: 10, Streamed: tt.streamed})
 		var read []byte
 		if err == nil {

@@ -111,7 +111,7 @@ func (c *Catalog) build(ctx context.Context, b *build) {
 		failure = &Failure{Reason: internalFailure}
 		c.warn("building "+b.Image.ARN, final.err)
 	}
-	stored := c.amend(c.ctx, b.Image.ARN, func(image *Image) {
+	stored := c.updateInBackground(c.ctx, b.Image.ARN, func(image *Image) {
 		image.finish(image.Version(b.Image.Version), final.result, final.sizes, failure)
 	})
 	if stored {
@@ -147,7 +147,7 @@ func (c *Catalog) makeFiles(ctx context.Context, b *build) outcome {
 
 func (c *Catalog) runBuilder(ctx context.Context, b *build) (made outcome) {
 	markInProgress := func(image *Image) { image.Version(b.Image.Version).State = InProgress }
-	if ctx.Err() != nil || !c.amend(ctx, b.Image.ARN, markInProgress) {
+	if ctx.Err() != nil || !c.updateInBackground(ctx, b.Image.ARN, markInProgress) {
 		return outcome{err: context.Cause(ctx)}
 	}
 	if err := b.Image.Files.Create(); err != nil {

@@ -56,8 +56,8 @@ type Options struct {
 	Builder   Builder
 	// Monitor may be nil.
 	Monitor Monitor
-	// Trouble hears of errors that no caller is waiting for.
-	Trouble func(error)
+	// Warn hears of errors that no caller is waiting for.
+	Warn func(error)
 }
 
 // Catalog is safe for concurrent use. What it returns are copies.
@@ -129,12 +129,7 @@ func (c *Catalog) Close() {
 	c.mu.Lock()
 	c.cancel()
 	c.mu.Unlock()
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		c.work.Wait()
-	}()
-	awaitClosed(stopped, closeTimeout)
+	waitAtMost(closeTimeout, c.work.Wait)
 }
 
 // backgroundLocked does nothing after Close. The next Open completes or undoes what that leaves.

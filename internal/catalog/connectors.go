@@ -111,10 +111,9 @@ func (c *Catalog) Connectors(region string) []Connector {
 // Connector finds one by its id, name or ARN. An ARN that ends in a version gives the connector as it was then.
 func (c *Catalog) Connector(region, identifier string) (Connector, error) {
 	plain, number := identifier, 0
-	if i := strings.LastIndexByte(identifier, ':'); strings.Count(identifier, ":") == 7 {
-		if number, _ = strconv.Atoi(identifier[i+1:]); number > 0 {
-			plain = identifier[:i]
-		}
+	colon := strings.LastIndexByte(identifier, ':')
+	if n, _ := strconv.Atoi(identifier[colon+1:]); n > 0 && strings.Count(identifier, ":") == 7 {
+		plain, number = identifier[:colon], n
 	}
 	connector, err := c.findConnector(region, plain)
 	if err == nil && number > len(connector.Versions) {

@@ -93,8 +93,8 @@ func (c *Catalog) inUse(imageARN, version string) bool {
 
 // finishDeletion frees the guests and files of the versions that are Deleting, and then removes their records.
 func (c *Catalog) finishDeletion(image Image) {
-	doomed := slices.DeleteFunc(slices.Clone(image.Versions), func(v Version) bool { return v.State != Deleting })
-	for _, version := range doomed {
+	deleting := slices.DeleteFunc(slices.Clone(image.Versions), func(v Version) bool { return v.State != Deleting })
+	for _, version := range deleting {
 		c.mu.Lock()
 		retire := c.dropLocked(image, version.Name)
 		c.mu.Unlock()
@@ -104,7 +104,7 @@ func (c *Catalog) finishDeletion(image Image) {
 		return
 	}
 	var err error
-	for _, version := range doomed {
+	for _, version := range deleting {
 		err = errors.Join(err, c.filesOf(image, version.Name).Remove())
 	}
 	c.warn("removing the files of "+image.Name, err)
@@ -115,13 +115,13 @@ func (c *Catalog) finishDeletion(image Image) {
 		})
 		return
 	}
-	c.amend(c.ctx, image.ARN, func(image *Image) {
+	c.updateInBackground(c.ctx, image.ARN, func(image *Image) {
 		image.State = map[State]State{Deleting: DeleteFailed, Updating: Updated}[image.State]
 		if err == nil {
 			image.Versions = slices.DeleteFunc(image.Versions, func(v Version) bool { return v.State == Deleting })
 			return
 		}
-		for _, version := range doomed {
+		for _, version := range deleting {
 			image.Version(version.Name).State, image.Version(version.Name).Status = DeleteFailed, Inactive
 		}
 	})

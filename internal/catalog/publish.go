@@ -57,7 +57,7 @@ func (c *Catalog) addPublished(loaded *engine.Version, config Config) error {
 	})
 }
 
-// Withdraw removes an image that came from Publish. Its MicroVMs carry on.
+// Withdraw removes an image that came from Publish. Its MicroVMs keep running.
 func (c *Catalog) Withdraw(imageARN string) {
 	c.warn("withdrawing "+imageARN, c.change(c.ctx, func(w *writer) error {
 		retire := func() {}

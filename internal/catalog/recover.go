@@ -26,7 +26,7 @@ func (c *Catalog) recover(images []Image, connectors []Connector, saves []pendin
 
 func (c *Catalog) warn(doing string, err error) {
 	if err != nil {
-		c.options.Trouble(fmt.Errorf("%s: %w", doing, err))
+		c.options.Warn(fmt.Errorf("%s: %w", doing, err))
 	}
 }
 
@@ -76,6 +76,6 @@ func (c *Catalog) warnIfUnusable(image Image, version Version) {
 		err = c.checkFiles(image, version)
 	}
 	if err != nil {
-		c.options.Trouble(err)
+		c.options.Warn(err)
 	}
 }

@@ -75,7 +75,7 @@ func inBubble(t *testing.T, test func(*testing.T, *rig)) {
 
 func (r *rig) open() {
 	r.t.Helper()
-	options := Options{Store: r.store, Snapshots: r.snapshots, Engine: r.engine, Builder: r, Monitor: r, Trouble: func(err error) { r.t.Log(err) }}
+	options := Options{Store: r.store, Snapshots: r.snapshots, Engine: r.engine, Builder: r, Monitor: r, Warn: func(err error) { r.t.Log(err) }}
 	r.Catalog = testkit.Must(Open(r.t.Context(), options))(r.t)
 }
 

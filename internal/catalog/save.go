@@ -62,7 +62,7 @@ func (c *Catalog) Save(ctx context.Context, vm *engine.MicroVM, name string) (Im
 	if err != nil {
 		return Image{}, err
 	}
-	defer c.cleanUp(func() {
+	defer waitAtMost(cleanupTimeout, func() {
 		// A writer that was given up on may still be moving the files.
 		c.writing <- struct{}{}
 		<-c.writing

@@ -4,6 +4,8 @@ import (
 	"context"
 	"os"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // cleanupTimeout is how long a call waits for its temporary files to be removed. The removal goes on after it.
@@ -42,43 +44,27 @@ func (c *Catalog) NewUpload(ctx context.Context, bytes int64) (*Upload, error) {
 
 // Write fails if the disk is too full or too slow. After an error it may still read p, and must not be called again.
 func (u *Upload) Write(p []byte) (int, error) {
-	written := make(chan error, 1)
-	go func() {
-		err := u.c.checkRoom(int64(len(p)))
-		if err == nil {
-			_, err = u.file.Write(p)
+	ctx, cancel := context.WithTimeoutCause(u.ctx, writeTimeout, errSlowDisk)
+	defer cancel()
+	err := bounded.Wait(ctx, func() error {
+		if err := u.c.checkRoom(int64(len(p))); err != nil {
+			return err
 		}
-		written <- err
-	}()
-	select {
-	case err := <-written:
-		if err != nil {
-			return 0, err
-		}
-		return len(p), nil
-	case <-u.ctx.Done():
-		return 0, context.Cause(u.ctx)
-	case <-time.After(writeTimeout):
-		return 0, errSlowDisk
+		_, err := u.file.Write(p)
+		return err
+	})
+	if err != nil {
+		return 0, err
 	}
+	return len(p), nil
 }
 
 // Close removes the zip, unless Deploy has taken it.
 func (u *Upload) Close() {
-	u.c.cleanUp(func() {
+	waitAtMost(cleanupTimeout, func() {
 		u.file.Close()
 		if !u.taken {
 			os.Remove(u.file.Name())
 		}
 	})
-}
-
-// cleanUp removes temporary files without holding up its caller on a disk that hangs.
-func (c *Catalog) cleanUp(remove func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		remove()
-	}()
-	awaitClosed(done, cleanupTimeout)
 }

@@ -154,7 +154,7 @@ func (c *Catalog) retry(ctx context.Context, attempt func() error) (succeeded bo
 			return true
 		}
 		if !reported && ctx.Err() == nil {
-			c.options.Trouble(errors.Join(errors.New("a change could not be stored, and will be tried until it is"), err))
+			c.options.Warn(errors.Join(errors.New("a change could not be stored, and will be tried until it is"), err))
 		}
 		if !bounded.Sleep(ctx, retryInterval) {
 			return false
@@ -162,8 +162,8 @@ func (c *Catalog) retry(ctx context.Context, attempt func() error) (succeeded bo
 	}
 }
 
-// amend changes an image on behalf of background work. The change is shown only once it is stored.
-func (c *Catalog) amend(ctx context.Context, imageARN string, change func(*Image)) (stored bool) {
+// updateInBackground changes an image on behalf of background work. The change is shown only once it is stored.
+func (c *Catalog) updateInBackground(ctx context.Context, imageARN string, change func(*Image)) (stored bool) {
 	return c.retry(ctx, func() error {
 		return c.change(ctx, func(w *writer) error {
 			image, err := c.Image(imageARN)
@@ -185,4 +185,14 @@ func awaitClosed(done <-chan struct{}, timeout time.Duration) bool {
 	case <-time.After(timeout):
 		return false
 	}
+}
+
+// waitAtMost leaves work running if it takes longer, as on a disk that hangs.
+func waitAtMost(timeout time.Duration, work func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	awaitClosed(done, timeout)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // Audit logs a call and its outcome, unless that has been done. The outcome is "ok" or an error's name.
@@ -20,7 +21,11 @@ func (s *Service) Audit(call *Call, outcome string) {
 
 // audit is deferred by each method that changes something or grants access.
 func (s *Service) audit(ctx context.Context, call *Call, err *error) {
+	panicked := recover()
 	switch {
+	case panicked != nil:
+		s.Audit(call, errorNames[fault.Unavailable])
+		panic(panicked)
 	case *err == nil:
 		s.Audit(call, "ok")
 	case errors.Is(context.Cause(ctx), auth.ErrRevoked): // whatever the cut looked like further down

@@ -79,7 +79,8 @@ func (r *Replays[Output]) Do(call *Call, idempotency Idempotency, run func() (Ou
 		}
 		return first.output, nil
 	}
-	if output, err = run(); err == nil {
+	output, err = run()
+	if err == nil {
 		r.remember(key, replay[Output]{idempotency.digest, output, time.Now()})
 	}
 	return output, err

@@ -112,7 +112,7 @@ func (d *Dashboard) signedIn(serve func(viewer, *http.Request) (any, error)) fun
 	}
 }
 
-// keyRefusal keeps the paths in other errors from strangers.
+// keyRefusal does not pass on other errors, which may name the host's files.
 func (d *Dashboard) keyRefusal(err error, message string) error {
 	if err == nil {
 		return nil
@@ -124,7 +124,7 @@ func (d *Dashboard) keyRefusal(err error, message string) error {
 	return &refusal{status: http.StatusUnauthorized, Needs: "key", Message: message}
 }
 
-// warn logs only so many lines, so that a stranger cannot crowd out the audit.
+// warn logs only so many lines, so that failed sign-ins cannot crowd out the audit.
 func (d *Dashboard) warn(message string, args ...any) {
 	if d.warnings.Allow() {
 		d.options.Control.Log.Warn(message, args...)

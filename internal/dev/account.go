@@ -19,10 +19,10 @@ import (
 type guestAccount struct {
 	report *reporter
 	roles  *role.Emulator
-	// questions ends those asked of the stack.
-	questions context.Context
-	cancel    context.CancelFunc
-	stack     *deployed.Stack
+	// ctx bounds the calls to CloudFormation.
+	ctx    context.Context
+	cancel context.CancelFunc
+	stack  *deployed.Stack
 
 	mu sync.Mutex
 	// sources are by image ARN.
@@ -31,7 +31,7 @@ type guestAccount struct {
 
 func newGuestAccount(ctx context.Context, roles *role.Emulator, report *reporter) *guestAccount {
 	a := &guestAccount{report: report, roles: roles, sources: map[string]imds.Source{}}
-	a.questions, a.cancel = context.WithCancel(ctx)
+	a.ctx, a.cancel = context.WithCancel(ctx)
 	return a
 }
 
@@ -40,7 +40,7 @@ func (a *guestAccount) follow(p project) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.stack == nil || !a.stack.IsOf(p.Service) {
-		a.stack = deployed.Open(a.questions, p.Service)
+		a.stack = deployed.Open(a.ctx, p.Service)
 		clear(a.sources)
 	}
 	for _, sandbox := range p.wanted {
@@ -58,7 +58,7 @@ func (a *guestAccount) environment(sandbox *config.Sandbox) map[string]string {
 			environment[variable.Key] = variable.Value.Text
 		} else if value, err := a.stack.Resolve(variable.Value.Intrinsic); err == nil {
 			environment[variable.Key] = value
-		} else if a.questions.Err() == nil {
+		} else if a.ctx.Err() == nil {
 			a.report.Warning(fmt.Sprintf("sandbox %s does not get %s, whose value only CloudFormation knows: %s", sandbox.Name, variable.Key, account.Explain(err)))
 		}
 	}
@@ -74,15 +74,7 @@ func (a *guestAccount) credentials(vm *engine.MicroVM) imds.Source {
 	if !strings.Contains(vm.ExecutionRoleARN, "::"+arn.LocalAccount+":") {
 		return deployedRole
 	}
-	placeholder := imds.Placeholder(vm.StartedAt)
-	return func(ctx context.Context) (imds.Credentials, error) {
-		if deployedRole != nil {
-			if credentials, err := deployedRole(ctx); err == nil {
-				return credentials, nil
-			}
-		}
-		return placeholder(ctx)
-	}
+	return imds.OrPlaceholder(deployedRole, vm.StartedAt)
 }
 
 func (a *guestAccount) close() {

@@ -53,7 +53,8 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 	files.Entries = slices.DeleteFunc(files.Entries, func(entry artifact.Entry) bool {
 		return !files.InMemory(entry.Path) && s.isOurs(filepath.Join(files.Root, entry.Path))
 	})
-	if next.cacheKey, err = s.cacheKey(files, image, sandbox.Build); err != nil || next.isLike(s.sandboxes.get(sandbox.Name)) {
+	next.cacheKey, err = s.cacheKey(files, image, sandbox.Build)
+	if err != nil || next.isLike(s.sandboxes.get(sandbox.Name)) {
 		return next, err
 	}
 

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// minBuildTime is how long a build runs before an edit may end it. The time doubles with each build that is
-// ended so, until a whole round finishes, lest a file that is written all the time let none finish.
+// minBuildTime is how long a build runs before an edit may end it. The time doubles with each interrupted build, until all
+// of the sandboxes have been built. Otherwise a file that is written all the time would let no build finish.
 const minBuildTime = 2 * time.Second
 
 var errEdited = errors.New("the build was ended by an edit")

@@ -45,7 +45,8 @@ func (s *Server) loadConfig() (project, error) {
 		switch sandbox := &service.Sandboxes[i]; {
 		case s.options.Sandbox != "" && sandbox.Name != s.options.Sandbox:
 		case sandbox.InS3():
-			remote = errors.Join(remote, fmt.Errorf("sandbox %s cannot run locally, since its artifact is %s; make that a directory with a Dockerfile", sandbox.Name, sandbox.Artifact))
+			remote = errors.Join(remote, fmt.Errorf("sandbox %s cannot run locally, since its artifact is %s; make that a directory with a Dockerfile",
+				sandbox.Name, sandbox.Artifact))
 		default:
 			p.wanted = append(p.wanted, sandbox)
 		}
@@ -183,7 +184,7 @@ func (s *Server) rebuildOnEdits(ctx context.Context) {
 func (s *Server) reload(ctx context.Context, fresh bool) (changed bool, err error) {
 	p, err := s.loadConfig()
 	if problems, ok := errors.AsType[*config.Error](err); ok {
-		// The mistake may be mended in a file that the last good configuration did not read.
+		// The mistake may be fixed in a file that the last good configuration did not read.
 		inputs := slices.Concat(s.watcher.files, problems.Inputs)
 		slices.Sort(inputs)
 		err = errors.Join(err, s.watcher.watch(s.watcher.sources, slices.Compact(inputs)))

@@ -17,7 +17,7 @@ import (
 	"github.com/sandpit/sandpit/internal/util/console"
 )
 
-// reporter implements [platform.Reporter] and [devrole.Reporter].
+// reporter implements [observer.Reporter] and [role.Reporter].
 // Its lines have the forms of Serverless Framework's dev mode, which scripts rely on.
 type reporter struct {
 	console *console.Console
@@ -36,7 +36,7 @@ func (r *reporter) sayOnce(text string) {
 	}
 }
 
-// trace tells of the life of MicroVMs.
+// trace prints what a one-off command leaves out.
 func (r *reporter) trace(format string, args ...any) {
 	if !r.buildsOnly {
 		r.say(format, args...)

@@ -36,7 +36,7 @@ type Options struct {
 	Sandbox string
 	// Port is zero for any free one.
 	Port uint16
-	// Rebuild makes the first build start afresh, with no snapshot or cached step.
+	// Rebuild makes the first build use no snapshot or cached step.
 	Rebuild bool
 	// Roles says whose credentials the guests get.
 	Roles role.Mode
@@ -93,7 +93,8 @@ func Run(ctx context.Context, options Options) error {
 		err = nil // Ctrl-C during the first build
 	}
 	terminated, stopErr := s.stop()
-	if err = errors.Join(err, stopErr); err == nil {
+	err = errors.Join(err, stopErr)
+	if err == nil {
 		s.report.console.Stopped(terminated)
 	}
 	return err

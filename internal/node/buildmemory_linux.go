@@ -13,7 +13,8 @@ const (
 	smallBuildBytes = 256 << 20
 )
 
-var errBuildsOutOfMemory = errors.New("the build was stopped because the machine ran short of memory, and it had the most of the builds that were running\nBuild again when the others have ended")
+var errBuildsOutOfMemory = errors.New("the build was stopped because the machine ran short of memory, and it had the most of the builds that were running\n" +
+	"Build again when the others have ended")
 
 // buildMemory keeps builds that run side by side out of the memory's reserve. Each one's
 // own limit is what was free when it began, so together they could get MicroVMs killed.
@@ -36,7 +37,7 @@ func (m *buildMemory) watch(ctx context.Context, bytes func() int64, stop contex
 		case <-ticks:
 			if m.victim() == build {
 				stop(errBuildsOutOfMemory)
-				time.Sleep(time.Second) // still counted, lest another be stopped for memory that is on its way back
+				time.Sleep(time.Second) // still counted, so that no other is stopped for memory that is on its way back
 			}
 		case <-ctx.Done():
 			return

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
@@ -18,14 +20,9 @@ var errStuck = errors.New("stopped without clearing up, since the disk does not 
 // onClose adds a step to Close, which gives up on it after closeTimeout.
 func (n *Node) onClose(undo func() error) {
 	n.closers = append(n.closers, func() error {
-		result := make(chan error, 1)
-		go func() { result <- undo() }()
-		select {
-		case err := <-result:
-			return err
-		case <-time.After(closeTimeout):
-			return errStuck
-		}
+		ctx, cancel := context.WithTimeoutCause(context.Background(), closeTimeout, errStuck)
+		defer cancel()
+		return bounded.Wait(ctx, undo)
 	})
 }
 

@@ -30,7 +30,7 @@ func (j journal) Put(records ...engine.Record) error {
 	return err
 }
 
-// adoptMicroVMs carries on from where the last server stopped, however that was.
+// adoptMicroVMs takes over those of the last server, however it stopped.
 func (n *Node) adoptMicroVMs(context.Context) error {
 	if !n.options.Hosted {
 		return nil

@@ -173,7 +173,7 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 	}
 	n.Catalog, err = catalog.Open(ctx, catalog.Options{
 		Store: n.records, Snapshots: n.Snapshots, Engine: n.Engine, Builder: n.Builder, Monitor: n.Monitor,
-		Trouble: func(err error) { n.options.Reporter.Warning(err.Error()) },
+		Warn: func(err error) { n.options.Reporter.Warning(err.Error()) },
 	})
 	if err != nil {
 		return err
@@ -181,7 +181,7 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 	n.onClose(func() error { n.Catalog.Close(); return nil })
 	// The monitor now has its filters, and no MicroVM has been adopted that could print.
 	if err := n.Monitor.Recount(ctx); err != nil {
-		n.options.Reporter.Warning("alarms start afresh, since the stored logs cannot be read: " + err.Error())
+		n.options.Reporter.Warning("alarms start with no counts, since the stored logs cannot be read: " + err.Error())
 	}
 	return nil
 }

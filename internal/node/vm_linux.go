@@ -29,7 +29,7 @@ func (n *Node) openVM(ctx context.Context, dir, guestInit string) (_ *backend, e
 		return nil, context.Cause(ctx)
 	case noKVM != nil && n.options.Hosted && !n.options.AcceptEmulation:
 		return nil, fmt.Errorf("KVM cannot be used: %w\nWithout it guests are emulated, which is slow and is no hardware boundary.\n"+
-			"Mend KVM and run `sandpit doctor`, or use --runtime gvisor, or accept that with --accept-emulation", noKVM)
+			"Fix KVM and run `sandpit doctor`, or use --runtime gvisor, or accept that with --accept-emulation", noKVM)
 	case noKVM != nil:
 		n.options.Reporter.Warning(fmt.Sprintf("guests are emulated, which is slow and is no hardware boundary, because KVM cannot be used: %v", noKVM))
 	}

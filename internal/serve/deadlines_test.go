@@ -26,7 +26,7 @@ func TestAStrangerCannotHoldAConnection(t *testing.T) {
 			listener <- theirs
 			_, err := io.WriteString(ours, request)
 			testkit.Check(t, err)
-			time.Sleep(3 * strangerTimeout)
+			time.Sleep(3 * unroutedTimeout)
 			if err := ours.SetDeadline(time.Time{}); err == nil {
 				t.Errorf("the connection is still open after %q", request)
 			}

@@ -8,7 +8,7 @@ import (
 	"github.com/sandpit/sandpit/internal/util/console"
 )
 
-// reporter implements [platform.Reporter]. What guests and builds print is in the log store.
+// reporter implements [observer.Reporter]. What guests and builds print is in the log store.
 type reporter struct {
 	log *slog.Logger
 	// plain is nil if every line must be JSON.

@@ -19,8 +19,8 @@ const (
 	// Credentials last an hour, and are renewed before any SDK would refuse them.
 	renewBefore = 20 * time.Minute
 	// retryAfter keeps a guest from spending the account's quota of calls to STS.
-	retryAfter  = 10 * time.Second
-	assumeLimit = 30 * time.Second
+	retryAfter    = 10 * time.Second
+	assumeTimeout = 30 * time.Second
 )
 
 // roles assumes the listed roles for guests, with the server's own credentials. It never edits a trust policy.
@@ -73,10 +73,11 @@ func (s *session) credentials(ctx context.Context) (imds.Credentials, error) {
 
 // renewLocked outlasts the guest's request, whose SDK gives up after a second and asks again.
 func (s *session) renewLocked(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), assumeLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), assumeTimeout)
 	defer cancel()
 	assumed, err := s.sts.AssumeRole(ctx, &sts.AssumeRoleInput{RoleArn: &s.role, RoleSessionName: &s.name})
-	if s.triedAt, s.err = time.Now(), err; err != nil {
+	s.triedAt, s.err = time.Now(), err
+	if err != nil {
 		s.log.Warn("a guest's role could not be assumed", "microvm", s.name, "role", s.role, "error", account.Explain(err))
 	} else if keys := assumed.Credentials; keys != nil {
 		s.current = imds.Credentials{

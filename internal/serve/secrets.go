@@ -34,7 +34,7 @@ func (s *server) loadSecrets(ctx context.Context) (err error) {
 			s.report.log.Warn("no one can call the API until `sandpit keys create NAME` has made a key", "SANDPIT_HOME", home)
 		}
 	}
-	s.tokens = token.NewIssuer() // it gets the stored key once the platform has checked that
+	s.tokens = token.NewIssuer() // it gets the stored key once the node has checked that
 	s.roles, err = newRoles(ctx, s.Options, s.report.log)
 	return err
 }

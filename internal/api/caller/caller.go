@@ -21,7 +21,6 @@ import (
 	"github.com/aws/smithy-go"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
 )
 
@@ -138,7 +137,7 @@ func (c Caller) sign(request *http.Request, payload Payload) error {
 	if err != nil {
 		return fmt.Errorf("the key for %s could not be had: %w", c.URL, err)
 	}
-	return v4.NewSigner().SignHTTP(request.Context(), keys, request, hash, auth.Service, c.Region, time.Now())
+	return v4.NewSigner().SignHTTP(request.Context(), keys, request, hash, sigv4.LambdaService, c.Region, time.Now())
 }
 
 func (c Caller) errStranger(response *http.Response) error {

@@ -6,9 +6,9 @@ import (
 	"slices"
 )
 
-// amend adds what AWS has added since the JSON files were published, and what
+// addUnpublished adds what AWS has added since the JSON files were published, and what
 // its service enforces beyond them.
-func amend(operations map[string]*Operation) {
+func addUnpublished(operations map[string]*Operation) {
 	microVMs, core := operations["RunMicrovm"].shapes, operations["GetNetworkConnector"].shapes
 
 	microVMs["Architecture"].Enum = append(microVMs["Architecture"].Enum, "X86_64")

@@ -22,35 +22,28 @@ type checker struct {
 }
 
 func (c *checker) check(s *shape, value any, path string) {
-	ok := false
-	switch v := value.(type) {
-	case document:
-		if ok = s.Type == "structure"; ok {
-			c.checkStructure(s, v, path)
-		} else if ok = s.Type == "map"; ok {
-			c.checkMap(s, v, path)
-		}
-	case []any:
-		if ok = s.Type == "list"; ok {
-			c.checkRange(s, v, path, "length", int64(len(v)))
-			for i, item := range v {
-				c.checkPresent(c.shapes[s.Member.Shape], item, fmt.Sprintf("%s.%d.member", path, i+1))
-			}
-		}
-	case string:
-		if ok = s.Type == "string"; ok {
-			c.checkString(s, v, path)
-		}
-	case json.Number:
-		n, err := strconv.ParseInt(string(v), 10, 32)
-		if ok = s.Type == "integer" && err == nil && strconv.FormatInt(n, 10) == string(v); ok {
-			c.checkRange(s, v, path, "value", n)
-		}
-	case bool:
-		ok = s.Type == "boolean"
-	}
+	members, isDocument := value.(document)
+	items, isList := value.([]any)
+	text, isString := value.(string)
+	_, isBool := value.(bool)
+	number, _ := value.(json.Number)
+	n, err := strconv.ParseInt(string(number), 10, 32)
 	switch {
-	case ok || c.malformed != nil:
+	case s.Type == "structure" && isDocument:
+		c.checkStructure(s, members, path)
+	case s.Type == "map" && isDocument:
+		c.checkMap(s, members, path)
+	case s.Type == "list" && isList:
+		c.checkRange(s, items, path, "length", int64(len(items)))
+		for i, item := range items {
+			c.checkPresent(c.shapes[s.Member.Shape], item, fmt.Sprintf("%s.%d.member", path, i+1))
+		}
+	case s.Type == "string" && isString:
+		c.checkString(s, text, path)
+	case s.Type == "integer" && err == nil && strconv.FormatInt(n, 10) == string(number):
+		c.checkRange(s, number, path, "value", n)
+	case s.Type == "boolean" && isBool:
+	case c.malformed != nil: // only the first is reported
 	case s.Type == "structure" && len(s.Members) == 0:
 		c.malformed = malformed("Expected null") // AWS's words
 	default:

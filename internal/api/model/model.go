@@ -93,6 +93,6 @@ var Operations = sync.OnceValue(func() map[string]*Operation {
 			}
 		}
 	}
-	amend(operations)
+	addUnpublished(operations)
 	return operations
 })

@@ -108,13 +108,17 @@ func serveCredentials(w http.ResponseWriter, r *http.Request, source Source) {
 	}{"Success", "AWS-HMAC", credentials})
 }
 
-// Placeholder returns a source of random keys that AWS does not know. They let
-// an SDK sign requests to local stand-ins. Like AWS's, they last 55 minutes from
-// the launch; they are renewed every 30.
-func Placeholder(launched time.Time) Source {
+// OrPlaceholder gives random keys that AWS does not know, whenever source is nil or fails. They let an SDK sign
+// requests to local stand-ins. Like AWS's, they last 55 minutes from the launch; they are renewed every 30.
+func OrPlaceholder(source Source, launched time.Time) Source {
 	const lifetime, renewal = 55 * time.Minute, 30 * time.Minute
 	keys := Credentials{AccessKeyID: "SANDPIT" + rand.Text()[:13], SecretAccessKey: rand.Text(), SessionToken: rand.Text()}
-	return func(context.Context) (Credentials, error) {
+	return func(ctx context.Context) (Credentials, error) {
+		if source != nil {
+			if credentials, err := source(ctx); err == nil {
+				return credentials, nil
+			}
+		}
 		current := keys
 		current.LastUpdated = launched.Add(time.Since(launched).Truncate(renewal))
 		current.Expiration = current.LastUpdated.Add(lifetime)

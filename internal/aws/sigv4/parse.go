@@ -15,6 +15,9 @@ import (
 	"time"
 )
 
+// LambdaService is the name that requests to the API are signed for.
+const LambdaService = "lambda"
+
 const (
 	algorithm  = "AWS4-HMAC-SHA256"
 	timeLayout = "20060102T150405Z"

@@ -30,9 +30,10 @@ func (b *Builder) fetch(ctx context.Context, region string, code catalog.CodeArt
 	if err != nil {
 		return err
 	}
-	limited, cancel := context.WithTimeoutCause(ctx, downloadLimit, errSlowDownload)
+	limited, cancel := context.WithTimeoutCause(ctx, downloadTimeout, errSlowDownload)
 	defer cancel()
-	if err = download(limited, region, bucket, key, checkedWriter{zip, b.Engine.CheckDiskRoom}); err != nil && limited.Err() != nil {
+	err = download(limited, region, bucket, key, checkedWriter{zip, b.Engine.CheckDiskRoom})
+	if err != nil && limited.Err() != nil {
 		err = context.Cause(limited)
 	}
 	return cmp.Or(err, zip.Close())

@@ -19,9 +19,9 @@ import (
 
 // Only so many builds run at once, and an image cannot be changed during one, so none may last for ever.
 const (
-	downloadLimit = 10 * time.Minute
-	// buildLimit leaves an hour beyond the longest ready and validate hooks.
-	buildLimit = 3 * time.Hour
+	downloadTimeout = 10 * time.Minute
+	// buildTimeout leaves an hour beyond the longest ready and validate hooks.
+	buildTimeout = 3 * time.Hour
 )
 
 var (
@@ -40,7 +40,7 @@ func (b *Builder) BuildZip(ctx context.Context, request catalog.BuildRequest) (*
 		image.LogSource = image.ARN
 	}
 	b.Observer.Reporter.Notice(fmt.Sprintf("Building version %s of %s from %s", image.Version, image.Name, config.CodeArtifact.URI))
-	limited, cancel := context.WithTimeoutCause(ctx, buildLimit, errSlowBuild)
+	limited, cancel := context.WithTimeoutCause(ctx, buildTimeout, errSlowBuild)
 	defer cancel()
 	result, err := b.unpackAndBuild(limited, request)
 	if err != nil && errors.Is(context.Cause(limited), errSlowBuild) {

@@ -2,7 +2,6 @@
 package network
 
 import (
-	"context"
 	"errors"
 	"net/http"
 
@@ -87,23 +86,11 @@ func (n *Network) Grant(image engine.Image, vm *engine.MicroVM) rules.Grant {
 		n.Warn(err.Error())
 	}
 	if vm != nil && image.Egress.SelfTerminate {
-		grant.API, grant.Metadata = n.SelfAPI(vm), imds.New(n.anyCredentials(vm))
+		// An SDK sends no request that it cannot sign, so any keys will do.
+		grant.API, grant.Metadata = n.SelfAPI(vm), imds.New(imds.OrPlaceholder(n.Credentials(vm), vm.StartedAt))
 	}
 	return grant
 }
 
 // Metadata returns a MicroVM's credentials service.
 func (n *Network) Metadata(vm *engine.MicroVM) http.Handler { return imds.New(n.Credentials(vm)) }
-
-// anyCredentials falls back on keys that are good for nothing, since an SDK sends no request that it cannot sign.
-func (n *Network) anyCredentials(vm *engine.MicroVM) imds.Source {
-	own, placeholder := n.Credentials(vm), imds.Placeholder(vm.StartedAt)
-	return func(ctx context.Context) (imds.Credentials, error) {
-		if own != nil {
-			if credentials, err := own(ctx); err == nil {
-				return credentials, nil
-			}
-		}
-		return placeholder(ctx)
-	}
-}

@@ -99,7 +99,7 @@ func (s *site) start(home state.Home, rt *fake.Runtime) {
 		Egress:     func(engine.Image, *engine.MicroVM) rules.Grant { return rules.Grant{} },
 	})
 	next.catalog = testkit.Must(catalog.Open(s.t.Context(), catalog.Options{
-		Store: next.records, Snapshots: snapshots, Engine: next.engine, Builder: builder{next.engine, &s.unloadable}, Trouble: next.note,
+		Store: next.records, Snapshots: snapshots, Engine: next.engine, Builder: builder{next.engine, &s.unloadable}, Warn: next.note,
 	}))(s.t)
 	testkit.Check(s.t, next.engine.Adopt(testkit.Must(next.disk.All())(s.t), func(record engine.Record) (*engine.Version, error) {
 		return next.catalog.Loaded(record.ImageARN, record.ImageVersion)

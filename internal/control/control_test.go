@@ -1,0 +1,202 @@
+package control
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/egress/rules"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/ingress/token"
+	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/fake"
+	"github.com/sandpit/sandpit/internal/snapshot"
+	"github.com/sandpit/sandpit/internal/state/store"
+	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/util/fault"
+)
+
+const region = "us-east-1"
+
+// rig is a Service over a real engine and catalog, with fake guests and the images "app" and "other".
+type rig struct {
+	*Service
+	t   *testing.T
+	log *strings.Builder
+}
+
+// unchanged is a builder for images that are built already.
+type unchanged struct{ catalog.Builder }
+
+func (unchanged) Prepare(result catalog.BuildResult) (engine.Image, error) { return result.Image, nil }
+
+func run(t *testing.T, test func(*rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		snapshots := &snapshot.Store{Dir: t.TempDir()}
+		records := testkit.Must(store.Open(t.Context(), filepath.Join(snapshots.Dir, "records.db")))(t)
+		defer records.Close()
+		e := engine.New(engine.Options{
+			Runtime: &fake.Runtime{}, Snapshots: snapshots,
+			OpenEndpoint: func(*engine.MicroVM) (string, error) { return "endpoint", nil },
+			Observe:      func(*engine.MicroVM, engine.Event) {},
+			Print:        func(*engine.MicroVM, runtime.Line) {},
+			Metadata:     func(*engine.MicroVM) http.Handler { return nil },
+			Egress:       func(engine.Image, *engine.MicroVM) rules.Grant { return rules.Grant{} },
+		})
+		defer e.Close(context.Background())
+		images := testkit.Must(catalog.Open(t.Context(), catalog.Options{Store: records, Snapshots: snapshots, Engine: e, Builder: unchanged{}}))(t)
+		defer images.Close()
+		for _, name := range []string{"app", "other"} {
+			image := engine.Image{ARN: arn.Image(region, name), Name: name, Region: region, Version: "1.0", MemoryMiB: 512, Files: snapshots.Version(name)}
+			testkit.Must(e.TakeSnapshot(t.Context(), image, func(runtime.Line) {}))(t)
+			testkit.Check(t, images.Publish(t.Context(), catalog.BuildResult{Image: image}, catalog.Config{}, func() {}))
+		}
+		log := &strings.Builder{}
+		test(&rig{New(Options{
+			Engine: e, Catalog: images, Tokens: token.NewIssuer(), Log: slog.New(slog.NewTextHandler(log, nil)), MaxLifetime: 72 * time.Hour,
+		}), t, log})
+	})
+}
+
+// callBy is a call with a key that is limited to these images, if there are any.
+func callBy(name string, images ...string) *Call {
+	return &Call{Caller: auth.Caller{Key: auth.Key{Name: name, ID: name + "-id", Images: images}}, From: "192.0.2.1:1", Region: region}
+}
+
+func (r *rig) running(image string, idempotency Idempotency) *engine.MicroVM {
+	r.t.Helper()
+	vm := testkit.Must(r.Launch(r.t.Context(), callBy("admin"), LaunchRequest{Image: arn.Image(region, image), Idempotency: idempotency}))(r.t)
+	time.Sleep(time.Second)
+	return vm
+}
+
+// operations are all that act on one MicroVM, and keep an audit.
+func (r *rig) operations(id string) map[string]func(*Call) error {
+	ctx := r.t.Context()
+	errorOf := func(_ any, err error) error { return err }
+	return map[string]func(*Call) error{
+		OpSuspend:    func(c *Call) error { return r.Suspend(ctx, c, id) },
+		OpResume:     func(c *Call) error { return r.Resume(ctx, c, id) },
+		OpTerminate:  func(c *Call) error { return r.Terminate(ctx, c, id) },
+		OpFork:       func(c *Call) error { return errorOf(r.Fork(ctx, c, id, ForkRequest{Count: 1})) },
+		OpSave:       func(c *Call) error { return errorOf(r.Save(ctx, c, id, "other")) },
+		OpToken:      func(c *Call) error { return errorOf(r.IssueToken(ctx, c, id, 1, nil)) },
+		OpShellToken: func(c *Call) error { return errorOf(r.IssueShellToken(ctx, c, id, 1)) },
+	}
+}
+
+func TestAMicroVMOfAnotherImageOrRegionIsNotFoundAndTheTryIsAudited(t *testing.T) {
+	run(t, func(r *rig) {
+		vm := r.running("app", Idempotency{})
+		elsewhere := callBy("admin")
+		elsewhere.Region = "eu-west-1"
+		for _, outsider := range []Call{*callBy("tenant", "other"), *elsewhere} {
+			for name, operation := range r.operations(vm.ID) {
+				r.log.Reset()
+				call := outsider
+				if err := operation(&call); !fault.NotFound.Has(err) {
+					r.t.Errorf("%s by %+v: %v", name, outsider, err)
+				}
+				r.Audit(&call, "repeated") // as the API's gate does
+				if lines := strings.Count(r.log.String(), "\n"); lines != 1 {
+					r.t.Errorf("%s was audited %d times", name, lines)
+				}
+				testkit.Contains(r.t, r.log.String(), "key="+call.Caller.Name, "operation="+name, "resource="+vm.ID, "outcome=ResourceNotFoundException")
+			}
+			if listed := testkit.Must(r.List(&outsider, Filter{}))(r.t); len(listed) > 0 {
+				r.t.Errorf("%+v can list it", outsider)
+			}
+		}
+		if state := vm.Status().State; state != engine.Running || len(r.Engine.List()) != 1 {
+			r.t.Errorf("it is %s, among %d", state, len(r.Engine.List()))
+		}
+	})
+}
+
+func TestALimitedKeyCannotLaunchOrSaveAnotherImage(t *testing.T) {
+	run(t, func(r *rig) {
+		_, launchErr := r.Launch(r.t.Context(), callBy("tenant", "app"), LaunchRequest{Image: arn.Image(region, "other")})
+		saveErr := r.operations(r.running("app", Idempotency{}).ID)[OpSave](callBy("tenant", "app"))
+		if !fault.Denied.Has(launchErr) || !fault.Denied.Has(saveErr) {
+			r.t.Errorf("got %v and %v", launchErr, saveErr)
+		}
+	})
+}
+
+func TestALaunchGetsTheDefaults(t *testing.T) {
+	run(t, func(r *rig) {
+		vm := r.running("app", Idempotency{})
+		want := engine.Launch{
+			Lifetime: 72 * time.Hour, Region: region,
+			IngressConnectors: []string{arn.ManagedConnector(region, arn.HTTPIngress)}, EgressConnectors: []string{arn.ManagedConnector(region, arn.InternetEgress)},
+		}
+		if !reflect.DeepEqual(vm.Launch, want) {
+			r.t.Errorf("got %+v, want %+v", vm.Launch, want)
+		}
+		testkit.Contains(r.t, r.log.String(), "operation=RunMicrovm", "resource="+vm.ID, "outcome=ok")
+	})
+}
+
+// The dashboard has no model of AWS's to check its input.
+func TestALaunchBeyondALimitIsRefused(t *testing.T) {
+	run(t, func(r *rig) {
+		for want, request := range map[string]LaunchRequest{
+			"from 1 to 259200 seconds": {Lifetime: 73 * time.Hour},
+			"The lifetime":             {Lifetime: -time.Second},
+			"at least 60 seconds":      {Idle: &engine.IdlePolicy{MaxIdle: 59 * time.Second}},
+			"role as an ARN":           {ExecutionRoleARN: "agent"},
+			"at most 4096 characters":  {Payload: strings.Repeat("é", 4097)},
+			"run hook must be enabled": {Payload: "x"},
+			"not an ingress":           {IngressConnectors: []string{arn.ManagedConnector(region, arn.InternetEgress)}},
+		} {
+			request.Image = arn.Image(region, "app")
+			if _, err := r.Launch(r.t.Context(), callBy("admin"), request); !fault.Invalid.Has(err) || !strings.Contains(err.Error(), want) {
+				r.t.Errorf("got %v, want %q", err, want)
+			}
+		}
+		if launched := r.Engine.List(); len(launched) > 0 {
+			r.t.Errorf("%d were launched", len(launched))
+		}
+	})
+}
+
+func TestClientTokensOutlastTheServiceAndBelongToOneCaller(t *testing.T) {
+	run(t, func(r *rig) {
+		once := ByClientToken("once", "input")
+		first := r.running("app", once)
+		fork := func() []*engine.MicroVM {
+			return testkit.Must(r.Fork(r.t.Context(), callBy("admin"), first.ID, ForkRequest{Count: 3, Idempotency: once}))(r.t)
+		}
+		children := fork()
+		// Both are a stored format.
+		if digest := fmt.Sprintf("%x", sha256.Sum256([]byte(`"input"`))); first.ClientToken != "admin-id us-east-1 RunMicrovm once" || first.RequestDigest != digest {
+			r.t.Errorf("the record has %q and %q", first.ClientToken, first.RequestDigest)
+		}
+
+		r.Service = New(r.Options)
+		if r.running("app", once) != first || !slices.Equal(fork(), children) {
+			r.t.Error("a repeated call made new MicroVMs")
+		}
+		request := LaunchRequest{Image: arn.Image(region, "app"), Idempotency: ByClientToken("once", "other input")}
+		if _, err := r.Launch(r.t.Context(), callBy("admin"), request); !errors.Is(err, ErrTokenReused) {
+			r.t.Errorf("the token with other input gave %v", err)
+		}
+		request.Idempotency = once
+		if testkit.Must(r.Launch(r.t.Context(), callBy("colleague"), request))(r.t) == first {
+			r.t.Error("another caller was given the first one's MicroVM")
+		}
+	})
+}
