@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/sandpit/sandpit/internal/util/textfile"
 )
 
 // maxDockerfileBytes is the size of the largest Dockerfile that is built.
@@ -48,9 +50,9 @@ func ReadDockerfile(file io.ReadCloser, err error) ([]byte, error) {
 	if len(text) > maxDockerfileBytes {
 		return nil, errors.New("the Dockerfile is larger than 1 MiB\nMove its heredocs into files and COPY them")
 	}
-	if bytes.IndexByte(text, 0) >= 0 {
+	if bytes.IndexByte(text, 0) >= 0 { // Docker cannot read UTF-16, and a zip for AWS may hold the file unchanged
 		return nil, errors.New("the Dockerfile is not UTF-8 text; it may be UTF-16\nSave it as UTF-8")
 	}
 	// BuildKit would keep the carriage returns of a heredoc, where they break scripts.
-	return []byte(strings.ReplaceAll(strings.TrimPrefix(string(text), "\ufeff"), "\r\n", "\n")), nil
+	return []byte(strings.ReplaceAll(string(textfile.Decode(text)), "\r\n", "\n")), nil
 }

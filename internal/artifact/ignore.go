@@ -1,6 +1,7 @@
 package artifact
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,8 +13,8 @@ import (
 
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/sandpit/sandpit/internal/util/textfile"
 )
 
 // packageDir holds packaged zips. With "artifact: ." they would otherwise end
@@ -75,13 +76,11 @@ func readPatterns(file string) ([]string, error) {
 	if info, err := os.Stat(file); err == nil && (!info.Mode().IsRegular() || info.Size() > maxIgnoreBytes) {
 		return nil, fmt.Errorf("it is not a regular file of at most %d MiB", maxIgnoreBytes>>20)
 	}
-	f, err := os.Open(file)
+	data, err := os.ReadFile(file)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = f.Close() }()
-	// Windows PowerShell's ">" writes UTF-16.
-	return ignorefile.ReadAll(transform.NewReader(f, unicode.BOMOverride(transform.Nop)))
+	return ignorefile.ReadAll(bytes.NewReader(textfile.Decode(data)))
 }
 
 // validPattern tries a match, because the matcher compiles a pattern only when

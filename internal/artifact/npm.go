@@ -1,10 +1,11 @@
 package artifact
 
 import (
-	"bytes"
 	"encoding/json"
 	"os"
 	"path"
+
+	"github.com/sandpit/sandpit/internal/util/textfile"
 )
 
 const nodeModules = "node_modules"
@@ -17,7 +18,7 @@ type npmManifest struct {
 // readManifest gives an empty one for a file that cannot be read, as for a directory that is no package.
 func readManifest(root, dir string) (manifest npmManifest) {
 	text, _ := os.ReadFile(hostPath(root, path.Join(dir, "package.json")))
-	_ = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &manifest)
+	_ = json.Unmarshal(textfile.Decode(text), &manifest)
 	return manifest
 }
 

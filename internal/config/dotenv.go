@@ -57,6 +57,7 @@ func isDirectory(path string) bool {
 }
 
 var (
+	// U+FEFF counts as a space, as in JavaScript. Joining two files with cat can leave one at the start of a line.
 	dotenvName = regexp.MustCompile(`^[\t\p{Zs}\x{feff}]*(?:export[ \t]+)?([\w.-]+)(?:[\t\p{Zs}]*=|: )`)
 	// A quoted value may span lines, and only a comment may follow it.
 	dotenvQuoted  = regexp.MustCompile(`^[ \t]*("(?:\\"|[^"])*"|'[^']*'|` + "`[^`]*`" + `)[\t\p{Zs}]*(?:#.*)?(?:\n|$)`)

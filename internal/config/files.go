@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -13,9 +12,7 @@ import (
 	"syscall"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
-	"golang.org/x/text/transform"
+	"github.com/sandpit/sandpit/internal/util/textfile"
 )
 
 var (
@@ -113,14 +110,10 @@ func readWithinLimit(r io.Reader) ([]byte, error) {
 
 var lineEndings = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
-// decodeText returns data as UTF-8 with "\n" line endings and no byte order
-// mark. If data is not text, it returns the first line that shows this.
+// decodeText returns data as UTF-8 with "\n" line endings. For a file in an unsupported encoding, it returns the number of
+// the first line that has an invalid byte or a NUL.
 func decodeText(data []byte) (text string, badLine int) {
-	decoded, _, err := transform.Bytes(decoderFor(data), data)
-	if err != nil {
-		return "", 1
-	}
-	text = lineEndings.Replace(strings.TrimLeft(string(decoded), "\ufeff"))
+	text = lineEndings.Replace(string(textfile.Decode(data)))
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
@@ -129,23 +122,6 @@ func decodeText(data []byte) (text string, badLine int) {
 		}
 	}
 	return text, 0
-}
-
-// decoderFor tells encodings apart by their byte order mark or, failing that,
-// by the zeros in a first character that is ASCII.
-//
-// https://yaml.org/spec/1.2.2/#52-character-encodings
-func decoderFor(data []byte) transform.Transformer {
-	switch {
-	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(data, []byte("\x00\x00\xfe\xff")):
-		return utf32.UTF32(utf32.BigEndian, utf32.UseBOM).NewDecoder()
-	case bytes.HasPrefix(data, []byte("\xff\xfe")), len(data) > 1 && data[0] != 0 && data[1] == 0:
-		return unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder()
-	case bytes.HasPrefix(data, []byte("\xfe\xff")), len(data) > 1 && data[0] == 0 && data[1] != 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder()
-	default:
-		return transform.Nop
-	}
 }
 
 // absolute returns path, taken from dir if it is relative.

@@ -8,7 +8,9 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
 
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -18,12 +20,11 @@ func TestEncodingsReadAlike(t *testing.T) {
 		encoding encoding.Encoding
 		newline  string
 	}{
-		"CRLF":                {unicode.UTF8, "\r\n"},
-		"CR":                  {unicode.UTF8, "\r"},
-		"UTF-8 with BOM":      {unicode.UTF8BOM, "\n"},
-		"UTF-16LE with BOM":   {unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), "\r\n"},
-		"UTF-16BE with BOM":   {unicode.UTF16(unicode.BigEndian, unicode.UseBOM), "\n"},
-		"UTF-16LE without it": {unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), "\n"},
+		"CRLF":              {unicode.UTF8, "\r\n"},
+		"CR":                {unicode.UTF8, "\r"},
+		"UTF-8 with BOM":    {unicode.UTF8BOM, "\n"},
+		"UTF-16LE with BOM": {unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), "\r\n"},
+		"UTF-16BE with BOM": {unicode.UTF16(unicode.BigEndian, unicode.UseBOM), "\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			encode := func(text string) string {
@@ -38,6 +39,24 @@ func TestEncodingsReadAlike(t *testing.T) {
 			equal(t, s.Sandboxes[0].Description, "é\nü\n")
 			wantProblems(t, s.Warnings, "serverless.yml:7: custm: …")
 		})
+	}
+}
+
+func TestOtherEncodingsAreRefused(t *testing.T) {
+	for name, other := range map[string]encoding.Encoding{
+		"UTF-16LE without a BOM": unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"UTF-16BE without a BOM": unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
+		"UTF-32LE":               utf32.UTF32(utf32.LittleEndian, utf32.UseBOM),
+		"UTF-32BE":               utf32.UTF32(utf32.BigEndian, utf32.UseBOM),
+		"Windows-1252":           charmap.Windows1252,
+	} {
+		for file, content := range map[string]string{"serverless.yml": "# café\n" + app(), ".env": "CASE_A=café\n"} {
+			t.Run(name+"/"+file, func(t *testing.T) {
+				tree := files{"serverless.yml": app()}
+				tree[file] = testkit.Must(other.NewEncoder().String(content))(t)
+				wantProblems(t, mustFail(t, local, tree).Problems, file+":1: this is not UTF-8 text; save the file as UTF-8")
+			})
+		}
 	}
 }
 

@@ -1,7 +1,6 @@
 package serve
 
 import (
-	"bytes"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -9,6 +8,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/util/textfile"
 )
 
 // rereadAfter is how long a renewed certificate may go unnoticed.
@@ -43,8 +44,7 @@ func (c *certificate) read() (*tls.Certificate, error) {
 	if err := errors.Join(chainErr, keyErr); err != nil {
 		return nil, err
 	}
-	bom := []byte("\ufeff")
-	pair, err := tls.X509KeyPair(bytes.TrimPrefix(chain, bom), bytes.TrimPrefix(key, bom))
+	pair, err := tls.X509KeyPair(textfile.Decode(chain), textfile.Decode(key))
 	if err != nil {
 		return nil, fmt.Errorf("%s and %s: %w", c.certFile, c.keyFile, err)
 	}

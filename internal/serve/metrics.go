@@ -7,6 +7,8 @@ import (
 	"os"
 	"regexp"
 	"strings"
+
+	"github.com/sandpit/sandpit/internal/util/textfile"
 )
 
 const maxTokenBytes = 1000
@@ -23,11 +25,11 @@ func (o Options) metricsToken() (string, error) {
 			return "", fmt.Errorf("%s: %w\nMake one with `openssl rand -hex 32 > %s`", from, errors.Unwrap(err), o.MetricsTokenFile)
 		}
 		defer file.Close()
-		text, err := io.ReadAll(io.LimitReader(file, 2*maxTokenBytes))
+		text, err := io.ReadAll(io.LimitReader(file, 4*maxTokenBytes)) // enough for the longest token in UTF-16
 		if err != nil {
 			return "", fmt.Errorf("%s: %w", from, errors.Unwrap(err))
 		}
-		token = strings.TrimPrefix(string(text), "\uFEFF")
+		token = string(textfile.Decode(text))
 	} else if token == "" {
 		return "", nil
 	}
