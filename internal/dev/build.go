@@ -23,8 +23,8 @@ import (
 	"github.com/sandpit/sandpit/internal/snapshot"
 )
 
-// buildSandbox publishes a version of a sandbox, unless the current one is still
-// right. It loads the stored snapshot if that is, and only otherwise builds.
+// buildSandbox brings a sandbox's image up to date. It does nothing if the published
+// version is current, reuses the cached one if that is, and only otherwise builds.
 func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sandbox *config.Sandbox, fresh bool) (served, error) {
 	settings := s.settingsOf(service, sandbox)
 	image := settings.Image(service.Region, sandbox.ImageName)
@@ -43,16 +43,10 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 	for _, secret := range image.Egress.Secrets {
 		next.secrets += secret.Value + "\n"
 	}
-	files, notices, err := artifact.Select(service.ArtifactRules(sandbox))
+	files, err := s.selectFiles(service, sandbox)
 	if err != nil {
 		return next, err
 	}
-	for _, notice := range notices {
-		s.report.sayOnce(notice)
-	}
-	files.Entries = slices.DeleteFunc(files.Entries, func(entry artifact.Entry) bool {
-		return !files.InMemory(entry.Path) && s.isOurs(filepath.Join(files.Root, entry.Path))
-	})
 	next.cacheKey, err = s.cacheKey(files, image, sandbox.Build)
 	if err != nil || next.isLike(s.sandboxes.get(sandbox.Name)) {
 		return next, err
@@ -96,6 +90,20 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 		return next, err
 	}
 	return next, s.publish(ctx, cache, entry, image.Egress, settings)
+}
+
+func (s *Server) selectFiles(service *config.Service, sandbox *config.Sandbox) (*artifact.Files, error) {
+	files, notices, err := artifact.Select(service.ArtifactRules(sandbox))
+	if err != nil {
+		return nil, err
+	}
+	for _, notice := range notices {
+		s.report.sayOnce(notice)
+	}
+	files.Entries = slices.DeleteFunc(files.Entries, func(entry artifact.Entry) bool {
+		return !files.InMemory(entry.Path) && s.isOurs(filepath.Join(files.Root, entry.Path))
+	})
+	return files, nil
 }
 
 // settingsOf returns the sandbox as CreateMicrovmImage would be told of it.
