@@ -16,7 +16,7 @@ import (
 
 // What a connection has buffered is this process's memory, which no limit of
 // the guest's covers. So only a few of a guest's connections get large buffers.
-// With maxFlows and maxRequests, these give the bound that docs/reference/egress.md states.
+// With maxFlows and maxRequests, these give the bound that docs/reference/limits.md states.
 const (
 	roomyFlows      = 64
 	sendBufferBytes = 1 << 20
