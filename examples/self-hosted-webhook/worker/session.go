@@ -60,16 +60,16 @@ func newClient(baseURL, key string) anthropic.Client {
 // would take another session's work away. An item that is not acknowledged is offered again.
 func claim(ctx context.Context, client anthropic.Client, l launch, timeout time.Duration) (*anthropic.BetaSelfHostedWork, error) {
 	queue := client.Beta.Environments.Work
-	timeout := option.WithRequestTimeout(30 * time.Second)
+	requestTimeout := option.WithRequestTimeout(30 * time.Second)
 	var failure error
 	start := time.Now()
 	for deadline := start.Add(timeout); time.Now().Before(deadline); {
 		work, err := queue.Poll(ctx, l.EnvironmentID, anthropic.BetaEnvironmentWorkPollParams{
 			AnthropicWorkerID:  anthropic.String(l.microVMID),
 			ReclaimOlderThanMs: anthropic.Int(reclaimAfter.Milliseconds()),
-		}, timeout)
+		}, requestTimeout)
 		if err == nil && work != nil && work.Data.ID == l.SessionID {
-			if _, err = queue.Ack(ctx, work.ID, anthropic.BetaEnvironmentWorkAckParams{EnvironmentID: l.EnvironmentID}, timeout); err == nil {
+			if _, err = queue.Ack(ctx, work.ID, anthropic.BetaEnvironmentWorkAckParams{EnvironmentID: l.EnvironmentID}, requestTimeout); err == nil {
 				return work, nil
 			}
 		}
