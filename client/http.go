@@ -4,6 +4,8 @@ import (
 	"context"
 	"net/http"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
@@ -40,9 +42,7 @@ func (r redelivering) RoundTrip(request *http.Request) (*http.Response, error) {
 			return response, err
 		}
 		response.Body.Close()
-		select {
-		case <-time.After(retryPause):
-		case <-ctx.Done():
+		if !bounded.Sleep(ctx, retryPause) {
 			return nil, context.Cause(ctx)
 		}
 		if hasBody {

@@ -24,7 +24,7 @@ func contextSources(dockerfile string) []string {
 	}
 	var sources []string
 	for _, instruction := range parsed.AST.Children {
-		copies := strings.EqualFold(instruction.Value, "copy") || strings.EqualFold(instruction.Value, "add")
+		copies := is(instruction, "copy") || is(instruction, "add")
 		if !copies || slices.ContainsFunc(instruction.Flags, func(flag string) bool { return strings.HasPrefix(flag, "--from=") }) {
 			continue
 		}

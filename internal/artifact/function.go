@@ -49,14 +49,14 @@ func SelectFunction(rules FunctionRules, omit string) (*Files, error) {
 	if len(w.entries) == 0 {
 		return nil, errors.New("no file is left to zip; check package.patterns")
 	}
-	slices.SortFunc(w.entries, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortFunc(w.entries, byPath)
 	return &Files{Root: root, Entries: w.entries}, nil
 }
 
 // functionWalk is one reading of a service directory.
 type functionWalk struct {
 	root, omit string
-	patterns   []*pattern
+	patterns   patternList
 	keepDev    bool
 	devOnly    map[string]bool // the directories of npm's development dependencies, as far as seen
 
@@ -87,21 +87,21 @@ func (w *functionWalk) readDir(dir string, above []string, isDev bool) error {
 func (w *functionWalk) read(name string, above []string, isDev bool) error {
 	info, err := os.Stat(hostPath(w.root, name))
 	switch {
-	case errors.Is(err, fs.ErrNotExist), err != nil && w.excludes(name, isDev):
+	case errors.Is(err, fs.ErrNotExist), err != nil && w.patterns.excludes(name, isDev):
 		return nil // a link to nothing, or an editor's temporary file
 	case err != nil:
 		return err
 	case info.IsDir():
 		resolved := resolveLinks(hostPath(w.root, name))
 		// A package's template has its secrets resolved.
-		if w.excludesTree(name, isDev) || resolved == w.omit || exists(filepath.Join(resolved, packageMark)) {
+		if w.patterns.excludesTree(name, isDev) || resolved == w.omit || exists(filepath.Join(resolved, packageMark)) {
 			return nil
 		}
 		if slices.Contains(above, resolved) {
 			return fmt.Errorf("%s is a link to a directory that holds it; remove it, or add '!%s' to package.patterns", name, quoteGlob(name))
 		}
 		return w.readDir(name, append(above, resolved), isDev)
-	case !info.Mode().IsRegular() || w.excludes(name, isDev):
+	case !info.Mode().IsRegular() || w.patterns.excludes(name, isDev):
 		return nil
 	}
 	if w.bytes += info.Size(); w.bytes > maxFunctionBytes {
@@ -109,26 +109,4 @@ func (w *functionWalk) read(name string, above []string, isDev bool) error {
 	}
 	w.entries = append(w.entries, Entry{Path: name, Mode: checkoutMode(portableMode(info.Mode())), Size: info.Size()})
 	return nil
-}
-
-// excludes returns fallback if no pattern matches.
-func (w *functionWalk) excludes(name string, fallback bool) bool {
-	for _, p := range slices.Backward(w.patterns) {
-		if p.matches(name) {
-			return p.excludes
-		}
-	}
-	return fallback
-}
-
-func (w *functionWalk) excludesTree(dir string, fallback bool) bool {
-	for _, p := range slices.Backward(w.patterns) {
-		if p.excludes && p.coversTree(dir) {
-			return true
-		}
-		if !p.excludes && p.reachesInto(dir) {
-			return false
-		}
-	}
-	return fallback
 }

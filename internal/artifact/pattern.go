@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -80,6 +81,40 @@ func (p *pattern) coversTree(dir string) bool {
 func (p *pattern) reachesInto(dir string) bool {
 	// Alternatives may hold slashes, so there is no telling by segments.
 	return p.matches(dir) || strings.Contains(p.glob, "{") || reachesBelow(p.glob, dir)
+}
+
+// In a patternList, the last pattern that matches a path decides.
+type patternList []*pattern
+
+// lastMatch returns nil if no pattern matches.
+func (l patternList) lastMatch(name string) *pattern {
+	for _, p := range slices.Backward(l) {
+		if p.matches(name) {
+			return p
+		}
+	}
+	return nil
+}
+
+// excludes returns fallback if no pattern matches.
+func (l patternList) excludes(name string, fallback bool) bool {
+	if p := l.lastMatch(name); p != nil {
+		return p.excludes
+	}
+	return fallback
+}
+
+// excludesTree reports whether everything in dir is left out. It returns fallback if no pattern decides that.
+func (l patternList) excludesTree(dir string, fallback bool) bool {
+	for _, p := range slices.Backward(l) {
+		if p.excludes && p.coversTree(dir) {
+			return true
+		}
+		if !p.excludes && p.reachesInto(dir) {
+			return false
+		}
+	}
+	return fallback
 }
 
 var globSyntax = regexp.MustCompile(`[\\*?\[\]{}!]`)

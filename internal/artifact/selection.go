@@ -15,7 +15,7 @@ type selection struct {
 	ignore   *ignoreRules
 	prefix   string   // the artifact, relative to the service directory
 	omitted  []string // relative to the artifact
-	patterns []*pattern
+	patterns patternList
 
 	files   *Files
 	removed map[string]*pattern // the topmost paths that patterns left out
@@ -65,32 +65,16 @@ func (s *selection) excludes(name string) bool {
 	case s.ignore.isBuildFile(name):
 		return false
 	}
-	fromService := path.Join(s.prefix, name)
-	for _, p := range slices.Backward(s.patterns) {
-		if p.matches(fromService) {
-			if p.excludes {
-				s.removed[name] = p
-			}
-			return p.excludes
-		}
+	p := s.patterns.lastMatch(path.Join(s.prefix, name))
+	if p == nil || !p.excludes {
+		return false
 	}
-	return false
+	s.removed[name] = p
+	return true
 }
 
 func (s *selection) excludesTree(dir string) bool {
-	if slices.Contains(s.omitted, dir) || s.ignore.excludesTree(dir) {
-		return true
-	}
-	fromService := path.Join(s.prefix, dir)
-	for _, p := range slices.Backward(s.patterns) {
-		if p.excludes && p.coversTree(fromService) {
-			return true
-		}
-		if !p.excludes && p.reachesInto(fromService) {
-			return false
-		}
-	}
-	return false
+	return slices.Contains(s.omitted, dir) || s.ignore.excludesTree(dir) || s.patterns.excludesTree(path.Join(s.prefix, dir), false)
 }
 
 // hasContent reports whether any file or link at or below dir is left, other than the build's own.

@@ -9,9 +9,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/sandpit/sandpit/internal/serve/backup"
 	"github.com/sandpit/sandpit/internal/state"
@@ -59,7 +57,7 @@ The exit code is 3 if the archive was written but something could not be copied.
 				return fmt.Errorf("--timeout %s: give a time above zero, such as 10m", options.Timeout)
 			case file != "-":
 				summary, err = backup.WriteFile(cmd.Context(), home, file, force, options)
-			case a.outIsTerminal():
+			case isTerminal(a.Out):
 				return errors.New("standard output is a terminal\nName a file, or send the archive to a pipe")
 			default:
 				summary, err = backup.Write(cmd.Context(), home, a.Out, options)
@@ -137,7 +135,7 @@ func (a *app) openArchive(name string) (io.ReadCloser, error) {
 	if name != "-" {
 		return os.Open(name)
 	}
-	if file, ok := a.In.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	if isTerminal(a.In) {
 		return nil, errors.New("standard input is a terminal\nName a file, or send the archive through a pipe")
 	}
 	return io.NopCloser(a.In), nil
@@ -156,11 +154,11 @@ func (a *app) printSummary(verb string, s backup.Summary, result any, asJSON boo
 		a.note("Left out %s: %s", left.Name, left.Reason)
 	}
 	if asJSON {
-		return a.printIndented(result)
+		return a.printJSON(result)
 	}
 	_, err := fmt.Fprintf(a.Out, "%s %s, %s with %s, and %s, as of %s (%s).\n", verb,
 		countOf(s.AccessKeys, "access key"), countOf(s.Images, "image"), countOf(s.Versions, "built version"), countOf(s.MicroVMs, "MicroVM"),
-		s.CreatedAt.Format(time.RFC3339), units.BytesSize(float64(s.Bytes)))
+		s.CreatedAt.Format(time.RFC3339), byteSize(s.Bytes))
 	return asOutputError(err)
 }
 

@@ -4,6 +4,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"syscall"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -27,14 +29,31 @@ type Streams struct {
 	Out, Err io.Writer
 }
 
-func (s Streams) outIsTerminal() bool {
-	file, ok := s.Out.(*os.File)
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // note tells the user something that is not a result.
 func (s Streams) note(format string, args ...any) {
 	fmt.Fprintln(s.Err, termtext.Clean(fmt.Sprintf(format, args...)))
+}
+
+// printJSON prints a result as indented JSON.
+func (s Streams) printJSON(value any) error {
+	encoder := json.NewEncoder(s.Out)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return asOutputError(encoder.Encode(value))
+}
+
+// printTable prints rows of tab-separated cells in aligned columns.
+func (s Streams) printTable(rows []string) error {
+	table := tabwriter.NewWriter(s.Out, 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		fmt.Fprintln(table, termtext.Clean(row))
+	}
+	return asOutputError(table.Flush())
 }
 
 // app is what every command is given.

@@ -1,16 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy"
-	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 type deployOptions struct {
@@ -99,7 +98,7 @@ func (a *app) deploy(ctx context.Context, options deployOptions) error {
 
 func (a *app) preview(ctx context.Context, deployer *deploy.Deployer, request deploy.Options, started time.Time) error {
 	changes, err := deployer.Preview(ctx, request)
-	table := tabwriter.NewWriter(a.Out, 0, 0, 3, ' ', 0)
+	var rows []string
 	for _, change := range changes {
 		row := change.Action + "\t" + change.LogicalID + "\t" + change.Type
 		switch change.Replacement {
@@ -108,16 +107,18 @@ func (a *app) preview(ctx context.Context, deployer *deploy.Deployer, request de
 		case "Conditional":
 			row += " (may be replaced)"
 		}
-		fmt.Fprintln(table, termtext.Clean(row))
+		rows = append(rows, row)
 	}
-	if err := table.Flush(); err != nil {
-		return asOutputError(err)
-	}
-	if err != nil {
+	return a.printPreview("resource", rows, started, err)
+}
+
+// printPreview ends a dry run. The changes are printed even if err would stop the deployment.
+func (a *app) printPreview(noun string, changes []string, started time.Time, err error) error {
+	if err := cmp.Or(a.printTable(changes), err); err != nil {
 		return err
 	}
 	if len(changes) == 0 {
-		a.note("No resource would change.")
+		a.note("No %s would change.", noun)
 	}
 	a.note("✔ Dry run: nothing was applied %s", elapsed(started))
 	return nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"text/tabwriter"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
@@ -62,19 +61,18 @@ func (a *app) showDisk(ctx context.Context, asJSON bool) error {
 		a.note("Warning: some files could not be measured: %v", err)
 	}
 	if asJSON {
-		return a.printIndented(usage)
+		return a.printJSON(usage)
 	}
-	table := tabwriter.NewWriter(a.Out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "PART\tSIZE\tBUDGET\tHOLDS")
+	table := []string{"PART\tSIZE\tBUDGET\tHOLDS"}
 	for _, part := range usage.Parts {
 		budget := "-"
 		if part.BudgetBytes != nil {
 			budget = byteSize(*part.BudgetBytes)
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", part.Name, byteSize(part.Bytes), budget, part.Holds)
+		table = append(table, fmt.Sprintf("%s\t%s\t%s\t%s", part.Name, byteSize(part.Bytes), budget, part.Holds))
 	}
-	fmt.Fprintf(table, "total\t%s\t\tin %s, which has %s free\n", byteSize(usage.TotalBytes), usage.Dir, byteSize(usage.AvailableBytes))
-	return asOutputError(table.Flush())
+	table = append(table, fmt.Sprintf("total\t%s\t\tin %s, which has %s free", byteSize(usage.TotalBytes), usage.Dir, byteSize(usage.AvailableBytes)))
+	return a.printTable(table)
 }
 
 func (a *app) freeDisk(ctx context.Context, all, damaged, asJSON bool) error {
@@ -88,7 +86,7 @@ func (a *app) freeDisk(ctx context.Context, all, damaged, asJSON bool) error {
 		freed.Bytes, err = freed.Bytes+bytes, errors.Join(err, damagedErr)
 	}
 	if asJSON {
-		return errors.Join(err, a.printIndented(freed))
+		return errors.Join(err, a.printJSON(freed))
 	}
 	a.note("Freed %s. Snapshots removed: %d; kept because they are in use: %d.", byteSize(freed.Bytes), freed.Snapshots, freed.InUse)
 	if !all {

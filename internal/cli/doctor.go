@@ -37,7 +37,7 @@ func (a *app) doctor(ctx context.Context, asJSON bool) error {
 	}
 	report, err := doctor.Run(ctx, options)
 	if err == nil && asJSON {
-		err = a.printIndented(report)
+		err = a.printJSON(report)
 	}
 	switch {
 	case err != nil:

@@ -5,12 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 func (a *app) listCommands(ctx context.Context, vm *client.MicroVM, asJSON bool) error {
@@ -30,9 +28,8 @@ func (a *app) listCommands(ctx context.Context, vm *client.MicroVM, asJSON bool)
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(rows)
 	}
-	oneLine := func(text string) string { return termtext.Clean(strings.Join(strings.Fields(text), " ")) }
-	table := tabwriter.NewWriter(a.Out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "ID\tSTATE\tAGE\tCOMMAND")
+	oneLine := func(text string) string { return strings.Join(strings.Fields(text), " ") }
+	table := []string{"ID\tSTATE\tAGE\tCOMMAND"}
 	for _, c := range commands {
 		state := fmt.Sprint("exited ", c.ExitCode)
 		if c.Running {
@@ -40,7 +37,7 @@ func (a *app) listCommands(ctx context.Context, vm *client.MicroVM, asJSON bool)
 		} else if c.TimedOut {
 			state = "timed out"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%.100s\n", oneLine(c.ID), state, time.Since(c.StartedAt).Round(time.Second), oneLine(strings.Join(c.Args, " ")))
+		table = append(table, fmt.Sprintf("%s\t%s\t%s\t%.100s", oneLine(c.ID), state, time.Since(c.StartedAt).Round(time.Second), oneLine(strings.Join(c.Args, " "))))
 	}
-	return table.Flush()
+	return a.printTable(table)
 }

@@ -51,7 +51,7 @@ func (a *app) fork(ctx context.Context, where targetFlags, id string, fork clien
 	}
 	if _, err = fmt.Fprintln(a.Out, strings.Join(ids, "\n")); err != nil {
 		for _, child := range children {
-			a.terminate(ctx, child) // no one has learnt its id
+			a.terminate(child) // no one has learnt its id
 		}
 	}
 	return asOutputError(err)

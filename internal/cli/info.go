@@ -42,7 +42,7 @@ func (a *app) info(ctx context.Context, options infoOptions) error {
 		return err
 	}
 	if options.json {
-		return a.printIndented(info)
+		return a.printJSON(info)
 	}
 	// The text goes to stderr, where scripts written for Serverless Framework look for it.
 	summary := info.Summary

@@ -19,11 +19,6 @@ import (
 	"github.com/sandpit/sandpit/internal/ingress"
 )
 
-const (
-	// cleanupTimeout bounds each call that goes on after Ctrl-C.
-	cleanupTimeout = 20 * time.Second
-)
-
 type invokeOptions struct {
 	sandbox, payload string
 	port             uint16
@@ -105,7 +100,7 @@ func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 		return err
 	}
 	err = a.exchange(ctx, vm, request, options.port)
-	a.terminate(ctx, vm)
+	a.terminate(vm)
 	if unanswered, ok := errors.AsType[*unansweredError](err); ok && ctx.Err() == nil && t.settings == nil {
 		unanswered.output = t.lastOutput(ctx, vm, launched)
 	}
@@ -178,10 +173,8 @@ func whyUnanswered(ctx context.Context, vm *client.MicroVM, response *http.Respo
 }
 
 // terminate runs after Ctrl-C too.
-func (a *app) terminate(ctx context.Context, vm *client.MicroVM) {
-	cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
-	defer cancel()
-	if err := vm.Terminate(cleanup); err != nil {
+func (a *app) terminate(vm *client.MicroVM) {
+	if err := vm.Close(); err != nil {
 		a.note("Warning: %s could not be terminated: %s", vm.ID, explain(err))
 	}
 }

@@ -2,11 +2,9 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -70,7 +68,7 @@ launch those images, read them and their logs, and act on their MicroVMs.`,
 				return err
 			}
 			if asJSON {
-				err = a.printIndented(key)
+				err = a.printJSON(key)
 			} else {
 				_, err = fmt.Fprintf(a.Out, "AWS_ACCESS_KEY_ID=%s\nAWS_SECRET_ACCESS_KEY=%s\n", key.ID, key.Secret)
 			}
@@ -99,17 +97,16 @@ func newKeysList(a *app) *cobra.Command {
 			all, err := keys.List()
 			switch {
 			case asJSON:
-				return errors.Join(err, a.printIndented(all))
+				return errors.Join(err, a.printJSON(all))
 			case len(all) == 0:
 				a.note("The server in %s has no keys. `sandpit keys create NAME` makes one.", home)
 				return err
 			}
-			table := tabwriter.NewWriter(a.Out, 0, 0, 3, ' ', 0)
-			fmt.Fprintln(table, "NAME\tACCESS KEY ID\tCREATED\tIMAGES")
+			table := []string{"NAME\tACCESS KEY ID\tCREATED\tIMAGES"}
 			for _, key := range all {
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", key.Name, key.ID, key.CreatedAt.Format(time.RFC3339), cmp.Or(strings.Join(key.Images, ","), "(all)"))
+				table = append(table, fmt.Sprintf("%s\t%s\t%s\t%s", key.Name, key.ID, key.CreatedAt.Format(time.RFC3339), cmp.Or(strings.Join(key.Images, ","), "(all)")))
 			}
-			return errors.Join(err, asOutputError(table.Flush()))
+			return errors.Join(err, a.printTable(table))
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
@@ -135,11 +132,4 @@ func newKeysRevoke(a *app) *cobra.Command {
 			return err
 		}),
 	}
-}
-
-func (a *app) printIndented(value any) error {
-	encoder := json.NewEncoder(a.Out)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return asOutputError(encoder.Encode(value))
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/dev"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
@@ -109,10 +110,7 @@ func (a *app) logs(ctx context.Context, options logsOptions) error {
 			}
 			printed = true
 		case options.tail:
-			select {
-			case <-time.After(interval):
-			case <-ctx.Done():
-			}
+			bounded.Sleep(ctx, interval)
 		case !printed:
 			a.note("No %s logs of %s since %s. --startTime looks further back.", source.place, options.describe(), since.UTC().Format(time.RFC3339))
 			return nil

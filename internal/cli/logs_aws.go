@@ -15,6 +15,7 @@ import (
 	"github.com/aws/smithy-go"
 
 	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/deploy/images"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
 )
 
@@ -44,9 +45,7 @@ type groupReader struct {
 func newGroupReader(settings aws.Config, group, filter string, since time.Time) *groupReader {
 	r := &groupReader{api: cloudwatchlogs.NewFromConfig(settings), seen: map[string]int64{}}
 	r.query.LogGroupName, r.query.StartTime = &group, aws.Int64(max(since.UnixMilli(), 0))
-	if filter != "" {
-		r.query.FilterPattern = &filter
-	}
+	r.query.FilterPattern = account.Optional(filter)
 	return r
 }
 
@@ -54,7 +53,7 @@ func newGroupReader(settings aws.Config, group, filter string, since time.Time) 
 func (r *groupReader) Next(ctx context.Context) (lines []logs.Line, err error) {
 	for !r.passEnded { // a page may be empty, and not the last
 		page, err := r.api.FilterLogEvents(ctx, &r.query)
-		if isNoGroup(err) {
+		if images.IsMissing(err) {
 			return nil, r.missing()
 		}
 		if err != nil {
@@ -97,7 +96,7 @@ func (r *groupReader) absence(ctx context.Context) error {
 	_, err := r.api.FilterLogEvents(ctx, &cloudwatchlogs.FilterLogEventsInput{
 		LogGroupName: r.query.LogGroupName, StartTime: aws.Int64(time.Now().UnixMilli()), Limit: aws.Int32(1),
 	})
-	if isNoGroup(err) {
+	if images.IsMissing(err) {
 		return r.missing()
 	}
 	if _, answered := errors.AsType[smithy.APIError](err); err != nil && !answered {
@@ -105,8 +104,6 @@ func (r *groupReader) absence(ctx context.Context) error {
 	}
 	return nil
 }
-
-func isNoGroup(err error) bool { return account.HasCode(err, "ResourceNotFoundException") }
 
 func (r *groupReader) missing() error {
 	return fmt.Errorf("there is no log group %s in %s, as before a first deploy", *r.query.LogGroupName, r.api.Options().Region)

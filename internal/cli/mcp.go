@@ -68,11 +68,7 @@ func (a *app) mcp(ctx context.Context, options mcpOptions) error {
 	if err := (runOptions{lifetime: options.lifetime}).check(); err != nil {
 		return err
 	}
-	find := a.needSandbox
-	if options.image != "" {
-		find = a.findSubject
-	}
-	about, err := find(options.sandbox)
+	about, err := a.sandboxOrImage(options.sandbox, options.image)
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ func newPrint(a *app) *cobra.Command {
 				return err
 			}
 			a.noteWarnings(warnings)
-			if a.outIsTerminal() {
+			if isTerminal(a.Out) {
 				text = []byte(termtext.Clean(string(text)))
 			}
 			_, err = a.Out.Write(text)

@@ -2,11 +2,8 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -14,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandpit/sandpit/internal/aws/arn"
-	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 type psOptions struct {
@@ -74,15 +70,12 @@ func (a *app) ps(ctx context.Context, options psOptions) error {
 	slices.SortStableFunc(rows, func(a, b psRow) int { return b.StartedAt.Compare(a.StartedAt) })
 
 	if options.json {
-		encoder := json.NewEncoder(a.Out)
-		encoder.SetIndent("", "  ")
-		return asOutputError(encoder.Encode(rows))
+		return a.printJSON(rows)
 	}
-	table := tabwriter.NewWriter(a.Out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "ID\tSTATE\tIMAGE\tVERSION\tAGE")
+	table := []string{"ID\tSTATE\tIMAGE\tVERSION\tAGE"}
 	for _, row := range rows {
 		age := time.Since(row.StartedAt).Round(time.Second).String()
-		fmt.Fprintln(table, termtext.Clean(strings.Join([]string{row.ID, string(row.State), arn.ImageName(row.ImageARN), row.ImageVersion, age}, "\t")))
+		table = append(table, strings.Join([]string{row.ID, string(row.State), arn.ImageName(row.ImageARN), row.ImageVersion, age}, "\t"))
 	}
-	return asOutputError(table.Flush())
+	return a.printTable(table)
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"text/tabwriter"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -18,7 +17,6 @@ import (
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy"
 	"github.com/sandpit/sandpit/internal/deploy/selfhosted"
-	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
 // endpointValue refuses an empty URL, as from an unset variable, which would otherwise mean AWS.
@@ -120,7 +118,11 @@ func (a *app) deployToServer(ctx context.Context, options deployOptions) error {
 		return err
 	}
 	if options.dryRun {
-		return a.previewOnServer(changes, started)
+		var rows []string
+		for _, change := range changes {
+			rows = append(rows, fmt.Sprintf("%s\t%s\t%s", change.Action, change.Sandbox, change.ImageName))
+		}
+		return a.printPreview("image", rows, started, nil)
 	}
 	if err := stage.Apply(ctx, changes); err != nil {
 		return err
@@ -133,21 +135,6 @@ func (a *app) deployToServer(ctx context.Context, options deployOptions) error {
 	images, err := stage.Images(ctx)
 	a.noteImages(images)
 	return err
-}
-
-func (a *app) previewOnServer(changes []selfhosted.Change, started time.Time) error {
-	table := tabwriter.NewWriter(a.Out, 0, 0, 3, ' ', 0)
-	for _, change := range changes {
-		fmt.Fprintln(table, termtext.Clean(fmt.Sprintf("%s\t%s\t%s", change.Action, change.Sandbox, change.ImageName)))
-	}
-	if err := table.Flush(); err != nil {
-		return asOutputError(err)
-	}
-	if len(changes) == 0 {
-		a.note("No image would change.")
-	}
-	a.note("✔ Dry run: nothing was applied %s", elapsed(started))
-	return nil
 }
 
 // serverInfo has the paths of [deploy.Info], as far as they apply.
@@ -173,7 +160,7 @@ func (a *app) infoFromServer(ctx context.Context, options infoOptions) error {
 		return err
 	}
 	if options.json {
-		return a.printIndented(serverInfo{serverSummary{service.Name, service.Stage, service.Region, stage.URL.String(), images}})
+		return a.printJSON(serverInfo{serverSummary{service.Name, service.Stage, service.Region, stage.URL.String(), images}})
 	}
 	a.note("service: %s\nstage: %s\nregion: %s\nendpoint: %s", service.Name, service.Stage, service.Region, stage.URL)
 	a.noteImages(images)

@@ -105,7 +105,7 @@ func sized(stream io.Reader) (io.Reader, int64, error) {
 // printBody streams a reply to stdout. Text gets a final newline; other bytes pass unchanged.
 func (a *app) printBody(response *http.Response) error {
 	out := &lastByteWriter{Writer: a.Out}
-	if a.outIsTerminal() {
+	if isTerminal(a.Out) {
 		safe := termtext.NewWriter(a.Out)
 		defer safe.Close()
 		out.Writer = safe

@@ -62,11 +62,7 @@ func (a *app) run(ctx context.Context, options runOptions) error {
 	if err := options.check(); err != nil {
 		return err
 	}
-	find := a.needSandbox
-	if options.image != "" {
-		find = a.findSubject
-	}
-	about, err := find(options.sandbox)
+	about, err := a.sandboxOrImage(options.sandbox, options.image)
 	if err != nil {
 		return err
 	}
@@ -84,7 +80,7 @@ func (a *app) run(ctx context.Context, options runOptions) error {
 	}
 	a.warnOfOtherImage(options.image, vm)
 	if _, err = fmt.Fprintln(a.Out, vm.ID); err != nil {
-		a.terminate(ctx, vm) // no one has learnt its id
+		a.terminate(vm) // no one has learnt its id
 	}
 	return err
 }

@@ -51,7 +51,7 @@ func (a *app) save(ctx context.Context, id string, options saveOptions) error {
 		a.note("It lasts only until this `sandpit dev` stops. `sandpit serve` keeps saved images.")
 	}
 	if options.json {
-		return a.printIndented(saved)
+		return a.printJSON(saved)
 	}
 	_, err = fmt.Fprintln(a.Out, termtext.Clean(saved.Name))
 	return asOutputError(err)

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sandpit/sandpit/client"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // resizeInterval is how often the terminal's size is looked at. Windows has no signal for a change.
@@ -72,12 +73,12 @@ func (a *app) shell(ctx context.Context, vm *client.MicroVM) error {
 
 // rawKeyboard passes on each key as it is pressed, if stdin is a terminal.
 func (s Streams) rawKeyboard() (restore func(), err error) {
-	keyboard, ok := s.In.(*os.File)
-	if !ok || !term.IsTerminal(int(keyboard.Fd())) {
+	if !isTerminal(s.In) {
 		return func() {}, nil
 	}
-	previous, err := term.MakeRaw(int(keyboard.Fd()))
-	return func() { _ = term.Restore(int(keyboard.Fd()), previous) }, err
+	fd := int(s.In.(*os.File).Fd())
+	previous, err := term.MakeRaw(fd)
+	return func() { _ = term.Restore(fd, previous) }, err
 }
 
 type terminalSize struct{ columns, rows int }
@@ -92,12 +93,7 @@ func (s Streams) terminalSize() terminalSize {
 }
 
 func (s Streams) followSize(ctx context.Context, size terminalSize, resize func(terminalSize)) {
-	for ticks := time.Tick(resizeInterval); ; {
-		select {
-		case <-ticks:
-		case <-ctx.Done():
-			return
-		}
+	for bounded.Sleep(ctx, resizeInterval) {
 		if now := s.terminalSize(); now != size {
 			size = now
 			resize(size)

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
@@ -78,6 +79,14 @@ func (a *app) needSandbox(name string) (subject, error) {
 		names = append(names, sandbox.Name)
 	}
 	return found, fmt.Errorf("--sandbox is required; this service has: %s", strings.Join(names, ", "))
+}
+
+// sandboxOrImage requires a sandbox unless an image is named.
+func (a *app) sandboxOrImage(sandbox, image string) (subject, error) {
+	if image != "" {
+		return a.findSubject(sandbox)
+	}
+	return a.needSandbox(sandbox)
 }
 
 // devs returns the URLs of the running `dev` processes that serve the subject.
@@ -191,12 +200,15 @@ func (t *target) launchInput(ctx context.Context) (*lambdamicrovms.RunMicrovmInp
 
 // launch outlasts Ctrl-C. A call cut short might succeed all the same, with no one to terminate its MicroVM.
 func (t *target) launch(ctx context.Context, input *lambdamicrovms.RunMicrovmInput) (*client.MicroVM, error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), launchTimeout)
 	defer cancel()
 	return t.clients[0].Run(ctx, input)
 }
 
-const idPrefix = "microvm-"
+const (
+	idPrefix      = "microvm-"
+	launchTimeout = 20 * time.Second
+)
 
 // find takes a MicroVM's id or, as `dev` prints them, its first characters.
 func (t *target) find(ctx context.Context, id string) (*client.MicroVM, error) {

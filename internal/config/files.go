@@ -110,18 +110,11 @@ func readWithinLimit(r io.Reader) ([]byte, error) {
 
 var lineEndings = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
 
-// decodeText returns data as UTF-8 with "\n" line endings. For a file in an unsupported encoding, it returns the number of
-// the first line that has an invalid byte or a NUL.
+// decodeText returns data as UTF-8 with "\n" line endings. For a file in an unsupported encoding,
+// badLine is the first line that has an invalid byte or a NUL.
 func decodeText(data []byte) (text string, badLine int) {
 	text = lineEndings.Replace(string(textfile.Decode(data)))
-	number := 0
-	for line := range strings.Lines(text) {
-		number++
-		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
-			return "", number
-		}
-	}
-	return text, 0
+	return text, findLine(text, func(line string) bool { return !utf8.ValidString(line) || strings.Contains(line, "\x00") })
 }
 
 // absolute returns path, taken from dir if it is relative.

@@ -56,7 +56,7 @@ func readIAM(s setting) IAM {
 }
 
 func readRole(s setting) Role {
-	if s.value.kind != mappingKind || s.value.intrinsicName() != "" {
+	if !s.isPlainMapping() {
 		return Role{Existing: readARN(s, roleARN, `a role's ARN, such as arn:aws:iam::111122223333:role/name, or a mapping with "statements"`)}
 	}
 	return readRoleAdditions(s.allow("statements", "managedPolicies", "permissionsBoundary"))

@@ -80,7 +80,7 @@ func (l *loader) readDeployment(provider setting, stage string, unknown severity
 
 func readBucket(s setting, unknown severity) Bucket {
 	name := s
-	if s.value.kind == mappingKind && s.value.intrinsicName() == "" {
+	if s.isPlainMapping() {
 		name = s.get("name")
 		s.withSeverity(unknown).allow(bucketKeys...)
 	}

@@ -93,7 +93,7 @@ func readFunctionSettings(service *Service, provider, packaging setting) Functio
 		KeepDevDependencies: !packaging.get("excludeDevDependencies").boolean(true),
 	}
 	role := provider.get("iam").supporting("role", "deploymentRole").get("role")
-	if extendsRole(role) {
+	if role.isPlainMapping() {
 		role.supporting("name", "statements", "managedPolicies", "permissionsBoundary")
 		settings.Role = readRoleAdditions(role)
 		settings.RoleName = cmp.Or(role.get("name").matching(notEmpty, "a role's name"), settings.RoleName)
@@ -145,7 +145,7 @@ func (l *loader) readFunction(service *Service, f *Function, s, top setting) {
 		f.VPC = readFunctionVPC(provider.get("vpc"))
 	}
 	if f.Role = readExistingRole(s.get("role")); f.Role == nil {
-		if shared := provider.get("iam").get("role"); !extendsRole(shared) {
+		if shared := provider.get("iam").get("role"); !shared.isPlainMapping() {
 			f.Role = readExistingRole(shared)
 		}
 	}
@@ -175,8 +175,6 @@ func (l *loader) claimFunctionIDs(service *Service, f *Function, s setting) {
 		}
 	}
 }
-
-func extendsRole(s setting) bool { return s.value.kind == mappingKind && s.value.intrinsicName() == "" }
 
 // readExistingRole takes a bare word for the logical id of a role in the template.
 func readExistingRole(s setting) *Value {

@@ -64,6 +64,11 @@ func (s setting) absent() bool { return s.value.kind == nullKind }
 // given is true if there is a value to look at.
 func (s setting) given() bool { return !s.absent() && s.value.kind != unknownKind }
 
+// isPlainMapping is true for a mapping that is not a CloudFormation function.
+func (s setting) isPlainMapping() bool {
+	return s.value.kind == mappingKind && s.value.intrinsicName() == ""
+}
+
 func (s setting) withSeverity(level severity) setting {
 	s.severity = level
 	return s

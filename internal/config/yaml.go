@@ -12,7 +12,7 @@ import (
 
 // parseYAML returns the one document in text, and reports what is wrong with it.
 func parseYAML(r *report, file, text string) *node {
-	if line := findLine(text, indentedWithNoBreakSpace); line > 0 {
+	if line := findLine(text, indentedWithNoBreakSpace.MatchString); line > 0 {
 		r.add(fatal, position{file: file, line: line}, "",
 			"this line is indented with no-break spaces, which often come from a web page; retype them as plain spaces")
 		return unknownNode

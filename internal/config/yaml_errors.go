@@ -44,7 +44,7 @@ func explainYAMLError(text string, err error) (line int, message string) {
 	line = min(max(line, 1), len(lines))
 	culprit := lines[line-1]
 
-	if first := findLine(text, noBreakSpaceAfterKey); first > 0 && first <= line {
+	if first := findLine(text, noBreakSpaceAfterKey.MatchString); first > 0 && first <= line {
 		return first, "a no-break space follows the colon, as in text copied from a web page; retype it as a plain space"
 	}
 
@@ -89,11 +89,11 @@ func syntaxError(text string) error {
 	}
 }
 
-// findLine returns the number of the first line that matches pattern, or zero.
-func findLine(text string, pattern *regexp.Regexp) int {
+// findLine returns the number of the first line that matches, or zero.
+func findLine(text string, matches func(line string) bool) int {
 	number := 0
 	for line := range strings.Lines(text) {
-		if number++; pattern.MatchString(line) {
+		if number++; matches(line) {
 			return number
 		}
 	}

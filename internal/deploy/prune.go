@@ -6,6 +6,7 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/deploy/bucket"
+	"github.com/sandpit/sandpit/internal/deploy/images"
 )
 
 // PruneOptions says what to delete.
@@ -33,6 +34,10 @@ func (d *Deployer) Prune(ctx context.Context, options PruneOptions) error {
 	if err := d.checkOwner(s); err != nil {
 		return err
 	}
+	api, err := client.New(d.settings, "")
+	if err != nil {
+		return err
+	}
 	for i := range d.service.Sandboxes {
 		sandbox := &d.service.Sandboxes[i]
 		switch image := imageARN(s, resources, sandbox); {
@@ -40,7 +45,7 @@ func (d *Deployer) Prune(ctx context.Context, options PruneOptions) error {
 		case image == "":
 			d.note("Skipping sandbox %s, which is not deployed", sandbox.Name)
 		default:
-			if err := d.pruneImage(ctx, sandbox.Name, image, options); err != nil {
+			if err := PruneImage(ctx, api, d.images, sandbox.Name, image, options, d.note); err != nil {
 				return fmt.Errorf("pruning sandbox %s: %w", sandbox.Name, err)
 			}
 		}
@@ -59,28 +64,25 @@ func (d *Deployer) Prune(ctx context.Context, options PruneOptions) error {
 	return d.sweepZips(ctx, store, deployed, options.DryRun)
 }
 
-func (d *Deployer) pruneImage(ctx context.Context, sandbox, image string, options PruneOptions) error {
-	api, err := client.New(d.settings, "")
-	if err != nil {
-		return err
-	}
+// PruneImage deletes the old versions of one sandbox's image, on AWS or on a sandpit server.
+func PruneImage(ctx context.Context, api *client.Client, imageAPI *images.Client, sandbox, image string, options PruneOptions, note func(string, ...any)) error {
 	microVMs, err := api.List(ctx, image)
 	if err != nil {
 		return err
 	}
-	versions, err := d.images.Surplus(ctx, image, options.Keep, microVMs)
+	versions, err := imageAPI.Surplus(ctx, image, options.Keep, microVMs)
 	if err != nil {
 		return err
 	}
 	if len(versions) == 0 {
-		d.note("Sandbox %s has no versions to prune", sandbox)
+		note("Sandbox %s has no versions to prune", sandbox)
 	}
 	for _, version := range versions {
-		d.note("%s version %s of sandbox %s", deleting(options.DryRun), version, sandbox)
+		note("%s version %s of sandbox %s", deleting(options.DryRun), version, sandbox)
 		if options.DryRun {
 			continue
 		}
-		if err := d.images.DeleteVersion(ctx, image, version); err != nil {
+		if err := imageAPI.DeleteVersion(ctx, image, version); err != nil {
 			return fmt.Errorf("version %s: %w", version, err)
 		}
 	}

@@ -2,7 +2,6 @@ package monitor
 
 import (
 	"net/http"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -62,7 +61,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	var metrics []prometheus.Metric
 	c.mu.Lock()
 	for imageARN, image := range c.images {
-		s := samples{labels: []string{regionOf(imageARN), arn.ImageName(imageARN)}}
+		parsed, _ := arn.Parse(imageARN)
+		s := samples{labels: []string{parsed.Region, arn.ImageName(imageARN)}}
 		for _, state := range liveStates {
 			s.add(microVMsDesc, prometheus.GaugeValue, inState[imageState{imageARN, state}], string(state))
 		}
@@ -76,13 +76,6 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, metric := range metrics {
 		out <- metric
 	}
-}
-
-func regionOf(imageARN string) string {
-	if parts := strings.Split(imageARN, ":"); len(parts) > 3 {
-		return parts[3]
-	}
-	return ""
 }
 
 // samples are one image's.

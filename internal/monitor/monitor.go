@@ -13,6 +13,7 @@ import (
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/monitor/alarm"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // expiryInterval is how often the room of expired lines is freed.
@@ -79,14 +80,8 @@ func (m *Monitor) Close() {
 
 // every calls do just after each multiple of the interval on the clock.
 func every(ctx context.Context, interval time.Duration, do func(now time.Time)) {
-	for {
-		due := time.Now().Truncate(interval).Add(interval)
-		select {
-		case <-time.After(time.Until(due)):
-			do(time.Now())
-		case <-ctx.Done():
-			return
-		}
+	for bounded.Sleep(ctx, time.Until(time.Now().Truncate(interval).Add(interval))) {
+		do(time.Now())
 	}
 }
 

@@ -14,7 +14,6 @@
 package state
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -33,7 +32,7 @@ type Home string
 
 // Open returns $SANDPIT_HOME, or else the user's XDG state directory, and creates it if need be.
 func Open() (Home, error) {
-	dir, err := locate()
+	dir, err := Locate()
 	if err == nil {
 		_, err = ReadBudgets() // a mistake is better found now than after a build
 	}
@@ -41,46 +40,58 @@ func Open() (Home, error) {
 		return "", err
 	}
 	// Private, since snapshots hold the apps' memory.
-	if err = os.MkdirAll(dir, 0o700); err == nil {
-		err = Home(dir).checkFormat()
+	if err = os.MkdirAll(string(dir), 0o700); err == nil {
+		err = dir.ensureFormat()
 	}
 	if err != nil {
 		return "", fmt.Errorf("cannot use the state directory %s: %w\nSet SANDPIT_HOME to use another", dir, err)
 	}
-	return Home(dir), nil
+	return dir, nil
 }
 
-// Locate returns the directory that [Open] would, but neither makes nor checks it.
+// Locate returns the directory that [Open] would, but neither creates nor checks it.
 func Locate() (Home, error) {
-	dir, err := locate()
-	return Home(dir), err
-}
-
-func locate() (string, error) {
 	if dir := os.Getenv("SANDPIT_HOME"); dir != "" {
-		return filepath.Abs(dir)
+		dir, err := filepath.Abs(dir)
+		return Home(dir), err
 	}
 	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
-		return filepath.Join(dir, "sandpit"), nil
+		return Home(filepath.Join(dir, "sandpit")), nil
 	}
 	home, err := os.UserHomeDir()
 	if err != nil {
 		return "", fmt.Errorf("there is no place for sandpit's state: %w\nSet SANDPIT_HOME to a directory", err)
 	}
-	return filepath.Join(home, ".local", "state", "sandpit"), nil
+	return Home(filepath.Join(home, ".local", "state", "sandpit")), nil
 }
 
-func (h Home) checkFormat() error {
-	path := filepath.Join(string(h), "format")
-	text, err := ReadFile(path)
-	found, parseErr := strconv.Atoi(strings.TrimSpace(string(text)))
-	switch missing := errors.Is(err, fs.ErrNotExist); {
+var errNewer = errors.New("a newer sandpit wrote it")
+
+func (h Home) formatFile() string { return filepath.Join(string(h), "format") }
+
+// CheckFormat fails unless this release can use the directory's layout. It changes nothing.
+// If there is no format file, the error matches [fs.ErrNotExist].
+func (h Home) CheckFormat() error {
+	text, err := ReadFile(h.formatFile())
+	switch found, parseErr := strconv.Atoi(strings.TrimSpace(string(text))); {
+	case err != nil:
+		return err
 	case found > Format:
-		return fmt.Errorf("a newer sandpit wrote it, in format %d, and this one reads up to %d; upgrade sandpit", found, Format)
-	case parseErr == nil:
-		return nil
+		return fmt.Errorf("%w, in format %d, and this one reads up to %d\nUpgrade sandpit", errNewer, found, Format)
+	case parseErr != nil:
+		return fmt.Errorf("its file \"format\" is not sandpit's; it should hold the number %d", Format)
+	}
+	return nil
+}
+
+// ensureFormat writes the format file if it is missing, and replaces a damaged one in a directory that sandpit has used.
+func (h Home) ensureFormat() error {
+	path, err := h.formatFile(), h.CheckFormat()
+	switch missing := errors.Is(err, fs.ErrNotExist); {
+	case err == nil || errors.Is(err, errNewer):
+		return err
 	case h.hasBeenUsed():
-		// The databases have formats of their own, so the file can be done without, as on a full disk.
+		// The databases have formats of their own, so a failure to write this file, as on a full disk, is harmless.
 		if !missing {
 			_, err = h.SetAside(path)
 		}
@@ -91,7 +102,7 @@ func (h Home) checkFormat() error {
 	case missing:
 		return WriteFile(path, fmt.Appendln(nil, Format))
 	}
-	return cmp.Or(err, fmt.Errorf("its file %q is not sandpit's", filepath.Base(path)))
+	return err
 }
 
 // hasBeenUsed tells a state directory from one of the user's own.

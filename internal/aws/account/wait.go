@@ -3,6 +3,8 @@ package account
 import (
 	"context"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
@@ -20,13 +22,11 @@ func NewPoller(longest time.Duration) *Poller { return &Poller{min(firstPause, l
 
 // Pause waits until the next look is due, or fails with the reason that ctx ended.
 func (p *Poller) Pause(ctx context.Context) error {
-	select {
-	case <-time.After(p.next):
-		p.next = min(2*p.next, p.longest)
-		return nil
-	case <-ctx.Done():
+	if !bounded.Sleep(ctx, p.next) {
 		return context.Cause(ctx)
 	}
+	p.next = min(2*p.next, p.longest)
+	return nil
 }
 
 // CleanupContext is for a short call that must be made even after Ctrl-C.

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/sandpit/sandpit/client"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // machine is the MicroVM that the tools act in, and its checkpoints.
@@ -27,27 +28,15 @@ func newMachine(session context.Context, options Options) *machine {
 
 // locked does work that changes which MicroVMs there are. It lasts as long as
 // the session and not the call, so that a client's time limit does not undo a long build.
-func locked[Out any](ctx context.Context, m *machine, work func() (Out, error)) (out Out, err error) {
-	type result struct {
-		out Out
-		err error
-	}
-	done := make(chan result, 1)
-	go func() {
+func locked[Out any](ctx context.Context, m *machine, work func() (Out, error)) (Out, error) {
+	return bounded.WaitFor(ctx, func() (zero Out, _ error) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		r := result{err: errors.Join(ctx.Err(), m.session.Err())}
-		if r.err == nil {
-			r.out, r.err = work()
+		if err := errors.Join(ctx.Err(), m.session.Err()); err != nil {
+			return zero, err
 		}
-		done <- r
-	}()
-	select {
-	case r := <-done:
-		return r.out, r.err
-	case <-ctx.Done():
-		return out, ctx.Err()
-	}
+		return work()
+	})
 }
 
 func (m *machine) currentLocked() (_ *client.MicroVM, err error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"net/url"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
@@ -14,9 +13,6 @@ import (
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/account"
 )
-
-// cancelTimeout is how long an interrupted deploy waits for its build to end.
-const cancelTimeout = 15 * time.Second
 
 // CancelBuild ends an image's build, and returns its version, which is empty if none was under way.
 func (s *Server) CancelBuild(ctx context.Context, imageARN string) (string, error) {
@@ -50,7 +46,7 @@ func hasEnded(err error) bool { return account.HasCode(err, "ConflictException")
 
 // cancelInterrupted ends the build of a deploy whose context has ended.
 func (s *Stage) cancelInterrupted(ctx context.Context, build wire.Build) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
+	ctx, cancel := account.CleanupContext(ctx)
 	defer cancel()
 	switch err := s.cancel(ctx, build.ImageARN, build.Version); {
 	case err == nil:

@@ -146,33 +146,8 @@ func (s *Stage) Prune(ctx context.Context, options deploy.PruneOptions) error {
 		}
 	}
 	for _, image := range deployed {
-		if err := s.pruneImage(ctx, image, options); err != nil {
+		if err := deploy.PruneImage(ctx, s.MicroVMs, s.images, image.Sandbox, image.ARN, options, s.note); err != nil {
 			return fmt.Errorf("pruning sandbox %s: %w", image.Sandbox, err)
-		}
-	}
-	return nil
-}
-
-func (s *Stage) pruneImage(ctx context.Context, image wire.Image, options deploy.PruneOptions) error {
-	microVMs, err := s.MicroVMs.List(ctx, image.ARN)
-	if err != nil {
-		return err
-	}
-	versions, err := s.images.Surplus(ctx, image.ARN, options.Keep, microVMs)
-	if err != nil {
-		return err
-	}
-	if len(versions) == 0 {
-		s.note("Sandbox %s has no versions to prune", image.Sandbox)
-	}
-	for _, version := range versions {
-		if options.DryRun {
-			s.note("Would delete version %s of sandbox %s", version, image.Sandbox)
-			continue
-		}
-		s.note("Deleting version %s of sandbox %s", version, image.Sandbox)
-		if err := s.images.DeleteVersion(ctx, image.ARN, version); err != nil {
-			return fmt.Errorf("version %s: %w", version, err)
 		}
 	}
 	return nil

@@ -2,6 +2,7 @@ package filter
 
 import (
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -156,12 +157,7 @@ func reaches(value any, path []step, test func(any) bool) bool {
 		if !next.wildcard {
 			return next.index < len(items) && reaches(items[next.index], rest, test)
 		}
-		for _, item := range items {
-			if reaches(item, rest, test) {
-				return true
-			}
-		}
-		return false
+		return slices.ContainsFunc(items, func(item any) bool { return reaches(item, rest, test) })
 	}
 	object, _ := value.(map[string]any)
 	if !next.wildcard {

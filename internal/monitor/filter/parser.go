@@ -2,6 +2,7 @@ package filter
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -101,23 +102,13 @@ func compound[T any](p *parser, condition func() func(T) bool) func(T) bool {
 
 func allOf[T any](tests []func(T) bool) func(T) bool {
 	return func(subject T) bool {
-		for _, test := range tests {
-			if !test(subject) {
-				return false
-			}
-		}
-		return true
+		return !slices.ContainsFunc(tests, func(test func(T) bool) bool { return !test(subject) })
 	}
 }
 
 func anyOf[T any](tests []func(T) bool) func(T) bool {
 	return func(subject T) bool {
-		for _, test := range tests {
-			if test(subject) {
-				return true
-			}
-		}
-		return false
+		return slices.ContainsFunc(tests, func(test func(T) bool) bool { return test(subject) })
 	}
 }
 

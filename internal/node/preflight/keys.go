@@ -33,7 +33,7 @@ func (s *start) keyFault(name, neededBy string, readErr error) error {
 	case errors.Is(readErr, fs.ErrNotExist):
 		return fmt.Errorf("%s is missing, and %s need it", s.path(name), neededBy)
 	case readErr != nil:
-		return fmt.Errorf("%s cannot be used, and %s need it: %w", s.path(name), neededBy, readErr)
+		return fmt.Errorf("%s need a key that cannot be used: %w", neededBy, readErr) // readErr names the file
 	}
 	return fmt.Errorf("%s is not the key that %s need", s.path(name), neededBy)
 }

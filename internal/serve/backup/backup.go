@@ -23,8 +23,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/node"
@@ -107,27 +105,12 @@ func (s Summary) Complete() bool {
 	return !slices.ContainsFunc(s.LeftOut, func(l LeftOut) bool { return l.Failed })
 }
 
-// checkFormat refuses a state directory of a newer release. One with no format file passes.
+// checkFormat refuses the state directory of a newer release. A directory with no format file passes.
 func checkFormat(dir string) error {
-	path := filepath.Join(dir, formatFile)
-	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	switch found, err := strconv.Atoi(strings.TrimSpace(string(text))); {
-	case err != nil:
-		return fmt.Errorf("%s is not sandpit's\nIt should hold the number %d", path, state.Format)
-	case found > state.Format:
-		return errNewer("the state", found, state.Format)
+	if err := state.Home(dir).CheckFormat(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("cannot use the state in %s: %w", dir, err)
 	}
 	return nil
-}
-
-func errNewer(what string, found, known int) error {
-	return fmt.Errorf("a newer sandpit wrote %s, in format %d, and this one reads up to %d\nUpgrade sandpit", what, found, known)
 }
 
 // names lists a directory, which need not exist.

@@ -1,6 +1,10 @@
 package backup
 
-import "context"
+import (
+	"context"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
+)
 
 // interruptible is a reader or a writer that gives up when ctx ends, though its
 // call may never return, as with a stalled pipe. The buffer is then still in use.
@@ -16,19 +20,5 @@ func (i interruptible) do(p []byte) (int, error) {
 	if i.ctx.Err() != nil {
 		return 0, context.Cause(i.ctx)
 	}
-	type result struct {
-		n   int
-		err error
-	}
-	done := make(chan result, 1)
-	go func() {
-		n, err := i.call(p)
-		done <- result{n, err}
-	}()
-	select {
-	case r := <-done:
-		return r.n, r.err
-	case <-i.ctx.Done():
-		return 0, context.Cause(i.ctx)
-	}
+	return bounded.WaitFor(i.ctx, func() (int, error) { return i.call(p) })
 }

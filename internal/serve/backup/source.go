@@ -14,6 +14,7 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
@@ -90,9 +91,7 @@ func openSource(ctx context.Context, dir string) (source, error) {
 			return nil, fmt.Errorf("a server is using %s, but does not answer at %s: %w\n"+
 				"It may be from a release without backups. Restart it, which leaves its MicroVMs running, and try again", dir, socketFile, err)
 		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
+		if !bounded.Sleep(ctx, 100*time.Millisecond) {
 			return nil, context.Cause(ctx)
 		}
 	}

@@ -69,7 +69,7 @@ func (u *unpacker) readHeader() error {
 		return errNotBackup
 	}
 	if h.Format > format {
-		return errNewer("this backup", h.Format, format)
+		return fmt.Errorf("a newer sandpit wrote this backup, in format %d, and this one reads up to %d\nUpgrade sandpit", h.Format, format)
 	}
 	return nil
 }

@@ -37,13 +37,24 @@ func (q *Queue) Do(ctx context.Context, step func() error) error {
 
 // Wait runs work, and leaves it running if ctx ends first.
 func Wait(ctx context.Context, work func() error) error {
-	result := make(chan error, 1)
-	go func() { result <- work() }()
+	_, err := WaitFor(ctx, func() (struct{}, error) { return struct{}{}, work() })
+	return err
+}
+
+// WaitFor is Wait for work that returns a value.
+func WaitFor[T any](ctx context.Context, work func() (T, error)) (zero T, _ error) {
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = work()
+		done <- err
+	}()
 	select {
-	case err := <-result:
-		return err
+	case err := <-done:
+		return value, err
 	case <-ctx.Done():
-		return context.Cause(ctx)
+		return zero, context.Cause(ctx)
 	}
 }
 
