@@ -64,7 +64,8 @@ func (s *Shell) WriteTo(w io.Writer) (total int64, err error) {
 			to = io.Discard
 		}
 		n, err := io.Copy(to, message)
-		if total += n; err != nil {
+		total += n
+		if err != nil {
 			return total, err
 		}
 	}

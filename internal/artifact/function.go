@@ -104,7 +104,8 @@ func (w *functionWalk) read(name string, above []string, isDev bool) error {
 	case !info.Mode().IsRegular() || w.patterns.excludes(name, isDev):
 		return nil
 	}
-	if w.bytes += info.Size(); w.bytes > maxFunctionBytes {
+	w.bytes += info.Size()
+	if w.bytes > maxFunctionBytes {
 		return fmt.Errorf("its files pass Lambda's limit of %d MiB at %s; leave some out with package.patterns", maxFunctionBytes>>20, name)
 	}
 	w.entries = append(w.entries, Entry{Path: name, Mode: checkoutMode(portableMode(info.Mode())), Size: info.Size()})

@@ -31,7 +31,8 @@ type target struct {
 func (t *target) locate() {
 	t.entry = filepath.Join(resolveLinks(filepath.Dir(t.path)), filepath.Base(t.path))
 	// The destination of a link may be gone for a moment while it is being saved.
-	if t.existed = exists(t.path); t.existed || t.real == "" {
+	t.existed = exists(t.path)
+	if t.existed || t.real == "" {
 		t.real = resolveLinks(t.entry)
 	}
 }

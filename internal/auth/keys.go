@@ -130,7 +130,8 @@ func (k *Keys) Revoke(nameOrID string) (id string, err error) {
 		revoked = keys[i]
 	}
 	id = revoked.ID
-	if err = fs.ErrNotExist; idForm.MatchString(id) {
+	err = fs.ErrNotExist
+	if idForm.MatchString(id) {
 		err = os.Remove(k.path(id))
 	}
 	if errors.Is(err, fs.ErrNotExist) {

@@ -120,7 +120,8 @@ func (a *app) exec(ctx context.Context, id string, options execOptions) error {
 	}
 
 	command, size := options.command, a.terminalSize()
-	if command.Env = withOurValues(command.Env); options.tty {
+	command.Env = withOurValues(command.Env)
+	if options.tty {
 		command.TTY = &client.TerminalSize{Columns: uint16(size.columns), Rows: uint16(size.rows)}
 	}
 	if options.detach {
@@ -132,7 +133,8 @@ func (a *app) exec(ctx context.Context, id string, options execOptions) error {
 		return err
 	}
 	result, err := a.execAttached(ctx, vm, command, options)
-	switch a.noteDropped(result); {
+	a.noteDropped(result)
+	switch {
 	case err != nil:
 		return err
 	case result.TimedOut:

@@ -69,7 +69,8 @@ func (a *app) logs(ctx context.Context, options logsOptions) error {
 		return err
 	}
 	if options.microVM != "" {
-		if options.microVM = idPrefix + strings.TrimPrefix(options.microVM, idPrefix); !startOfID.MatchString(options.microVM) {
+		options.microVM = idPrefix + strings.TrimPrefix(options.microVM, idPrefix)
+		if !startOfID.MatchString(options.microVM) {
 			return fmt.Errorf("--microvm %q: give an id that `sandpit ps` shows, or at least 4 characters after %s", options.microVM, idPrefix)
 		}
 	}

@@ -60,7 +60,8 @@ func (r *groupReader) Next(ctx context.Context) (lines []logs.Line, err error) {
 			return nil, err
 		}
 		r.query.NextToken, r.passEnded = page.NextToken, aws.ToString(page.NextToken) == ""
-		if lines = r.unseen(page.Events); len(lines) > 0 {
+		lines = r.unseen(page.Events)
+		if len(lines) > 0 {
 			return lines, nil
 		}
 	}

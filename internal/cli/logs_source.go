@@ -76,7 +76,8 @@ func (s lineSource) narrowed(options logsOptions) (lineSource, error) {
 			if err != nil || len(lines) == 0 {
 				return nil, err
 			}
-			if lines = slices.DeleteFunc(lines, unwanted); len(lines) > 0 {
+			lines = slices.DeleteFunc(lines, unwanted)
+			if len(lines) > 0 {
 				return lines, nil
 			}
 		}

@@ -23,7 +23,8 @@ import (
 type endpointValue struct{ url *string }
 
 func (v endpointValue) Set(url string) error {
-	if *v.url = url; url == "" {
+	*v.url = url
+	if url == "" {
 		return errors.New("give a URL such as https://sandpit.example.com")
 	}
 	return nil

@@ -177,7 +177,8 @@ func (l *loader) parseParams() map[string]string {
 	params := map[string]string{}
 	for _, param := range l.options.Params {
 		key, value, found := strings.Cut(param, "=")
-		if key = strings.TrimSpace(key); !found || key == "" {
+		key = strings.TrimSpace(key)
+		if !found || key == "" {
 			l.report.add(fatal, position{}, "--param", "expected key=value, found %q", clip(param))
 			continue
 		}

@@ -77,7 +77,8 @@ func parseDotenv(r *report, file, text string) map[string]string {
 		if match := dotenvName.FindStringSubmatch(line); match != nil {
 			var value string
 			var closed bool
-			if value, rest, closed = cutDotenvValue(text[len(match[0]):]); !closed {
+			value, rest, closed = cutDotenvValue(text[len(match[0]):])
+			if !closed {
 				r.add(warning, at, match[1], "the value's opening quote has no closing quote at the end of a line, so it is taken as part of the value")
 			}
 			values[match[1]] = value

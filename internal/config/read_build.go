@@ -27,7 +27,8 @@ func readBuild(sandbox setting, serviceDir string, building bool) buildspec.Spec
 	spec.Args = readBuildArgs(s.get("args"))
 	spec.Secrets = secretReader{serviceDir, building}.readAll(s.get("secrets"))
 	target := s.get("target")
-	if spec.Target = target.optionalText(); spec.Target != "" {
+	spec.Target = target.optionalText()
+	if spec.Target != "" {
 		target.check(buildspec.CheckTarget(spec.Target))
 	}
 	return spec

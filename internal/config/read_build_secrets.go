@@ -108,11 +108,13 @@ func readSecretItem(s setting) (id string, source secretSource, ok bool) {
 	const forms = "expected a name, id=ID,src=PATH or id=ID,env=NAME; to give the value itself, write ID: VALUE with no dash"
 	if s.value.kind == mappingKind {
 		s.allow("id", "file", "environment", "src", "env", "source", "target")
-		if id, _ = firstText(s, "target", "id", "source"); id == "" {
+		id, _ = firstText(s, "target", "id", "source")
+		if id == "" {
 			s.refuse(`has no "id"; give the id of the Dockerfile's RUN --mount=type=secret`)
 		}
 		name, variable := firstText(s, "source", "id", "target")
-		if source = readSecretSource(s, name); source.file == "" && source.env == "" {
+		source = readSecretSource(s, name)
+		if source.file == "" && source.env == "" {
 			source.variable = cmp.Or(source.variable, variable)
 		}
 		return id, source, id != ""

@@ -144,7 +144,8 @@ func (l *loader) readFunction(service *Service, f *Function, s, top setting) {
 	} else {
 		f.VPC = readFunctionVPC(provider.get("vpc"))
 	}
-	if f.Role = readExistingRole(s.get("role")); f.Role == nil {
+	f.Role = readExistingRole(s.get("role"))
+	if f.Role == nil {
 		if shared := provider.get("iam").get("role"); !shared.isPlainMapping() {
 			f.Role = readExistingRole(shared)
 		}
@@ -165,7 +166,7 @@ func readFunctionName(s setting, generated string) string {
 }
 
 func (l *loader) claimFunctionIDs(service *Service, f *Function, s setting) {
-	if !l.claim(s, "CloudFormation id", f.LogicalID+"LambdaFunction") || f.DeployedName == "" {
+	if claimed := l.claim(s, "CloudFormation id", f.LogicalID+"LambdaFunction"); !claimed || f.DeployedName == "" {
 		return
 	}
 	l.claim(s, "log group", "/aws/lambda/"+f.DeployedName)

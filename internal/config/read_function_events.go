@@ -123,7 +123,8 @@ func readRoute(s setting) (route Route, ok bool) {
 		s.supporting("method", "path")
 		var hasMethod, hasPath bool
 		method, hasMethod = s.get("method").required().text()
-		if path, hasPath = s.get("path").required().text(); !hasMethod || !hasPath {
+		path, hasPath = s.get("path").required().text()
+		if !hasMethod || !hasPath {
 			return Route{}, false
 		}
 	} else {
@@ -131,7 +132,8 @@ func readRoute(s setting) (route Route, ok bool) {
 		return Route{}, false
 	}
 
-	if route.Method = strings.ToUpper(method); method == "*" {
+	route.Method = strings.ToUpper(method)
+	if method == "*" {
 		route.Method = AnyMethod
 	}
 	if trimmed := strings.TrimSuffix(strings.TrimPrefix(path, "/"), "/"); trimmed != "" {

@@ -95,7 +95,8 @@ func checkPatterns(s setting, filters []Pair) {
 		if err != nil {
 			s.key(pair.Key).refuse("CloudWatch would refuse this filter pattern: %v", err)
 		} else if pattern.HasRegex() {
-			if withRegex++; withRegex > filter.MaxWithRegex {
+			withRegex++
+			if withRegex > filter.MaxWithRegex {
 				s.key(pair.Key).refuse("CloudWatch allows a regular expression in only %d of a sandbox's filters; use terms here", filter.MaxWithRegex)
 			}
 		}
@@ -149,7 +150,8 @@ func readThreshold(s setting, filter string) Threshold {
 		TreatMissingData:   cmp.Or(s.get("treatMissingData").oneOf(defaultMissingData, "breaching", "ignore", "missing"), defaultMissingData),
 	}
 	datapoints := s.get("datapointsToAlarm")
-	if t.DatapointsToAlarm = datapoints.integer("a whole number", maxAlarmSeconds, 1); t.DatapointsToAlarm > t.EvaluationPeriods {
+	t.DatapointsToAlarm = datapoints.integer("a whole number", maxAlarmSeconds, 1)
+	if t.DatapointsToAlarm > t.EvaluationPeriods {
 		datapoints.expected("at most evaluationPeriods (%d)", t.EvaluationPeriods)
 		t.DatapointsToAlarm = 1
 	}

@@ -101,7 +101,8 @@ func (r *resolver) spend(at position, values int) bool {
 	if r.spent > maxValues {
 		return false
 	}
-	if r.spent += values; r.spent > maxValues {
+	r.spent += values
+	if r.spent > maxValues {
 		r.files.report.add(fatal, at, "", "the configuration grows beyond %d values or %d MB of text once its variables are expanded; use fewer variables that repeat other variables",
 			maxValues, maxValues*bytesPerValue/1_000_000)
 		return false

@@ -56,7 +56,8 @@ func (l *loader) secretFiles(service *Service) (paths []string) {
 // holds reports whether a file's text has a secret, perhaps quoted, indented, or with its line breaks escaped.
 func holds(text, secret string) bool {
 	for line := range strings.Lines(secret) {
-		if line = strings.TrimSpace(line); len(line) >= telltaleLength && strings.Contains(text, line) {
+		line = strings.TrimSpace(line)
+		if len(line) >= telltaleLength && strings.Contains(text, line) {
 			return true
 		}
 	}

@@ -58,7 +58,8 @@ func (r *resolver) lookUp(l *lookup) (*node, error) {
 }
 
 func (r *resolver) env(name string) (value string, ok bool) {
-	if value, ok = os.LookupEnv(name); !ok {
+	value, ok = os.LookupEnv(name)
+	if !ok {
 		value, ok = r.dotenv[name]
 	}
 	return value, ok

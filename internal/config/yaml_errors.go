@@ -93,7 +93,8 @@ func syntaxError(text string) error {
 func findLine(text string, matches func(line string) bool) int {
 	number := 0
 	for line := range strings.Lines(text) {
-		if number++; matches(line) {
+		number++
+		if matches(line) {
 			return number
 		}
 	}

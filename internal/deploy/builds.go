@@ -65,7 +65,10 @@ func (w *buildWatch) observe(ctx context.Context, events []stack.Event) {
 		}
 	}
 	for _, b := range w.builds {
-		if !b.started.IsZero() && !b.ended && b.obstacle == nil && w.findFailure(ctx, b) {
+		if b.started.IsZero() || b.ended || b.obstacle != nil {
+			continue
+		}
+		if found := w.findFailure(ctx, b); found {
 			w.readLog(ctx, b)
 		}
 	}

@@ -103,7 +103,8 @@ func (d *Deployer) chooseBucket(ctx context.Context, p *plan) error {
 	if p.bucket != "" {
 		return nil
 	}
-	if p.bucket = bucketInStack(p.resources); p.bucket == "" && p.stack != nil {
+	p.bucket = bucketInStack(p.resources)
+	if p.bucket == "" && p.stack != nil {
 		return fmt.Errorf("the stack %s has no deployment bucket of its own, and only a new stack can be given one\n"+
 			"Turn enableLegacyDeploymentBucket off, or run `sandpit remove` first", d.service.StackName)
 	}

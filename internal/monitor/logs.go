@@ -84,7 +84,8 @@ func (m *Monitor) Logs(ctx context.Context, query LogQuery) (LogPage, error) {
 		}
 		return len(page.Lines) < limit && bytes < maxLogBytes && time.Now().Before(deadline)
 	})
-	if page.More = last != 0; page.More && span.NewestFirst {
+	page.More = last != 0
+	if page.More && span.NewestFirst {
 		page.Before = last
 	} else if page.More {
 		page.After = last

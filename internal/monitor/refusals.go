@@ -58,11 +58,13 @@ func (m *Monitor) Refused(imageARN, microVM string, refused rules.Refusal) {
 			continue
 		}
 		count := earlier.Count
-		if earlier.Time, earlier.Count = refusal.Time, 0; earlier == refusal {
+		earlier.Time, earlier.Count = refusal.Time, 0
+		if earlier == refusal {
 			replaced, refusal.Count = i, count
 			break
 		}
-		if own++; own == keptRefusalsEach {
+		own++
+		if own == keptRefusalsEach {
 			replaced = i
 		}
 	}

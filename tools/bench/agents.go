@@ -23,7 +23,8 @@ func (st *stage) agents(ctx context.Context) (err error) {
 	var c container
 	if st.docker != "" {
 		c, err = st.dockerRun(ctx)
-		if undo.later(c.remove); err != nil {
+		undo.later(c.remove)
+		if err != nil {
 			return err
 		}
 	}

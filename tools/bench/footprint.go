@@ -40,7 +40,8 @@ func (st *stage) footprint(ctx context.Context) (err error) {
 		var bare processes
 		for range n {
 			id, err := st.bare.restore(ctx)
-			if undo.later(func() error { return st.bare.remove(id) }); err != nil {
+			undo.later(func() error { return st.bare.remove(id) })
+			if err != nil {
 				return err
 			}
 			bare = append(bare, processesNaming(id)...)

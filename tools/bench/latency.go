@@ -25,7 +25,8 @@ func (st *stage) latency(ctx context.Context) (err error) {
 	var paused container
 	if st.docker != "" {
 		paused, err = st.dockerRun(ctx)
-		if undo.later(paused.remove); err != nil {
+		undo.later(paused.remove)
+		if err != nil {
 			return err
 		}
 	}

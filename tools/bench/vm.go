@@ -57,7 +57,8 @@ func (s settings) vm(ctx context.Context) error {
 		return err
 	}
 	err = first.(runtime.Savable).Snapshot(ctx, in("snapshot"))
-	if first.Stop(); err != nil {
+	first.Stop()
+	if err != nil {
 		return err
 	}
 
@@ -72,7 +73,8 @@ func (s settings) vm(ctx context.Context) error {
 		}
 	}
 	r, err := sample(ctx, title+": to the first reply", "ms", min(s.rounds, 5), step{"cold boot", latency(boot)}, step{"launch", latency(launch)})
-	if r.judge(target{of: "cold boot", to: "launch", bound: 8, atLeast: true}); err != nil {
+	r.judge(target{of: "cold boot", to: "launch", bound: 8, atLeast: true})
+	if err != nil {
 		return err
 	}
 	memory := func(clones int) func(context.Context) (float64, error) {

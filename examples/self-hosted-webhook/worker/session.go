@@ -73,7 +73,8 @@ func claim(ctx context.Context, client anthropic.Client, l launch, timeout time.
 				return work, nil
 			}
 		}
-		if failure = err; isRefusal(err) {
+		failure = err
+		if isRefusal(err) {
 			break
 		}
 		if work != nil {

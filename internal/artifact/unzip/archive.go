@@ -143,7 +143,8 @@ func check(files []*zip.File) ([]*entry, error) {
 	var total uint64
 	for _, file := range files {
 		name := path.Clean(strings.ReplaceAll(file.Name, `\`, "/")) // as Windows' tools write them
-		if total += min(file.UncompressedSize64, maxUnpackedBytes+1); total > maxUnpackedBytes {
+		total += min(file.UncompressedSize64, maxUnpackedBytes+1)
+		if total > maxUnpackedBytes {
 			return nil, invalid("unpacks to more than %d GiB", maxUnpackedBytes>>30)
 		}
 		switch mode := modeOf(file); {
@@ -265,7 +266,8 @@ type meteredReader struct {
 }
 
 func (r *meteredReader) ReadAt(p []byte, offset int64) (int, error) {
-	if r.left -= int64(len(p)); r.left < 0 {
+	r.left -= int64(len(p))
+	if r.left < 0 {
 		return 0, errors.New("read too much")
 	}
 	return r.ReaderAt.ReadAt(p, offset)

@@ -34,7 +34,8 @@ func ask[T any](ctx context.Context, session config.Session, lookup func(context
 	if err != nil {
 		return answer, err
 	}
-	switch answer, err = lookup(ctx, settings); {
+	answer, err = lookup(ctx, settings)
+	switch {
 	case err == nil:
 		return answer, nil
 	case errors.Is(err, ErrNoStack), HasCode(err, "ParameterNotFound", "ParameterVersionNotFound", "NoSuchKey", "NoSuchBucket"):

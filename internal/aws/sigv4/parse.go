@@ -93,7 +93,8 @@ func Parse(r *http.Request) (*Claim, error) {
 	case presigned:
 		f = fields{query.Get("X-Amz-Algorithm"), query.Get("X-Amz-Credential"), query.Get("X-Amz-SignedHeaders"), query.Get("X-Amz-Signature"), query.Get("X-Amz-Date")}
 		seconds, err := strconv.ParseUint(query.Get("X-Amz-Expires"), 10, 31)
-		if c.expiry = time.Duration(seconds) * time.Second; err != nil || c.expiry == 0 || c.expiry > maxExpiry {
+		c.expiry = time.Duration(seconds) * time.Second
+		if err != nil || c.expiry == 0 || c.expiry > maxExpiry {
 			return nil, incomplete("X-Amz-Expires must be from 1 to %.0f seconds.", maxExpiry.Seconds())
 		}
 		if c.Payload == "" {

@@ -69,7 +69,8 @@ func (m *machine) rollback(ctx context.Context, in rollbackInput) (checkpointOut
 			return out, errors.New("there is no checkpoint yet; take one with the checkpoint tool")
 		}
 		if in.Name != "" {
-			if index = m.indexLocked(in.Name); index < 0 {
+			index = m.indexLocked(in.Name)
+			if index < 0 {
 				return out, fmt.Errorf("no checkpoint is named %.200q; there are %q", in.Name, m.namesLocked())
 			}
 		}

@@ -49,7 +49,8 @@ func (m *machine) readFile(ctx context.Context, in readInput) (out readOutput, e
 		if goesOn {
 			data = cutAtCharacter(data, int(limit))
 		}
-		if out.Content, out.Encoding = string(data), asText; !isText(data) {
+		out.Content, out.Encoding = string(data), asText
+		if !isText(data) {
 			out.Content, out.Encoding = base64.StdEncoding.EncodeToString(data), asBase64
 		}
 		if goesOn {

@@ -141,7 +141,8 @@ func (s *Stage) Prune(ctx context.Context, options deploy.PruneOptions) error {
 		if _, err := s.service.Sandbox(options.Sandbox); err != nil {
 			return err
 		}
-		if deployed = slices.DeleteFunc(deployed, func(image wire.Image) bool { return image.Sandbox != options.Sandbox }); len(deployed) == 0 {
+		deployed = slices.DeleteFunc(deployed, func(image wire.Image) bool { return image.Sandbox != options.Sandbox })
+		if len(deployed) == 0 {
 			s.note("Skipping sandbox %s, which is not deployed", options.Sandbox)
 		}
 	}

@@ -100,7 +100,8 @@ func (c *Client) awaitChangeSet(ctx context.Context, id *string) (changes []Chan
 				changes = append(changes, Change{string(r.Action), aws.ToString(r.LogicalResourceId), aws.ToString(r.ResourceType), string(r.Replacement)})
 			}
 		}
-		if input.NextToken = page.NextToken; aws.ToString(page.NextToken) == "" {
+		input.NextToken = page.NextToken
+		if aws.ToString(page.NextToken) == "" {
 			return changes, nil
 		}
 	}

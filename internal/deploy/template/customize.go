@@ -44,7 +44,8 @@ func customize(root *jsontree.Map, service *config.Service) error {
 
 func extend(target, extension *jsontree.Map) {
 	for attribute, value := range extension.All() {
-		switch value = jsontree.Clone(value); {
+		value = jsontree.Clone(value)
+		switch {
 		case attribute == "DependsOn":
 			dependencies := asList(target.Get(attribute))
 			for _, id := range asList(value) {

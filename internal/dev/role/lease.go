@@ -66,7 +66,8 @@ func (l *lease) remaining() time.Duration { return time.Until(l.current.Load().E
 // renew runs until ctx ends. It calls failing for the first of each run of failures.
 func (l *lease) renew(ctx context.Context, fetch fetcher, failing func(error)) {
 	for pause, healthy := lookInterval, true; bounded.Sleep(ctx, pause); {
-		if pause = lookInterval; l.remaining() > renewWithin {
+		pause = lookInterval
+		if l.remaining() > renewWithin {
 			continue
 		}
 		next, err := fetch(ctx)

@@ -118,7 +118,8 @@ func (c *claim) trust(ctx context.Context) (edited bool, err error) {
 		if account.IsDenied(err) || account.HasCode(err, "MalformedPolicyDocument", "LimitExceeded", "UnmodifiableEntity") {
 			return errors.Join(err, os.Remove(c.file))
 		}
-		if edited = err == nil; edited {
+		if err == nil {
+			edited = true
 			c.ledger.report.Notice(fmt.Sprintf("Added %s to the trust policy of %s, until sandpit stops.", principal, c.role))
 		}
 		return err

@@ -100,10 +100,12 @@ func (r Rule) Evaluate(counts *Counts, now time.Time, current State) (next State
 		if sum == 0 {
 			continue
 		}
-		if present++; present == 1 {
+		present++
+		if present == 1 {
 			latest = sum
 		}
-		if oldest = age; operator.breaches(float64(sum), r.Threshold) {
+		oldest = age
+		if operator.breaches(float64(sum), r.Threshold) {
 			breached++
 		}
 	}

@@ -26,7 +26,8 @@ func (p *parser) fieldsPattern() func(*Line) bool {
 		}
 		holds := p.comparison()
 		unplaced = append(unplaced, func() {
-			if place = slices.Index(l.names, name); place < 0 {
+			place = slices.Index(l.names, name)
+			if place < 0 {
 				p.at = at
 				p.fail("no field is named %s; name one so, between two commas", name)
 			}
@@ -89,7 +90,8 @@ func split(text string) []string {
 	fields := []string{}
 	mayClose := true // false once a search has failed, lest a line of "[ [ [" take quadratic time
 	for {
-		if text = strings.TrimLeftFunc(text, isSpace); text == "" {
+		text = strings.TrimLeftFunc(text, isSpace)
+		if text == "" {
 			return fields
 		}
 		var field, rest string

@@ -93,7 +93,8 @@ func (p *parser) term() func(string) bool {
 	case p.take("%"):
 		return p.regex()
 	case p.take(`"`):
-		if term = p.quoted('"'); term == " " { // the documented way to match everything
+		term = p.quoted('"')
+		if term == " " { // the documented way to match everything
 			term = ""
 		}
 	default:

@@ -32,7 +32,8 @@ func (p *parser) regex() func(string) bool {
 	end := p.at
 	p.at = start
 	compiled, err := compile(source)
-	if p.regexes++; p.regexes > maxRegexes {
+	p.regexes++
+	if p.regexes > maxRegexes {
 		p.fail("a pattern can have only %d regular expressions; join some with |", maxRegexes)
 	} else if err != nil {
 		p.fail("%v", err)

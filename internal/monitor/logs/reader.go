@@ -42,7 +42,8 @@ func (r *Reader) Next(ctx context.Context) ([]Line, error) {
 	if err != nil {
 		return nil, err
 	}
-	if q.After = newest; more {
+	q.After = newest
+	if more {
 		q.After = entries[len(entries)-1].ID
 	}
 	var lines []Line

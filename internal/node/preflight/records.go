@@ -21,7 +21,8 @@ func (s *start) checkRecords(ctx context.Context) error {
 	// Every snapshot has a record, and so has every guest's image.
 	inUse := len(s.dirsIn(snapshot.VersionsDir, snapshot.SuspendedDir, "gvisor/guests", "vm")) > 0
 	var fault error
-	if s.contents, fault = store.Inspect(ctx, path, inUse); errors.Is(fault, sqlite.ErrNewer) {
+	s.contents, fault = store.Inspect(ctx, path, inUse)
+	if errors.Is(fault, sqlite.ErrNewer) {
 		return fault
 	}
 	for _, file := range []string{path, path + "-wal"} {

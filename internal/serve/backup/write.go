@@ -221,7 +221,7 @@ func (w *writer) addHome() error {
 		return err
 	}
 	for _, file := range keys {
-		if w.addKey(path.Join(keysDir, file), nil) { // it may have been revoked since
+		if added := w.addKey(path.Join(keysDir, file), nil); added { // it may have been revoked since
 			w.summary.AccessKeys++
 		}
 	}

@@ -112,7 +112,8 @@ func (s *Shared) open(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if damage = s.damageBehind(err); damage == nil {
+		damage = s.damageBehind(err)
+		if damage == nil {
 			return err
 		}
 	}

@@ -129,7 +129,8 @@ func request(ctx context.Context, target *url.URL, call probe.Call) (results []s
 			return results, err
 		}
 		body, err := read(response, call.Send)
-		if results = append(results, fmt.Sprint(response.StatusCode, " ", strings.TrimSpace(body))); err != nil {
+		results = append(results, fmt.Sprint(response.StatusCode, " ", strings.TrimSpace(body)))
+		if err != nil {
 			return results, err
 		}
 	}
