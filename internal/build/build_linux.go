@@ -22,6 +22,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build/child"
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/runtime/host/process"
 	"github.com/sandpit/sandpit/internal/util/dockerhost"
 )
 
@@ -170,11 +171,10 @@ func parseMirror(mirror string) (*url.URL, error) {
 // serveSession serves a session until it is closed. It returns the child's
 // end of the connection, and the headers that introduce the session there.
 func serveSession(ctx context.Context, server *session.Session) (*os.File, map[string][]string, error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	ours, theirs, err := process.SocketPair(unix.SOCK_STREAM)
 	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
+		return nil, nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(fds[0]), "session"), os.NewFile(uintptr(fds[1]), "session")
 	defer ours.Close()
 	conn, err := net.FileConn(ours)
 	if err != nil {

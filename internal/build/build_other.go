@@ -15,5 +15,8 @@ func Init() {}
 // Build fails: the builder needs Linux.
 func (*Builder) Build(context.Context, Request) (*Image, error) { return nil, errNeedsLinux }
 
+// CacheSize is zero: only Linux has a build cache.
+func (*Builder) CacheSize(context.Context) (int64, error) { return 0, nil }
+
 // Clear does nothing: only Linux has a build cache.
 func (*Builder) Clear(context.Context) error { return nil }

@@ -128,7 +128,8 @@ func (f *listedFS) find(name string) (index int, found bool) {
 // Walk visits target and what is below it, like [fs.WalkDir], but never the top directory.
 func (f *listedFS) Walk(ctx context.Context, target string, visit fs.WalkDirFunc) error {
 	stats := f.stats
-	if target = path.Join(".", path.Join("/", filepath.ToSlash(target))); target != "." {
+	target = path.Join(".", path.Join("/", filepath.ToSlash(target)))
+	if target != "." {
 		first, found := f.find(target)
 		if !found {
 			return nil

@@ -13,22 +13,24 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/child"
+	"github.com/sandpit/sandpit/internal/runtime/host/process"
 	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 )
 
 // crashReportBytes is how much of the child's standard error is kept.
 const crashReportBytes = 4 << 10
 
-// A process is the builder's child, with our ends of its standard streams.
-type process struct {
+// A childProcess is the builder's child, with our ends of its standard streams.
+type childProcess struct {
 	*os.Process
 	stdin, stdout, stderr *os.File
+	streams               process.Files
 }
 
 // runChild returns when the child and everything in its namespaces is gone.
 func runChild(ctx context.Context, job child.Job, sessionEnd *os.File, req Request) (v1.ImageConfig, error) {
-	var p process
-	defer p.closeStreams()
+	var p childProcess
+	defer p.streams.Close()
 	if err := p.start(sessionEnd, req.Group); err != nil {
 		return v1.ImageConfig{}, err
 	}
@@ -59,15 +61,18 @@ func runChild(ctx context.Context, job child.Job, sessionEnd *os.File, req Reque
 	return outcome.Config, nil
 }
 
-func (p *process) start(sessionEnd *os.File, group Group) error {
+func (p *childProcess) start(sessionEnd *os.File, group Group) (err error) {
+	var theirs process.Files
+	defer theirs.Close()
+	pipe := func(readers, writers *process.Files) (*os.File, *os.File) {
+		reader, writer, err := os.Pipe()
+		return readers.Add(reader, err), writers.Add(writer, nil)
+	}
 	var stdin, stdout, stderr *os.File
-	var errs [3]error
-	stdin, p.stdin, errs[0] = os.Pipe()
-	p.stdout, stdout, errs[1] = os.Pipe()
-	p.stderr, stderr, errs[2] = os.Pipe()
-	defer closeAll(stdin, stdout, stderr)
-	err := errors.Join(errs[:]...)
-	if err != nil {
+	stdin, p.stdin = pipe(&theirs, &p.streams)
+	p.stdout, stdout = pipe(&p.streams, &theirs)
+	p.stderr, stderr = pipe(&p.streams, &theirs)
+	if err := errors.Join(theirs.Err, p.streams.Err); err != nil {
 		return err
 	}
 	command := userns.Command{
@@ -82,7 +87,7 @@ func (p *process) start(sessionEnd *os.File, group Group) error {
 	return userns.ExplainNamespaceFailure(err)
 }
 
-func (p *process) converse(job child.Job, progress func(string)) (*child.Outcome, error) {
+func (p *childProcess) converse(job child.Job, progress func(string)) (*child.Outcome, error) {
 	if err := json.NewEncoder(p.stdin).Encode(job); err != nil {
 		return nil, err
 	}
@@ -98,14 +103,5 @@ func (p *process) converse(job child.Job, progress func(string)) (*child.Outcome
 		if progress != nil {
 			progress(event.Progress)
 		}
-	}
-}
-
-func (p *process) closeStreams() { closeAll(p.stdin, p.stdout, p.stderr) }
-
-// closeAll accepts files that are nil or closed.
-func closeAll(files ...*os.File) {
-	for _, file := range files {
-		file.Close()
 	}
 }

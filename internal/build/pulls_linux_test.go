@@ -20,7 +20,8 @@ func (r *testRegistry) at(ip string) (host string, requests *atomic.Int32) {
 	testkit.AddRemoteAddress(r.t, ip)
 	requests = new(atomic.Int32)
 	return fmt.Sprint(ip, ":", serve(r.t, ip, func(w http.ResponseWriter, req *http.Request) {
-		if requests.Add(1); req.URL.Path == "/token" {
+		requests.Add(1)
+		if req.URL.Path == "/token" {
 			fmt.Fprint(w, `{"token": "granted"}`)
 		} else {
 			r.Config.Handler.ServeHTTP(w, req)

@@ -35,7 +35,7 @@ func ask[T any](ctx context.Context, question ...string) (answer T, err error) {
 		return answer, err
 	}
 	defer reader.Close()
-	process, err := userns.Command{
+	builder, err := userns.Command{
 		Args:       append([]string{child.Name}, question...),
 		Namespaces: unix.CLONE_NEWPID,
 		Files:      []*os.File{nil, writer, writer},
@@ -44,9 +44,9 @@ func ask[T any](ctx context.Context, question ...string) (answer T, err error) {
 	if err != nil {
 		return answer, userns.ExplainNamespaceFailure(err)
 	}
-	defer context.AfterFunc(ctx, func() { _ = process.Kill() })()
+	defer context.AfterFunc(ctx, func() { _ = builder.Kill() })()
 	output, _ := io.ReadAll(reader) // a part of an answer is no JSON
-	if ended, err := process.Wait(); err != nil || !ended.Success() {
+	if ended, err := builder.Wait(); err != nil || !ended.Success() {
 		return answer, fmt.Errorf("the builder stopped unexpectedly (%v): %s", ended, output)
 	}
 	err = json.Unmarshal(output, &answer)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
@@ -35,14 +36,9 @@ func (g diskGuard) exceeded() bool {
 
 // watch stops the build if it must, and returns when ctx ends.
 func (g diskGuard) watch(ctx context.Context, stop context.CancelCauseFunc) {
-	for ticks := time.Tick(diskInterval); ; {
-		select {
-		case <-ticks:
-			if g.exceeded() {
-				stop(errDiskNearlyFull)
-			}
-		case <-ctx.Done():
-			return
+	for bounded.Sleep(ctx, diskInterval) {
+		if g.exceeded() {
+			stop(errDiskNearlyFull)
 		}
 	}
 }

@@ -2,7 +2,6 @@ package egress
 
 import (
 	"crypto/sha256"
-	"encoding/binary"
 	"net/netip"
 	"slices"
 	"strings"
@@ -66,7 +65,7 @@ func newAliases(r rules.Rules) *aliases {
 
 func aliasIn(block netip.Prefix, name string) netip.Addr {
 	sum, addr := sha256.Sum256([]byte(name)), block.Addr().As4()
-	binary.BigEndian.PutUint16(addr[2:], binary.BigEndian.Uint16(sum[:]))
+	copy(addr[2:], sum[:2])
 	return netip.AddrFrom4(addr)
 }
 

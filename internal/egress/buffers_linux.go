@@ -11,6 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/relay"
 )
 
@@ -109,9 +110,7 @@ func (g *Gateway) awaitDrained(endpoint tcpip.Endpoint) {
 		case tcp.StateFinWait2, tcp.StateTimeWait, tcp.StateClose, tcp.StateError:
 			return
 		}
-		select {
-		case <-time.After(pause):
-		case <-g.ctx.Done():
+		if !bounded.Sleep(g.ctx, pause) {
 			return
 		}
 	}

@@ -57,15 +57,14 @@ func (n *names) answer(ctx context.Context, message []byte, overUDP bool) []byte
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	records, err := n.lookup(ctx, query.Question[0])
-	var dnsErr *net.DNSError
-	var addrErr *net.AddrError
+	dnsErr, _ := errors.AsType[*net.DNSError](err)
 	switch {
 	case err == nil:
 		reply.Answer = records
 	case errors.As(err, new(rules.Refusal)):
 		n.report(err)
 		reply.Rcode = dns.RcodeNameError // after any other code, resolvers try again
-	case errors.As(err, &dnsErr) && dnsErr.IsNotFound, errors.As(err, &addrErr):
+	case dnsErr != nil && dnsErr.IsNotFound, errors.As(err, new(*net.AddrError)):
 		// The resolver does not say whether the name or only the record is
 		// missing. Denying the name for an MX query would hide its address.
 		if query.Question[0].Qtype == dns.TypeA {
@@ -162,7 +161,8 @@ func textStrings(text string) []string {
 	for {
 		n := min(len(text), 255)
 		parts = append(parts, strings.ReplaceAll(text[:n], `\`, `\\`))
-		if text = text[n:]; text == "" {
+		text = text[n:]
+		if text == "" {
 			return parts
 		}
 	}

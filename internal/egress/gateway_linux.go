@@ -76,6 +76,7 @@ func NewGateway(gatewayEnd *os.File, policy Policy, refused func(rules.Refusal))
 		refused:  throttled(refused),
 		requests: make(chan struct{}, maxRequests),
 		link:     link,
+		nic:      channel.New(queuedFrames, maxFrameBytes, GatewayMAC),
 		flows:    make(chan struct{}, maxFlows),
 		roomy:    make(chan struct{}, roomyFlows),
 		opened:   make(chan struct{}),
@@ -86,23 +87,21 @@ func NewGateway(gatewayEnd *os.File, policy Policy, refused func(rules.Refusal))
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 
-	nic := channel.New(queuedFrames, maxFrameBytes, GatewayMAC)
-	g.nic = nic
 	g.handshakes.allow(g.ctx)
-	nic.LinkEPCapabilities = stack.CapabilityRXChecksumOffload
+	g.nic.LinkEPCapabilities = stack.CapabilityRXChecksumOffload
 	if !isMachineLink(link) {
-		nic.LinkEPCapabilities |= stack.CapabilityTXChecksumOffload
+		g.nic.LinkEPCapabilities |= stack.CapabilityTXChecksumOffload
 	}
-	if err := g.configure(nic); err != nil {
+	if err := g.configure(); err != nil {
 		g.Close()
 		return nil, err
 	}
-	g.pumps.Go(func() { receiveFrames(link, nic) })
-	g.pumps.Go(func() { sendFrames(g.ctx, link, nic, &g.held) })
+	g.pumps.Go(func() { receiveFrames(link, g.nic) })
+	g.pumps.Go(func() { sendFrames(g.ctx, link, g.nic, &g.held) })
 	return g, nil
 }
 
-func (g *Gateway) configure(nic *channel.Endpoint) error {
+func (g *Gateway) configure() error {
 	s := g.stack
 	s.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(s, receiveWindowBytes, maxHandshakes, g.forwardTCP).HandlePacket)
 	s.SetTransportProtocolHandler(udp.ProtocolNumber, udp.NewForwarder(s, g.forwardUDP).HandlePacket)
@@ -117,7 +116,7 @@ func (g *Gateway) configure(nic *channel.Endpoint) error {
 		// With no listener to hand it to, a connection in TIME_WAIT would drop the SYN of the guest's next
 		// from that port, for a minute. gVisor picks ports at random, and the link has no stray segments to wait for.
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPTimeWaitTimeoutOption(0))),
-		s.CreateNIC(nicID, ethernet.New(nic)),
+		s.CreateNIC(nicID, ethernet.New(g.nic)),
 		s.AddProtocolAddress(nicID, tcpip.ProtocolAddress{
 			Protocol:          ipv4.ProtocolNumber,
 			AddressWithPrefix: tcpip.AddressWithPrefix{Address: tcpip.AddrFrom4(GatewayAddr.As4()), PrefixLen: PrefixBits},

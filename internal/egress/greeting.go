@@ -43,7 +43,8 @@ func (c *peeked) Read(p []byte) (int, error) {
 		return c.halfCloser.Read(p)
 	}
 	n := copy(p, c.ahead)
-	if c.ahead = c.ahead[n:]; len(c.ahead) == 0 {
+	c.ahead = c.ahead[n:]
+	if len(c.ahead) == 0 {
 		c.ahead = nil // or its array would last as long as the connection
 	}
 	return n, nil

@@ -43,7 +43,8 @@ func (g *Gateway) connectByName(ctx context.Context, name string, alias netip.Ad
 	if name == "" {
 		return f.serve, func() {}, nil
 	}
-	if f.proxied, err = g.access.isProxied(ctx, name, alias.Port()); f.proxied || err != nil {
+	f.proxied, err = g.access.isProxied(ctx, name, alias.Port())
+	if f.proxied || err != nil {
 		return f.serve, func() {}, err
 	}
 	server, err := g.access.dialName(ctx, name, alias.Port())
@@ -85,7 +86,8 @@ func (f *namedFlow) serve(conn *guestConn) {
 	}
 	_ = guest.SetReadDeadline(time.Time{})
 
-	switch serverName = rules.Canonical(serverName); {
+	serverName = rules.Canonical(serverName)
+	switch {
 	case f.name == "" && !isHTTP && serverName == "":
 		f.refuse("the address dates from before a snapshot or a restart; look the name up again")
 	case err != nil && len(guest.ahead) > 0:

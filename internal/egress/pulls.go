@@ -109,7 +109,8 @@ func (p Pulls) checkProxied(ctx context.Context, host, portText string) error {
 	addrs, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // the proxy may know names that we do not
 	hasIPv4 := slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return addr.Unmap().Is4() })
 	for _, addr := range addrs {
-		if addr = addr.Unmap(); hasIPv4 && addr.Is6() && addr.IsGlobalUnicast() && !addr.IsPrivate() && !nat64.Contains(addr) {
+		addr = addr.Unmap()
+		if hasIPv4 && addr.Is6() && addr.IsGlobalUnicast() && !addr.IsPrivate() && !nat64.Contains(addr) {
 			continue // most public registries have both kinds
 		}
 		if err := p.check(host, netip.AddrPortFrom(addr, uint16(port)), hostAddrs); err != nil {
@@ -174,7 +175,8 @@ func (p Pulls) check(host string, destination netip.AddrPort, ownAddrs func() ([
 
 // leadsTo sees through the other ways of writing an address.
 func leadsTo(addr netip.Addr) netip.Addr {
-	switch addr = addr.Unmap().WithZone(""); {
+	addr = addr.Unmap().WithZone("")
+	switch {
 	case addr.IsUnspecified():
 		return localhost
 	case nat64.Contains(addr):

@@ -42,7 +42,8 @@ func (f *namedFlow) endTLS(guest *peeked, host string) {
 	ctx, cancel := context.WithTimeout(f.ctx, greetingTimeout)
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil {
-		f.refused(refuseName(rules.Connection, host, f.alias.Port(), "its TLS handshake failed; for the host of a secret, a client must speak HTTP and trust the CA in SSL_CERT_FILE"))
+		const reason = "its TLS handshake failed; for the host of a secret, a client must speak HTTP and trust the CA in SSL_CERT_FILE"
+		f.refused(refuseName(rules.Connection, host, f.alias.Port(), reason))
 		return
 	}
 	f.serveRequests(conn, closed, host)
@@ -208,14 +209,17 @@ func (f *namedFlow) deny(w http.ResponseWriter, status int, refusal error) {
 
 // fail does not pass on just any error, since one may quote what the server sent.
 func (f *namedFlow) fail(w http.ResponseWriter, r *http.Request, err error) {
-	if refusal, ok := errors.AsType[rules.Refusal](err); ok && refusal.ByProxy {
+	refusal, isRefusal := errors.AsType[rules.Refusal](err)
+	untrusted, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case isRefusal && refusal.ByProxy:
 		f.deny(w, http.StatusBadGateway, refusal)
-	} else if ok {
+	case isRefusal:
 		f.deny(w, http.StatusForbidden, refusal)
-	} else if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+	case isUntrusted:
 		reason := fmt.Sprintf("this machine does not trust the server's certificate, so the secret was not sent: %.300q", untrusted.Err)
 		f.deny(w, http.StatusBadGateway, refuseName(rules.Request, hostOf(r.Host), f.alias.Port(), reason))
-	} else {
+	default:
 		http.Error(w, "sandpit: the server could not be reached, or gave no valid reply", http.StatusBadGateway)
 	}
 }

@@ -101,7 +101,8 @@ func (u *upstream) tunnel(ctx context.Context, destination string) (halfCloser, 
 	stopWatching := context.AfterFunc(ctx, func() { conn.Close() })
 	server := &peeked{halfCloser: conn}
 	err = u.requestTunnel(server, destination)
-	if !stopWatching() || err != nil {
+	cancelled := !stopWatching()
+	if cancelled || err != nil {
 		conn.Close()
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}

@@ -145,7 +145,8 @@ func ReadMessage(r *bufio.Reader, limit int, message any) error {
 	var line []byte
 	for {
 		part, err := r.ReadSlice('\n')
-		if line = append(line, part...); len(line) > limit {
+		line = append(line, part...)
+		if len(line) > limit {
 			return fmt.Errorf("a message is longer than %d bytes", limit)
 		}
 		if err == nil {

@@ -1,5 +1,7 @@
 package guest
 
+import "bytes"
+
 const (
 	// MaxLineBytes is the longest line of output. A longer one becomes several.
 	MaxLineBytes = 64 << 10
@@ -36,9 +38,10 @@ func (r Record) Append(buffer []byte) []byte {
 	return append(append(append(buffer, byte(r.Kind)), r.Text...), '\n')
 }
 
-// ParseRecord reads a line without its newline. What is no record, such as a
+// ParseRecord reads one line, with or without its newline. What is no record, such as a
 // crash report of the init's, becomes a Notice.
 func ParseRecord(line []byte) Record {
+	line = bytes.TrimSuffix(line, []byte("\n"))
 	if len(line) > 0 {
 		switch kind := Kind(line[0]); kind {
 		case Stdout, Stderr, Notice, OutOfMemory, Exit:

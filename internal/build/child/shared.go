@@ -24,7 +24,8 @@ func (s sharedBases) tagFile(name string) string {
 
 // remember is for the build that has the lasting cache. If it fails, side builds ask the registry.
 func (s sharedBases) remember(name string, manifest digest.Digest) {
-	if s.pin(name) != name+"@"+manifest.String() && os.MkdirAll(filepath.Dir(s.tagFile(name)), 0o700) == nil {
+	if s.pin(name) != name+"@"+manifest.String() {
+		_ = os.MkdirAll(filepath.Dir(s.tagFile(name)), 0o700)
 		_ = os.WriteFile(s.tagFile(name), []byte(manifest), 0o600)
 	}
 }

@@ -152,7 +152,8 @@ func StepAdvice(output string) string {
 
 // LastOutput is the detail for a failed step that printed output.
 func LastOutput(output string) string {
-	if output = strings.TrimRight(output, "\r\n"); output == "" {
+	output = strings.TrimRight(output, "\r\n")
+	if output == "" {
 		return ""
 	}
 	lines := strings.Split(output, "\n")

@@ -137,6 +137,14 @@ func (b *bundle) adaptMounts(spec *specs.Spec) error {
 	return nil
 }
 
+// hostPath is where the host finds a path that the step would use. The image's links cannot lead out of its root.
+func hostPath(spec *specs.Spec, path string) (string, error) {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(spec.Process.Cwd, path)
+	}
+	return fs.RootPath(spec.Root.Path, path)
+}
+
 func makeWorkingDir(rootDir string, process *specs.Process) error {
 	dir, err := fs.RootPath(rootDir, process.Cwd)
 	if err == nil {

@@ -14,6 +14,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/moby/buildkit/executor"
 	resources "github.com/moby/buildkit/executor/resources/types"
@@ -115,8 +116,8 @@ func (e *Executor) runSandbox(ctx context.Context, box *sandbox, output io.Write
 	err = box.create(ctx, writer)
 	writer.Close()
 	if err != nil {
-		// Whatever runsc left running would hold the pipe open.
-		return 0, errors.Join(err, stopReadingSoon(reader))
+		// Whatever runsc left running would hold the pipe open. A second is enough to read what is in it.
+		return 0, errors.Join(err, reader.SetReadDeadline(time.Now().Add(time.Second)))
 	}
 	defer box.destroy()
 

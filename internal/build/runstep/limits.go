@@ -11,7 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/sandpit/sandpit/internal/util/bounded"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -30,19 +31,13 @@ func limitDisk(ctx context.Context, box *sandbox, limit int64) (context.Context,
 	if limit == 0 {
 		return ctx, cancel
 	}
-	disk := filepath.Dir(box.dir) // the bundle itself is in memory
-	before, pids := freeBytes(disk), box.pids
+	disk := filepath.Dir(box.dir)       // the bundle itself is in memory
+	before, _ := fsutil.Available(disk) // this fails only once the build is over
+	pids := box.pids
 	go func() {
-		ticker := time.NewTicker(diskInterval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticker.C:
-			}
+		for bounded.Sleep(ctx, diskInterval) {
 			// Others use the same disk, so the loss alone does not show whose it is.
-			switch free := freeBytes(disk); {
+			switch free, _ := fsutil.Available(disk); {
 			case before-free > limit && writtenBytes(pids) > limit:
 				cancel(fmt.Errorf("%w after writing more than %d MiB", ErrDisk, limit>>20))
 			case free < min(lastFreeBytes, before/2):
@@ -51,12 +46,6 @@ func limitDisk(ctx context.Context, box *sandbox, limit int64) (context.Context,
 		}
 	}()
 	return ctx, cancel
-}
-
-func freeBytes(dir string) int64 {
-	var stat unix.Statfs_t
-	_ = unix.Statfs(dir, &stat) // which fails only once the build is over
-	return int64(stat.Bavail) * stat.Bsize
 }
 
 // writtenBytes errs on the side of too much.

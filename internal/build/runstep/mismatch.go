@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/containerd/continuity/fs"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
@@ -25,10 +24,7 @@ var complaint = regexp.MustCompile(`(?i)([^\s:"']+)['"]?: (?:cannot execute bina
 // findMismatch looks in a step's root for a program for another processor, among those that it failed to start.
 func findMismatch(spec *specs.Spec, failure *Failure) string {
 	open := func(name string) (*os.File, error) {
-		if !path.IsAbs(name) {
-			name = path.Join(spec.Process.Cwd, name)
-		}
-		inRoot, err := fs.RootPath(spec.Root.Path, name) // none of the step's processes is left to change it
+		inRoot, err := hostPath(spec, name) // none of the step's processes is left to change it
 		if err != nil {
 			return nil, err
 		}

@@ -4,9 +4,7 @@ package runstep
 
 import (
 	"io"
-	"os"
 	"sync"
-	"time"
 )
 
 const tailBytes = 8 << 10
@@ -32,9 +30,4 @@ func (t *tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return string(t.end)
-}
-
-// stopReadingSoon leaves time to read what a pipe already holds.
-func stopReadingSoon(pipe *os.File) error {
-	return pipe.SetReadDeadline(time.Now().Add(time.Second))
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/containerd/continuity/fs"
 	"github.com/moby/buildkit/executor"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -23,13 +22,7 @@ func (b *bundle) addRoot(ctx context.Context, spec *specs.Spec) error {
 		return nil
 	}
 	files, env := trust.Add(b.root, trustDir, spec.Process.Env, func(path string) string {
-		if !filepath.IsAbs(path) {
-			path = filepath.Join(spec.Process.Cwd, path)
-		}
-		inside, err := fs.RootPath(spec.Root.Path, path) // the image's links must not lead out of it
-		if err != nil {
-			return ""
-		}
+		inside, _ := hostPath(spec, path) // empty after an error, which reads as a missing file
 		return inside
 	})
 	dir := filepath.Join(b.dir, "ca")

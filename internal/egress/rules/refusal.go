@@ -52,8 +52,6 @@ func (r Refusal) Error() string {
 	return text
 }
 
-func (r Refusal) String() string { return r.Error() }
-
 func (r Refusal) subject() string {
 	switch name := Printable(r.Name); {
 	case r.Attempt == Lookup:

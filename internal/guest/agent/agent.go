@@ -11,6 +11,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"sync"
@@ -29,6 +30,8 @@ const (
 	// lingerTime is how long the app's last replies may take to reach the host.
 	lingerTime = 2 * time.Second
 )
+
+var errNotInit = errors.New("this program is the init of a guest, and only sandpit should start it")
 
 type agent struct {
 	output   *output
@@ -52,7 +55,7 @@ type agent struct {
 // IPv4 address. With none, the host is at the other end of stdin and stdout.
 func Run(args []string) error {
 	if os.Getpid() != 1 || len(args) > 1 {
-		return errors.New("this program is the init of a guest, and sandpit starts it; you need not")
+		return errNotInit
 	}
 	// Keeps the app, root or not, out of our memory and our descriptors.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
@@ -149,6 +152,11 @@ func (a *agent) handle(host relay.Conn) {
 	default:
 		err = fmt.Errorf("unknown operation %q", request.Op)
 	}
+	respond(host, reader, reply, err)
+}
+
+// respond sends a final reply, with err if that is not nil.
+func respond(host io.Writer, reader *bufio.Reader, reply guest.Reply, err error) {
 	if err != nil {
 		reply.Error = err.Error()
 	}

@@ -91,18 +91,21 @@ func lastOfEachKey(env []string) []string {
 	return merged
 }
 
-func findProgram(name, workingDir, searchPath string) (string, error) {
-	absolute := func(path string) string {
-		if filepath.IsAbs(path) {
-			return path
-		}
-		return filepath.Join(workingDir, path)
+// resolvePath returns path as a process that works in dir would find it.
+func resolvePath(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
 	}
+	return filepath.Join(dir, path)
+}
+
+func findProgram(name, workingDir, searchPath string) (string, error) {
+
 	if strings.Contains(name, "/") {
-		return absolute(name), nil
+		return resolvePath(workingDir, name), nil
 	}
 	for _, dir := range filepath.SplitList(searchPath) {
-		path := absolute(filepath.Join(dir, name))
+		path := resolvePath(workingDir, filepath.Join(dir, name))
 		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
 			return path, nil
 		}

@@ -63,7 +63,8 @@ func (b *outputBacklog) deliver(host relay.Conn, answers *bufio.Reader) {
 	defer b.mu.Unlock()
 	for b.host == host {
 		batch := b.records.Bytes()[:min(b.records.Len(), guest.MaxBatchBytes)]
-		if batch = bytes.Clone(batch[:bytes.LastIndexByte(batch, '\n')+1]); len(batch) == 0 {
+		batch = bytes.Clone(batch[:bytes.LastIndexByte(batch, '\n')+1]) // whole records only
+		if len(batch) == 0 {
 			b.changed.Wait()
 			continue
 		}

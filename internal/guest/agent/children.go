@@ -52,7 +52,8 @@ func (c *children) reap() {
 			return
 		}
 		if child := c.running[pid]; child != nil {
-			if child.code = status.ExitStatus(); status.Signaled() {
+			child.code = status.ExitStatus()
+			if status.Signaled() {
 				child.code = 128 + int(status.Signal())
 			}
 			delete(c.running, pid)

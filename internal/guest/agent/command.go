@@ -191,8 +191,7 @@ func (c *command) pump(from *os.File, isStderr bool) {
 
 // drain passes on what is there, whatever the deadline. It ends even if a writer keeps up with it.
 func drain(from *os.File, buffer []byte, pass func([]byte)) {
-	const largestPipe = 1 << 20
-	for left := largestPipe; left > 0; {
+	for left := maxPipeBytes; left > 0; {
 		n := readWaiting(from, buffer)
 		if n <= 0 {
 			return
@@ -221,7 +220,8 @@ func (c *command) resize(size guest.TerminalSize) error {
 
 func (c *command) status() guest.CommandStatus {
 	status := guest.CommandStatus{ID: c.id, Args: c.Args, Terminal: c.Terminal != nil, StartedAt: c.startedAt, Ended: c.output.hasEnded()}
-	if status.OutputBytes = c.output.length(); status.Ended {
+	status.OutputBytes = c.output.length()
+	if status.Ended {
 		status.ExitCode, status.TimedOut = c.process.code, c.timedOut.Load()
 	}
 	return status

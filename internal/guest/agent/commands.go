@@ -51,7 +51,11 @@ func (a *agent) serveCommands(host io.Writer, input *bufio.Reader) {
 		select {
 		case request := <-requests:
 			reply, err := a.perform(connected, request)
-			if reply.Failure = guest.FailureOf(err); connected.Err() != nil || guest.WriteMessage(host, reply) != nil {
+			reply.Failure = guest.FailureOf(err)
+			if connected.Err() != nil {
+				return
+			}
+			if err := guest.WriteMessage(host, reply); err != nil {
 				return
 			}
 		case <-connected.Done():
@@ -170,7 +174,8 @@ func (t *commands) list() (reply guest.CommandReply) {
 		reply.QuietFor = new(time.Since(t.lastEnd))
 	}
 	for _, c := range t.all {
-		if reply.Commands = append(reply.Commands, c.status()); c.endedAt.IsZero() {
+		reply.Commands = append(reply.Commands, c.status())
+		if c.endedAt.IsZero() {
 			reply.QuietFor = new(time.Duration(0))
 		}
 	}

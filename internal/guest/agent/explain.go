@@ -33,10 +33,7 @@ func explainStart(p *program, err error) error {
 
 // open finds a file as the program would. It does not wait for a named pipe's writer.
 func (p *program) open(path string) (*os.File, error) {
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(p.WorkingDir, path)
-	}
-	return os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	return os.OpenFile(resolvePath(p.WorkingDir, path), os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 }
 
 func mayEnter(who syscall.Credential, dir string) bool {
@@ -62,7 +59,7 @@ func explainExec(program string, err error) error {
 	case err == unix.ENOENT && statErr != nil:
 		return fmt.Errorf("the image has no file %s", program)
 	case err == unix.ENOENT:
-		return fmt.Errorf("%s needs an interpreter or a C library that the image lacks; link it statically, or mend its #! line and line endings", program)
+		return fmt.Errorf("%s needs an interpreter or a C library that the image lacks; link it statically, or fix its #! line and line endings", program)
 	case err == unix.EACCES:
 		return fmt.Errorf("%s may not be executed; use chmod +x, or COPY --chmod=755", program)
 	case err == unix.E2BIG, err == unix.ENAMETOOLONG && statErr == nil: // gVisor's word for one long argument

@@ -25,7 +25,8 @@ func newForker(allowed privileges) (forker, error) {
 	go func() {
 		runtime.LockOSThread()
 		err := restrictThread(allowed)
-		if restricted <- err; err != nil {
+		restricted <- err
+		if err != nil {
 			return
 		}
 		for job := range jobs {

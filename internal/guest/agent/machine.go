@@ -37,7 +37,7 @@ func RunMachine(settings string) error {
 	var m guest.Machine
 	decoded, err := hex.DecodeString(settings)
 	if os.Getpid() != 1 || err != nil || json.Unmarshal(decoded, &m) != nil {
-		return errors.New("this program is the init of a guest, and sandpit starts it; you need not")
+		return errNotInit
 	}
 	// Before the link is up, so that the host is never refused.
 	requests, requestsErr := listen(anyAddress, guest.Port)
@@ -89,13 +89,7 @@ func (a *machineAgent) control(host relay.Conn) {
 	default:
 		err = fmt.Errorf("unknown operation %q", request.Op)
 	}
-	var reply guest.Reply
-	if err != nil {
-		reply.Error = err.Error()
-	}
-	if guest.WriteMessage(host, reply) == nil {
-		_, _ = reader.ReadByte() // the host hangs up when it has the reply
-	}
+	respond(host, reader, guest.Reply{}, err)
 }
 
 func (a *machineAgent) freeze() error {

@@ -18,7 +18,9 @@ func prepareRoot(files map[string]string, volumes []string) error {
 	unix.Umask(0o022)
 	// gVisor covers an empty /tmp with memory that has no bound. On AWS it is disk.
 	// Docker leaves an image without /tmp as it is.
-	if unix.Unmount("/tmp", 0) == nil || os.Mkdir("/tmp", 0) == nil {
+	unmountErr := unix.Unmount("/tmp", 0)
+	mkdirErr := os.Mkdir("/tmp", 0)
+	if unmountErr == nil || mkdirErr == nil {
 		if err := os.Chmod("/tmp", fs.ModeSticky|0o777); err != nil {
 			return err
 		}

@@ -42,22 +42,16 @@ func (s *socket) Write(p []byte) (int, error) {
 // have data waiting is reset. The others are not, since apps log a reset as an error.
 func (s *socket) abandon() {
 	const surelyDelivered = 4 << 10 // the smallest receive buffer
-	if raw, err := s.SyscallConn(); err == nil && s.sent.Load() > surelyDelivered {
-		_ = raw.Control(func(fd uintptr) {
-			_ = unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
-		})
+	if s.sent.Load() > surelyDelivered {
+		control(s.File, func(fd int) { _ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) })
 	}
 	s.Close()
 }
 
 func (s *socket) CloseWrite() error {
-	raw, err := s.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var shutdownErr error
-	err = raw.Control(func(fd uintptr) { shutdownErr = unix.Shutdown(int(fd), unix.SHUT_WR) })
-	return errors.Join(err, shutdownErr)
+	err := os.ErrClosed
+	control(s.File, func(fd int) { err = unix.Shutdown(fd, unix.SHUT_WR) })
+	return err
 }
 
 func listen(address [4]byte, port int) (*socket, error) {

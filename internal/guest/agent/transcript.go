@@ -132,7 +132,8 @@ func (t *transcript) read(connected context.Context, name string, offset int64, 
 			continue
 		}
 		chunk.Data, skip = chunk.Data[skip:], 0
-		if room -= len(chunk.Data) + chunkCost; room < 0 {
+		room -= len(chunk.Data) + chunkCost
+		if room < 0 {
 			break
 		}
 		chunks = append(chunks, chunk)

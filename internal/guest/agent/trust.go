@@ -19,10 +19,7 @@ func addRoot(app *guest.App) error {
 		return nil
 	}
 	files, env := trust.Add(app.Root, trustDir, app.Env, func(path string) string {
-		if filepath.IsAbs(path) {
-			return path
-		}
-		return filepath.Join("/", app.WorkingDir, path)
+		return resolvePath("/"+app.WorkingDir, path)
 	})
 	err := os.MkdirAll(trustDir, 0o755)
 	for name, content := range files {

@@ -132,7 +132,7 @@ func enterImage() error {
 func lockDown() error {
 	err := errors.Join(setKernel("user/max_user_namespaces", "0"), setKernel("kernel/modules_disabled", "1"))
 	for _, path := range []string{"/proc/sys", "/proc/sysrq-trigger", "/sys", cgroups} {
-		if _, absent := os.Stat(path); absent != nil {
+		if _, statErr := os.Stat(path); statErr != nil {
 			continue
 		}
 		if strings.HasPrefix(path, "/proc/") {

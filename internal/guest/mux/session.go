@@ -138,15 +138,12 @@ func (s *Session) transmit() {
 		}
 	}
 	// A peer that has left may have said something first, so receive gets to read on and end the session.
-	if s.failed() {
+	s.mu.Lock()
+	failed := s.err != nil
+	s.mu.Unlock()
+	if failed {
 		s.link.Close()
 	}
-}
-
-func (s *Session) failed() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.err != nil
 }
 
 // nextBatch waits for frames, and trades an empty buffer for them.

@@ -85,7 +85,8 @@ func (s *Stream) Read(p []byte) (int, error) {
 
 func (s *Stream) takeLocked(p []byte) int {
 	n := copy(p, s.received.Next(len(p)))
-	if s.uncredited += n; s.uncredited >= windowBytes/4 {
+	s.uncredited += n
+	if s.uncredited >= windowBytes/4 {
 		s.session.sendLocked(frame{kind: kindCredit, stream: s.id, size: uint32(s.uncredited)})
 		s.uncredited = 0
 	}
@@ -112,7 +113,8 @@ func (s *Stream) Write(p []byte) (written int, err error) {
 		n := min(len(p)-written, s.credit, maxDataBytes)
 		s.session.sendLocked(frame{kind: kindData, stream: s.id, size: uint32(n), data: p[written:][:n]})
 		s.credit -= n
-		if written += n; written == len(p) {
+		written += n
+		if written == len(p) {
 			return written, nil
 		}
 	}

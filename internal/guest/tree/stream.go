@@ -129,7 +129,8 @@ func (c *contentReader) Read(p []byte) (n int, err error) {
 		return 0, c.err
 	}
 	n, c.err = c.r.Read(p[:min(int64(len(p)), c.left)])
-	if c.left -= int64(n); c.err == io.EOF {
+	c.left -= int64(n)
+	if c.err == io.EOF {
 		c.err = io.ErrUnexpectedEOF
 	}
 	return n, c.err

@@ -32,7 +32,8 @@ var systemBundles = []string{
 func Add(root, dir string, env []string, locate func(string) string) (files map[string]string, withRoot []string) {
 	var system string
 	for _, bundle := range systemBundles {
-		if system = read(locate(bundle)); system != "" {
+		system = read(locate(bundle))
+		if system != "" {
 			break
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/moby/moby/client"
 
+	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/util/dockerhost"
 )
 
@@ -34,12 +35,7 @@ func newClaim(ctx context.Context, dir string, engine dockerhost.Engine) (claim,
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return claim{}, err
 	}
-	// Renamed into place, so that a kill cannot leave half of it.
-	path := filepath.Join(dir, claimFile)
-	if err := os.WriteFile(path+".new", text, 0o600); err != nil {
-		return claim{}, err
-	}
-	return c, os.Rename(path+".new", path)
+	return c, state.WriteFile(filepath.Join(dir, claimFile), text)
 }
 
 // release removes the claim's containers and, if they are all gone, its file.

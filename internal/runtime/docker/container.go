@@ -13,6 +13,8 @@ import (
 
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/initclient"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
@@ -57,7 +59,7 @@ func (r *Runtime) containerFor(image string, spec runtime.Spec) client.Container
 		Config: &container.Config{
 			Image:      image,
 			Labels:     map[string]string{managedLabel: "true", ownerLabel: r.claim.Owner},
-			Hostname:   "localhost", // as in every MicroVM on AWS
+			Hostname:   initclient.Hostname,
 			Entrypoint: []string{"/" + initName},
 			User:       "0:0",
 			WorkingDir: "/",
@@ -115,9 +117,7 @@ func remove(ctx context.Context, engine *client.Client, name string) error {
 		if !errdefs.IsConflict(err) {
 			return err
 		}
-		select {
-		case <-time.After(removeRetry):
-		case <-ctx.Done():
+		if !bounded.Sleep(ctx, removeRetry) {
 			return err
 		}
 	}

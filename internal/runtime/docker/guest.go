@@ -2,7 +2,6 @@ package docker
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -103,7 +102,7 @@ func (g *Guest) readOutput(print func(runtime.Line)) (exitCode int, err error) {
 		if err != nil {
 			return 0, err
 		}
-		record := guest.ParseRecord(bytes.TrimSuffix(line, []byte("\n")))
+		record := guest.ParseRecord(line)
 		if record.Kind == guest.Exit {
 			return strconv.Atoi(string(record.Text))
 		}

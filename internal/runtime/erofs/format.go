@@ -88,7 +88,8 @@ func encodeDirectory(entries []dirent) []byte {
 
 		count := 0
 		for used := 0; count < len(entries); count++ {
-			if used += direntSize + len(entries[count].name); used > blockSize {
+			used += direntSize + len(entries[count].name)
+			if used > blockSize {
 				break
 			}
 		}

@@ -26,7 +26,8 @@ func newSpool(to io.Writer) *spool {
 	go func() {
 		defer close(s.empty)
 		for buffer := range s.full {
-			if _, s.failure = to.Write(buffer); s.failure != nil {
+			_, s.failure = to.Write(buffer)
+			if s.failure != nil {
 				return
 			}
 			s.empty <- buffer[:0]
@@ -40,7 +41,8 @@ func (s *spool) add(from io.Reader) (size int64, err error) {
 	for err == nil {
 		if len(s.filling) == spoolBytes {
 			s.full <- s.filling
-			if s.filling = <-s.empty; s.filling == nil {
+			s.filling = <-s.empty
+			if s.filling == nil {
 				return size, s.failure
 			}
 		}

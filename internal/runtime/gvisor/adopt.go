@@ -100,9 +100,10 @@ func (r *Runtime) Cleanup(guests, snapshots []string) error {
 		}
 		needed = append(needed, m.Makeup.Programs)
 	}
-	for _, id := range names(programsDir(r.dir)) {
-		if !slices.Contains(needed, id) {
-			failure = errors.Join(failure, os.RemoveAll(filepath.Join(programsDir(r.dir), id)))
+	entries, _ := os.ReadDir(programsDir(r.dir)) // it need not exist
+	for _, entry := range entries {
+		if !slices.Contains(needed, entry.Name()) {
+			failure = errors.Join(failure, os.RemoveAll(filepath.Join(programsDir(r.dir), entry.Name())))
 		}
 	}
 	return failure
@@ -114,14 +115,4 @@ func Clear(dir string) (ended int, err error) {
 		return ended, err
 	}
 	return ended, os.RemoveAll(dir)
-}
-
-// names lists a directory, which need not exist.
-func names(dir string) []string {
-	entries, _ := os.ReadDir(dir)
-	list := make([]string, len(entries))
-	for i, entry := range entries {
-		list[i] = entry.Name()
-	}
-	return list
 }

@@ -97,7 +97,8 @@ func TestAdoptingAGuestThatHasEnded(t *testing.T) {
 
 		adopted, err := newRuntime(t, dir, egress.Policy{}).Adopt(t.Context(), first.ID())
 		testkit.Check(t, err)
-		if <-runtimetest.Activate(t, adopted).Done(); adopted.Exit() != want {
+		<-runtimetest.Activate(t, adopted).Done()
+		if adopted.Exit() != want {
 			t.Errorf("it ended with %+v, want %+v", adopted.Exit(), want)
 		}
 	}
@@ -125,4 +126,13 @@ func TestOneChangedByteIsDetected(t *testing.T) {
 	mended, err := rt.Restore(t.Context(), spec, snapshot)
 	testkit.Check(t, err)
 	runtimetest.Activate(t, mended).State()
+}
+
+// names lists a directory, which need not exist.
+func names(dir string) (list []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		list = append(list, entry.Name())
+	}
+	return list
 }

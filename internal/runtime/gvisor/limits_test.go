@@ -56,7 +56,8 @@ func TestGreedyGuestHarmsOnlyItself(t *testing.T) {
 		if response, err := g.Client.Get(g.URL + "/memory/1900"); err == nil {
 			response.Body.Close()
 		}
-		if <-g.Done(); !strings.Contains(g.Exit().Exceeded, "the machine ran out of memory") {
+		<-g.Done()
+		if !strings.Contains(g.Exit().Exceeded, "the machine ran out of memory") {
 			t.Errorf("it ended with %+v", g.Exit())
 		}
 		neighbour.Must(http.MethodGet, "/memory/1", "")

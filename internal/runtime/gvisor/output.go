@@ -137,7 +137,7 @@ func (r *outputReader) notify(refusal rules.Refusal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.print != nil {
-		r.print(runtime.Line{Stream: runtime.Sandpit, Text: refusal.String(), Refusal: &refusal})
+		r.print(runtime.Line{Stream: runtime.Sandpit, Text: refusal.Error(), Refusal: &refusal})
 	}
 }
 
@@ -200,7 +200,7 @@ func (r *outputReader) readChunk(chunk []byte) bool {
 	}
 	// Zeros are the part of a hole that is less than a block.
 	for line := range bytes.Lines(bytes.TrimLeft(chunk[:end], "\x00")) {
-		r.handleLocked(guest.ParseRecord(bytes.TrimSuffix(line, []byte("\n"))))
+		r.handleLocked(guest.ParseRecord(line))
 	}
 	r.offset += int64(end)
 	if raw, err := r.file.SyscallConn(); err == nil {

@@ -19,6 +19,7 @@ import (
 	"syscall"
 
 	"github.com/sandpit/sandpit/internal/runtime/erofs"
+	"github.com/sandpit/sandpit/internal/runtime/host/process"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
 	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
@@ -192,12 +193,8 @@ func (r *Runtime) openPrograms(ctx context.Context, id string) (p programs, rele
 }
 
 func openRunsc(path string) (*os.File, error) {
-	info, err := os.Stat(path)
-	if err != nil {
+	if err := process.CheckExecutable(path); err != nil {
 		return nil, err
-	}
-	if os.Geteuid() == 0 && info.Mode()&0o005 != 0o005 {
-		return nil, fmt.Errorf("root's guests run as the user nobody, who may not execute %s\nAllow it with: chmod a+rx %[1]s", path)
 	}
 	// gVisor starts itself again inside an empty root, where there is no C library to load.
 	if built, err := buildinfo.ReadFile(path); err == nil && slices.Contains(built.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}) {

@@ -10,8 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 	"github.com/sandpit/sandpit/internal/runtime/host/pressure"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // slackBytes is more than a guest's directory needs beside its writable layer.
@@ -28,14 +30,14 @@ func (g *Guest) SnapshotBytes() int64 { return g.MemoryBytes() + g.layer().Bytes
 // blameDisk makes a failed restore match ENOSPC if the disk may have had no room
 // for the snapshot's writable layer. gVisor calls that only an "I/O error".
 func (r *Runtime) blameDisk(failure error, snapshot string) error {
-	needed := uint64(slackBytes)
-	for _, name := range names(snapshot) {
+	needed := int64(slackBytes)
+	for _, name := range runsc.SnapshotFiles {
 		if info, err := os.Stat(filepath.Join(snapshot, name)); err == nil {
-			needed += uint64(info.Size())
+			needed += info.Size()
 		}
 	}
-	var disk unix.Statfs_t
-	if errors.Is(failure, unix.ENOSPC) || unix.Statfs(guestsDir(r.dir), &disk) != nil || disk.Bavail*uint64(disk.Bsize) >= needed {
+	free, err := fsutil.Available(guestsDir(r.dir))
+	if errors.Is(failure, unix.ENOSPC) || err != nil || free >= needed {
 		return failure
 	}
 	return fmt.Errorf("%w\nThe likely cause is %w: free some under %s", failure, unix.ENOSPC, r.dir)

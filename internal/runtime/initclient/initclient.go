@@ -46,10 +46,7 @@ func (c Client) Start(ctx context.Context, app guest.App, files map[string]strin
 // Dial implements [runtime.Guest].
 func (c Client) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	conn, _, err := c.open(ctx, guest.Request{Op: guest.OpDial, Port: port})
-	if err != nil {
-		return nil, err
-	}
-	return conn, nil
+	return conn, err
 }
 
 // AcceptMetadata waits for the app's next connection to [guest.MetadataPort].
@@ -84,18 +81,15 @@ func (c Client) Shell(ctx context.Context) (runtime.Terminal, error) {
 }
 
 // Flush has the init write out all that the app has printed. It does not wait long.
-func (c Client) Flush(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
-	defer cancel()
-	_, err := c.ask(ctx, guest.Request{Op: guest.OpFlush})
-	return err
-}
+func (c Client) Flush(ctx context.Context) error { return c.askBriefly(ctx, guest.OpFlush) }
 
 // HangUp has the init cut every connection for the app, commands and files. It does not wait long.
-func (c Client) HangUp(ctx context.Context) error {
+func (c Client) HangUp(ctx context.Context) error { return c.askBriefly(ctx, guest.OpHangUp) }
+
+func (c Client) askBriefly(ctx context.Context, op guest.Operation) error {
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
-	_, err := c.ask(ctx, guest.Request{Op: guest.OpHangUp})
+	_, err := c.ask(ctx, guest.Request{Op: op})
 	return err
 }
 

@@ -49,7 +49,8 @@ func (c console) finish(id string) (stdout, stderr string, status guest.CommandS
 	for !status.Ended || int64(len(stdout)+len(stderr)) < status.OutputBytes {
 		offset := int64(len(stdout) + len(stderr))
 		reply := c.must(guest.CommandRequest{Action: guest.Read, ID: id, Reader: "test", Offset: offset, Wait: true})
-		if status = reply.Status; reply.Offset != offset {
+		status = reply.Status
+		if reply.Offset != offset {
 			c.t.Fatalf("the output from %d to %d was lost", offset, reply.Offset)
 		}
 		for _, chunk := range reply.Output {

@@ -84,7 +84,8 @@ func TestOrdinaryGuests(t *testing.T) {
 			t.Errorf("a file larger than the disk gave %q", reply)
 		}
 		g.Must(http.MethodPost, "/fill-memory", "")
-		if <-g.Done(); !strings.Contains(g.Exit().Exceeded, "ran out of memory") {
+		<-g.Done()
+		if !strings.Contains(g.Exit().Exceeded, "ran out of memory") {
 			t.Errorf("it ended with %+v", g.Exit())
 		}
 	})
@@ -127,7 +128,8 @@ func TestOrdinaryGuests(t *testing.T) {
 		testkit.Check(t, err)
 		g := runtimetest.Activate(t, adopted)
 		_, _ = g.Client.Get(g.URL + "/exit") //nolint:bodyclose // it gets no reply
-		if <-g.Done(); g.Exit() != (runtime.Exit{Code: 7}) {
+		<-g.Done()
+		if g.Exit() != (runtime.Exit{Code: 7}) {
 			t.Errorf("it ended with %+v", g.Exit())
 		}
 		g.AwaitLine(runtime.Stdout, "goodbye")
@@ -188,7 +190,8 @@ func TestExitIsLeftWithTheInit(t *testing.T) {
 		exit = (&Guest{alive: t.Context()}).passBatches(host, bufio.NewReader(&batches))
 	}()
 	answers, err := io.ReadAll(init)
-	if testkit.Check(t, err); len(answers) != 1 || exit == nil || exit.Code != 7 {
+	testkit.Check(t, err)
+	if len(answers) != 1 || exit == nil || exit.Code != 7 {
 		t.Errorf("%d of the two batches were acknowledged, and the exit is %+v", len(answers), exit)
 	}
 }
@@ -213,7 +216,8 @@ func TestOnlyATrialThatPassedIsRemembered(t *testing.T) {
 	} {
 		tried := false
 		err := rememberTrial(t.Context(), cache, step.conditions, step.afresh, func() error {
-			if tried = true; !step.works {
+			tried = true
+			if !step.works {
 				return errors.New("too slow")
 			}
 			return nil

@@ -53,7 +53,8 @@ func (g *Guest) keepFollowing(conn net.Conn, reader *bufio.Reader, wanted func()
 			return
 		}
 		for try := 1; ; try++ {
-			if time.Sleep(redialPause); !wanted() {
+			time.Sleep(redialPause)
+			if !wanted() {
 				return
 			}
 			next, nextReader, err := g.request(g.alive, guest.MachineRequest{Op: guest.OpOutput})
@@ -107,7 +108,7 @@ func (g *Guest) passBatch(reader *bufio.Reader) (*runtime.Exit, error) {
 		return nil, err
 	}
 	for line := range bytes.Lines(records) {
-		record := guest.ParseRecord(bytes.TrimSuffix(line, []byte("\n")))
+		record := guest.ParseRecord(line)
 		if record.Kind != guest.Exit {
 			record.Text = record.Text[:min(len(record.Text), guest.MaxLineBytes)]
 			g.pass(initclient.Line(record))
@@ -128,5 +129,5 @@ func (g *Guest) pass(line runtime.Line) {
 
 // notify adds a refusal to the guest's output.
 func (g *Guest) notify(refusal rules.Refusal) {
-	g.pass(runtime.Line{Stream: runtime.Sandpit, Text: refusal.String(), Refusal: &refusal})
+	g.pass(runtime.Line{Stream: runtime.Sandpit, Text: refusal.Error(), Refusal: &refusal})
 }

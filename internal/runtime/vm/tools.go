@@ -50,8 +50,8 @@ func FindTools(ctx context.Context, init string) (t *Tools, err error) {
 	if err != nil {
 		return nil, errNoMkfs
 	}
-	if info, err := os.Stat(init); err == nil && os.Geteuid() == 0 && info.Mode()&0o005 != 0o005 {
-		return nil, fmt.Errorf("root's guests run as the user nobody, who may not execute %s\nAllow it with: chmod a+rx %[1]s", init)
+	if err := process.CheckExecutable(init); err != nil {
+		return nil, err
 	}
 	if t.initProgram, err = os.ReadFile(init); err != nil {
 		return nil, err

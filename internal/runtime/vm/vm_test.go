@@ -90,7 +90,8 @@ func (q quick) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, err
 		}
 		dir, err := os.MkdirTemp(q.booted.dir, "")
 		err = errors.Join(err, g.Snapshot(ctx, dir))
-		if g.Stop(); err != nil {
+		g.Stop()
+		if err != nil {
 			return nil, err
 		}
 		q.booted.snapshots[kind] = dir

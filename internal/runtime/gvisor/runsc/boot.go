@@ -59,7 +59,7 @@ func Boot(ctx context.Context, options BootOptions) (_ *Sandbox, failure error) 
 	}
 	defer ready.Close()
 
-	door, doorbell, err := newDoor()
+	door, doorbell, err := process.SocketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return nil, errors.Join(err, readyWriter.Close())
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // ErrRefused is a Dial to a port on which nothing listens.
@@ -23,15 +24,6 @@ var ErrRefused = errors.New("connection refused")
 var ErrCountsPauses = errors.New("this gVisor counts its pauses")
 
 var errDoorFailed = errors.New("the guest takes no more connections for now")
-
-// newDoor returns the sandbox's end of its door, and ours.
-func newDoor() (door, doorbell *os.File, err error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
-	}
-	return os.NewFile(uintptr(fds[0]), "door"), os.NewFile(uintptr(fds[1]), "doorbell"), nil
-}
 
 // Dial connects to a port on the guest's loopback, from 127.0.0.1.
 func (s *Sandbox) Dial(ctx context.Context, port uint16) (net.Conn, error) {
@@ -110,9 +102,7 @@ func (s *Sandbox) send(ctx context.Context, message []byte, stream int) error {
 		if err != unix.EAGAIN {
 			return err
 		}
-		select {
-		case <-time.After(time.Millisecond):
-		case <-ctx.Done():
+		if !bounded.Sleep(ctx, time.Millisecond) {
 			return context.Cause(ctx)
 		}
 	}

@@ -11,8 +11,9 @@ import (
 
 // MemoryBytes returns what the sandbox alone holds: gVisor's own memory and
 // the guest's, but not the files that it shares with others. It is zero once it has ended.
-func (s *Sandbox) MemoryBytes() (bytes int64) {
-	if bytes = s.AnonymousBytes(); bytes == 0 {
+func (s *Sandbox) MemoryBytes() int64 {
+	bytes := s.AnonymousBytes()
+	if bytes == 0 {
 		return 0
 	}
 

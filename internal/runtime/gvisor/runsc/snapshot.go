@@ -25,45 +25,30 @@ type restoreOptions struct {
 // Checkpoint writes the guest's memory and writable disk into dir, which must
 // exist. The sandbox lives on, whether or not this succeeds.
 func (c Control) Checkpoint(ctx context.Context, dir string) error {
-	files, err := openSnapshot(dir, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
-	if err != nil {
-		return err
-	}
-	defer closeAll(files)
-	return c.call(ctx, "containerManager.Checkpoint", saveOptions{
+	return c.callWithSnapshot(ctx, "containerManager.Checkpoint", dir, os.O_RDWR|os.O_CREATE|os.O_TRUNC, saveOptions{
 		Metadata:         map[string]string{"compression": "none"},
 		ExcludeZeroPages: true,
 		HavePagesFile:    true,
 		Resume:           true,
-	}, nil, files...)
+	})
 }
 
 // Restore loads a Checkpoint into a sandbox that has not been started, and
 // lets the guest run. The files are not needed afterwards.
 func (c Control) Restore(ctx context.Context, dir string) error {
-	files, err := openSnapshot(dir, os.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer closeAll(files)
-	return c.call(ctx, "containerManager.Restore", restoreOptions{HavePagesFile: true}, nil, files...)
+	return c.callWithSnapshot(ctx, "containerManager.Restore", dir, os.O_RDONLY, restoreOptions{HavePagesFile: true})
 }
 
-func openSnapshot(dir string, flags int) ([]*os.File, error) {
+// callWithSnapshot opens the snapshot's files in dir with flags, and passes them with the call.
+func (c Control) callWithSnapshot(ctx context.Context, method, dir string, flags int, options any) error {
 	var files []*os.File
 	for _, name := range SnapshotFiles {
 		file, err := os.OpenFile(filepath.Join(dir, name), flags, 0o600)
 		if err != nil {
-			closeAll(files)
-			return nil, err
+			return err
 		}
+		defer file.Close()
 		files = append(files, file)
 	}
-	return files, nil
-}
-
-func closeAll(files []*os.File) {
-	for _, file := range files {
-		file.Close()
-	}
+	return c.call(ctx, method, options, nil, files...)
 }

@@ -62,40 +62,39 @@ func (d *door) serve(k *kernel.Kernel, killer *oomKiller, settle func()) {
 	paused := false // gVisor counts pauses, and panics at one Unpause too many
 	for {
 		op, port, host, ok := d.receive()
-		switch {
-		case !ok:
-		case op == abi.Dial:
-			d.begin(network, host, port)
-		case op == abi.Shut:
+		if !ok {
+			continue
+		}
+		answer := byte(abi.OK)
+		switch op {
+		case abi.Dial:
+			d.begin(network, host, port) // it answers once the connection is made
+			continue
+		case abi.Shut:
 			d.setShut(true)
 			killer.setPaused(true)
 			d.relays.Wait()
-			host.end(abi.OK)
-		case op == abi.Settle:
-			settle()
-			host.end(abi.OK)
-		case op == abi.Prefault:
-			prefault(k)
-			host.end(abi.OK)
-		case op == abi.Open:
+		case abi.Open:
 			killer.setPaused(false)
 			d.setShut(false)
-			host.end(abi.OK)
-		case op == abi.Pause:
+		case abi.Settle:
+			settle()
+		case abi.Prefault:
+			prefault(k)
+		case abi.Pause:
 			if !paused {
 				k.Pause()
 			}
 			paused = true
-			host.end(abi.OK)
-		case op == abi.Resume:
+		case abi.Resume:
 			if paused {
 				k.Unpause()
 			}
 			paused = false
-			host.end(abi.OK)
 		default:
-			host.end(abi.Failed)
+			answer = abi.Failed
 		}
+		host.end(answer)
 	}
 }
 
@@ -124,7 +123,8 @@ func (d *door) receive() (op byte, port uint16, host stream, ok bool) {
 func (d *door) setShut(shut bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.shut = shut; shut {
+	d.shut = shut
+	if shut {
 		for c := range d.calls {
 			close(c.cut)
 		}

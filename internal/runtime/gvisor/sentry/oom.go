@@ -77,7 +77,8 @@ func (o *oomKiller) watch(k *kernel.Kernel) {
 func (o *oomKiller) setPaused(paused bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.paused = paused; !paused && kernelBytes() > kernelAllowance {
+	o.paused = paused
+	if !paused && kernelBytes() > kernelAllowance {
 		debug.FreeOSMemory()
 	}
 }
@@ -90,7 +91,8 @@ func (o *oomKiller) check(k *kernel.Kernel) (room int64) {
 		return 0
 	}
 	o.dying = slices.DeleteFunc(o.dying, process.hasExited)
-	if room = o.limit - usedBytes(k); room >= 0 {
+	room = o.limit - usedBytes(k)
+	if room >= 0 {
 		o.tolerated = 0
 		return room
 	}

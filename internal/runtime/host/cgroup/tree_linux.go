@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -98,9 +99,8 @@ func (t *Tree) openV1(own map[string]string) (firstErr error) {
 		}
 		if err == nil {
 			t.dirs[name] = own[name]
-		} else if firstErr == nil {
-			firstErr = err
 		}
+		firstErr = cmp.Or(firstErr, err)
 	}
 	return firstErr
 }

@@ -55,7 +55,8 @@ func ClearAll(parent string, spared []string) (ended int, failure error) {
 			continue
 		}
 		ran, err := Clear(filepath.Join(parent, entry.Name()))
-		if failure = errors.Join(failure, err); ran {
+		failure = errors.Join(failure, err)
+		if ran {
 			ended++
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/util/bounded"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -96,10 +97,12 @@ func (v *DiskValve) judge(disk space, layers []*watchedLayer) (victim *watchedLa
 	for _, layer := range layers {
 		room += layer.bytes
 		layer.blameless = min(layer.blameless, layer.bytes)
-		if grown += layer.bytes - layer.blameless; layer.Halted() {
+		grown += layer.bytes - layer.blameless
+		if layer.Halted() {
 			continue
 		}
-		if added += layer.bytes - layer.blameless; layer.bytes > most {
+		added += layer.bytes - layer.blameless
+		if layer.bytes > most {
 			victim, most = layer, layer.bytes
 		}
 	}
@@ -125,7 +128,7 @@ func awaitFree(ctx context.Context, dir string, bytes int64) {
 	ctx, cancel := context.WithTimeout(ctx, freeingTime)
 	defer cancel()
 	for ctx.Err() == nil {
-		if disk, err := measureDisk(dir); err != nil || disk.free >= bytes {
+		if free, err := fsutil.Available(dir); err != nil || free >= bytes {
 			return
 		}
 		bounded.Sleep(ctx, shortestPause)

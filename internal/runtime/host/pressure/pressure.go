@@ -101,7 +101,7 @@ func (v *Valve) Add(c *Candidate) (remove func()) {
 // Sizes are ceilings that together exceed the machine. Left to Linux, the
 // victim might be a neighbour, since it does not always count a guest's memory as its process's.
 func (v *Valve) Relieve(ctx context.Context, headroom func() int64) {
-	for {
+	for ctx.Err() == nil {
 		left := headroom()
 		switch {
 		case left < 0 && v.dropIdle():
@@ -111,11 +111,8 @@ func (v *Valve) Relieve(ctx context.Context, headroom func() int64) {
 		case max(left-v.allowance, v.allowance-left) >= remeasureBytes:
 			v.forgive(v.measure(), left)
 		}
-		select {
-		case <-time.After(min(max(time.Duration(left/(fastestGrowth/1000))*time.Millisecond, 20*time.Millisecond), 2*time.Second)):
-		case <-ctx.Done():
-			return
-		}
+		timeToFill := time.Duration(left/(fastestGrowth/1000)) * time.Millisecond
+		bounded.Sleep(ctx, min(max(timeToFill, 20*time.Millisecond), 2*time.Second))
 	}
 }
 

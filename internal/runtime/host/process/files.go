@@ -5,6 +5,8 @@ package process
 import (
 	"errors"
 	"os"
+
+	"golang.org/x/sys/unix"
 )
 
 // Files gathers files to close together, and the errors from opening them.
@@ -15,7 +17,8 @@ type Files struct {
 
 // Add returns file.
 func (f *Files) Add(file *os.File, err error) *os.File {
-	if f.Err = errors.Join(f.Err, err); file != nil {
+	f.Err = errors.Join(f.Err, err)
+	if file != nil {
 		f.files = append(f.files, file)
 	}
 	return file
@@ -26,6 +29,15 @@ func (f *Files) Close() {
 	for _, file := range f.files {
 		file.Close()
 	}
+}
+
+// SocketPair returns two connected Unix sockets of a type such as SOCK_STREAM.
+func SocketPair(kind int) (a, b *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
 }
 
 // UnnamedFile makes a file in dir whose space is freed when its last holder ends, however that happens.

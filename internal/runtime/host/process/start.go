@@ -110,6 +110,14 @@ func Withhold(file *os.File) (bool, error) {
 	return true, nil
 }
 
+// CheckExecutable fails for a program that [Start] could not run because of its mode.
+func CheckExecutable(path string) error {
+	if info, err := os.Stat(path); err == nil && os.Geteuid() == 0 && info.Mode()&0o005 != 0o005 {
+		return fmt.Errorf("root's guests run as the user nobody, who may not execute %s\nAllow it with: chmod a+rx %[1]s", path)
+	}
+	return nil
+}
+
 func isRoot() bool { return os.Geteuid() == 0 && mapsNobody() }
 
 // mapsNobody is false for the root of a user namespace with a single id, who is a normal user in effect.

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -67,7 +68,7 @@ func (c Command) start(attr *os.ProcAttr) (process *os.Process, err error) {
 func (c Command) procAttr() *os.ProcAttr {
 	return &os.ProcAttr{
 		Env:   os.Environ(),
-		Files: append([]*os.File(nil), c.Files...),
+		Files: slices.Clone(c.Files),
 		Sys:   &syscall.SysProcAttr{Cloneflags: c.Namespaces, Setsid: true},
 	}
 }

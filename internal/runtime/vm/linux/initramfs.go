@@ -46,18 +46,17 @@ func (k Kernel) Initramfs(init []byte) ([]byte, error) {
 	a.add(guest.BootModules, directory, nil)
 	a.add(guest.PrivilegedModules, directory, nil)
 	for _, name := range bootModules {
-		if name != optionalModule || a.paths[name] != "" {
-			if err := a.addModule(guest.BootModules, name); err != nil {
-				return nil, fmt.Errorf("the kernel %s: %w\n%s", k.Path, err, remedy)
-			}
+		if err == nil && (name != optionalModule || a.paths[name] != "") {
+			err = a.addModule(guest.BootModules, name)
 		}
 	}
 	for _, name := range privilegedModules {
-		if a.paths[name] != "" {
-			if err := a.addModule(guest.PrivilegedModules, name); err != nil {
-				return nil, fmt.Errorf("the kernel %s: %w\n%s", k.Path, err, remedy)
-			}
+		if err == nil && a.paths[name] != "" {
+			err = a.addModule(guest.PrivilegedModules, name)
 		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the kernel %s: %w\n%s", k.Path, err, remedy)
 	}
 	a.add("TRAILER!!!", 0, nil)
 	return a.Bytes(), nil

@@ -61,7 +61,8 @@ func (c *control) call(name string, arguments any) error {
 		var line []byte
 		var answer response
 		// The rest are events, and answers that nobody waits for any more.
-		if line, err = c.reader.ReadSlice('\n'); json.Unmarshal(line, &answer) != nil || answer.ID != id {
+		line, err = c.reader.ReadSlice('\n')
+		if json.Unmarshal(line, &answer) != nil || answer.ID != id {
 			continue
 		}
 		if answer.Error != nil {

@@ -65,23 +65,20 @@ func (p Program) Start(o Options) (_ *Machine, err error) {
 	}()
 	stdin, recorded, err := os.Pipe()
 	ours.Add(recorded, err)
-	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, errors.Join(err, stdin.Close())
-	}
+	monitorEnd, controlEnd, err := process.SocketPair(unix.SOCK_STREAM)
 	log := kept.Add(newLog())
 	files := []*os.File{
 		stdinFD:      ours.Add(stdin, nil),
 		stdoutFD:     log,
 		stderrFD:     log,
 		jailerFD:     o.Jailer,
-		monitorFD:    ours.Add(os.NewFile(uintptr(sockets[0]), "monitor"), nil),
+		monitorFD:    ours.Add(monitorEnd, err),
 		linkFD:       o.Link,
 		memoryFD:     o.Memory,
 		imageFD:      o.Image,
 		layerFD:      o.Layer,
 		devicesFD:    ours.Add(memoryFile("devices")),
-		controlEndFD: ours.Add(os.NewFile(uintptr(sockets[1]), "control"), nil),
+		controlEndFD: ours.Add(controlEnd, nil),
 		gatewayEndFD: o.GatewayEnd,
 	}
 	shared := []int{imageFD}
@@ -104,7 +101,7 @@ func (p Program) Start(o Options) (_ *Machine, err error) {
 		return nil, fmt.Errorf("starting QEMU: %w", err)
 	}
 	if _, err = recorded.Write([]byte{0}); err == nil {
-		m.control, err = newControl(files[controlEndFD])
+		m.control, err = newControl(controlEnd)
 	}
 	if err != nil {
 		m.Kill()

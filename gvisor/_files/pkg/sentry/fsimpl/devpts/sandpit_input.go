@@ -218,7 +218,8 @@ func (p *pty) consumeInput(n int) {
 	p.input = slices.Delete(p.input, 0, n)
 	if len(p.lines) > 0 {
 		p.finished -= n
-		if p.lines[0] -= n; p.lines[0] == 0 {
+		p.lines[0] -= n
+		if p.lines[0] == 0 {
 			p.lines = slices.Delete(p.lines, 0, 1)
 		}
 	}
@@ -232,7 +233,8 @@ func (p *pty) readableInput() int {
 	}
 	count, end := p.finished, 0
 	for _, length := range p.lines {
-		if end += length; p.input[end-1] == endOfFile {
+		end += length
+		if p.input[end-1] == endOfFile {
 			count--
 		}
 	}

@@ -131,7 +131,8 @@ func (p *pty) replicaOpened() {
 func (p *pty) replicaReleased() {
 	p.mu.Lock()
 	defer p.unlock()
-	if p.replicas--; p.replicas == 0 {
+	p.replicas--
+	if p.replicas == 0 {
 		p.replicaClosed = true
 		p.masterEvents |= waiter.EventHUp | waiter.ReadableEvents
 	}
