@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// protect puts each of a list of descriptors, such as "6,7", on a read-only mount. Otherwise
-// the monitor, whose user owns those files, could open them again to write, or change their mode.
-func protect(descriptors string) error {
+// makeReadOnly puts each of a list of descriptors, such as "6,7", on a read-only mount. Otherwise QEMU,
+// whose user owns those files, could open them again to write, or change their mode.
+func makeReadOnly(descriptors string) error {
 	for number := range strings.FieldsFuncSeq(descriptors, func(r rune) bool { return r == ',' }) {
 		fd, err := strconv.Atoi(number)
 		if err == nil {
@@ -30,7 +30,7 @@ func protect(descriptors string) error {
 }
 
 func reopenReadOnly(fd int) error {
-	// By its path, since the descriptor is of another namespace's mount, which cannot be cloned.
+	// The file is found by its path, because the descriptor belongs to a mount of another namespace, which cannot be cloned.
 	path, err := os.Readlink(fmt.Sprint("/proc/self/fd/", fd))
 	if err != nil {
 		return err
@@ -58,12 +58,12 @@ func reopenReadOnly(fd int) error {
 	return unix.Dup3(reopened, fd, 0)
 }
 
-// lendMemory has QEMU make do with a descriptor of its memory file that cannot write.
+// redirectMemoryOpen lets QEMU start with a descriptor of its memory file that cannot write.
 //
-// A private mapping needs no more, but before 8.2 QEMU insists on opening the file with O_RDWR. That is its only
-// open without O_CLOEXEC. A filter skips the call with the error number 0, which reads as the descriptor 0, and
-// the file is put there. Nothing rests on this but that QEMU starts: a real open would be refused.
-func lendMemory() error {
+// A private mapping needs only read access, but before 8.2 QEMU opens the file with O_RDWR. That is its only open
+// without O_CLOEXEC. A seccomp filter skips that call and returns 0, so QEMU uses descriptor 0, where the file
+// has been put. Security does not depend on this: a real open would be refused.
+func redirectMemoryOpen() error {
 	// Stdin is also the guest's console, which must find nothing to read.
 	if _, err := unix.Seek(memoryFD, 0, io.SeekEnd); err != nil {
 		return err
@@ -72,7 +72,7 @@ func lendMemory() error {
 		return err
 	}
 	const (
-		load, ifEqual, give = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
+		load, ifEqual, ret = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
 		// Offsets in struct seccomp_data.
 		call, secondArgument, thirdArgument = 0, 24, 32
 		// These are x86-64's, the only host of the vm runtime. musl uses open, and adds O_LARGEFILE.
@@ -87,8 +87,8 @@ func lendMemory() error {
 		{Code: load, K: thirdArgument},
 		{Code: ifEqual, K: unix.O_RDWR, Jt: 1},
 		{Code: ifEqual, K: unix.O_RDWR | largeFile, Jf: 1},
-		{Code: give, K: unix.SECCOMP_RET_ERRNO},
-		{Code: give, K: unix.SECCOMP_RET_ALLOW},
+		{Code: ret, K: unix.SECCOMP_RET_ERRNO},
+		{Code: ret, K: unix.SECCOMP_RET_ALLOW},
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {

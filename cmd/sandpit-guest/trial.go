@@ -9,9 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// runTrial is the RUN step and the app of the image that `sandpit doctor` tries:
-// this is the one static Linux program that every installation has. Like the
-// init, it does without package net, which could link it against the C library.
+// runTrial is the RUN step and the app of the image that `sandpit doctor` tries, because this is the one static Linux program that
+// every installation has. Like the init, it does without package net, which could link it against the C library.
 func runTrial(part string) error {
 	if part != "serve" {
 		return nil

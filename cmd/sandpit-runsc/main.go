@@ -1,8 +1,7 @@
 //go:build linux && patchedgvisor
 
-// Command sandpit-runsc is gVisor's runsc, at the version that sandpit drives,
-// with one more command: a MicroVM's sandbox. It is a program of its own because
-// every launch starts it, and a small program starts three times faster than sandpit does.
+// Command sandpit-runsc is gVisor's runsc, at the version that sandpit drives, with one more command: the sentry of a guest. It is a
+// program of its own because every launch starts it, and a small program starts three times faster than sandpit does.
 package main
 
 import (
@@ -21,8 +20,8 @@ func main() {
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == abi.Command:
 		err = sentry.Main(os.Args[2:])
-	case os.Args[0] == kernelName:
-		runKernel()
+	case os.Args[0] == sentryName:
+		runSentry()
 	case os.Args[0] == gvisorbinaries.ProcUmounter.Name:
 		err = unmountOnRequest(os.Args[1:])
 	default:

@@ -12,17 +12,17 @@ import (
 	"gvisor.dev/gvisor/runsc/gvisorbinaries"
 )
 
-// These are the parts that gVisor gives to programs of their own: see gvisor/patches/sidecars.patch.
+// gVisor runs these parts as separate programs. Here this program plays them: see gvisor/patches/sidecars.patch.
 
-// kernelName is what runsc starts the kernel of a RUN step as.
-const kernelName = "runsc-sandbox"
+// sentryName is the program name under which runsc starts the sentry of a RUN step.
+const sentryName = "runsc-sandbox"
 
 // firstPassedFD is the descriptor that each part is started with.
 const firstPassedFD = 3
 
-func runKernel() {
-	// runsc passes the kernel's program for a starter to execute, and the kernel
-	// must not keep it. When the kernel starts itself again, the number is another's.
+func runSentry() {
+	// runsc passes the sentry's executable as a descriptor, which the sentry must not keep. After the sentry has
+	// re-executed itself, that number may be another file, so the file is checked first.
 	var passed, self unix.Stat_t
 	if unix.Fstat(firstPassedFD, &passed) == nil && unix.Stat("/proc/self/exe", &self) == nil && passed.Dev == self.Dev && passed.Ino == self.Ino {
 		unix.Close(firstPassedFD)

@@ -1,11 +1,9 @@
 // Package build turns a Dockerfile and its context into a root file system
 // and the command that starts the app.
 //
-// BuildKit does the work in a short-lived child of this program, which has
-// its own mount and PID namespaces: however a build ends, the kernel takes
-// its processes and mounts away. The parent keeps what needs the user's own
-// identity, the context files and the registry logins, and serves them to
-// the child. The Dockerfile, its bases and its steps are not trusted.
+// BuildKit does the work in a short-lived child of this program, which has its own mount and PID namespaces: however a build ends,
+// the host's kernel removes its processes and mounts. The parent keeps what needs the user's own identity, the context files and the
+// registry logins, and serves them to the child. The Dockerfile, its bases and its steps are not trusted.
 //
 // A [DockerBuilder] serves the same files and logins to a Docker engine instead.
 package build
@@ -38,11 +36,10 @@ type Builder struct {
 	Dir string
 	// Runsc is the path of sandpit-runsc, which runs the RUN steps.
 	Runsc string
-	// CacheBudget is how many bytes of layers, contexts and cache mounts may
-	// outlast a build. Zero means [DefaultCacheBudget].
+	// CacheBudget is how many bytes of layers, contexts and cache mounts are kept after a build. Zero means [DefaultCacheBudget].
 	CacheBudget int64
-	// CacheWait is how long a build waits for another to let go of the cache,
-	// before it goes on with a temporary one. Zero means [DefaultCacheWait].
+	// CacheWait is how long a build waits for another to release the cache, before it
+	// goes on with a temporary one. Zero means [DefaultCacheWait].
 	CacheWait time.Duration
 	// LocalImages lets FROM name the images of the local Docker engine, which then
 	// come before the registries'. Leave it off where others write the Dockerfiles.
@@ -54,7 +51,7 @@ type Request struct {
 	// Files is the build context, with the Dockerfile at its top. The build
 	// sees no other file.
 	Files *artifact.Files
-	// Spec has the build's arguments, secrets and target, and the command in place of the image's.
+	// Spec has the build's arguments, secrets and target, and any command that replaces the image's.
 	Spec buildspec.Spec
 	// Disk is where to write the image's root file system, as EROFS.
 	Disk string
@@ -75,7 +72,7 @@ type Request struct {
 	Progress func(line string)
 }
 
-// A Group calls start so that the process which that starts, with attr, is within its limits.
+// A Group limits a process's resources. Its Start calls start, which must start one process with attr.
 type Group interface {
 	Start(attr *syscall.SysProcAttr, start func() error) error
 }

@@ -26,8 +26,8 @@ import (
 	"github.com/sandpit/sandpit/internal/util/dockerhost"
 )
 
-// tidyTimeout is how long a stopped build may take to remove its files. The next build removes the rest.
-const tidyTimeout = 5 * time.Second
+// cleanupTimeout is how long a stopped build may take to remove its files. The next build removes the rest.
+const cleanupTimeout = 5 * time.Second
 
 // Init runs the builder and exits when this process is the builder's child.
 // Every main and TestMain that builds images calls it first.
@@ -46,7 +46,7 @@ func Init() {
 // req.Disk only if it succeeds. An error's first line is a summary; the rest
 // gives detail and says what to do.
 func (b *Builder) Build(ctx context.Context, req Request) (*Image, error) {
-	return hidingSecrets(req, func(req Request) (*Image, error) { return b.build(ctx, req) })
+	return withMaskedSecrets(req, func(req Request) (*Image, error) { return b.build(ctx, req) })
 }
 
 func (b *Builder) build(ctx context.Context, req Request) (*Image, error) {
@@ -87,7 +87,7 @@ func (b *Builder) build(ctx context.Context, req Request) (*Image, error) {
 	return newImage(config), nil
 }
 
-// runGuarded stops a build that would fill the disk, and clears up after one that was stopped for any reason.
+// runGuarded stops a build that would fill the disk, and cleans up after one that was stopped for any reason.
 func runGuarded(ctx context.Context, job child.Job, sessionEnd *os.File, req Request) (v1.ImageConfig, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -96,10 +96,10 @@ func runGuarded(ctx context.Context, job child.Job, sessionEnd *os.File, req Req
 	config, err := runChild(ctx, job, sessionEnd, req)
 	if err != nil && (ctx.Err() != nil || guard.exceeded()) {
 		os.Remove(job.Build.Disk) // first, since the databases need room
-		tidying, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyTimeout)
+		cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 		defer cancel()
-		job.TidySince = started
-		_, _ = runChild(tidying, job, nil, Request{Group: req.Group})
+		job.CleanUpSince = started
+		_, _ = runChild(cleanupCtx, job, nil, Request{Group: req.Group})
 	}
 	return config, err
 }
@@ -168,8 +168,8 @@ func parseMirror(mirror string) (*url.URL, error) {
 	return parsed, nil
 }
 
-// serveSession serves a session until it is closed. It returns the child's
-// end of the connection, and the headers that introduce the session there.
+// serveSession serves a session until it is closed. It returns the child's end of
+// the connection, and the headers that identify the session.
 func serveSession(ctx context.Context, server *session.Session) (*os.File, map[string][]string, error) {
 	ours, theirs, err := process.SocketPair(unix.SOCK_STREAM)
 	if err != nil {
@@ -181,17 +181,17 @@ func serveSession(ctx context.Context, server *session.Session) (*os.File, map[s
 		theirs.Close()
 		return nil, nil, err
 	}
-	introduced := make(chan map[string][]string)
+	dialHeaders := make(chan map[string][]string)
 	dial := func(_ context.Context, _ string, headers map[string][]string) (net.Conn, error) {
-		introduced <- headers
+		dialHeaders <- headers
 		// HTTP/2 gives a client 10 s to speak, but the child may first have to wait
 		// for another build. Closing the child's end also ends this wait.
 		reader := bufio.NewReader(conn)
-		_, _ = reader.Peek(1) // the server meets any error again
+		_, _ = reader.Peek(1) // the server's next read gets any error too
 		return peekedConn{conn, reader}, nil
 	}
 	go server.Run(ctx, dial) //nolint:errcheck // it fails only if dial does
-	return theirs, <-introduced, nil
+	return theirs, <-dialHeaders, nil
 }
 
 type peekedConn struct {

@@ -66,7 +66,7 @@ type listedFS struct {
 }
 
 func newContextFS(root *os.Root, listed *artifact.Files) (*listedFS, error) {
-	// The Dockerfile alone may be a link that stands for its target, wherever that is.
+	// The Dockerfile alone may be a symbolic link, which is followed wherever it leads.
 	dockerfile := filepath.Join(listed.Root, artifact.Dockerfile)
 	lstat := func(name string) (fs.FileInfo, error) {
 		if name == artifact.Dockerfile {
@@ -78,7 +78,7 @@ func newContextFS(root *os.Root, listed *artifact.Files) (*listedFS, error) {
 		if listed.InMemory(name) {
 			return listed.Open(name)
 		}
-		// Should a named pipe have taken the file's place, do not wait for it.
+		// O_NONBLOCK avoids a hang if a named pipe has replaced the file.
 		const flags = os.O_RDONLY | syscall.O_NONBLOCK
 		if name == artifact.Dockerfile {
 			return os.OpenFile(dockerfile, flags, 0)
@@ -113,8 +113,8 @@ func newContextFS(root *os.Root, listed *artifact.Files) (*listedFS, error) {
 	return files, nil
 }
 
-// inMemoryStat describes a file that is not on disk. It is always new, or
-// BuildKit could take an earlier build's file of the same size in its place.
+// inMemoryStat describes a file that is not on disk. Its time is always now. Otherwise
+// BuildKit could reuse an earlier build's file of the same size.
 func inMemoryStat(name string, size int64) *types.Stat {
 	return &types.Stat{Path: name, Mode: 0o644, Size: size, ModTime: time.Now().UnixNano()}
 }

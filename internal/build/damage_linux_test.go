@@ -10,7 +10,7 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
-func TestACacheWithADamagedDatabaseStartsAfresh(t *testing.T) {
+func TestACacheWithADamagedDatabaseIsReset(t *testing.T) {
 	p := newProject(t)
 	p.build(withShell)
 	spoilPages := func(path string) error {
@@ -26,10 +26,10 @@ func TestACacheWithADamagedDatabaseStartsAfresh(t *testing.T) {
 	} {
 		testkit.Check(t, spoil(testkit.Must(filepath.Glob(filepath.Join(p.builder.Dir, "*", pattern)))(t)[0]))
 		p.build(withShell)
-		testkit.Contains(t, strings.Join(p.progress, "\n"), "starts afresh", filepath.Base(pattern))
+		testkit.Contains(t, strings.Join(p.progress, "\n"), "cache was reset", filepath.Base(pattern))
 	}
 	p.build(withShell)
-	if said := strings.Join(p.progress, "\n"); strings.Contains(said, "starts afresh") {
+	if said := strings.Join(p.progress, "\n"); strings.Contains(said, "cache was reset") {
 		t.Errorf("a sound cache was not kept:\n%s", said)
 	}
 }

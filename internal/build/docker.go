@@ -35,7 +35,7 @@ type DockerBuilder struct {
 // Build makes an image named tag in the engine, and may leave it there if it
 // fails. It does not use req.Disk. Its errors are like those of [Builder.Build].
 func (b *DockerBuilder) Build(ctx context.Context, req Request, tag string) (*Image, error) {
-	return hidingSecrets(req, func(req Request) (*Image, error) { return b.build(ctx, req, tag) })
+	return withMaskedSecrets(req, func(req Request) (*Image, error) { return b.build(ctx, req, tag) })
 }
 
 func (b *DockerBuilder) build(ctx context.Context, req Request, tag string) (*Image, error) {

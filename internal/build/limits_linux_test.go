@@ -26,7 +26,7 @@ func TestStepsAreLimited(t *testing.T) {
 	p.fail(step("disk", "4000"), "stopped after writing more than 1024 MiB")
 	p.fail(step("memory", "2000"), "RUN")
 	if !group.RanOutOfMemory() {
-		t.Error("the step failed, but not for want of memory")
+		t.Error("the step failed, but not for lack of memory")
 	}
 	p.build(step("memory", "100"))
 }

@@ -34,7 +34,7 @@ func runChild(ctx context.Context, job child.Job, sessionEnd *os.File, req Reque
 	if err := p.start(sessionEnd, req.Group); err != nil {
 		return v1.ImageConfig{}, err
 	}
-	// BuildKit's state survives a kill at any moment, and the next build tidies it.
+	// BuildKit's state survives a kill at any moment, and the next build cleans it up.
 	defer context.AfterFunc(ctx, func() { _ = p.Kill() })()
 	crashReport := make(chan string, 1)
 	go func() {
@@ -43,7 +43,7 @@ func runChild(ctx context.Context, job child.Job, sessionEnd *os.File, req Reque
 		crashReport <- strings.TrimSpace(string(report))
 	}()
 
-	outcome, talkErr := p.converse(job, req.Progress)
+	outcome, exchangeErr := p.exchange(job, req.Progress)
 	p.stdin.Close()
 	state, err := p.Wait()
 	switch {
@@ -51,8 +51,8 @@ func runChild(ctx context.Context, job child.Job, sessionEnd *os.File, req Reque
 		return v1.ImageConfig{}, context.Cause(ctx)
 	case err != nil:
 		return v1.ImageConfig{}, err
-	case talkErr != nil:
-		return v1.ImageConfig{}, fmt.Errorf("the builder stopped unexpectedly (%v): %w\n%s", state, talkErr, <-crashReport)
+	case exchangeErr != nil:
+		return v1.ImageConfig{}, fmt.Errorf("the builder stopped unexpectedly (%v): %w\n%s", state, exchangeErr, <-crashReport)
 	case outcome.MountErrno != 0:
 		return v1.ImageConfig{}, userns.ExplainNamespaceFailure(os.NewSyscallError("mount", unix.Errno(outcome.MountErrno)))
 	case outcome.Failure != "":
@@ -87,7 +87,7 @@ func (p *childProcess) start(sessionEnd *os.File, group Group) (err error) {
 	return userns.ExplainNamespaceFailure(err)
 }
 
-func (p *childProcess) converse(job child.Job, progress func(string)) (*child.Outcome, error) {
+func (p *childProcess) exchange(job child.Job, progress func(string)) (*child.Outcome, error) {
 	if err := json.NewEncoder(p.stdin).Encode(job); err != nil {
 		return nil, err
 	}

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// leastMaskedBytes keeps a secret's lone "}" from being hidden wherever it appears.
-	leastMaskedBytes = 4
-	// pieceBytes is the least text that is taken for a part of a secret's line, and not for chance.
+	// minMaskedBytes keeps a very short line of a secret, such as "}", from being masked everywhere.
+	minMaskedBytes = 4
+	// pieceBytes is the shortest match that counts as part of a secret's line, and not as a coincidence.
 	pieceBytes = 12
 )
 
@@ -24,7 +24,7 @@ func newMask(secrets map[string][]byte) mask {
 		for _, line := range strings.FieldsFunc(string(secret), func(r rune) bool { return r == '\n' || r == '\r' }) {
 			line = strings.TrimSpace(report.Printable(line))
 			size := min(len(line), pieceBytes)
-			for i := 0; size >= leastMaskedBytes && i+size <= len(line); i++ {
+			for i := 0; size >= minMaskedBytes && i+size <= len(line); i++ {
 				m[line[i:i+size]] = true
 			}
 		}
@@ -39,7 +39,7 @@ func (m mask) apply(text string) string {
 	var shown strings.Builder
 	hiddenUntil := -1
 	for i := range len(text) {
-		for size := leastMaskedBytes; size <= min(pieceBytes, len(text)-i); size++ {
+		for size := minMaskedBytes; size <= min(pieceBytes, len(text)-i); size++ {
 			if m[text[i:i+size]] {
 				if i > hiddenUntil {
 					shown.WriteString("(hidden)")
@@ -54,8 +54,8 @@ func (m mask) apply(text string) string {
 	return strings.ToValidUTF8(shown.String(), "") // a piece may end inside a character
 }
 
-// hidingSecrets runs a build with the request's secrets masked in its progress and its error.
-func hidingSecrets(req Request, build func(Request) (*Image, error)) (*Image, error) {
+// withMaskedSecrets runs a build with the request's secrets masked in its progress and its error.
+func withMaskedSecrets(req Request, build func(Request) (*Image, error)) (*Image, error) {
 	mask := newMask(req.Spec.Secrets)
 	if progress := req.Progress; progress != nil {
 		req.Progress = func(line string) { progress(mask.apply(line)) }

@@ -20,7 +20,7 @@ func TestSecretsAreHiddenInProgressAndErrors(t *testing.T) {
 		"89abcdefghij ends a line that was broken":    "(hidden) ends a line that was broken",
 	} {
 		var progress string
-		_, err := hidingSecrets(Request{Spec: spec, Progress: func(line string) { progress = line }}, func(req Request) (*Image, error) {
+		_, err := withMaskedSecrets(Request{Spec: spec, Progress: func(line string) { progress = line }}, func(req Request) (*Image, error) {
 			req.Progress(printed)
 			return nil, errors.New(printed)
 		})

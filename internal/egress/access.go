@@ -30,20 +30,20 @@ func (a Access) dialDirect(ctx context.Context, host string, port uint16) (halfC
 	return a.dialName(ctx, host, port)
 }
 
-// checkName returns a [Refusal] for a name that the rules leave out. Such a
-// name must not even be resolved, since a query can carry data.
+// checkName returns a [Refusal] for a name that the rules do not allow. Such a name
+// must not even be resolved, since a query can carry data.
 func (a Access) checkName(attempt rules.Attempt, name string, port uint16) error {
 	if !a.Grant.Rules.Restricted || a.Grant.Rules.Lists(name) {
 		return nil
 	}
-	refusal := refuseName(attempt, name, port, a.unlisted())
+	refusal := refuseName(attempt, name, port, a.unlistedReason())
 	if rules.IsName(name) {
 		refusal.Rule = name
 	}
 	return refusal
 }
 
-func (a Access) unlisted() string {
+func (a Access) unlistedReason() string {
 	if r := a.Grant.Rules; len(r.Allow)+len(r.Secrets) == 0 {
 		return "the sandbox's egress is none"
 	}
@@ -98,29 +98,29 @@ func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() 
 		return refuse("", "this machine's own addresses are unknown: %v", err)
 	}
 	isOwn := addr == GatewayAddr || addr.IsLoopback() || slices.Contains(own, addr)
-	isPrivate := len(privateParts(alone(addr))) > 0
-	rule := alone(addr).String()
+	isPrivate := len(privateParts(singleAddr(addr))) > 0
+	rule := singleAddr(addr).String()
 
 	switch {
 	case isOwn && port == a.Policy.APIPort:
 		return refuse("", "it is sandpit's own API; egress.selfTerminate lets a MicroVM terminate itself")
-	case addr == GatewayAddr && a.opens(localhost) && a.Policy.permits(alone(localhost)):
+	case addr == GatewayAddr && a.opens(localhost) && a.Policy.permits(singleAddr(localhost)):
 		return netip.AddrPortFrom(localhost, port).String(), nil
 	case addr == GatewayAddr && !slices.Contains(a.Policy.HostPorts, port):
 		return refuse("", "it is this machine; --allow-host %d opens that port", port)
 	case addr == GatewayAddr && a.checkName(rules.Connection, HostName, port) != nil:
-		return refuse(HostName, "%s", a.unlisted())
+		return refuse(HostName, "%s", a.unlistedReason())
 	case addr == GatewayAddr:
 		return fmt.Sprint("localhost:", port), nil // by name: some servers listen on ::1 alone
 	case addr.IsLinkLocalUnicast():
 		return refuse("", "it is a link-local address, which no rule opens")
-	case !addr.Is4(), rules.NeverOpened(alone(addr)):
+	case !addr.Is4(), rules.NeverOpened(singleAddr(addr)):
 		return refuse("", "it is not a public IPv4 address, and no rule opens it")
 	case !isOwn && !isPrivate && (name != "" || !a.Grant.Rules.Restricted || a.opens(addr)):
 		return destination.String(), nil
 	case !isOwn && !isPrivate:
-		return refuse(rule, "%s", a.unlisted())
-	case a.opens(addr) && a.Policy.permits(alone(addr)):
+		return refuse(rule, "%s", a.unlistedReason())
+	case a.opens(addr) && a.Policy.permits(singleAddr(addr)):
 		return destination.String(), nil
 	}
 
@@ -131,8 +131,8 @@ func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() 
 	if a.opens(addr) {
 		rule = ""
 	}
-	if !a.Policy.permits(alone(addr)) {
-		reason += fmt.Sprintf(", and the server has no --permit-egress %s", alone(addr))
+	if !a.Policy.permits(singleAddr(addr)) {
+		reason += fmt.Sprintf(", and the server has no --permit-egress %s", singleAddr(addr))
 	}
 	return refuse(rule, "%s", reason)
 }

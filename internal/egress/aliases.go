@@ -10,37 +10,35 @@ import (
 	"github.com/sandpit/sandpit/internal/egress/rules"
 )
 
-// maxMatched bounds the names that are remembered for wildcards.
-const maxMatched = 4096
+// maxWildcardNames bounds the names that are remembered for wildcards.
+const maxWildcardNames = 4096
 
 // These come from the block that RFC 2544 sets aside for tests.
 var (
-	exactAliases   = netip.MustParsePrefix("198.18.0.0/16")
-	matchedAliases = netip.MustParsePrefix("198.19.0.0/16")
+	exactAliases    = netip.MustParsePrefix("198.18.0.0/16")
+	wildcardAliases = netip.MustParsePrefix("198.19.0.0/16")
 )
 
-// aliases are the addresses that a guest is told for the names in its rules.
-// Their real addresses stay closed, as they may serve other names too. An alias
-// follows from its name, so one that a guest cached before a snapshot or a
-// restart means the same to its next gateway.
+// aliases are the addresses that a guest is told for the names in its rules. Their real addresses stay closed, as they may serve
+// other names too. An alias is a hash of its name, so an alias that a guest cached still works after a snapshot or a restart.
 //
-// Behind a proxy, which wants names and not addresses, every public name has one.
+// Behind a proxy, which needs names and not addresses, every public name has an alias.
 type aliases struct {
 	exact       map[netip.Addr]string
 	exactByName map[string]netip.Addr
-	// matchesMore says that names outside exact get aliases too.
-	matchesMore bool
+	// hasWildcards says that names outside exact get aliases too.
+	hasWildcards bool
 
 	mu sync.Mutex
-	// matched holds the latest such name, for each alias.
-	matched map[netip.Addr]string
+	// wildcardNames holds the latest such name, for each alias.
+	wildcardNames map[netip.Addr]string
 }
 
 func newAliases(r rules.Rules) *aliases {
-	a := &aliases{exact: map[netip.Addr]string{}, exactByName: map[string]netip.Addr{}, matched: map[netip.Addr]string{}}
+	a := &aliases{exact: map[netip.Addr]string{}, exactByName: map[string]netip.Addr{}, wildcardNames: map[netip.Addr]string{}}
 	var names []string
 	for _, entry := range r.Allow {
-		a.matchesMore = a.matchesMore || strings.HasPrefix(entry, "*")
+		a.hasWildcards = a.hasWildcards || strings.HasPrefix(entry, "*")
 		names = append(names, rules.Canonical(entry))
 	}
 	for _, secret := range r.Secrets {
@@ -74,23 +72,23 @@ func (a *aliases) of(name string) netip.Addr {
 	if addr, ok := a.exactByName[name]; ok {
 		return addr
 	}
-	addr := aliasIn(matchedAliases, name)
+	addr := aliasIn(wildcardAliases, name)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if len(a.matched) >= maxMatched {
-		clear(a.matched)
+	if len(a.wildcardNames) >= maxWildcardNames {
+		clear(a.wildcardNames)
 	}
-	a.matched[addr] = name
+	a.wildcardNames[addr] = name
 	return addr
 }
 
-// meaning returns the name behind an address. For an alias under a wildcard
-// that is only likely, and it is empty if another gateway gave the alias out.
-func (a *aliases) meaning(addr netip.Addr) (name string, isAlias bool) {
+// nameOf returns the name behind an address. Under a wildcard, names can share an alias, so the result
+// is only the likeliest name. It is empty if another gateway gave out the alias.
+func (a *aliases) nameOf(addr netip.Addr) (name string, isAlias bool) {
 	if name, ok := a.exact[addr]; ok {
 		return name, true
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.matched[addr], a.matchesMore && matchedAliases.Contains(addr)
+	return a.wildcardNames[addr], a.hasWildcards && wildcardAliases.Contains(addr)
 }

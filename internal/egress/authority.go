@@ -24,7 +24,7 @@ import (
 	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
-// leafLifetime runs both ways from now, for a guest whose clock is off.
+// leafLifetime applies both before and after now, in case a guest's clock is wrong.
 const leafLifetime = 7 * 24 * time.Hour
 
 // AuthorityKey is the key of an [rules.Authority].
@@ -133,8 +133,8 @@ func signerOf(a *rules.Authority) (*ecdsa.PrivateKey, error) {
 	return nil, errors.Join(errors.New("the CA has no ECDSA key"), err)
 }
 
-// certify makes a server's certificate, which costs less than the handshake that it is for.
-func certify(a *rules.Authority, host string) (*tls.Certificate, error) {
+// issueCertificate makes a server's certificate. It is not cached, since making it costs less than the handshake.
+func issueCertificate(a *rules.Authority, host string) (*tls.Certificate, error) {
 	if a == nil {
 		return nil, errors.New("sandpit's CA could not be read")
 	}

@@ -30,7 +30,7 @@ func TestAuthorityLastsAndVouchesForItsHostsAlone(t *testing.T) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(first.RootPEM()))
 	for host, trusted := range map[string]bool{"api.example": true, "bank.example": false} {
-		issued, err := certify(later, host)
+		issued, err := issueCertificate(later, host)
 		if err != nil {
 			t.Fatal(err)
 		}

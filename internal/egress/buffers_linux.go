@@ -19,61 +19,61 @@ import (
 // the guest's covers. So only a few of a guest's connections get large buffers.
 // With maxFlows and maxRequests, these give the bound that docs/reference/limits.md states.
 const (
-	roomyFlows      = 64
+	maxLargeFlows   = 64
 	sendBufferBytes = 1 << 20
-	// leanBufferBytes is two frames, since Linux is slow to acknowledge one alone.
-	leanBufferBytes = 2 * MTU
-	// crowdedFlows is more than roomyFlows, since the way to a server is long and needs its buffers more.
-	crowdedFlows = 128
-	// unreadWrites bounds the writes that wait for a guest. The stack counts
+	// smallBufferBytes is two frames, since Linux is slow to acknowledge one alone.
+	smallBufferBytes = 2 * MTU
+	// busyFlows is more than maxLargeFlows, since the path to a server has more latency, and needs large buffers more.
+	busyFlows = 128
+	// maxUnreadWrites bounds the writes that wait for a guest. The stack counts
 	// only their bytes, but keeps hundreds more for each, however small.
-	unreadWrites = 32
+	maxUnreadWrites = 32
 )
 
-func (g *Gateway) crowded() bool { return len(g.flows) > crowdedFlows }
+func (g *Gateway) isBusy() bool { return len(g.flows) > busyFlows }
 
 // guestConn is the guest's side of a connection.
 type guestConn struct {
 	*gonet.TCPConn
 	endpoint *tcp.Endpoint
-	roomy    bool
+	large    bool
 
 	mu sync.Mutex
 	// latest holds the sizes of the latest writes, and oldest is an index of it.
-	latest [unreadWrites]int64
+	latest [maxUnreadWrites]int64
 	oldest int
 }
 
-// rationNear must be followed by release, once the endpoint has drained.
-func (g *Gateway) rationNear(queue *waiter.Queue, endpoint tcpip.Endpoint) (_ *guestConn, release func()) {
+// newGuestConn gives the connection large buffers if any are free. Call release once the endpoint has drained.
+func (g *Gateway) newGuestConn(queue *waiter.Queue, endpoint tcpip.Endpoint) (_ *guestConn, release func()) {
 	conn := &guestConn{TCPConn: gonet.NewTCPConn(queue, endpoint), endpoint: endpoint.(*tcp.Endpoint)}
-	endpoint.SocketOptions().SetSendBufferSize(leanBufferBytes, true) // this stops the stack tuning it, which Write does
+	endpoint.SocketOptions().SetSendBufferSize(smallBufferBytes, true) // this stops the stack tuning it, which Write does
 	select {
-	case g.roomy <- struct{}{}:
-		conn.roomy = true
-		return conn, func() { <-g.roomy }
+	case g.largeFlows <- struct{}{}:
+		conn.large = true
+		return conn, func() { <-g.largeFlows }
 	default:
-		endpoint.SocketOptions().SetReceiveBufferSize(leanBufferBytes, true)
+		endpoint.SocketOptions().SetReceiveBufferSize(smallBufferBytes, true)
 		return conn, func() {}
 	}
 }
 
-// Write leaves the stack room for no more than the latest writes, and so waits for any before those.
+// Write sizes the send buffer to fit only the latest writes, so it blocks until the guest has read the earlier ones.
 func (c *guestConn) Write(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.latest[c.oldest], c.oldest = int64(len(p)), (c.oldest+1)%unreadWrites
-	room, most := int64(0), int64(leanBufferBytes)
+	c.latest[c.oldest], c.oldest = int64(len(p)), (c.oldest+1)%maxUnreadWrites
+	room, most := int64(0), int64(smallBufferBytes)
 	for _, size := range c.latest {
 		room += size
 	}
-	if c.roomy {
+	if c.large {
 		most = sendBufferBytes
 	}
-	c.endpoint.LockUser() // or an acknowledgement could put the old size back
+	c.endpoint.LockUser() // otherwise an acknowledgement could restore the old size
 	c.endpoint.SocketOptions().SetSendBufferSize(min(room, most), false)
 	c.endpoint.UnlockUser()
 	return c.TCPConn.Write(p)
@@ -81,23 +81,23 @@ func (c *guestConn) Write(p []byte) (int, error) {
 
 // join relays between two connections, of which one is or wraps c.
 func (c *guestConn) join(a, b relay.Conn) {
-	if c.roomy {
+	if c.large {
 		relay.Join(a, b)
 	} else {
 		relay.JoinLean(a, b)
 	}
 }
 
-// rationFar is for the server's side, whose buffers come out of what the kernel has for all TCP.
-func (g *Gateway) rationFar(server net.Conn) {
+// limitServerBuffers shrinks the server side's buffers when the gateway is busy, since all of the host's TCP shares that memory.
+func (g *Gateway) limitServerBuffers(server net.Conn) {
 	switch server := server.(type) {
-	case *peeked:
-		g.rationFar(server.halfCloser)
+	case *peekConn:
+		g.limitServerBuffers(server.halfCloser)
 	case *tls.Conn:
-		g.rationFar(server.NetConn())
+		g.limitServerBuffers(server.NetConn())
 	case *net.TCPConn:
-		if g.crowded() {
-			_, _ = server.SetReadBuffer(leanBufferBytes), server.SetWriteBuffer(leanBufferBytes) // a read reports a closed connection
+		if g.isBusy() {
+			_, _ = server.SetReadBuffer(smallBufferBytes), server.SetWriteBuffer(smallBufferBytes) // a read reports a closed connection
 		}
 	}
 }

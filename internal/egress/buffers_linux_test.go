@@ -95,20 +95,20 @@ func TestOnlySomeConnectionsHaveLargeBuffers(t *testing.T) {
 	}
 	const extra = 5
 	first := stall()
-	for range roomyFlows + extra - 1 {
+	for range maxLargeFlows + extra - 1 {
 		stall()
 	}
-	want := map[[2]int64]int{{sendBufferBytes, receiveWindowBytes}: roomyFlows, {leanBufferBytes, leanBufferBytes}: extra}
+	want := map[[2]int64]int{{sendBufferBytes, receiveWindowBytes}: maxLargeFlows, {smallBufferBytes, smallBufferBytes}: extra}
 	if sizes := bufferSizes(g); !maps.Equal(sizes, want) {
 		t.Errorf("the connections by the sizes of their buffers: %v, want %v", sizes, want)
 	}
 
 	first.Close()
-	testkit.Eventually(t, "its large buffers are free for another", func() bool { return len(g.roomy) == roomyFlows-1 })
+	testkit.Eventually(t, "its large buffers are free for another", func() bool { return len(g.largeFlows) == maxLargeFlows-1 })
 }
 
 func TestFewSmallWritesWaitForTheGuest(t *testing.T) {
-	const writes = 3 * unreadWrites
+	const writes = 3 * maxUnreadWrites
 	g, dial := linkedGateway(t, apiService, rules.Grant{API: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for range writes {
 			_, _ = io.WriteString(w, ".")
@@ -125,13 +125,13 @@ func TestFewSmallWritesWaitForTheGuest(t *testing.T) {
 	defer conn.Close()
 	_, err = io.CopyN(io.Discard, reply.Body, writes)
 	testkit.Check(t, err)
-	if sizes := bufferSizes(g); sizes[[2]int64{unreadWrites, receiveWindowBytes}] != 1 {
-		t.Errorf("after writes of one byte, the buffers are %v; want room for %d of them", sizes, unreadWrites)
+	if sizes := bufferSizes(g); sizes[[2]int64{maxUnreadWrites, receiveWindowBytes}] != 1 {
+		t.Errorf("after writes of one byte, the buffers are %v; want room for %d of them", sizes, maxUnreadWrites)
 	}
 }
 
 func TestOnlySomeRequestsHaveLargeWindows(t *testing.T) {
-	for others, want := range map[int]uint32{roomyRequests - 1: 2 * receiveWindowBytes, roomyRequests: leanBufferBytes} {
+	for others, want := range map[int]uint32{maxLargeRequests - 1: 2 * receiveWindowBytes, maxLargeRequests: smallBufferBytes} {
 		server, err := net.Listen("tcp4", "127.0.0.1:0")
 		testkit.Check(t, err)
 		defer server.Close()

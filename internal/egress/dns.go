@@ -38,9 +38,8 @@ type names struct {
 	report  func(error)
 }
 
-// answer replies to a DNS query from the host's resolver, so that VPNs and
-// /etc/hosts count, and no packet of the guest's making leaves the machine.
-// It returns nil for a message that deserves no reply.
+// answer replies to a DNS query from the host's resolver, so that VPNs and /etc/hosts count, and no packet
+// that the guest made leaves the machine. It returns nil for a message that gets no reply.
 func (n *names) answer(ctx context.Context, message []byte, overUDP bool) []byte {
 	var query, reply dns.Msg
 	if query.Unpack(message) != nil || query.Response || len(query.Question) != 1 {
@@ -49,9 +48,9 @@ func (n *names) answer(ctx context.Context, message []byte, overUDP bool) []byte
 	reply.SetReply(&query)
 	reply.RecursionAvailable, reply.Compress = true, true
 
-	// Behind a proxy no resolver may answer, and apt would wait for its SRV query, and retry it, before each download.
-	timeout, dispensable := lookupTimeout, n.access.Policy.Proxy != nil && query.Question[0].Qtype != dns.TypeA
-	if dispensable {
+	// Behind a proxy there may be no working resolver. apt would then wait for its SRV query, and retry it, before each download.
+	timeout, optional := lookupTimeout, n.access.Policy.Proxy != nil && query.Question[0].Qtype != dns.TypeA
+	if optional {
 		timeout = proxiedLookupTimeout
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -70,7 +69,7 @@ func (n *names) answer(ctx context.Context, message []byte, overUDP bool) []byte
 		if query.Question[0].Qtype == dns.TypeA {
 			reply.Rcode = dns.RcodeNameError
 		}
-	case !dispensable:
+	case !optional:
 		reply.Rcode = dns.RcodeServerFailure
 	}
 
@@ -91,7 +90,7 @@ func (n *names) answer(ctx context.Context, message []byte, overUDP bool) []byte
 // lookup finds no records of the types that it does not know. AAAA is among
 // them, since a guest has no IPv6 route.
 func (n *names) lookup(ctx context.Context, q dns.Question) ([]dns.RR, error) {
-	if q.Qtype == dns.TypeAAAA { // asked along with each A, whose refusal is enough
+	if q.Qtype == dns.TypeAAAA { // it comes with an A query, and one reported refusal is enough
 		return nil, nil
 	}
 	name := rules.Canonical(q.Name)
@@ -139,7 +138,7 @@ func (n *names) addresses(ctx context.Context, name string) ([]netip.Addr, error
 		return []netip.Addr{n.aliases.of(name)}, nil
 	}
 	found, err := lookupIPv4(ctx, name)
-	// A name in NO_PROXY is among them, as its address would go to the proxy.
+	// A name in NO_PROXY gets an alias too, because a connection to its real address would go to the proxy.
 	if err == nil && name != HostName && (n.access.Grant.Rules.Lists(name) || n.access.Policy.Proxy != nil && rules.IsName(name) && arePublic(found)) {
 		found = []netip.Addr{n.aliases.of(name)}
 	}

@@ -18,9 +18,9 @@ import (
 	"github.com/sandpit/sandpit/internal/egress/rules"
 )
 
-// dnsIdleTimeout is how long a guest's DNS socket is remembered after its last query.
-// It counts as a flow meanwhile, so among many it is forgotten sooner.
-const dnsIdleTimeout, crowdedDNSIdleTimeout = 2 * time.Second, 100 * time.Millisecond
+// dnsIdleTimeout is how long a guest's DNS socket is remembered after its last query. It
+// counts as a flow meanwhile, so a busy gateway forgets it sooner.
+const dnsIdleTimeout, busyDNSIdleTimeout = 2 * time.Second, 100 * time.Millisecond
 
 // The gateway answers at these itself. They are where AWS has them.
 var (
@@ -33,14 +33,14 @@ var apiService = netip.MustParseAddrPort(strings.TrimPrefix(rules.APIEndpoint, "
 func (g *Gateway) forwardTCP(request *tcp.ForwarderRequest) {
 	allowed, end := g.handshakes.begin()
 	destination := destinationOf(request.ID())
-	if !g.awaitOpen(allowed) || !g.admitTo(destination) {
+	if !g.awaitOpen(allowed) || !g.acquireFlowTo(destination) {
 		request.Complete(true)
 		end()
 		return
 	}
-	defer g.release()
+	defer g.releaseFlow()
 
-	// The far end comes first, so that a closed or forbidden port shows in the guest as a refused connection.
+	// The server is dialled first, so that a closed or forbidden port shows in the guest as a refused connection.
 	serve, release, err := g.connect(allowed, destination)
 	if err != nil {
 		g.report(err)
@@ -49,21 +49,21 @@ func (g *Gateway) forwardTCP(request *tcp.ForwarderRequest) {
 		return
 	}
 	var queue waiter.Queue
-	endpoint, gaveUp := request.CreateEndpoint(&queue)
-	request.Complete(gaveUp != nil)
+	endpoint, endpointErr := request.CreateEndpoint(&queue)
+	request.Complete(endpointErr != nil)
 	end()
-	if gaveUp != nil {
+	if endpointErr != nil {
 		release()
 		return
 	}
-	guest, releaseBuffers := g.rationNear(&queue, endpoint)
+	guest, releaseBuffers := g.newGuestConn(&queue, endpoint)
 	defer releaseBuffers()
 	serve(guest)
 	release()
 	g.awaitDrained(endpoint)
 }
 
-// connect returns what will serve a connection to destination, and what frees the far end afterwards.
+// connect returns a function that serves a connection to destination, and one that then closes the server's side.
 func (g *Gateway) connect(ctx context.Context, destination netip.AddrPort) (serve func(*guestConn), release func(), err error) {
 	switch {
 	case destination == resolver:
@@ -73,7 +73,7 @@ func (g *Gateway) connect(ctx context.Context, destination netip.AddrPort) (serv
 	case destination == apiService && g.access.Grant.API != nil:
 		return func(guest *guestConn) { serveHTTP(guest, g.access.Grant.API) }, func() {}, nil
 	}
-	if name, isAlias := g.names.aliases.meaning(destination.Addr()); isAlias {
+	if name, isAlias := g.names.aliases.nameOf(destination.Addr()); isAlias {
 		return g.connectByName(ctx, name, destination)
 	}
 	if proxied, _ := g.access.isProxied(ctx, destination.Addr().String(), destination.Port()); proxied { // only a name can fail
@@ -84,11 +84,11 @@ func (g *Gateway) connect(ctx context.Context, destination netip.AddrPort) (serv
 	if err != nil {
 		return nil, nil, err
 	}
-	g.rationFar(server)
+	g.limitServerBuffers(server)
 	return func(guest *guestConn) { guest.join(guest, server) }, g.closeWithGateway(server), nil
 }
 
-// closeWithGateway returns a function that closes the connection sooner.
+// closeWithGateway closes a connection when the gateway closes, or when closeNow is called.
 func (g *Gateway) closeWithGateway(server net.Conn) (closeNow func()) {
 	stopWatching := context.AfterFunc(g.ctx, func() { server.Close() })
 	return func() {
@@ -111,17 +111,17 @@ func (g *Gateway) forwardUDP(request *udp.ForwarderRequest) (handled bool) {
 		g.refused(rules.Refusal{Attempt: rules.Datagram, Destination: destination, Reason: "no rule opens UDP; use TCP, and the resolver in /etc/resolv.conf"})
 		return false
 	}
-	if !g.admitTo(resolver) {
+	if !g.acquireFlowTo(resolver) {
 		return false
 	}
 	var queue waiter.Queue
 	endpoint, err := request.CreateEndpoint(&queue)
 	if err != nil {
-		g.release()
+		g.releaseFlow()
 		return false
 	}
 	go func() {
-		defer g.release()
+		defer g.releaseFlow()
 		g.serveDNS(gonet.NewUDPConn(&queue, endpoint), true)
 	}()
 	return true
@@ -135,8 +135,8 @@ func (g *Gateway) serveDNS(guest net.Conn, overUDP bool) {
 	conn := dns.Conn{Conn: guest, UDPSize: dns.DefaultMsgSize}
 	for {
 		timeout := dnsIdleTimeout
-		if overUDP && g.crowded() {
-			timeout = crowdedDNSIdleTimeout
+		if overUDP && g.isBusy() {
+			timeout = busyDNSIdleTimeout
 		}
 		_ = conn.SetReadDeadline(time.Now().Add(timeout)) // the read reports a closed connection
 		query, err := conn.ReadMsgHeader(nil)
@@ -163,8 +163,8 @@ func (g *Gateway) awaitOpen(ctx context.Context) bool {
 	}
 }
 
-// admit counts a flow, which release must later discount, unless there are too many.
-func (g *Gateway) admit() bool {
+// acquireFlow counts a flow, unless there are too many. Undo it with releaseFlow.
+func (g *Gateway) acquireFlow() bool {
 	select {
 	case g.flows <- struct{}{}:
 		return true
@@ -173,18 +173,18 @@ func (g *Gateway) admit() bool {
 	}
 }
 
-// admitTo is admit, but reports a refusal.
-func (g *Gateway) admitTo(destination netip.AddrPort) bool {
-	admitted := g.admit()
+// acquireFlowTo is acquireFlow, but reports a refusal.
+func (g *Gateway) acquireFlowTo(destination netip.AddrPort) bool {
+	admitted := g.acquireFlow()
 	if !admitted {
-		g.refused(tooMany(rules.Refusal{Attempt: rules.Connection, Destination: destination}))
+		g.refused(tooManyFlows(rules.Refusal{Attempt: rules.Connection, Destination: destination}))
 	}
 	return admitted
 }
 
-func tooMany(refusal rules.Refusal) rules.Refusal {
+func tooManyFlows(refusal rules.Refusal) rules.Refusal {
 	refusal.Reason = fmt.Sprintf("the guest already has %d connections open", maxFlows)
 	return refusal
 }
 
-func (g *Gateway) release() { <-g.flows }
+func (g *Gateway) releaseFlow() { <-g.flows }

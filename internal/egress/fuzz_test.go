@@ -39,20 +39,20 @@ func (c *scriptedConn) Write(p []byte) (int, error) {
 
 func clientHello(name string) []byte {
 	var conn scriptedConn
-	// It fails for want of a reply. The curve keeps it short.
+	// It fails because no reply comes. The curve keeps it short.
 	_ = tls.Client(&conn, &tls.Config{ServerName: name, CurvePreferences: []tls.CurveID{tls.X25519}}).Handshake()
 	return conn.written
 }
 
-// greet reads a greeting as the gateway does, and checks that doing so leaves no trace.
+// greet reads a preamble as the gateway does, and checks that doing so leaves no trace.
 func greet(t *testing.T, sent []byte, step int) (isHTTP bool, serverName string) {
 	conn := &scriptedConn{unread: sent, step: step}
-	guest := &peeked{halfCloser: conn}
+	guest := &peekConn{halfCloser: conn}
 	isHTTP, err := guest.isHTTP()
 	if err == nil && guest.isTLS() {
 		serverName, _ = guest.serverName()
 	}
-	if len(conn.written) > 0 || len(guest.ahead) > 2*maxGreetingBytes {
+	if len(conn.written) > 0 || len(guest.ahead) > 2*maxPeekBytes {
 		t.Errorf("the guest was sent %q, and %d bytes are held", conn.written, len(guest.ahead))
 	}
 	if passed := testkit.Must(io.ReadAll(guest))(t); !bytes.Equal(passed, sent) {
@@ -76,10 +76,10 @@ func FuzzGreeting(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, sent []byte, step uint16) {
 		isHTTP, name := greet(t, sent, int(step)+1)
-		if len(sent) >= maxGreetingBytes {
+		if len(sent) >= maxPeekBytes {
 			return
 		}
-		// However a guest cuts up its greeting, it cannot hide what a server would see in it.
+		// However a guest cuts up its preamble, it cannot hide what a server would see in it.
 		var seen string
 		_ = tls.Server(&scriptedConn{unread: sent, step: len(sent)}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			seen = hello.ServerName
@@ -95,7 +95,7 @@ func FuzzGreeting(f *testing.F) {
 	})
 }
 
-func TestAnEndlessGreetingIsCutOff(t *testing.T) {
+func TestAnEndlessPreambleIsCutOff(t *testing.T) {
 	for _, sent := range []string{"GET /" + strings.Repeat("a", 1<<20), strings.Repeat("\n", 1<<20)} {
 		if isHTTP, _ := greet(t, []byte(sent), 1000); isHTTP {
 			t.Errorf("%.10q… was taken for HTTP", sent)

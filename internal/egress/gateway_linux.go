@@ -38,15 +38,15 @@ const (
 
 // Gateway serves one guest's link. It is safe for concurrent use.
 type Gateway struct {
-	refused  func(rules.Refusal)
-	link     net.Conn
-	nic      *channel.Endpoint
-	stack    *stack.Stack
-	flows    chan struct{} // a semaphore
-	requests chan struct{} // another
-	roomy    chan struct{} // and one for large buffers
-	pumps    sync.WaitGroup
-	held     atomic.Bool // frames for the guest are dropped
+	refused    func(rules.Refusal)
+	link       net.Conn
+	nic        *channel.Endpoint
+	stack      *stack.Stack
+	flows      chan struct{} // a semaphore for maxFlows
+	requests   chan struct{} // a semaphore for maxRequests
+	largeFlows chan struct{} // a semaphore for maxLargeFlows
+	pumps      sync.WaitGroup
+	held       atomic.Bool // frames for the guest are dropped
 
 	handshakes handshakes
 
@@ -72,14 +72,14 @@ func NewGateway(gatewayEnd *os.File, policy Policy, refused func(rules.Refusal))
 		return nil, fmt.Errorf("opening the guest's link: %w", err)
 	}
 	g := &Gateway{
-		access:   Access{Policy: policy},
-		refused:  throttled(refused),
-		requests: make(chan struct{}, maxRequests),
-		link:     link,
-		nic:      channel.New(queuedFrames, maxFrameBytes, GatewayMAC),
-		flows:    make(chan struct{}, maxFlows),
-		roomy:    make(chan struct{}, roomyFlows),
-		opened:   make(chan struct{}),
+		access:     Access{Policy: policy},
+		refused:    throttled(refused),
+		requests:   make(chan struct{}, maxRequests),
+		link:       link,
+		nic:        channel.New(queuedFrames, maxFrameBytes, GatewayMAC),
+		flows:      make(chan struct{}, maxFlows),
+		largeFlows: make(chan struct{}, maxLargeFlows),
+		opened:     make(chan struct{}),
 		stack: stack.New(stack.Options{
 			NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, arp.NewProtocol},
 			TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
@@ -144,7 +144,7 @@ func (g *Gateway) Open(metadata http.Handler, grant rules.Grant) {
 		g.metadata, g.access.Grant = metadata, grant
 		g.names = &names{access: g.access, aliases: newAliases(grant.Rules), report: g.report}
 		if g.access.Policy.Proxy != nil {
-			g.names.aliases.matchesMore = true
+			g.names.aliases.hasWildcards = true
 		}
 		close(g.opened)
 	})
@@ -157,7 +157,7 @@ func (g *Gateway) DialGuest(ctx context.Context, port uint16) (*gonet.TCPConn, e
 	if allowed.Err() != nil {
 		return nil, net.ErrClosed
 	}
-	// Once begun, it outlasts a Hold: given up, it could stay half open in the guest.
+	// A Hold does not cancel a dial that has begun, because that could leave it half open in the guest.
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(g.ctx, cancel)()

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// quietTime is how long nothing must have stirred before a link counts as quiet.
+	// quietTime is how long a link must have no traffic to count as quiet.
 	quietTime   = 10 * time.Millisecond
 	holdTimeout = 2 * time.Second
 )
@@ -39,7 +39,7 @@ func (h *handshakes) begin() (allowed context.Context, end func()) {
 	}
 }
 
-// refuse gives up on all handshakes, present and future, and reports whether they are over.
+// refuse cancels all handshakes, present and future, and reports whether they are over.
 func (h *handshakes) refuse() (over bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -70,14 +70,14 @@ func (g *Gateway) Release() {
 	g.handshakes.allow(g.ctx)
 }
 
-// Cut resets every connection of a held gateway, at both ends, and lets that news reach the guest. The hold stays.
+// Cut resets every connection of a held gateway, at both ends, and lets the resets reach the guest. The gateway is then held again.
 func (g *Gateway) Cut(ctx context.Context) {
 	g.held.Store(false)
 	g.Reset()
 	g.Hold(ctx)
 }
 
-// Reset resets every connection, and does not wait for the guest to hear of it.
+// Reset resets every connection, and does not wait for the guest to receive the resets.
 func (g *Gateway) Reset() {
 	for _, endpoint := range g.stack.RegisteredEndpoints() {
 		endpoint.Abort()

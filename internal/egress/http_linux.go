@@ -8,19 +8,19 @@ import (
 	"time"
 )
 
-// silence takes what net/http has to say of a guest's mistakes.
-var silence = log.New(io.Discard, "", 0)
+// discardLog drops net/http's messages about a guest's bad requests.
+var discardLog = log.New(io.Discard, "", 0)
 
 // serveHTTP serves one connection from a guest, and returns when it has ended.
 func serveHTTP(conn net.Conn, handler http.Handler) {
 	const timeout = 30 * time.Second
-	listener := &oneConn{conn: conn, ended: make(chan struct{})}
+	listener := &singleConnListener{conn: conn, ended: make(chan struct{})}
 	server := http.Server{
 		Handler:        handler,
 		ReadTimeout:    timeout,
 		WriteTimeout:   timeout,
 		MaxHeaderBytes: 16 << 10,
-		ErrorLog:       silence,
+		ErrorLog:       discardLog,
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			if state == http.StateClosed {
 				close(listener.ended)
@@ -30,14 +30,14 @@ func serveHTTP(conn net.Conn, handler http.Handler) {
 	_ = server.Serve(listener) // always fails, at the second Accept
 }
 
-// oneConn is a listener that has a single connection.
-type oneConn struct {
+// singleConnListener is a listener that has a single connection.
+type singleConnListener struct {
 	conn     net.Conn
 	accepted bool
 	ended    chan struct{}
 }
 
-func (l *oneConn) Accept() (net.Conn, error) {
+func (l *singleConnListener) Accept() (net.Conn, error) {
 	if l.accepted {
 		<-l.ended
 		return nil, net.ErrClosed
@@ -46,5 +46,5 @@ func (l *oneConn) Accept() (net.Conn, error) {
 	return l.conn, nil
 }
 
-func (l *oneConn) Addr() net.Addr { return l.conn.LocalAddr() }
-func (l *oneConn) Close() error   { return nil }
+func (l *singleConnListener) Addr() net.Addr { return l.conn.LocalAddr() }
+func (l *singleConnListener) Close() error   { return nil }

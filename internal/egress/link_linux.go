@@ -17,14 +17,14 @@ import (
 
 const (
 	maxFrameBytes = header.EthernetMinimumSize + MTU
-	// linkBufferBytes is asked for; the kernel grants at most net.core.wmem_max.
+	// linkBufferBytes is requested; the host's kernel grants at most net.core.wmem_max.
 	linkBufferBytes = 4 << 20
 	// queuedFrames may wait for a guest that is slow to read. More are dropped.
 	queuedFrames = 512
 )
 
-// NewLink returns the two ends of a cable that carries one Ethernet frame in each message.
-// Its frames have no checksums, since they only cross memory.
+// NewLink returns the two ends of a socket pair that carries one Ethernet frame in each
+// message. Its frames have no checksums, since they only cross memory.
 func NewLink() (guestEnd, gatewayEnd *os.File, err error) { return newLink(unix.SOCK_SEQPACKET) }
 
 // NewMachineLink is NewLink for a virtual machine, whose monitor takes only datagrams and whose kernel checks checksums.

@@ -10,13 +10,14 @@ import (
 )
 
 const (
-	// greetingTimeout is how long a guest has to finish a greeting, or to begin one that must name its server.
-	greetingTimeout = 30 * time.Second
-	// freshFor is how long a server can be counted on to keep a silent connection.
-	freshFor = 2 * time.Second
-	// Behind a proxy, a guest that is silent for silentFor may be waiting for its server to speak.
-	// If that cannot be reached, the guest has lastCallFor to show that it speaks HTTP after all.
-	silentFor, lastCallFor = 250 * time.Millisecond, 5 * time.Second
+	// preambleTimeout is how long a guest has to send a connection's preamble: the
+	// HTTP request line or TLS ClientHello that names its server.
+	preambleTimeout = 30 * time.Second
+	// maxEarlyConnAge is how long a server is assumed to keep an idle connection open.
+	maxEarlyConnAge = 2 * time.Second
+	// Behind a proxy, a guest that is silent for serverFirstDelay may be waiting for its server to speak. If the
+	// server cannot be reached, the guest still has lateRequestTimeout to send an HTTP request.
+	serverFirstDelay, lateRequestTimeout = 250 * time.Millisecond, 5 * time.Second
 )
 
 // namedFlow is a guest's connection to an alias. The gateway dials by name, and
@@ -26,15 +27,15 @@ type namedFlow struct {
 	alias netip.AddrPort
 	// name is what the alias stands for. It is empty if that is unknown.
 	name string
-	// proxied flows are dialled after their greeting, which shows whether the proxy is to get requests or a tunnel.
+	// proxied flows are dialled after their preamble, which shows whether the proxy is to get requests or a tunnel.
 	proxied bool
-	// byAddress is a proxied flow to a real address. That is then its name, and no SNI or Host counts.
+	// byAddress marks a proxied flow to a real address. name is then that address, and SNI and Host are ignored.
 	byAddress bool
-	near      *guestConn // set by serve
+	guestSide *guestConn // set by serve
 
 	mu sync.Mutex
 	// early is the connection to name that was made before the guest's was accepted, until it is taken.
-	early     *peeked
+	early     *peekConn
 	dialledAt time.Time
 }
 
@@ -51,34 +52,34 @@ func (g *Gateway) connectByName(ctx context.Context, name string, alias netip.Ad
 	if err != nil {
 		return nil, nil, err
 	}
-	g.rationFar(server)
-	f.early, f.dialledAt = &peeked{halfCloser: server}, time.Now()
+	g.limitServerBuffers(server)
+	f.early, f.dialledAt = &peekConn{halfCloser: server}, time.Now()
 	return f.serve, g.closeWithGateway(server), nil
 }
 
 func (f *namedFlow) serve(conn *guestConn) {
 	defer conn.Close()
-	f.near = conn
-	guest, port := &peeked{halfCloser: conn}, f.alias.Port()
-	if f.proxied && !isWebPort(port) && !guest.speaksWithin(silentFor) {
+	f.guestSide = conn
+	guest, port := &peekConn{halfCloser: conn}, f.alias.Port()
+	if f.proxied && !isWebPort(port) && !guest.sendsWithin(serverFirstDelay) {
 		server, err := f.dial(f.ctx, f.name, f.access.dialOut)
 		if err == nil {
 			defer f.closeWithGateway(server)()
-			f.early, f.dialledAt = &peeked{halfCloser: server}, time.Now()
-		} else if !guest.speaksWithin(lastCallFor) {
+			f.early, f.dialledAt = &peekConn{halfCloser: server}, time.Now()
+		} else if !guest.sendsWithin(lateRequestTimeout) {
 			f.report(err)
 			return
 		}
 	}
-	onlyWeb := isWebPort(port) && f.isRuled()
+	onlyWeb := isWebPort(port) && f.hasRules()
 	if f.early != nil && awaitEither(guest, f.early) {
 		if len(f.early.ahead) > 0 && !onlyWeb { // such as SSH, where the server speaks first
-			f.near.join(guest, f.early)
+			f.guestSide.join(guest, f.early)
 		}
 		return
 	}
 
-	_ = guest.SetReadDeadline(time.Now().Add(greetingTimeout)) // a read reports a closed connection
+	_ = guest.SetReadDeadline(time.Now().Add(preambleTimeout)) // a read reports a closed connection
 	isHTTP, err := guest.isHTTP()
 	var serverName string
 	if err == nil && guest.isTLS() && !f.byAddress {
@@ -91,15 +92,15 @@ func (f *namedFlow) serve(conn *guestConn) {
 	case f.name == "" && !isHTTP && serverName == "":
 		f.refuse("the address dates from before a snapshot or a restart; look the name up again")
 	case err != nil && len(guest.ahead) > 0:
-		f.refuse("its greeting is cut short or is not valid TLS")
+		f.refuse("its first message is cut short or is not valid TLS")
 	case isHTTP:
 		f.servePlain(guest)
 	case len(f.access.Grant.Rules.SecretsFor(serverName)) > 0:
-		f.endTLS(guest, serverName)
+		f.terminateTLS(guest, serverName)
 	case serverName != "":
 		f.passTLS(guest, serverName)
 	case !onlyWeb && f.early != nil:
-		f.near.join(guest, f.early)
+		f.guestSide.join(guest, f.early)
 	case len(guest.ahead) == 0:
 	case !onlyWeb:
 		f.pass(guest, f.name)
@@ -108,8 +109,8 @@ func (f *namedFlow) serve(conn *guestConn) {
 	}
 }
 
-// isRuled is false for a flow that is read only for the proxy's sake.
-func (f *namedFlow) isRuled() bool {
+// hasRules is false for a flow that is inspected only to route it through the proxy.
+func (f *namedFlow) hasRules() bool {
 	r := f.access.Grant.Rules
 	return !f.byAddress && (r.Restricted || r.Lists(f.name))
 }
@@ -122,7 +123,7 @@ func (f *namedFlow) refuse(reason string) {
 	f.refused(refusal)
 }
 
-func (f *namedFlow) passTLS(guest *peeked, serverName string) {
+func (f *namedFlow) passTLS(guest *peekConn, serverName string) {
 	if err := f.access.checkName(rules.Connection, serverName, f.alias.Port()); err != nil {
 		f.report(err)
 		return
@@ -130,31 +131,31 @@ func (f *namedFlow) passTLS(guest *peeked, serverName string) {
 	f.pass(guest, f.serverFor(serverName))
 }
 
-func (f *namedFlow) pass(guest *peeked, name string) {
+func (f *namedFlow) pass(guest *peekConn, name string) {
 	server, err := f.dial(f.ctx, name, f.access.dialOut)
 	if err != nil {
 		f.report(err)
 		return
 	}
 	defer f.closeWithGateway(server)()
-	f.near.join(guest, server)
+	f.guestSide.join(guest, server)
 }
 
 // serverFor returns the name to dial for a guest that asks for an allowed one.
 func (f *namedFlow) serverFor(asked string) string {
-	if matchedAliases.Contains(f.alias.Addr()) {
+	if wildcardAliases.Contains(f.alias.Addr()) {
 		return asked
 	}
 	return f.name
 }
 
-// dial uses the early connection if that will do, and otherwise ends it.
+// dial uses the early connection if it is to this name and recent, and otherwise closes it.
 func (f *namedFlow) dial(ctx context.Context, name string, dial dialFunc) (halfCloser, error) {
 	f.mu.Lock()
 	early := f.early
 	f.early = nil
 	f.mu.Unlock()
-	if early != nil && name == f.name && time.Since(f.dialledAt) < freshFor {
+	if early != nil && name == f.name && time.Since(f.dialledAt) < maxEarlyConnAge {
 		return early, nil
 	} else if early != nil {
 		early.Close()
@@ -165,27 +166,29 @@ func (f *namedFlow) dial(ctx context.Context, name string, dial dialFunc) (halfC
 
 // dialCounted counts a connection as the guest's, since one connection of HTTP/2 can call for many.
 func (f *namedFlow) dialCounted(ctx context.Context, name string, dial dialFunc) (halfCloser, error) {
-	if !f.admit() {
-		return nil, tooMany(refuseName(rules.Connection, name, f.alias.Port(), ""))
+	if !f.acquireFlow() {
+		return nil, tooManyFlows(refuseName(rules.Connection, name, f.alias.Port(), ""))
 	}
 	server, err := dial(ctx, name, f.alias.Port())
 	if err != nil {
-		f.release()
+		f.releaseFlow()
 		return nil, err
 	}
-	f.rationFar(server)
-	return watchClose(server, f.release), nil
+	f.limitServerBuffers(server)
+	return notifyOnClose(server, f.releaseFlow), nil
 }
 
-// watched is a connection that says when it is first closed.
-type watched struct {
+// closeNotifier is a connection that calls closed when it is first closed.
+type closeNotifier struct {
 	halfCloser
 	closed func()
 }
 
-func watchClose(conn halfCloser, closed func()) watched { return watched{conn, sync.OnceFunc(closed)} }
+func notifyOnClose(conn halfCloser, closed func()) closeNotifier {
+	return closeNotifier{conn, sync.OnceFunc(closed)}
+}
 
-func (c watched) Close() error {
+func (c closeNotifier) Close() error {
 	defer c.closed()
 	return c.halfCloser.Close()
 }

@@ -8,13 +8,12 @@ import (
 	"github.com/sandpit/sandpit/internal/egress/rules"
 )
 
-// Policy is the operator's say in what guests may reach. With the zero value
-// a guest reaches the public internet, or else whatever its rules list.
+// Policy is the operator's limit on what guests may reach. With the zero value a guest
+// reaches the public internet, or else whatever its rules list.
 type Policy struct {
 	// HostPorts are ports on the host's loopback that a guest may reach as HostName.
 	HostPorts []uint16
-	// Confined is for rules that others than the operator write. Their CIDRs
-	// then open addresses that are not public only within Permitted.
+	// Confined is for rules that the operator did not write. Their CIDRs can then open private addresses only within Permitted.
 	Confined  bool
 	Permitted []netip.Prefix
 	// APIPort is closed on all of this machine's addresses, whatever else opens it.
@@ -52,8 +51,8 @@ func (p Policy) Check(r rules.Rules) error {
 	return nil
 }
 
-// privateParts returns what a CIDR opens that is not public. A CIDR opens
-// the loopback only if it holds nothing else, so 0.0.0.0/0 does not.
+// privateParts returns the private ranges that a CIDR opens. A CIDR opens the
+// loopback only if it lies within 127.0.0.0/8, so 0.0.0.0/0 does not.
 func privateParts(prefix netip.Prefix) []netip.Prefix {
 	if rules.Covers(loopback, prefix) {
 		return []netip.Prefix{prefix}
@@ -73,4 +72,4 @@ func (p Policy) permits(prefix netip.Prefix) bool {
 	return !p.Confined || slices.ContainsFunc(p.Permitted, func(permitted netip.Prefix) bool { return rules.Covers(permitted, prefix) })
 }
 
-func alone(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
+func singleAddr(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }

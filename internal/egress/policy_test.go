@@ -148,7 +148,7 @@ func TestAliasesAreDistinctAndOutlastTheirGateway(t *testing.T) {
 	slices.Reverse(names)
 	next := newAliases(allowing(names...).Rules)
 	for _, name := range names {
-		if got, _ := next.meaning(first.of(name)); got != name {
+		if got, _ := next.nameOf(first.of(name)); got != name {
 			t.Errorf("the alias of %s came to mean %q", name, got)
 		}
 	}

@@ -51,7 +51,7 @@ func (r *PullRefusal) Error() string {
 // Guard returns a transport like base that fails with a [*PullRefusal] where it may not connect.
 // It takes over base, and follows its proxy.
 func (p Pulls) Guard(base *http.Transport) http.RoundTripper {
-	// The proxy has a transport of its own, so that trust in its address opens that to no request.
+	// The proxy has a transport of its own, so that trusting its address does not open that address to direct requests.
 	direct := base.Clone()
 	direct.Proxy, direct.DialContext = nil, p.dial
 	base.OnProxyConnectResponse = func(_ context.Context, proxy *url.URL, _ *http.Request, response *http.Response) error {
@@ -98,7 +98,7 @@ func (p Pulls) dial(ctx context.Context, network, address string) (net.Conn, err
 	return dialer.DialContext(ctx, network, address)
 }
 
-// checkProxied does what can be done from here. The proxy resolves the name again, and has the last word.
+// checkProxied is a best effort, because the proxy resolves the name again and may get another address.
 func (p Pulls) checkProxied(ctx context.Context, host, portText string) error {
 	port, err := strconv.ParseUint(portText, 10, 16)
 	if err != nil {
@@ -117,7 +117,7 @@ func (p Pulls) checkProxied(ctx context.Context, host, portText string) error {
 			return err
 		}
 	}
-	name := rules.Canonical(host) // a proxy may read what is no name, such as 0x7f.1, as an address
+	name := rules.Canonical(host) // a proxy may read an invalid name, such as 0x7f.1, as an address
 	isLocal := !strings.Contains(name, ".") || strings.HasSuffix(name, ".localhost") || strings.HasSuffix(name, ".internal")
 	if len(addrs) == 0 && !p.isNamed(host, uint16(port)) && (!rules.IsName(name) || isLocal && p.Policy.Confined) {
 		return &PullRefusal{Destination: fmt.Sprint(rules.Printable(name), ":", port), Reason: "it is not a public name, and only the proxy could say where it leads"}
@@ -130,9 +130,9 @@ func (p Pulls) isNamed(host string, port uint16) bool {
 	return slices.ContainsFunc(p.Named, func(named string) bool { return strings.EqualFold(named, address) })
 }
 
-// check is for a destination that host is, or has been resolved to.
+// check applies the policy to destination, which is host itself or an address that host resolved to.
 func (p Pulls) check(host string, destination netip.AddrPort, ownAddrs func() ([]netip.Addr, error)) error {
-	addr, port := leadsTo(destination.Addr()), destination.Port()
+	addr, port := realAddr(destination.Addr()), destination.Port()
 	refuse := func(reason, flag string) error {
 		refusal := &PullRefusal{Destination: destination.String(), Reason: reason, Flag: flag}
 		if _, notAddr := netip.ParseAddr(host); notAddr != nil {
@@ -140,7 +140,7 @@ func (p Pulls) check(host string, destination netip.AddrPort, ownAddrs func() ([
 		}
 		return refusal
 	}
-	if addr.IsLinkLocalUnicast() || addr.IsMulticast() || rules.NeverOpened(alone(addr)) ||
+	if addr.IsLinkLocalUnicast() || addr.IsMulticast() || rules.NeverOpened(singleAddr(addr)) ||
 		slices.ContainsFunc(metadataIPv6, func(prefix netip.Prefix) bool { return prefix.Contains(addr) }) {
 		return refuse("it is a link-local, metadata or reserved address, which nothing opens", "")
 	}
@@ -151,7 +151,7 @@ func (p Pulls) check(host string, destination netip.AddrPort, ownAddrs func() ([
 	if err != nil {
 		return refuse(fmt.Sprint("this machine's own addresses are unknown: ", err), "")
 	}
-	isOwn, permit := addr.IsLoopback() || slices.Contains(own, addr), fmt.Sprint("--permit-egress ", alone(addr))
+	isOwn, permit := addr.IsLoopback() || slices.Contains(own, addr), fmt.Sprint("--permit-egress ", singleAddr(addr))
 	// As in a sandbox's rules, 0.0.0.0/0 leaves the loopback closed.
 	permitted := slices.ContainsFunc(p.Policy.Permitted, func(prefix netip.Prefix) bool {
 		return prefix.Contains(addr) && (!addr.IsLoopback() || prefix.Addr().IsLoopback())
@@ -167,14 +167,14 @@ func (p Pulls) check(host string, destination netip.AddrPort, ownAddrs func() ([
 		return refuse("it is this machine", permit)
 	case !addr.Is4():
 		return refuse("it is not a public IPv4 address", permit)
-	case len(privateParts(alone(addr))) > 0:
+	case len(privateParts(singleAddr(addr))) > 0:
 		return refuse("it is a private address", permit)
 	}
 	return nil
 }
 
-// leadsTo sees through the other ways of writing an address.
-func leadsTo(addr netip.Addr) netip.Addr {
+// realAddr returns the address that a mapped, NAT64 or unspecified address leads to.
+func realAddr(addr netip.Addr) netip.Addr {
 	addr = addr.Unmap().WithZone("")
 	switch {
 	case addr.IsUnspecified():

@@ -18,28 +18,28 @@ import (
 const (
 	// maxRequests bounds the requests that a guest has under way through the gateway's own HTTP.
 	maxRequests = 256
-	// roomyRequests may each have much of a reply waiting for the guest.
-	roomyRequests  = 64
-	maxHeaderBytes = 64 << 10
-	idleTimeout    = 90 * time.Second
+	// maxLargeRequests is how many requests at once get a large buffer for their reply.
+	maxLargeRequests = 64
+	maxHeaderBytes   = 64 << 10
+	idleTimeout      = 90 * time.Second
 )
 
 var portSuffix = regexp.MustCompile(`:\d+$`)
 
-// endTLS answers as the host of a secret.
-func (f *namedFlow) endTLS(guest *peeked, host string) {
-	certificate, err := certify(f.access.Grant.Authority, host)
+// terminateTLS accepts the guest's TLS as the host of a secret, so that the gateway can add the secret.
+func (f *namedFlow) terminateTLS(guest *peekConn, host string) {
+	certificate, err := issueCertificate(f.access.Grant.Authority, host)
 	if err != nil {
 		f.refused(refuseName(rules.Connection, host, f.alias.Port(), err.Error()))
 		return
 	}
 	closed := make(chan struct{})
-	conn := tls.Server(watchClose(guest, func() { close(closed) }), &tls.Config{
+	conn := tls.Server(notifyOnClose(guest, func() { close(closed) }), &tls.Config{
 		Certificates:           []tls.Certificate{*certificate},
 		NextProtos:             []string{"h2", "http/1.1"},
 		SessionTicketsDisabled: true, // the next connection has other keys
 	})
-	ctx, cancel := context.WithTimeout(f.ctx, greetingTimeout)
+	ctx, cancel := context.WithTimeout(f.ctx, preambleTimeout)
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil {
 		const reason = "its TLS handshake failed; for the host of a secret, a client must speak HTTP and trust the CA in SSL_CERT_FILE"
@@ -50,40 +50,40 @@ func (f *namedFlow) endTLS(guest *peeked, host string) {
 }
 
 // servePlain passes on plain HTTP, which never gets a secret.
-func (f *namedFlow) servePlain(guest *peeked) {
+func (f *namedFlow) servePlain(guest *peekConn) {
 	closed := make(chan struct{})
-	f.serveRequests(watchClose(guest, func() { close(closed) }), closed, "")
+	f.serveRequests(notifyOnClose(guest, func() { close(closed) }), closed, "")
 }
 
 // serveRequests checks and passes on each request. SecretHost is the SNI, or empty without TLS.
 func (f *namedFlow) serveRequests(conn net.Conn, closed chan struct{}, secretHost string) {
-	roomy, closeRoomy := f.newTransports(secretHost, 2*receiveWindowBytes)
-	defer closeRoomy()
-	lean, closeLean := f.newTransports(secretHost, leanBufferBytes)
-	defer closeLean()
-	uploadBytes := leanBufferBytes
-	if f.near.roomy {
+	large, closeLarge := f.newTransports(secretHost, 2*receiveWindowBytes)
+	defer closeLarge()
+	small, closeSmall := f.newTransports(secretHost, smallBufferBytes)
+	defer closeSmall()
+	uploadBytes := smallBufferBytes
+	if f.guestSide.large {
 		uploadBytes = receiveWindowBytes
 	}
 
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { f.rewrite(r, secretHost) },
 		Transport: f.access.withSecrets(roundTripper(func(r *http.Request) (*http.Response, error) {
-			if len(f.requests) > roomyRequests {
-				return lean.RoundTrip(r)
+			if len(f.requests) > maxLargeRequests {
+				return small.RoundTrip(r)
 			}
-			return roomy.RoundTrip(r)
+			return large.RoundTrip(r)
 		})),
 		FlushInterval: -1,
-		ErrorLog:      silence,
+		ErrorLog:      discardLog,
 		ErrorHandler:  f.fail,
 	}
 	server := http.Server{
 		Handler:           f.guard(proxy, secretHost),
 		BaseContext:       func(net.Listener) context.Context { return f.ctx },
-		ReadHeaderTimeout: greetingTimeout,
+		ReadHeaderTimeout: preambleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          silence,
+		ErrorLog:          discardLog,
 		Protocols:         new(http.Protocols),
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 100, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: uploadBytes},
 
@@ -92,7 +92,7 @@ func (f *namedFlow) serveRequests(conn net.Conn, closed chan struct{}, secretHos
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetHTTP2(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	_ = server.Serve(&oneConn{conn: conn, ended: closed}) // always fails, at the second Accept
+	_ = server.Serve(&singleConnListener{conn: conn, ended: closed}) // always fails, at the second Accept
 }
 
 // newTransports speaks HTTP/2 without TLS only for a guest that does.
@@ -153,7 +153,7 @@ func hostOf(authority string) string {
 
 // hostFor returns the host that a request is for.
 func (f *namedFlow) hostFor(r *http.Request) string {
-	if f.byAddress || r.Host == "" && !f.isRuled() {
+	if f.byAddress || r.Host == "" && !f.hasRules() {
 		return f.name
 	}
 	return hostOf(r.Host)
@@ -165,12 +165,12 @@ func (f *namedFlow) guard(next http.Handler, secretHost string) http.Handler {
 		refuse := func(status int, format string, args ...any) {
 			f.deny(w, status, refuseName(rules.Request, host, f.alias.Port(), fmt.Sprintf(format, args...)))
 		}
-		unlisted := f.access.checkName(rules.Request, host, f.alias.Port())
+		notAllowed := f.access.checkName(rules.Request, host, f.alias.Port())
 		switch {
 		case secretHost != "" && host != secretHost:
 			refuse(http.StatusMisdirectedRequest, "its Host is not %s, the name in the TLS handshake", secretHost)
-		case unlisted != nil && !f.byAddress:
-			f.deny(w, http.StatusForbidden, unlisted)
+		case notAllowed != nil && !f.byAddress:
+			f.deny(w, http.StatusForbidden, notAllowed)
 		case r.Method == http.MethodConnect, r.URL.Opaque != "":
 			refuse(http.StatusForbidden, "it asks for a tunnel, or has no path")
 		case secretHost != "" && (strings.EqualFold(r.Method, http.MethodTrace) || strings.EqualFold(r.Method, "TRACK")):
@@ -207,7 +207,7 @@ func (f *namedFlow) deny(w http.ResponseWriter, status int, refusal error) {
 	http.Error(w, "sandpit: "+refusal.Error(), status)
 }
 
-// fail does not pass on just any error, since one may quote what the server sent.
+// fail tells the guest only of known errors, since others may quote what the server sent.
 func (f *namedFlow) fail(w http.ResponseWriter, r *http.Request, err error) {
 	refusal, isRefusal := errors.AsType[rules.Refusal](err)
 	untrusted, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)

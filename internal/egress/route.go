@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// unansweredFor is how long a name is not looked up again after the resolver was silent about it.
-	unansweredFor = time.Minute
+	// unansweredTTL is how long a name is not looked up again after its lookup timed out.
+	unansweredTTL = time.Minute
 	maxUnanswered = 4096
 )
 
@@ -29,7 +29,7 @@ var localDomains = []string{"arpa", "corp", "home", "internal", "intranet", "lan
 // Proxy is the HTTP proxy through which this machine reaches the internet. Guests know nothing
 // of it: their connections are passed on to it once the rules allow them. It is safe for concurrent use.
 type Proxy struct {
-	// plain takes plain HTTP, and tunnels all else. Either may be nil.
+	// plain is the proxy for plain HTTP, and tunnels the proxy for everything else. Either may be nil.
 	plain, tunnels *upstream
 	// unlessExempt returns nil for a URL that NO_PROXY covers.
 	unlessExempt func(*url.URL) (*url.URL, error)
@@ -76,7 +76,7 @@ func (p *Proxy) resolve(ctx context.Context, name string) []netip.Addr {
 	p.mu.Lock()
 	asked, known := p.unanswered[name]
 	p.mu.Unlock()
-	if known && time.Since(asked) < unansweredFor {
+	if known && time.Since(asked) < unansweredTTL {
 		return nil
 	}
 	brief, cancel := context.WithTimeout(ctx, proxiedLookupTimeout)
@@ -93,8 +93,8 @@ func (p *Proxy) resolve(ctx context.Context, name string) []netip.Addr {
 	return addrs
 }
 
-// isProxied reports whether a name or address is one for the proxy. Only those that are allowed and public
-// are. The rest are left to a direct dial, which refuses them or knows the rule that opens them.
+// isProxied reports whether a name or address goes through the proxy. Only those that are allowed
+// and public do. The rest are dialled directly, where the rules are checked.
 func (a Access) isProxied(ctx context.Context, host string, port uint16) (bool, error) {
 	proxy := a.Policy.Proxy
 	// A proxy on this machine could resolve any name to the loopback, where the API is.
@@ -105,7 +105,7 @@ func (a Access) isProxied(ctx context.Context, host string, port uint16) (bool, 
 		_, refused := a.target("", netip.AddrPortFrom(addr, port), hostAddrs)
 		return refused == nil && arePublic([]netip.Addr{addr}), nil
 	}
-	// A proxy may read what is no name, such as 0x7f.1, as an address.
+	// A proxy may read an invalid name, such as 0x7f.1, as an address.
 	if !rules.IsName(host) || a.checkName(rules.Connection, host, port) != nil {
 		return false, nil
 	}
@@ -125,13 +125,13 @@ func (a Access) isProxied(ctx context.Context, host string, port uint16) (bool, 
 func arePublic(addrs []netip.Addr) bool {
 	own, err := hostAddrs()
 	return err == nil && !slices.ContainsFunc(addrs, func(addr netip.Addr) bool {
-		addr = leadsTo(addr)
+		addr = realAddr(addr)
 		return !addr.IsGlobalUnicast() || addr.IsPrivate() || slices.Contains(own, addr) ||
-			rules.NeverOpened(alone(addr)) || len(privateParts(alone(addr))) > 0
+			rules.NeverOpened(singleAddr(addr)) || len(privateParts(singleAddr(addr))) > 0
 	})
 }
 
-// dialOut connects to a name or address, through a tunnel if it is one for the proxy.
+// dialOut connects to a name or address, through the proxy's tunnel if it is proxied.
 func (a Access) dialOut(ctx context.Context, host string, port uint16) (halfCloser, error) {
 	if a.Policy.Proxy == nil || a.Policy.Proxy.tunnels == nil {
 		return a.dialDirect(ctx, host, port)
@@ -142,7 +142,7 @@ func (a Access) dialOut(ctx context.Context, host string, port uint16) (halfClos
 		return a.dialDirect(ctx, host, port)
 	}
 	conn, err := a.Policy.Proxy.tunnels.tunnel(ctx, net.JoinHostPort(host, fmt.Sprint(port)))
-	// Few proxies open other ports than the web's, and a machine that has a proxy may reach a database without it.
+	// Few proxies open ports other than 80 and 443, and a machine that has a proxy may reach a database without it.
 	if err != nil && !isWebPort(port) && len(a.Policy.Proxy.resolve(ctx, host)) > 0 {
 		if direct, directErr := a.dialDirect(ctx, host, port); directErr == nil {
 			return direct, nil
@@ -153,7 +153,7 @@ func (a Access) dialOut(ctx context.Context, host string, port uint16) (halfClos
 
 func isWebPort(port uint16) bool { return port == 80 || port == 443 }
 
-// asRefusal has a proxy's failure reported as the rules' refusals are, since the guest could not tell its cause.
+// asRefusal turns a proxy's failure into a refusal, so that it is logged: the guest cannot see its cause.
 func asRefusal(err error, attempt rules.Attempt, host string, port uint16) error {
 	failure, ok := errors.AsType[proxyError](err)
 	if !ok {

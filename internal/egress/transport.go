@@ -57,9 +57,9 @@ func destinationIn(u *url.URL) (host string, port uint16, err error) {
 // plainTransport sends plain HTTP to its server, or with an absolute URL to the proxy, since proxies open no tunnel to port 80.
 type plainTransport struct {
 	access Access
-	// The proxy has a transport of its own, so that trust in its address opens that to no request.
+	// The proxy has a transport of its own, so that trusting its address does not open that address to direct requests.
 	direct, proxied *http.Transport
-	// report, unless nil, is told of an error reply that may be the proxy's or the server's, which is then passed on.
+	// report, unless nil, is told of an error reply that could be from the proxy or the server. The reply is then passed on.
 	report func(error)
 }
 
@@ -69,7 +69,7 @@ func (t *plainTransport) needsProxy() bool {
 
 // useProxy takes over transport.
 func (t *plainTransport) useProxy(transport *http.Transport, dial func(context.Context) (halfCloser, error)) {
-	// Dial knows the address, and sees to any TLS.
+	// Dial knows the address, and handles any TLS.
 	proxy := &url.URL{Scheme: "http", Host: "proxy"}
 	if known := t.access.Policy.Proxy.plain.url; known != nil {
 		proxy.User = known.User
@@ -136,7 +136,7 @@ func (t *plainTransport) checkReply(response *http.Response, host string, port u
 	}
 	isOwn := status == http.StatusProxyAuthRequired || response.Header.Get("X-Squid-Error") != ""
 	if !isOwn && proxy.url.User != nil {
-		page, _ := io.ReadAll(io.LimitReader(response.Body, errorPageBytes)) // a lasting error comes again
+		page, _ := io.ReadAll(io.LimitReader(response.Body, errorPageBytes)) // a permanent error recurs on the next read
 		isOwn = bytes.Contains(bytes.ToLower(page), []byte("proxy-authorization")) || bytes.Contains(page, []byte(proxy.basicToken()))
 		response.Body = struct {
 			io.Reader

@@ -19,7 +19,7 @@ import (
 type upstream struct {
 	// variable is the environment variable that names it.
 	variable string
-	// url is nil if the variable's value is no URL.
+	// url is nil if the variable's value is not a URL.
 	url *url.URL
 }
 
@@ -99,7 +99,7 @@ func (u *upstream) tunnel(ctx context.Context, destination string) (halfCloser, 
 	}
 	_ = conn.SetDeadline(time.Now().Add(dialTimeout)) // a read reports a closed connection
 	stopWatching := context.AfterFunc(ctx, func() { conn.Close() })
-	server := &peeked{halfCloser: conn}
+	server := &peekConn{halfCloser: conn}
 	err = u.requestTunnel(server, destination)
 	cancelled := !stopWatching()
 	if cancelled || err != nil {
@@ -110,14 +110,14 @@ func (u *upstream) tunnel(ctx context.Context, destination string) (halfCloser, 
 	return server, nil
 }
 
-// requestTunnel leaves ahead whatever the server has sent along with the proxy's answer.
-func (u *upstream) requestTunnel(conn *peeked, destination string) error {
+// requestTunnel leaves in conn.ahead whatever the server has sent along with the proxy's answer.
+func (u *upstream) requestTunnel(conn *peekConn, destination string) error {
 	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: destination}, Host: destination, Header: http.Header{}}
 	if u.url.User != nil {
 		request.Header.Set("Proxy-Authorization", "Basic "+u.basicToken())
 	}
 	_ = request.Write(conn) // the read fails too
-	read := &rehearsal{peeked: conn}
+	read := &lookahead{peekConn: conn}
 	reader := bufio.NewReader(read)
 	response, err := http.ReadResponse(reader, request) //nolint:bodyclose // what follows is the tunnel
 	if err != nil {

@@ -19,9 +19,9 @@ const (
 type Action string
 
 const (
-	// Start starts Command under ID and, with a Reader, holds its output for that.
+	// Start starts Command under ID and, with a Reader, keeps its output for that reader.
 	Start Action = "start"
-	// Read returns output from Offset, and lets go of what Reader held before that.
+	// Read returns output from Offset, and releases the earlier output that was kept for Reader.
 	// With Wait, it waits until there is some, or the command has ended.
 	Read Action = "read"
 	// Write adds Input to stdin and, with EndInput, closes it. It waits for room.
@@ -30,7 +30,7 @@ const (
 	Resize Action = "resize"
 	// Signal sends Signal to the process group.
 	Signal Action = "signal"
-	// Release lets go of the output that Reader held.
+	// Release releases the output that was kept for Reader.
 	Release Action = "release"
 	// Forget kills the command if it runs, and drops all that is kept of it.
 	Forget Action = "forget"
@@ -46,7 +46,7 @@ type CommandRequest struct {
 	Action  Action   `json:"action"`
 	ID      string   `json:"id,omitempty"`
 	Command *Command `json:"command,omitempty"`
-	// Reader names one who must miss nothing: the command waits rather than outrun it.
+	// Reader names a reader that must miss no output: the command blocks until that reader catches up.
 	Reader string `json:"reader,omitempty"`
 	// Offset counts the bytes of stdout and stderr together.
 	Offset int64 `json:"offset,omitempty"`
@@ -67,7 +67,7 @@ type Command struct {
 	User string   `json:"user,omitempty"`
 	// Timeout is when the process group is killed. Zero means never.
 	Timeout time.Duration `json:"timeout,omitempty"`
-	// Stdin gives it one that takes Write. Otherwise it reads /dev/null.
+	// Stdin gives it a pipe that takes Write. Otherwise it reads /dev/null.
 	Stdin bool `json:"stdin,omitempty"`
 	// Terminal, if not nil, is its stdin, stdout and stderr.
 	Terminal *TerminalSize `json:"terminal,omitempty"`

@@ -5,7 +5,7 @@ import (
 	"io/fs"
 )
 
-// Missing is what a [Failure] was for lack of.
+// Missing is the kind of thing whose absence caused a [Failure].
 type Missing string
 
 // What may be missing.
@@ -15,7 +15,7 @@ const (
 	MissingCommand Missing = "command"
 )
 
-// Failure is the init's word that it could not do as it was asked.
+// Failure is the init's report that a request failed.
 type Failure struct {
 	Missing Missing `json:"missing,omitempty"`
 	Message string  `json:"message"`

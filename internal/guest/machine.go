@@ -16,7 +16,7 @@ const (
 	OpOutput Operation = "output"
 	// OpFreeze halts every process but the init, and then flushes.
 	OpFreeze Operation = "freeze"
-	// OpThaw reseeds the kernel's generator and sets the clock, and only then undoes any OpFreeze.
+	// OpThaw reseeds the guest's random number generator and sets the clock, and only then undoes any OpFreeze.
 	OpThaw Operation = "thaw"
 )
 
@@ -32,11 +32,11 @@ type MachineRequest struct {
 // Batch is a line that is followed by whole [Record]s.
 type Batch struct {
 	Bytes int `json:"bytes"`
-	// OutOfMemory says that the guest's kernel has killed some process for want of memory.
+	// OutOfMemory says that the guest's kernel ran out of memory and killed a process.
 	OutOfMemory bool `json:"outOfMemory,omitempty"`
 }
 
-// Machine is what the init of a virtual machine is told on the kernel's command line.
+// Machine is what the init of a virtual machine is told on the command line of the guest's kernel.
 type Machine struct {
 	// Address has the form 192.0.0.2/29.
 	Address, Gateway string

@@ -1,9 +1,8 @@
 // Package guest is the protocol between the host and the init that is PID 1 in
 // every guest, whatever the runtime.
 //
-// The host opens one connection for each request: to [Port] or, where the guest
-// has no link of ours, over the init's standard streams. Request and reply are
-// one line of JSON each. The app's output and exit code go the other way, as [Record]s.
+// The host opens one connection for each request: to [Port] or, if the guest has no gateway, over the init's standard streams.
+// Request and reply are one line of JSON each. The app's output and exit code go the other way, as [Record]s.
 //
 // The init imports this package and must stay a static program, so nothing
 // here may import net. The host must trust nothing that it reads.
@@ -91,7 +90,7 @@ type Reply struct {
 	// Refused says that nothing listens on the dialled port.
 	Refused  bool     `json:"refused,omitempty"`
 	Activity Activity `json:"activity,omitzero"`
-	// Failure is that of a transfer to the guest.
+	// Failure is set if a transfer to the guest failed.
 	Failure *Failure `json:"failure,omitempty"`
 }
 
@@ -123,7 +122,7 @@ type Activity struct {
 	Work uint64 `json:"work,omitempty"`
 }
 
-// TerminalInput has one of its members.
+// TerminalInput has exactly one of its fields set.
 type TerminalInput struct {
 	Keys []byte        `json:"keys,omitempty"`
 	Size *TerminalSize `json:"size,omitempty"`
@@ -158,8 +157,8 @@ func ReadMessage(r *bufio.Reader, limit int, message any) error {
 	}
 }
 
-// maxValues bounds a message's memory, since two bytes of a list can become a hundred.
-// It is room for the arguments of every command.
+// maxValues bounds a message's memory, since two bytes of a JSON list can decode to a
+// hundred. It leaves room for the arguments of every command.
 const maxValues = 320_000
 
 func decode(line []byte, message any) error {

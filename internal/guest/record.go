@@ -18,9 +18,9 @@ const (
 	Stdout Kind = 'o'
 	// Stderr is a line of the app's standard error.
 	Stderr Kind = 'e'
-	// Notice is a remark by the init.
+	// Notice is a message from the init.
 	Notice Kind = 'n'
-	// OutOfMemory is a remark by gVisor's kernel, which has killed a process for want of memory.
+	// OutOfMemory is a message from gVisor, which killed a process because the guest ran out of memory.
 	OutOfMemory Kind = 'm'
 	// Exit is the app's exit code in decimal, and the last record.
 	Exit Kind = 'x'
@@ -38,8 +38,7 @@ func (r Record) Append(buffer []byte) []byte {
 	return append(append(append(buffer, byte(r.Kind)), r.Text...), '\n')
 }
 
-// ParseRecord reads one line, with or without its newline. What is no record, such as a
-// crash report of the init's, becomes a Notice.
+// ParseRecord reads one line, with or without its newline. Any other line, such as the init's crash report, becomes a Notice.
 func ParseRecord(line []byte) Record {
 	line = bytes.TrimSuffix(line, []byte("\n"))
 	if len(line) > 0 {

@@ -28,7 +28,7 @@ func (n *Node) openGVisor(ctx context.Context, dir, guestInit string) (*backend,
 		return nil, err
 	}
 	rt, err := gvisor.New(ctx, gvisor.Options{
-		Dir: dir, Runsc: host.runsc, Init: guestInit, Network: n.options.Network, Cgroups: host.cgroups, Lasting: n.options.Hosted, Headroom: host.headroom,
+		Dir: dir, Runsc: host.runsc, Init: guestInit, Network: n.options.Network, Cgroups: host.cgroups, Persistent: n.options.Hosted, Headroom: host.headroom,
 	})
 	if err != nil {
 		return nil, err

@@ -27,7 +27,7 @@ func run(command []string) error {
 		return err
 	}
 	if err := gvisorpatch.Prepare(context.Background(), "go", checkout); err != nil {
-		return errors.Join(err, errors.New("gvisor/README.md says how to mend a patch"))
+		return errors.Join(err, errors.New("gvisor/README.md says how to fix a patch"))
 	}
 	if len(command) == 0 {
 		return nil

@@ -62,7 +62,7 @@ func registryHosts(mirror *url.URL, transport http.RoundTripper) docker.Registry
 	}
 }
 
-// A baseError is a base image that could not be had.
+// A baseError is a base image that could not be fetched.
 type baseError struct {
 	name     string
 	mirrored bool
@@ -72,8 +72,7 @@ type baseError struct {
 func (e *baseError) Error() string { return fmt.Sprintf("base image %s: %v", e.name, e.err) }
 func (e *baseError) Unwrap() error { return e.err }
 
-// ResolveSourceMetadata checks the platform of each base image that BuildKit
-// looks up, and remembers what its name stood for.
+// ResolveSourceMetadata checks the platform of each base image that BuildKit looks up, and remembers the digest of its name.
 func (w *cacheWorker) ResolveSourceMetadata(ctx context.Context, op *pb.SourceOp, opt sourceresolver.Opt,
 	sessions *session.Manager, job solver.JobContext,
 ) (*sourceresolver.MetaResponse, error) {
@@ -91,12 +90,12 @@ func (w *cacheWorker) ResolveSourceMetadata(ctx context.Context, op *pb.SourceOp
 	if w.local != nil {
 		pinned, err = w.local.pin(ctx, name, wanted)
 	}
-	if pinned == "" && w.side && !w.fresh {
+	if pinned == "" && w.temporary && !w.fresh {
 		pinned = w.shared.pin(name)
 	}
 	switch {
 	case err != nil:
-	case pinned != "": // not remembered by name, so that it is gone once the engine's is
+	case pinned != "": // its name is not remembered, so the name stops working once the engine's image is removed
 		if response, err = w.Worker.ResolveSourceMetadata(ctx, &pb.SourceOp{Identifier: imageScheme + pinned}, opt, sessions, job); err == nil {
 			response.Op, err = op, checkBase(response.Image, wanted)
 		}
@@ -129,7 +128,7 @@ func (w *cacheWorker) acceptBase(ctx context.Context, name string, image *source
 	if err := checkBase(image, wanted); err != nil {
 		return err
 	}
-	if !w.side {
+	if !w.temporary {
 		w.shared.remember(name, image.Digest)
 	}
 	return w.tags.remember(ctx, name, image.Digest, wanted)
@@ -154,8 +153,7 @@ func (s tagStore) remember(ctx context.Context, name string, manifest digest.Dig
 		return err
 	}
 
-	// Labels keep an image's parts from the garbage collector. Layers get
-	// none: they answer to the budget.
+	// Labels keep an image's parts from the garbage collector. Layers get none, so that the cache budget can remove them.
 	matcher := platforms.Only(platform)
 	children := images.LimitManifests(images.FilterPlatforms(images.ChildrenHandler(s.content), matcher), matcher, 1)
 	keep := func(child v1.Descriptor) []string {

@@ -15,8 +15,8 @@ import (
 	"github.com/sandpit/sandpit/internal/state"
 )
 
-// resetIfDamaged starts a cache afresh if one of its databases is damaged or has gone. The databases are set
-// aside. The layers are removed: nothing else says what they are, and their owners may be ids that only a builder has.
+// resetIfDamaged empties a cache if one of its databases is damaged or missing. The databases are set aside. The layers
+// are removed, because nothing else describes them and only a builder may have their owners' ids.
 func resetIfDamaged(cacheDir string, home state.Home, progress func(string)) error {
 	snapshotter := overlayName
 	if !exists(filepath.Join(cacheDir, overlayName)) {
@@ -39,7 +39,7 @@ func resetIfDamaged(cacheDir string, home state.Home, progress func(string)) err
 	if err != nil {
 		return errors.Join(damage, err)
 	}
-	progress(fmt.Sprintf("warning: the build cache starts afresh, and its databases are set aside in %s: %v", dir, damage))
+	progress(fmt.Sprintf("warning: the build cache was reset, and its databases are set aside in %s: %v", dir, damage))
 	return os.RemoveAll(cacheDir)
 }
 
@@ -63,7 +63,7 @@ func checkDatabase(path string, needed bool) (err error) {
 	if err := readTree(path); err != nil {
 		return err
 	}
-	// Only now, since bbolt may find the free pages by walking the tree in a goroutine of its own.
+	// The free list is loaded last. bbolt may walk the tree for it in another goroutine, where a panic cannot be recovered.
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{ReadOnly: true, PreLoadFreelist: true})
 	if err != nil {
 		return err

@@ -32,8 +32,7 @@ const idRangeAdvice = "With a single user id, every file of a build must belong 
 // unmappedID matches the ways in which programs report an id that the namespace lacks.
 var unmappedID = regexp.MustCompile(`(?i)(chown|chgrp|owner).*(invalid argument|EINVAL)|invalid argument.*chown`)
 
-// explain words a failed build: a summary, the Dockerfile's line, the step's
-// last output, and what to do.
+// explain describes a failed build: a summary, the Dockerfile's line, the step's last output, and what to do.
 func explain(err error, singleID bool) error {
 	e := classify(err)
 	if singleID && needsMoreIDs(err) {
@@ -57,7 +56,7 @@ func classify(err error) report.Explanation {
 	}
 	if refusal, ok := errors.AsType[rules.Refusal](err); ok {
 		e := report.Explanation{Summary: "ADD " + refusal.Error()}
-		if !refusal.ByProxy { // whose failures come with their own advice
+		if !refusal.ByProxy { // a proxy's failures come with their own advice
 			e.Advice = "ADD reaches only what a RUN step can. Put the file in the artifact and COPY it instead."
 		}
 		return e

@@ -23,9 +23,8 @@ import (
 // engineTimeout bounds the wait for an engine that accepts a request and says nothing.
 const engineTimeout = 5 * time.Second
 
-// localImages takes bases from the local Docker engine. As in `docker build`,
-// its copy comes before the registry's, so a stranger's image of the same name
-// cannot take its place.
+// localImages takes bases from the local Docker engine. As in `docker build`, its copy comes before
+// the registry's, so someone else's image of the same name cannot replace it.
 type localImages struct {
 	engine   *client.Client
 	tags     tagStore
@@ -48,7 +47,7 @@ func (l *localImages) pin(ctx context.Context, name string, wanted v1.Platform) 
 	}
 
 	l.progress(fmt.Sprintf("taking %s from the local Docker engine", name))
-	// Kept by id, which is no name that a Dockerfile can ask for, so a retagged image is a new one.
+	// The copy is stored by image id, which no Dockerfile can name. So a tag that moves gives a new copy.
 	target, cached := l.cached(ctx, id, wanted)
 	if !cached {
 		l.progress("copying " + name + " into the build cache")
@@ -56,7 +55,7 @@ func (l *localImages) pin(ctx context.Context, name string, wanted v1.Platform) 
 			return "", fmt.Errorf("copying it from the local Docker engine: %w", err)
 		}
 	}
-	// With this label BuildKit takes the manifest for one that it has pulled.
+	// With this label BuildKit treats the manifest as one that it has pulled.
 	label, err := docker.AppendDistributionSourceLabel(l.tags.content, name)
 	if err == nil {
 		_, err = label(ctx, target)
@@ -77,7 +76,7 @@ func (l *localImages) lookUp(ctx context.Context, name string, wanted v1.Platfor
 	return image.ID
 }
 
-// cached finds an earlier copy, unless the budget has cost it a layer.
+// cached finds an earlier copy, unless trimming the cache has removed one of its layers.
 func (l *localImages) cached(ctx context.Context, id string, wanted v1.Platform) (v1.Descriptor, bool) {
 	image, err := l.tags.Get(ctx, id)
 	if err != nil {

@@ -43,7 +43,7 @@ func Main() error {
 		return err
 	}
 	if len(os.Args) > 1 {
-		return answer(os.Args[1:])
+		return answerQuery(os.Args[1:])
 	}
 	unix.CloseOnExec(sessionFD)
 	logrus.SetOutput(io.Discard)
@@ -54,7 +54,7 @@ func Main() error {
 		return fmt.Errorf("reading the job: %w", err)
 	}
 	go func() {
-		// The kernel ends the rest of the namespace along with this process.
+		// The host's kernel ends the rest of the namespace along with this process.
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		os.Exit(1)
 	}()
@@ -103,14 +103,14 @@ func run(ctx context.Context, job Job, progress func(string)) (v1.ImageConfig, e
 	if err := errors.Join(os.MkdirAll(job.Dir, 0o700), os.Chmod(job.Dir, 0o700)); err != nil { //nolint:gosec // a directory
 		return v1.ImageConfig{}, fmt.Errorf("cannot use the build cache: %w", err)
 	}
-	sidesErr := removeIdleSides(job.Dir)
+	temporariesErr := removeIdleTemporaries(job.Dir)
 	switch {
 	case job.Build == nil:
-		return v1.ImageConfig{}, errors.Join(sidesErr, removeCaches(job.Dir))
-	case !job.TidySince.IsZero():
-		return v1.ImageConfig{}, tidy(ctx, job)
-	case sidesErr != nil:
-		progress("warning: could not clear away an earlier build: " + sidesErr.Error())
+		return v1.ImageConfig{}, errors.Join(temporariesErr, removeCaches(job.Dir))
+	case !job.CleanUpSince.IsZero():
+		return v1.ImageConfig{}, cleanUp(ctx, job)
+	case temporariesErr != nil:
+		progress("warning: could not clean up after an earlier build: " + temporariesErr.Error())
 	}
 	return build(ctx, job, progress)
 }
@@ -121,16 +121,16 @@ func build(ctx context.Context, job Job, progress func(string)) (v1.ImageConfig,
 		return v1.ImageConfig{}, fmt.Errorf("cannot use the build cache: %w", err)
 	}
 	defer space.lock.Close()
-	if space.side {
-		defer os.RemoveAll(space.dir) // or the next build does
+	if space.temporary {
+		defer os.RemoveAll(space.dir) // if this fails, the next build removes it
 	}
-	followProxy(job.Build)
+	useProxy(job.Build)
 	w, ids, err := openCache(ctx, job, space, progress)
 	if err != nil {
 		return v1.ImageConfig{}, err
 	}
 	if err := w.dropAbandoned(ctx); err != nil {
-		progress("warning: could not clear away an earlier build: " + err.Error())
+		progress("warning: could not clean up after an earlier build: " + err.Error())
 	}
 	config, buildErr := solve(ctx, w, job.Build, progress)
 	if err := w.trim(ctx, cacheBudget(job.Build)); err != nil {
@@ -142,8 +142,8 @@ func build(ctx context.Context, job Job, progress func(string)) (v1.ImageConfig,
 	return config, nil
 }
 
-// tidy leaves the work to another build if that has the cache.
-func tidy(ctx context.Context, job Job) error {
+// cleanUp removes what a stopped build left. It does nothing if another build has the cache.
+func cleanUp(ctx context.Context, job Job) error {
 	space := workspace{dir: job.Dir, lock: flock.New(filepath.Join(job.Dir, lockName))}
 	if locked, err := space.lock.TryLock(); !locked {
 		return err
@@ -153,7 +153,7 @@ func tidy(ctx context.Context, job Job) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(w.dropUnfinished(ctx, job.TidySince), w.trim(ctx, cacheBudget(job.Build)))
+	return errors.Join(w.dropUnfinished(ctx, job.CleanUpSince), w.trim(ctx, cacheBudget(job.Build)))
 }
 
 func openCache(ctx context.Context, job Job, space workspace, progress func(string)) (*cacheWorker, userns.Mapping, error) {
@@ -175,7 +175,7 @@ func openCache(ctx context.Context, job Job, space workspace, progress func(stri
 	return w, ids, nil
 }
 
-// cacheBudget lets the user's setting, which the parent has checked, come before the builder's own.
+// cacheBudget prefers the user's setting, which the parent has checked, to the builder's own.
 func cacheBudget(build *Build) int64 {
 	if budgets, err := state.ReadBudgets(); err == nil && os.Getenv(state.BuildCacheBudgetVariable) != "" {
 		return budgets.BuildCache
@@ -189,7 +189,7 @@ func useScratch(dir string) error {
 	return errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700), os.Setenv("TMPDIR", dir), mount.SetTempMountLocation(dir))
 }
 
-// removeCaches waits for the lock, and leaves it, since others may be waiting too. The parent ends the wait by killing us.
+// removeCaches waits for the lock. It keeps the lock file, since others may be waiting on it. The parent ends the wait by killing us.
 func removeCaches(dir string) error {
 	lock := flock.New(filepath.Join(dir, lockName))
 	if err := lock.Lock(); err != nil {

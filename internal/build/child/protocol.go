@@ -29,8 +29,8 @@ type Job struct {
 	Dir string
 	// Build is nil for the job of removing the cache.
 	Build *Build
-	// TidySince, unless zero, is when Build began. It has been stopped, and the job is to remove what it left unfinished.
-	TidySince time.Time
+	// CleanUpSince, unless zero, is the start time of a Build that has been stopped. The job is then to remove what that left unfinished.
+	CleanUpSince time.Time
 }
 
 // A Build is the child's part of a build request.
@@ -51,7 +51,7 @@ type Build struct {
 	Spec buildspec.Spec
 	// LocalEngine, unless nil, is asked for each base before any registry.
 	LocalEngine *dockerhost.Engine
-	// SessionID and SessionHeaders introduce the session.
+	// SessionID and SessionHeaders identify the session.
 	SessionID      string
 	SessionHeaders map[string][]string
 }

@@ -14,8 +14,8 @@ import (
 
 // pullTransport carries every request that is made for an image.
 type pullTransport struct {
-	// lenient falls back from HTTPS to HTTP, and is for the loopback alone.
-	strict, lenient http.RoundTripper
+	// withFallback falls back from HTTPS to HTTP, and is only for the loopback.
+	httpsOnly, withFallback http.RoundTripper
 	// refused is the latest refusal, which containerd drops in favour of a mirror's "not found".
 	refused atomic.Pointer[egress.PullRefusal]
 }
@@ -24,15 +24,15 @@ type pullTransport struct {
 // containerd fetches the URLs that a manifest gives for a layer.
 func confinePulls(pulls egress.Pulls) *pullTransport {
 	guarded := pulls.Guard(newTransport())
-	transport := &pullTransport{strict: guarded, lenient: docker.NewHTTPFallback(guarded)}
+	transport := &pullTransport{httpsOnly: guarded, withFallback: docker.NewHTTPFallback(guarded)}
 	http.DefaultClient.Transport = guarded
 	return transport
 }
 
 func (t *pullTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	next := t.strict
+	next := t.httpsOnly
 	if loopback, _ := docker.MatchLocalhost(req.URL.Host); loopback {
-		next = t.lenient
+		next = t.withFallback
 	}
 	response, err := next.RoundTrip(req)
 	if refusal, ok := errors.AsType[*egress.PullRefusal](err); ok {

@@ -13,16 +13,15 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-// sharedBases is the directory of the lasting cache. A build in a side
-// directory cannot open its databases, but can read the bases pulled into it
-// from plain files, and so gets the same digests and works offline.
+// sharedBases is the directory of the persistent cache. A build with a temporary cache cannot open its databases, but
+// can read its base images from plain files. So it gets the same digests, and works offline.
 type sharedBases string
 
 func (s sharedBases) tagFile(name string) string {
 	return filepath.Join(string(s), "tags", digest.FromString(name).Encoded())
 }
 
-// remember is for the build that has the lasting cache. If it fails, side builds ask the registry.
+// remember records a name's digest, in the build that has the persistent cache. If it fails, other builds ask the registry.
 func (s sharedBases) remember(name string, manifest digest.Digest) {
 	if s.pin(name) != name+"@"+manifest.String() {
 		_ = os.MkdirAll(filepath.Dir(s.tagFile(name)), 0o700)
@@ -30,7 +29,7 @@ func (s sharedBases) remember(name string, manifest digest.Digest) {
 	}
 }
 
-// pin adds to a name the digest that it last stood for. It returns "" if there is none.
+// pin returns the name with its last known digest. It returns "" if there is none.
 func (s sharedBases) pin(name string) string {
 	text, _ := os.ReadFile(s.tagFile(name))
 	manifest, err := digest.Parse(string(text))
@@ -40,7 +39,7 @@ func (s sharedBases) pin(name string) string {
 	return name + "@" + manifest.String()
 }
 
-// sharedTransport answers a registry's requests by digest from the lasting cache, where it can. The puller checks each digest.
+// sharedTransport answers a registry's requests by digest from the persistent cache, where it can. The puller checks each digest.
 type sharedTransport struct {
 	bases sharedBases
 	next  http.RoundTripper

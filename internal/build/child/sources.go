@@ -20,17 +20,17 @@ import (
 
 var errGitSource = errors.New("ADD cannot fetch a git repository, since git would run outside the sandbox")
 
-// followProxy sends a build's downloads through this machine's proxy. It drops the
-// arguments that name that proxy, as Docker needs them to, since a step may not dial it.
-func followProxy(build *Build) {
+// useProxy sends a build's downloads through this machine's proxy. It drops build arguments that
+// name that proxy: Docker needs them, but here a step may not dial the proxy.
+func useProxy(build *Build) {
 	if proxy := egress.ProxyFromEnvironment(); proxy != nil {
 		build.Network.Policy.Proxy = proxy
 		maps.DeleteFunc(build.Spec.Args, proxy.IsNamedBy)
 	}
 }
 
-// confineSources holds ADD to the policy of the RUN steps. BuildKit fetches
-// its sources in this process, which is on the host's network.
+// confineSources makes ADD follow the policy of the RUN steps. BuildKit fetches its
+// sources in this process, which is on the host's network.
 func confineSources(worker *base.Worker, access egress.Access) error {
 	downloads, err := httpsource.NewSource(httpsource.Opt{CacheAccessor: worker.CacheMgr, Transport: access.Transport(newTransport())})
 	if err != nil {

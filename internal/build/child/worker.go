@@ -55,8 +55,8 @@ type cacheWorker struct {
 	// local is nil unless bases may come from the local Docker engine.
 	local  *localImages
 	shared sharedBases
-	// side is set if this cache is not the lasting one, and fresh if the registries must be asked.
-	side, fresh bool
+	// temporary is set if this cache is not the persistent one. fresh is set if the registries must be asked.
+	temporary, fresh bool
 }
 
 func openWorker(ctx context.Context, dir, scratch string, shared sharedBases, build *Build, progress func(string)) (*cacheWorker, error) {
@@ -89,9 +89,9 @@ func openWorker(ctx context.Context, dir, scratch string, shared sharedBases, bu
 
 	content := containerdsnapshot.NewContentStore(db.ContentStore(), namespace)
 	pulls := confinePulls(egress.Pulls{Policy: build.Network.Policy, Named: build.Registries})
-	side := dir != string(shared)
+	temporary := dir != string(shared)
 	var transport http.RoundTripper = pulls
-	if side {
+	if temporary {
 		transport = sharedTransport{shared, pulls}
 	}
 	worker, err := base.NewWorker(ctx, base.WorkerOpt{
@@ -115,9 +115,9 @@ func openWorker(ctx context.Context, dir, scratch string, shared sharedBases, bu
 	}
 	w := &cacheWorker{
 		Worker: worker, tags: tagStore{ctdmetadata.NewImageStore(db), content}, pulls: pulls, mirrored: build.Mirror != nil,
-		shared: shared, side: side, fresh: build.Fresh,
+		shared: shared, temporary: temporary, fresh: build.Fresh,
 	}
-	// Given to the whole worker, the tags would exempt their layers from the budget.
+	// Only the image source gets the tags. On the whole worker, they would exempt their layers from the budget.
 	w.ImageSource.ImageStore = w.tags
 	if build.LocalEngine != nil {
 		if engine, err := build.LocalEngine.Client(); err == nil { // one that cannot be used has no images
@@ -158,9 +158,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// dropAbandoned removes the unfinished layers of killed builds. BuildKit
-// removes a record that nothing retains when its last user lets go, so it is
-// enough to take each and let go.
+// dropAbandoned removes the unfinished layers of killed builds. BuildKit removes a record that nothing
+// retains when its last user releases it, so it is enough to get and release each.
 func (w *cacheWorker) dropAbandoned(ctx context.Context) error {
 	records, err := w.DiskUsage(ctx, client.DiskUsageInfo{Filter: []string{"mutable,type==regular"}})
 	if err != nil {
@@ -196,6 +195,6 @@ func (w *cacheWorker) dropUnfinished(ctx context.Context, since time.Time) error
 
 // trim removes the least used records until the rest fit in budget bytes.
 func (w *cacheWorker) trim(ctx context.Context, budget int64) error {
-	// To BuildKit a budget of zero is none, and it then removes all that is not in use.
+	// With a budget of zero, BuildKit removes all that is not in use.
 	return w.Prune(ctx, nil, client.PruneInfo{All: true, MaxUsedSpace: budget})
 }

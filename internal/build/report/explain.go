@@ -1,5 +1,4 @@
-// Package report words BuildKit's progress and failures for the user, whether
-// it runs in sandpit's builder or in a Docker engine.
+// Package report formats BuildKit's progress and failures for the user, whether it runs in sandpit's builder or in a Docker engine.
 package report
 
 import (
@@ -35,7 +34,7 @@ var (
 	missingTarget = regexp.MustCompile(`target stage \S+ could not be found.*`)
 	badDownload   = regexp.MustCompile(`invalid response status (\d+)$`)
 	entitlement   = regexp.MustCompile(`(network\.host|security\.insecure) is not allowed`)
-	// preamble is what BuildKit puts before a cause, and the Dockerfile's line says better.
+	// preamble is what BuildKit puts before a cause, which the Dockerfile's line makes redundant.
 	preamble = regexp.MustCompile(`^((dockerfile parse error (on )?line \d+|process ".*" did not complete successfully|` +
 		`executor failed running \[.*\]|failed to (load|compute) cache key|failed to create LLB definition|` +
 		`failed to solve( with frontend [^ :]+)?): )+`)
@@ -57,8 +56,7 @@ type Explanation struct {
 	Advice  string
 }
 
-// Locate words the explanation of err: the summary, the Dockerfile's line if
-// err has one, the detail, and what to do.
+// Locate formats the explanation of err: the summary, the Dockerfile's line if err has one, the detail, and what to do.
 func (e Explanation) Locate(err error) error {
 	var message strings.Builder
 	summary := strings.Join(strings.Fields(e.Summary), " ")
@@ -159,7 +157,7 @@ func LastOutput(output string) string {
 	lines := strings.Split(output, "\n")
 	detail := "Its last output:"
 	for _, line := range lines[max(0, len(lines)-outputLines):] {
-		detail += "\n  " + lastDrawn(line)
+		detail += "\n  " + afterLastReturn(line)
 	}
 	return detail
 }

@@ -70,8 +70,8 @@ func (p *printer) update(status *client.SolveStatus) {
 	for _, vertex := range status.Vertexes {
 		s := p.step(vertex.Digest)
 		s.name, _, _ = strings.Cut(vertex.Name, "\n")
-		if vertex.Started != nil && !isHousekeeping(s.name) {
-			p.introduce(s, vertex.Cached)
+		if vertex.Started != nil && !isInternal(s.name) {
+			p.printTitle(s, vertex.Cached)
 		}
 		// One failure cancels the steps beside it.
 		if p.failed == nil && vertex.Error != "" && !strings.HasSuffix(vertex.Error, context.Canceled.Error()) {
@@ -94,9 +94,9 @@ func (p *printer) update(status *client.SolveStatus) {
 	}
 }
 
-// isHousekeeping picks out the steps that match no line of the Dockerfile.
+// isInternal picks out the steps that match no line of the Dockerfile.
 // Looking up a base counts as one that does, since it can take long.
-func isHousekeeping(name string) bool {
+func isInternal(name string) bool {
 	return strings.HasPrefix(name, "[internal] ") && !strings.HasPrefix(name, "[internal] load metadata")
 }
 
@@ -107,7 +107,7 @@ func (p *printer) step(id digest.Digest) *step {
 	return p.steps[id]
 }
 
-func (p *printer) introduce(s *step, cached bool) {
+func (p *printer) printTitle(s *step, cached bool) {
 	if s.number != 0 {
 		return
 	}
@@ -121,7 +121,7 @@ func (p *printer) introduce(s *step, cached bool) {
 }
 
 func (p *printer) line(s *step, text string) {
-	p.introduce(s, false)
+	p.printTitle(s, false)
 	p.print(fmt.Sprintf("#%d %s", s.number, text))
 }
 
@@ -148,15 +148,15 @@ func (p *printer) output(s *step, data []byte) {
 		} else if !ended {
 			return
 		}
-		text := lastDrawn(string(line))
+		text := afterLastReturn(string(line))
 		p.line(s, text)
 		s.recent = append(s.recent[max(0, len(s.recent)+1-outputLines):], text)
 		s.unfinished = rest
 	}
 }
 
-// lastDrawn is what a terminal would end up showing of a line that redraws itself.
-func lastDrawn(line string) string {
+// afterLastReturn is what a terminal would end up showing of a line that redraws itself.
+func afterLastReturn(line string) string {
 	line = strings.TrimRight(line, "\r")
 	return line[strings.LastIndexByte(line, '\r')+1:]
 }

@@ -29,9 +29,9 @@ import (
 // that this refers to.
 type bundle struct {
 	dir string
-	// root is a certificate that the step must trust, or empty.
-	root string
-	undo []func() error
+	// caPEM is a root certificate that the step must trust, or empty.
+	caPEM string
+	undo  []func() error
 }
 
 // prepare writes the bundle. The caller must remove it, even after an error.
@@ -66,7 +66,7 @@ func (b *bundle) prepare(ctx context.Context, root executor.Mount, mounts []exec
 	if err := b.adaptMounts(spec); err != nil {
 		return nil, err
 	}
-	if err := b.addRoot(ctx, spec); err != nil {
+	if err := b.trustCA(ctx, spec); err != nil {
 		return nil, err
 	}
 	if err := makeWorkingDir(rootDir, spec.Process); err != nil {

@@ -1,10 +1,9 @@
 //go:build linux
 
-// Package runstep runs the RUN steps of a build, each in its own gVisor
-// sandbox whose network ends in an egress gateway.
+// Package runstep runs the RUN steps of a build, each under its own gVisor, whose network ends in an egress gateway.
 //
-// The calling process must be the first of its PID namespace, so that it
-// inherits the sandboxes, and must have a mount namespace of its own.
+// The calling process must be the first of its PID namespace, so that it inherits
+// gVisor's processes, and must have a mount namespace of its own.
 package runstep
 
 import (
@@ -73,7 +72,7 @@ func (e *Executor) Run(ctx context.Context, _ string, root executor.Mount, mount
 	}
 
 	id := identity.NewID()
-	b := &bundle{dir: filepath.Join(e.Dir, id), root: e.Network.Grant.Authority.RootPEM()}
+	b := &bundle{dir: filepath.Join(e.Dir, id), caPEM: e.Network.Grant.Authority.RootPEM()}
 	defer func() { err = errors.Join(err, b.remove()) }()
 	spec, err := b.prepare(ctx, root, mounts, meta)
 	if err != nil {
@@ -81,8 +80,8 @@ func (e *Executor) Run(ctx context.Context, _ string, root executor.Mount, mount
 	}
 
 	output := &tail{next: process.Stdout}
-	box := &sandbox{runsc: e.Runsc, id: id, dir: b.dir, online: meta.NetMode != pb.NetMode_NONE}
-	status, err := e.runSandbox(ctx, box, output)
+	ctr := &container{runsc: e.Runsc, id: id, dir: b.dir, online: meta.NetMode != pb.NetMode_NONE}
+	status, err := e.runContainer(ctx, ctr, output)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -100,7 +99,7 @@ func (*Executor) Exec(context.Context, string, executor.ProcessInfo) error {
 	return errors.ErrUnsupported
 }
 
-func (e *Executor) runSandbox(ctx context.Context, box *sandbox, output io.Writer) (unix.WaitStatus, error) {
+func (e *Executor) runContainer(ctx context.Context, ctr *container, output io.Writer) (unix.WaitStatus, error) {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return 0, err
@@ -109,39 +108,39 @@ func (e *Executor) runSandbox(ctx context.Context, box *sandbox, output io.Write
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
-		_, _ = io.Copy(output, reader) // a tail takes everything
+		_, _ = io.Copy(output, reader) // a tail never fails
 	}()
 	defer func() { <-drained }()
 
-	err = box.create(ctx, writer)
+	err = ctr.create(ctx, writer)
 	writer.Close()
 	if err != nil {
 		// Whatever runsc left running would hold the pipe open. A second is enough to read what is in it.
 		return 0, errors.Join(err, reader.SetReadDeadline(time.Now().Add(time.Second)))
 	}
-	defer box.destroy()
+	defer ctr.destroy()
 
-	if box.online {
-		disconnect, err := e.connect(ctx, box, output)
+	if ctr.online {
+		disconnect, err := e.connect(ctx, ctr, output)
 		if err != nil {
 			return 0, err
 		}
 		defer disconnect()
 	}
-	if err := box.start(ctx); err != nil {
+	if err := ctr.start(ctx); err != nil {
 		return 0, err
 	}
-	ctx, cancel := limitDisk(ctx, box, e.DiskBytes)
+	ctx, cancel := limitDisk(ctx, ctr, e.DiskBytes)
 	defer cancel(nil)
-	status, err := box.control().Wait(ctx, box.id)
+	status, err := ctr.control().Wait(ctx, ctr.id)
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	return status, err
 }
 
-// connect gives a sandbox its gateway, whose refusals join the step's output.
-func (e *Executor) connect(ctx context.Context, box *sandbox, output io.Writer) (disconnect func(), err error) {
+// connect gives a container its gateway, whose refusals join the step's output.
+func (e *Executor) connect(ctx context.Context, ctr *container, output io.Writer) (disconnect func(), err error) {
 	guestEnd, gatewayEnd, err := egress.NewLink()
 	if err != nil {
 		return nil, err
@@ -153,7 +152,7 @@ func (e *Executor) connect(ctx context.Context, box *sandbox, output io.Writer) 
 	if err != nil {
 		return nil, err
 	}
-	if err := box.control().AttachLink(ctx, guestEnd); err != nil {
+	if err := ctr.control().AttachLink(ctx, guestEnd); err != nil {
 		gateway.Close()
 		return nil, err
 	}

@@ -16,31 +16,31 @@ import (
 )
 
 const (
-	// lastFreeBytes is what a step must leave on the disk, for the records and snapshots of others.
-	lastFreeBytes = 512 << 20
-	diskInterval  = 50 * time.Millisecond
+	// reserveBytes is what a step must leave on the disk, for the records and snapshots of others.
+	reserveBytes = 512 << 20
+	diskInterval = 50 * time.Millisecond
 )
 
 // ErrDisk is matched by the failure of a step that was stopped for the space that it took.
 var ErrDisk = errors.New("it was stopped")
 
-// limitDisk returns a context that ends when the sandbox takes too much of the disk.
-// Its files are the host's own, on which there is no quota to set.
-func limitDisk(ctx context.Context, box *sandbox, limit int64) (context.Context, context.CancelCauseFunc) {
+// limitDisk returns a context that ends when the step takes too much of the disk. It
+// polls, because a step writes to the host's files, which have no quota.
+func limitDisk(ctx context.Context, ctr *container, limit int64) (context.Context, context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	if limit == 0 {
 		return ctx, cancel
 	}
-	disk := filepath.Dir(box.dir)       // the bundle itself is in memory
+	disk := filepath.Dir(ctr.dir)       // the bundle itself is in memory
 	before, _ := fsutil.Available(disk) // this fails only once the build is over
-	pids := box.pids
+	pids := ctr.pids
 	go func() {
 		for bounded.Sleep(ctx, diskInterval) {
-			// Others use the same disk, so the loss alone does not show whose it is.
+			// Others use the same disk, so a drop in free space does not by itself show that the step wrote it.
 			switch free, _ := fsutil.Available(disk); {
 			case before-free > limit && writtenBytes(pids) > limit:
 				cancel(fmt.Errorf("%w after writing more than %d MiB", ErrDisk, limit>>20))
-			case free < min(lastFreeBytes, before/2):
+			case free < min(reserveBytes, before/2):
 				cancel(fmt.Errorf("%w because this machine's disk is nearly full", ErrDisk))
 			}
 		}

@@ -14,12 +14,13 @@ import (
 	"github.com/sandpit/sandpit/internal/util/processor"
 )
 
-// maxComplaints bounds the files that a step can have us look at.
-const maxComplaints = 10
+// maxCandidates bounds the files that a step can have us look at.
+const maxCandidates = 10
 
-// complaint matches how gVisor, Go, Python and the shells name a program that the kernel would not run.
-// BusyBox's shell, and an old dash, go on to read it as a script.
-var complaint = regexp.MustCompile(`(?i)([^\s:"']+)['"]?: (?:cannot execute binary file|exec format error|(?:line )?\d+: (?:syntax error|.?ELF))|exec format error: '([^']+)'`)
+// execFormatError matches how gVisor, Go, Python and the shells name a program that could not be
+// executed. BusyBox's shell, and an old dash, go on to read it as a script.
+var execFormatError = regexp.MustCompile(`(?i)([^\s:"']+)['"]?: (?:cannot execute binary file|exec format error|(?:line )?\d+: (?:syntax error|.?ELF))` +
+	`|exec format error: '([^']+)'`)
 
 // findMismatch looks in a step's root for a program for another processor, among those that it failed to start.
 func findMismatch(spec *specs.Spec, failure *Failure) string {
@@ -33,7 +34,7 @@ func findMismatch(spec *specs.Spec, failure *Failure) string {
 		}
 		return os.OpenFile(inRoot, os.O_RDONLY|unix.O_NOFOLLOW, 0)
 	}
-	for _, match := range complaint.FindAllStringSubmatch(failure.Error()+"\n"+failure.Output, maxComplaints) {
+	for _, match := range execFormatError.FindAllStringSubmatch(failure.Error()+"\n"+failure.Output, maxCandidates) {
 		for _, program := range candidates(match[1]+match[2], spec.Process.Env) {
 			if mismatch := processor.Mismatch(program, open); mismatch != "" {
 				return mismatch

@@ -16,12 +16,12 @@ import (
 // trustDir is on a file system of the step's own, so that the step finds its image as it is.
 const trustDir = "/dev/sandpit-ca"
 
-// addRoot has the step trust the bundle's root certificate, if there is one.
-func (b *bundle) addRoot(ctx context.Context, spec *specs.Spec) error {
-	if b.root == "" {
+// trustCA makes the step trust the bundle's root certificate, if there is one.
+func (b *bundle) trustCA(ctx context.Context, spec *specs.Spec) error {
+	if b.caPEM == "" {
 		return nil
 	}
-	files, env := trust.Add(b.root, trustDir, spec.Process.Env, func(path string) string {
+	files, env := trust.Add(b.caPEM, trustDir, spec.Process.Env, func(path string) string {
 		inside, _ := hostPath(spec, path) // empty after an error, which reads as a missing file
 		return inside
 	})

@@ -27,7 +27,7 @@ var hostName = regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9-]
 // framingHeaders say where a request goes or how it is carried.
 var framingHeaders = []string{"connection", "content-length", "host", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
 
-// neverOpened holds the clouds' metadata services, the guest's own link, and what is no host's address.
+// neverOpened holds the clouds' metadata services, the guest's own link, and ranges that address no single host.
 var neverOpened = []netip.Prefix{
 	netip.MustParsePrefix("0.0.0.0/8"),
 	netip.MustParsePrefix("100.100.100.200/32"), // Alibaba's metadata
@@ -75,7 +75,7 @@ func (r Rules) Check() error {
 	return nil
 }
 
-// CheckAllowed judges one entry of Allow.
+// CheckAllowed validates one entry of Allow.
 func CheckAllowed(entry string) error {
 	prefix, isPrefix := ParsePrefix(entry)
 	switch {
@@ -89,7 +89,7 @@ func CheckAllowed(entry string) error {
 	return fmt.Errorf(`expected a host name such as pypi.org or "*.github.com", or a CIDR such as 10.0.0.0/8, found %.80q%s`, entry, hint(entry))
 }
 
-// CheckHost judges a secret's host.
+// CheckHost validates a secret's host.
 func CheckHost(host string) error {
 	if IsName(Canonical(host)) {
 		return nil
@@ -109,7 +109,7 @@ func hint(name string) string {
 	}
 }
 
-// CheckHeader judges a secret's header. It does not quote a bad one, which may have the value in it.
+// CheckHeader validates a secret's header. It does not quote a bad one, which may have the value in it.
 func CheckHeader(header string) error {
 	switch {
 	case len(header) > maxHeaderBytes || !httpguts.ValidHeaderFieldName(header):
@@ -120,7 +120,7 @@ func CheckHeader(header string) error {
 	return nil
 }
 
-// CheckValue judges a secret's value.
+// CheckValue validates a secret's value.
 func CheckValue(value string) error {
 	switch {
 	case value == "":

@@ -20,9 +20,8 @@ type Grant struct {
 	Metadata http.Handler `json:"-"`
 }
 
-// Authority is the CA that the gateway answers under for the hosts of secrets.
-// Only its key is stored. Each set of hosts has its own root certificate for
-// that key, which is good for those hosts alone and is the same each time.
+// Authority is the CA that signs the gateway's certificates for the hosts of secrets. Only its key is stored. Each set of hosts
+// has its own root certificate for that key, which is good for those hosts alone and is the same each time.
 type Authority struct {
 	// Key is in PKCS #8. No guest may see it.
 	Key []byte

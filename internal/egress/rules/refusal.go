@@ -65,7 +65,7 @@ func (r Refusal) subject() string {
 	}
 }
 
-// Printable quotes whatever a guest has passed off as a name.
+// Printable quotes and shortens a guest's text, unless it is a valid host name.
 func Printable(name string) string {
 	if IsName(name) {
 		return name

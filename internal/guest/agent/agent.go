@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package agent is the guest's init. It starts the app, reaps orphans, writes
-// down the app's output and exit code, and serves package guest's protocol.
+// Package agent is the guest's init. It starts the app, reaps orphans, records the
+// app's output and exit code, and serves package guest's protocol.
 //
 // It runs in images that hold nothing else, so it must link statically even
 // with cgo on. That is why it uses raw sockets and not package net.
@@ -138,13 +138,13 @@ func (a *agent) handle(host relay.Conn) {
 	case guest.OpHangUp:
 		for app, caller := range a.dialled.Range {
 			if caller, ok := caller.(*socket); ok {
-				caller.abandon()
+				caller.abort()
 			}
-			app.(*socket).abandon()
+			app.(*socket).abort()
 		}
 		for host := range a.sessions.Range {
 			if host, ok := host.(*socket); ok {
-				host.abandon()
+				host.abort()
 			}
 		}
 	case guest.OpFlush:
@@ -174,7 +174,7 @@ func (a *agent) start(request guest.Request) error {
 	if err := prepareRoot(request.Files, request.App.Volumes); err != nil {
 		return err
 	}
-	if err := addRoot(request.App); err != nil {
+	if err := trustCA(request.App); err != nil {
 		return err
 	}
 	app, err := a.startApp(*request.App)
@@ -205,7 +205,7 @@ func (a *agent) session(host relay.Conn, input *bufio.Reader, request guest.Requ
 	return nil
 }
 
-// isOwnPort reports whether a port is kept for the init, and so out of the endpoint's reach.
+// isOwnPort reports whether a port is reserved for the init. The endpoint may not reach those.
 func isOwnPort(port uint16) bool { return port == guest.Port || port == guest.MetadataPort }
 
 // dial makes the last hop, so that the app sees 127.0.0.1 as it does on AWS.

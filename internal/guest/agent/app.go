@@ -68,7 +68,7 @@ func (a *agent) startApp(app guest.App) (*child, error) {
 		stdio[1+i] = pipes[i].writer
 	}
 	if len(app.Args) == 0 {
-		return &child{}, nil // which never ends, and takes no signal
+		return &child{}, nil // a placeholder that never ends and ignores signals
 	}
 	if stdio[0], err = os.Open(os.DevNull); err != nil {
 		return nil, err

@@ -36,15 +36,15 @@ func (b *outputBacklog) Write(records []byte) (int, error) {
 	return b.records.Write(records)
 }
 
-// hasRoom is as roomIn is for a file.
+// hasRoom reports whether more records may be written, by the rule that roomIn uses for a file.
 func (b *outputBacklog) hasRoom() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return roomFor(int64(b.records.Len()), &b.laggingSince)
 }
 
-// dismiss hangs up on the host.
-func (b *outputBacklog) dismiss() { b.replaceHost(nil) }
+// disconnectHost hangs up on the host.
+func (b *outputBacklog) disconnectHost() { b.replaceHost(nil) }
 
 func (b *outputBacklog) replaceHost(host relay.Conn) {
 	b.mu.Lock()

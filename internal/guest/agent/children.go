@@ -78,7 +78,7 @@ func (c *children) signalGroup(child *child, s unix.Signal) bool {
 	return c.running[child.pid] == child && unix.Kill(-child.pid, s) == nil
 }
 
-// start runs a program with no more than it may have.
+// start runs a program with only the privileges that it is allowed.
 func (c *children) start(p *program, stdio [3]*os.File, attr syscall.SysProcAttr) (*child, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

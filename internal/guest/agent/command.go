@@ -20,8 +20,8 @@ import (
 	"github.com/sandpit/sandpit/internal/guest"
 )
 
-// stragglerTimeout is how long a command's output is waited for after its exit. A child may hold the pipes for ever.
-const stragglerTimeout = 100 * time.Millisecond
+// drainTimeout is how long a command's output is waited for after its exit. A child may hold the pipes for ever.
+const drainTimeout = 100 * time.Millisecond
 
 // command is one that the host has started, in a session and process group of its own.
 type command struct {
@@ -53,7 +53,7 @@ func (a *agent) startCommand(c *command) error {
 	if err == nil {
 		for _, file := range theirs {
 			if file.Name() != os.DevNull {
-				_ = file.Chown(int(p.owner.Uid), -1) // without it, only /dev/stdout cannot be opened
+				_ = file.Chown(int(p.owner.Uid), -1) // if this fails, the command only cannot reopen /dev/stdout
 			}
 		}
 		c.process, err = a.children.start(p, theirs, syscall.SysProcAttr{Setsid: true, Setctty: c.Terminal != nil})
@@ -130,7 +130,7 @@ func newPipe(ourEnd int) (ours, theirs *os.File, err error) {
 
 func closeAll(files ...*os.File) {
 	for _, file := range files {
-		file.Close() // nil and a repeat only fail
+		file.Close() // harmless on a nil or closed file
 	}
 }
 
@@ -157,7 +157,7 @@ func (a *agent) superviseCommand(c *command) {
 		c.terminal.replica.Close()
 	}
 	for _, file := range []*os.File{c.stdout, c.stderr} {
-		_ = file.SetReadDeadline(time.Now().Add(stragglerTimeout)) // it may be closed
+		_ = file.SetReadDeadline(time.Now().Add(drainTimeout)) // it may be closed
 	}
 	pumps.Wait()
 	c.stdin.Close()
@@ -181,7 +181,7 @@ func (c *command) pump(from *os.File, isStderr bool) {
 		from.Close()
 		return
 	}
-	go func() { // a child that is left must neither block nor die of SIGPIPE
+	go func() { // a child that outlives the command must neither block nor die of SIGPIPE
 		defer from.Close()
 		for err := from.SetReadDeadline(time.Time{}); err == nil; {
 			_, err = from.Read(buffer)
@@ -189,7 +189,7 @@ func (c *command) pump(from *os.File, isStderr bool) {
 	}()
 }
 
-// drain passes on what is there, whatever the deadline. It ends even if a writer keeps up with it.
+// drain passes on what the pipe holds now, ignoring the deadline. It ends even if a writer keeps up with it.
 func drain(from *os.File, buffer []byte, pass func([]byte)) {
 	for left := maxPipeBytes; left > 0; {
 		n := readWaiting(from, buffer)

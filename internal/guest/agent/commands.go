@@ -33,7 +33,7 @@ func (a *agent) serveCommands(host io.Writer, input *bufio.Reader) {
 	connected, hangUp := context.WithCancel(context.Background())
 	defer hangUp()
 	requests := make(chan guest.CommandRequest)
-	go func() { // reads on while a request waits, to see the host leave
+	go func() { // keeps reading while a request waits, to notice if the host hangs up
 		defer hangUp()
 		for {
 			var request guest.CommandRequest
@@ -135,15 +135,15 @@ func (a *agent) startOnce(connected context.Context, request guest.CommandReques
 	return nil
 }
 
-// noteEnd drops those that ended longest ago, unless they are being read.
+// noteEnd records a command's end, and drops the oldest ended commands that have no reader.
 func (t *commands) noteEnd(ended *command) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastEnd, ended.endedAt = time.Now(), time.Now()
-	spent := slices.DeleteFunc(slices.Clone(t.all), func(c *command) bool { return c.endedAt.IsZero() || c.output.isHeld() })
-	slices.SortFunc(spent, func(a, b *command) int { return a.endedAt.Compare(b.endedAt) })
-	spent = spent[:max(0, len(spent)-guest.KeptCommands)]
-	t.all = slices.DeleteFunc(t.all, func(c *command) bool { return slices.Contains(spent, c) })
+	finished := slices.DeleteFunc(slices.Clone(t.all), func(c *command) bool { return c.endedAt.IsZero() || c.output.isHeld() })
+	slices.SortFunc(finished, func(a, b *command) int { return a.endedAt.Compare(b.endedAt) })
+	finished = finished[:max(0, len(finished)-guest.KeptCommands)]
+	t.all = slices.DeleteFunc(t.all, func(c *command) bool { return slices.Contains(finished, c) })
 }
 
 func (t *commands) forget(gone *command) {

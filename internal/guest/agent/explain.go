@@ -16,7 +16,7 @@ import (
 	"github.com/sandpit/sandpit/internal/util/processor"
 )
 
-// explainStart tells a directory that is closed to the user from a program that is. The kernel has one error for both.
+// explainStart says why a program did not start. EACCES can mean the working directory or the program, so it checks which.
 func explainStart(p *program, err error) error {
 	for dir := filepath.Clean(p.WorkingDir); err == unix.EACCES && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if !mayEnter(p.owner, dir) {
@@ -50,7 +50,7 @@ func mayEnter(who syscall.Credential, dir string) bool {
 	}
 }
 
-// explainExec spells out the kernel's terse reasons for not running a program.
+// explainExec turns an errno from exec into advice.
 func explainExec(program string, err error) error {
 	_, statErr := os.Stat(program)
 	switch {
@@ -62,7 +62,7 @@ func explainExec(program string, err error) error {
 		return fmt.Errorf("%s needs an interpreter or a C library that the image lacks; link it statically, or fix its #! line and line endings", program)
 	case err == unix.EACCES:
 		return fmt.Errorf("%s may not be executed; use chmod +x, or COPY --chmod=755", program)
-	case err == unix.E2BIG, err == unix.ENAMETOOLONG && statErr == nil: // gVisor's word for one long argument
+	case err == unix.E2BIG, err == unix.ENAMETOOLONG && statErr == nil: // gVisor's errno for one long argument
 		return fmt.Errorf("the arguments or variables of %s are too long, as one of more than 128 KiB is; pass the data on stdin, or in a file", program)
 	case err == unix.ENOEXEC:
 		return fmt.Errorf("%s is neither a program for linux/%s nor a script with a #! line", program, runtime.GOARCH)

@@ -122,7 +122,7 @@ func (a *agent) writeTree(dir string, source tree.Source) error {
 	return tree.Unpack(dir, &a.appOwner, source)
 }
 
-// makeDirs gives those that it makes to the app's user.
+// makeDirs creates a directory and its missing parents, owned by the app's user.
 func (a *agent) makeDirs(dir string) error {
 	dir = filepath.Clean(dir)
 	existing := dir

@@ -10,11 +10,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// usualCapabilities is the mask of Docker's default set, which AWS uses too.
-const usualCapabilities = 0xa80425fb
+// defaultCapabilities is the mask of Docker's default set, which AWS uses too.
+const defaultCapabilities = 0xa80425fb
 
-// A forker is a thread that has given up what its children may not have. That cannot be undone, so it
-// runs nothing else. It is kept, since making one takes some fifty system calls, which are slow under gVisor.
+// A forker is a thread that has dropped the privileges that its children may not have. That cannot be undone, so it runs
+// nothing else. It is reused, since making one takes about fifty system calls, which are slow under gVisor.
 type forker chan<- func()
 
 // privileges are what a forker's children may have.
@@ -48,10 +48,10 @@ func (f forker) forkExec(p *program, attr *syscall.ProcAttr) (pid int, err error
 
 func restrictThread(allowed privileges) error {
 	for capability := 0; capability <= unix.CAP_LAST_CAP && !allowed.allCapabilities; capability++ {
-		if uint64(usualCapabilities)&(1<<capability) != 0 {
+		if uint64(defaultCapabilities)&(1<<capability) != 0 {
 			continue
 		}
-		// EINVAL: this kernel does not know the capability.
+		// EINVAL: the guest's kernel does not know the capability.
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0); err != nil && err != unix.EINVAL {
 			return fmt.Errorf("dropping capability %d: %w", capability, err)
 		}

@@ -24,7 +24,7 @@ func (t *tokens) has(token string) bool {
 	return slices.Contains(t.latest, token)
 }
 
-// isNew remembers the token too.
+// isNew records a token, and reports whether it had not been seen.
 func (t *tokens) isNew(token string) bool {
 	const remembered = 64
 	t.mu.Lock()
@@ -38,7 +38,7 @@ func (t *tokens) isNew(token string) bool {
 
 // inputQueue takes each write whole or not at all.
 type inputQueue struct {
-	// turn is held by the one who may look at taken and then add to writes.
+	// turn is a lock, held while checking taken and then adding to writes.
 	turn   chan struct{}
 	taken  *tokens
 	writes chan guest.CommandRequest
@@ -48,7 +48,7 @@ func newInputQueue() inputQueue {
 	return inputQueue{make(chan struct{}, 1), &tokens{}, make(chan guest.CommandRequest, 1)}
 }
 
-// write drops what the command will never read.
+// write queues input for the command. It drops the input if the command has ended.
 func (c *command) write(connected context.Context, request guest.CommandRequest) error {
 	if c.stdin == nil {
 		return errors.New("the command was started with no stdin")

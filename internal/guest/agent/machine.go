@@ -107,7 +107,7 @@ func (a *machineAgent) thaw(request guest.MachineRequest) error {
 	defer a.freezing.Unlock()
 	err := errors.Join(machine.SetClock(request.Now), a.generator.Reseed(request.Seed))
 	if request.Cut {
-		a.backlog.dismiss()
+		a.backlog.disconnectHost()
 		err = errors.Join(err, machine.CutConnections(a.address))
 	}
 	if err != nil || !a.frozen {

@@ -24,7 +24,7 @@ const (
 	// measureEvery is how many bytes are written between looks at the file's size.
 	measureEvery      = 64 << 10
 	shortBacklogBytes = 128 << 10
-	// maxPipeBytes is the most that a pipe can hold, and so the most that one drain owes.
+	// maxPipeBytes is the most that a pipe can hold, and so the most that one drain must read.
 	maxPipeBytes = 1 << 20
 )
 
@@ -96,8 +96,8 @@ func (o *output) finish(exitCode int) {
 	o.flush()
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	records := guest.Record{Kind: guest.Exit, Text: []byte(strconv.Itoa(exitCode))}.Append(o.noticeOfLossLocked())
-	_, _ = o.sink.Write(records) // there is nowhere else to complain
+	records := guest.Record{Kind: guest.Exit, Text: []byte(strconv.Itoa(exitCode))}.Append(o.droppedNoticeLocked())
+	_, _ = o.sink.Write(records) // there is nowhere to report a failure
 }
 
 // readLocked moves one chunk, and reports whether the pipe may hold more.
@@ -146,7 +146,7 @@ func (o *output) writeLocked(records []byte) {
 		}
 		o.unmeasured = 0
 	}
-	n, _ := o.sink.Write(append(o.noticeOfLossLocked(), records...)) // a full disk must not stop the app
+	n, _ := o.sink.Write(append(o.droppedNoticeLocked(), records...)) // a full disk must not stop the app
 	o.unmeasured += n
 }
 
@@ -162,8 +162,8 @@ func (o *output) awaitRoomLocked() bool {
 	}
 }
 
-// roomIn keeps the file's backlog short while the host reads it, since ending
-// a guest waits for that. Only for a host that has stopped does it use the whole allowance.
+// roomIn keeps the file's backlog short while the host reads it, since ending a guest waits for
+// that. The backlog grows to its full limit only if the host has stopped reading.
 func roomIn(file *os.File) (hasRoom func() bool) {
 	var laggingSince time.Time
 	return func() bool {
@@ -183,7 +183,7 @@ func roomFor(used int64, laggingSince *time.Time) bool {
 	return time.Since(*laggingSince) > hostTimeout*3/4 && used < guest.MaxBacklogBytes-8*measureEvery
 }
 
-func (o *output) noticeOfLossLocked() []byte {
+func (o *output) droppedNoticeLocked() []byte {
 	if o.dropped == 0 {
 		return nil
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/sandpit/sandpit/internal/guest/tree"
 )
 
-// Under Docker the app is PID 1, and images count on that. Here the init is, so
-// these files of the init's, which are closed to the app, are covered with the app's.
+// Under Docker the app is PID 1, and images count on that. Here the init is PID 1, and the app may
+// not open these files of it. So the app's versions are mounted over them.
 const (
 	pid1Descriptors = "/proc/1/fd"
 	pid1Environment = "/proc/1/environ"
@@ -75,7 +75,7 @@ func namedPipe(path string) (pipe, error) {
 	if err := unix.Mkfifo(path, 0o600); err != nil {
 		return pipe{}, err
 	}
-	// Being a writer too, the reader sees no hang-up each time that the last other one leaves.
+	// The reader is opened for writing too, so that it sees no hang-up when the last writer closes.
 	reader, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return pipe{}, err

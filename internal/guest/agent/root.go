@@ -26,8 +26,7 @@ func prepareRoot(files map[string]string, volumes []string) error {
 		}
 	}
 	for _, volume := range volumes {
-		// It may be a link to a directory that is yet to be made. One that cannot
-		// be made, such as a file of the image, is no reason to refuse the image.
+		// It may be a link to a directory that is yet to be made. One that cannot be made, such as a file of the image, is ignored.
 		if path, err := securejoin.SecureJoin("/", volume); err == nil {
 			_ = os.MkdirAll(path, 0o755)
 		}
@@ -45,7 +44,7 @@ func prepareRoot(files map[string]string, volumes []string) error {
 		}
 	}
 	_ = os.Symlink("/proc/mounts", "/etc/mtab") // unless the image has one
-	// Read-only, as on AWS, where the init may mount.
+	// The file is read-only on AWS. It is here too, if the init may mount.
 	const resolvConf = "/etc/resolv.conf"
 	if _, ours := files[resolvConf]; ours && unix.Mount(resolvConf, resolvConf, "", unix.MS_BIND, "") == nil {
 		return unix.Mount("", resolvConf, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, "")

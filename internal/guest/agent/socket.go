@@ -38,11 +38,11 @@ func (s *socket) Write(p []byte) (int, error) {
 	return s.File.Write(p)
 }
 
-// abandon closes the socket so that nothing of it stays behind. One that may
-// have data waiting is reset. The others are not, since apps log a reset as an error.
-func (s *socket) abandon() {
-	const surelyDelivered = 4 << 10 // the smallest receive buffer
-	if s.sent.Load() > surelyDelivered {
+// abort closes the socket so that no unsent data stays in the guest. One that may have data
+// waiting is reset. The others are not, since apps log a reset as an error.
+func (s *socket) abort() {
+	const minReceiveBuffer = 4 << 10 // the smallest receive buffer
+	if s.sent.Load() > minReceiveBuffer {
 		control(s.File, func(fd int) { _ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) })
 	}
 	s.Close()
@@ -79,7 +79,7 @@ func (s *socket) serve(only [4]byte, handle func(relay.Conn)) error {
 			if err == unix.EAGAIN {
 				return false
 			}
-			if err != nil { // out of descriptors, or the peer left: both pass
+			if err != nil { // out of descriptors, or the peer left: both are temporary
 				time.Sleep(time.Millisecond)
 				continue
 			}
@@ -113,7 +113,7 @@ func (s *socket) connect(to unix.Sockaddr) error {
 	if err := s.SetWriteDeadline(time.Now().Add(connectTimeout)); err != nil {
 		return err
 	}
-	// Connecting again reports how the first attempt has fared.
+	// Connecting again reports the result of the first attempt.
 	var outcome error
 	err = raw.Write(func(fd uintptr) bool {
 		outcome = unix.Connect(int(fd), to)

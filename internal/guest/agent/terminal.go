@@ -25,7 +25,7 @@ type terminal struct {
 	// replica is the program's end. We hold it open until the program exits, or else one
 	// that redirects all three of its streams would seem to have ended, and be hung up on.
 	replica *os.File
-	// editedLines is the mode in which the last Ctrl-D was typed.
+	// editedLines says whether line editing was on when the last Ctrl-D was typed.
 	editedLines bool
 }
 

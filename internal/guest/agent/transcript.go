@@ -17,8 +17,8 @@ const (
 	chunkCost = 64
 	// mergedBytes is how far a chunk grows.
 	mergedBytes = 32 << 10
-	// absenceSeconds is how long output is held for a reader whose connection is gone. It outlasts a resume hook.
-	absenceSeconds = 90
+	// reconnectSeconds is how long output is held for a reader whose connection is gone. It is longer than a resume hook may take.
+	reconnectSeconds = 90
 )
 
 // transcript is the latest output of a command, addressed by offset. When it is
@@ -88,17 +88,17 @@ func (t *transcript) hold(connected context.Context, name string, offset int64) 
 	} else if name != "" {
 		r = &reader{offset, connected}
 		t.readers[name] = r
-		context.AfterFunc(connected, func() { t.awaitReturn(name, r) })
+		context.AfterFunc(connected, func() { t.awaitReconnect(name, r) })
 	}
 }
 
-// awaitReturn counts short sleeps, because the clock runs on while the guest is suspended.
-func (t *transcript) awaitReturn(name string, absent *reader) {
+// awaitReconnect counts short sleeps, because the clock runs on while the guest is suspended.
+func (t *transcript) awaitReconnect(name string, absent *reader) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.changed.Broadcast() // its read may be waiting
 	for seconds := 0; t.readers[name] == absent; seconds++ {
-		if seconds == absenceSeconds {
+		if seconds == reconnectSeconds {
 			delete(t.readers, name)
 			t.changed.Broadcast()
 			return

@@ -13,8 +13,8 @@ import (
 
 const trustDir = "/etc/sandpit-ca"
 
-// addRoot has the app, and whatever is started like it, trust app.Root.
-func addRoot(app *guest.App) error {
+// trustCA makes the app, commands and shells trust app.Root.
+func trustCA(app *guest.App) error {
 	if app.Root == "" {
 		return nil
 	}

@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package machine does for a virtual machine what gVisor or Docker does for
-// other guests: it readies the root, the network and the limits. It runs in the init.
+// Package machine does for a virtual machine what gVisor or Docker does for other guests: it
+// sets up the root, the network and the limits. It runs in the init.
 package machine
 
 import (
@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	newRoot   = "/image"
-	openFiles = 65536
-	inert     = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	newRoot    = "/image"
+	openFiles  = 65536
+	restricted = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 )
 
 type mount struct {
@@ -32,7 +32,7 @@ type mount struct {
 
 func mountAll(mounts ...mount) error {
 	for _, m := range mounts {
-		_ = os.MkdirAll(m.target, 0o755) // or the mount fails
+		_ = os.MkdirAll(m.target, 0o755) // if this fails, so does the mount
 		if err := unix.Mount(m.source, m.target, m.kind, m.flags, m.options); err != nil {
 			return fmt.Errorf("mounting %s: %w", m.target, err)
 		}
@@ -60,7 +60,7 @@ func Boot(m guest.Machine) (*Group, error) {
 	err = errors.Join(
 		unix.Sethostname([]byte("localhost")),
 		syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: openFiles, Max: openFiles}),
-		setKernel("vm/overcommit_memory", "1"), // as in a container: using too much is fatal, and asking for it is not
+		setSysctl("vm/overcommit_memory", "1"), // as in a container: using too much is fatal, and asking for it is not
 		joinNetwork(m))
 	switch {
 	case err != nil:
@@ -76,7 +76,7 @@ func Boot(m guest.Machine) (*Group, error) {
 // its own only while one is in full view, and the init covers parts of the first.
 // An empty directory goes over it, which that rule allows, so that programs such as find do not walk it.
 func AllowNestedProc() error {
-	return mountAll(mount{"proc", "/dev/.proc/whole", "proc", inert, ""}, mount{"empty", "/dev/.proc", "tmpfs", inert | unix.MS_RDONLY, "mode=555"})
+	return mountAll(mount{"proc", "/dev/.proc/whole", "proc", restricted, ""}, mount{"empty", "/dev/.proc", "tmpfs", restricted | unix.MS_RDONLY, "mode=555"})
 }
 
 func loadModules(dir string) error {
@@ -117,8 +117,8 @@ func enterImage() error {
 		return fmt.Errorf("entering the image: %w", err)
 	}
 	err := mountAll(
-		mount{"proc", "/proc", "proc", inert, ""},
-		mount{"sysfs", "/sys", "sysfs", inert, ""},
+		mount{"proc", "/proc", "proc", restricted, ""},
+		mount{"sysfs", "/sys", "sysfs", restricted, ""},
 		mount{"dev", "/dev", "devtmpfs", unix.MS_NOSUID, ""},
 		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
 		mount{"shm", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777"})
@@ -130,7 +130,7 @@ func enterImage() error {
 
 // lockDown takes away what would give root, or any user, the capabilities that the app was not granted.
 func lockDown() error {
-	err := errors.Join(setKernel("user/max_user_namespaces", "0"), setKernel("kernel/modules_disabled", "1"))
+	err := errors.Join(setSysctl("user/max_user_namespaces", "0"), setSysctl("kernel/modules_disabled", "1"))
 	for _, path := range []string{"/proc/sys", "/proc/sysrq-trigger", "/sys", cgroups} {
 		if _, statErr := os.Stat(path); statErr != nil {
 			continue
@@ -138,9 +138,9 @@ func lockDown() error {
 		if strings.HasPrefix(path, "/proc/") {
 			err = errors.Join(err, unix.Mount(path, path, "", unix.MS_BIND, ""))
 		}
-		err = errors.Join(err, unix.Mount("", path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|inert, ""))
+		err = errors.Join(err, unix.Mount("", path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|restricted, ""))
 	}
 	return err
 }
 
-func setKernel(name, value string) error { return os.WriteFile("/proc/sys/"+name, []byte(value), 0) }
+func setSysctl(name, value string) error { return os.WriteFile("/proc/sys/"+name, []byte(value), 0) }

@@ -27,8 +27,8 @@ type Group struct {
 }
 
 func newGroup(maxTasks int) (g *Group, err error) {
-	// Through a mount that only the init has.
-	if err := mountAll(mount{"cgroup2", cgroups, "cgroup2", inert, ""}); err != nil {
+	// The files are opened through a mount that is then detached, so only the init keeps access to it.
+	if err := mountAll(mount{"cgroup2", cgroups, "cgroup2", restricted, ""}); err != nil {
 		return nil, err
 	}
 	const dir = cgroups + "/app"
@@ -42,7 +42,7 @@ func newGroup(maxTasks int) (g *Group, err error) {
 		return file
 	}
 	g = &Group{open("", os.O_RDONLY), open("/cgroup.freeze", os.O_WRONLY), open("/cgroup.events", os.O_RDONLY)}
-	return g, errors.Join(err, unix.Unmount(cgroups, unix.MNT_DETACH), mountAll(mount{"cgroup2", cgroups, "cgroup2", inert, ""}))
+	return g, errors.Join(err, unix.Unmount(cgroups, unix.MNT_DETACH), mountAll(mount{"cgroup2", cgroups, "cgroup2", restricted, ""}))
 }
 
 // Freeze returns when no process of the group runs.
@@ -65,7 +65,7 @@ func (g *Group) Thaw() error {
 	return err
 }
 
-// RanOutOfMemory reports whether the kernel has killed any process for want of memory.
+// RanOutOfMemory reports whether the guest's kernel has run out of memory and killed a process.
 func RanOutOfMemory() bool {
 	counts, err := os.ReadFile("/proc/vmstat")
 	return err == nil && !bytes.Contains(counts, []byte("\noom_kill 0\n"))

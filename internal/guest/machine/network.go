@@ -37,7 +37,7 @@ func joinNetwork(m guest.Machine) error {
 		err = errors.Join(err, unix.IoctlIfreq(fd, request, settings))
 	}
 	up := func(r *unix.Ifreq) { r.SetUint16(unix.IFF_UP) }
-	_ = setKernel("net/ipv6/conf/eth0/disable_ipv6", "1") // the gateway has none, and perhaps nor has the kernel
+	_ = setSysctl("net/ipv6/conf/eth0/disable_ipv6", "1") // the gateway has none, and the guest's kernel may lack it too
 	set("lo", unix.SIOCSIFFLAGS, up)
 	set("eth0", unix.SIOCSIFMTU, func(r *unix.Ifreq) { r.SetUint32(uint32(m.MTU)) })
 	set("eth0", unix.SIOCSIFADDR, func(r *unix.Ifreq) { _ = r.SetInet4Addr(address.Addr().AsSlice()) })
@@ -75,8 +75,8 @@ type socketRequest struct {
 	ID               socketID
 }
 
-// CutConnections aborts each TCP connection that leaves the machine from the address own,
-// but for those of [guest.MachinePort]. Their next use fails, and does not wait for a peer that is gone.
+// CutConnections aborts each TCP connection that leaves the machine from the address own, except those of
+// [guest.MachinePort]. Their next use fails, and does not wait for a peer that is gone.
 func CutConnections(own netip.Addr) error {
 	const listening, timeWait, idOffset = 10, 6, 4
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_SOCK_DIAG)

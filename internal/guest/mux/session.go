@@ -96,7 +96,7 @@ func (s *Session) Close() { s.fail(ErrLinkClosed) }
 
 func (s *Session) fail(err error) {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = ErrLinkClosed // or a stream that was cut short would pass for complete
+		err = ErrLinkClosed // otherwise a stream that was cut short would look complete
 	}
 	s.mu.Lock()
 	s.failLocked(err)
@@ -128,7 +128,7 @@ func (s *Session) sendLocked(f frame) {
 	}
 }
 
-// transmit alone writes to the link, so that nothing else can be stuck there.
+// transmit is the only writer to the link, so that nothing else can block on it.
 func (s *Session) transmit() {
 	var batch []byte
 	var err error
@@ -137,7 +137,7 @@ func (s *Session) transmit() {
 			_, err = s.link.Write(batch)
 		}
 	}
-	// A peer that has left may have said something first, so receive gets to read on and end the session.
+	// The peer may have sent more before it closed, so after a write error receive keeps reading, and ends the session.
 	s.mu.Lock()
 	failed := s.err != nil
 	s.mu.Unlock()

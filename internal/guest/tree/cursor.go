@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// openLevels bounds a cursor's descriptors. It keeps open that many of its deepest
-// directories, and one in that many of the rest, from which to open the others again.
+// openLevels bounds a cursor's descriptors. A cursor keeps its deepest openLevels directories open.
+// Above those it keeps one in every openLevels, from which it can reopen the rest.
 const openLevels = 32
 
 // cursor is a place in a tree. It moves a level at a time, so that work on a file does not grow with its depth.
@@ -24,7 +24,7 @@ type cursor struct {
 func openCursor(top string) (*cursor, error) {
 	root, err := os.OpenRoot(top + "/.") // which fails at once for a pipe
 	if err != nil {
-		return nil, renamed(err, top)
+		return nil, withPath(err, top)
 	}
 	return &cursor{top: top, open: []*os.Root{root}}, nil
 }
@@ -56,20 +56,20 @@ func (c *cursor) closeLevel(level int) {
 	}
 }
 
-// dir returns the place, which is open until the cursor next moves.
+// dir returns the cursor's directory, which is open until the cursor next moves.
 func (c *cursor) dir() (*os.Root, error) {
 	level := c.depth()
 	for c.open[level] == nil {
 		level--
 	}
 	for level < c.depth() {
-		next := (level/openLevels + 1) * openLevels // a long way takes fewer calls in strides
+		next := (level/openLevels + 1) * openLevels // opening several levels at once takes fewer calls
 		if next > c.depth() {
 			next = level + 1
 		}
 		dir, err := c.open[level].OpenRoot(strings.Join(c.names[level:next], "/") + "/.")
 		if err != nil {
-			return nil, renamed(err, filepath.Join(c.top, filepath.Join(c.names[:next]...)))
+			return nil, withPath(err, filepath.Join(c.top, filepath.Join(c.names[:next]...)))
 		}
 		c.open[next] = dir
 		for above := max(level+1-openLevels, 0); above <= next-openLevels; above++ {
@@ -82,20 +82,20 @@ func (c *cursor) dir() (*os.Root, error) {
 	return c.open[level], nil
 }
 
-// show returns the path of a file in the place.
+// show returns the path of a file in the cursor's directory.
 func (c *cursor) show(name string) string {
 	return filepath.Join(c.top, filepath.Join(c.names...), name)
 }
 
-// explain gives the error of a call on a file in the place its whole path.
+// explain puts the full path into an error about a file in the cursor's directory.
 func (c *cursor) explain(err error, name string) error {
 	if err == nil {
 		return nil
 	}
-	return renamed(err, c.show(name))
+	return withPath(err, c.show(name))
 }
 
-func renamed(err error, path string) error {
+func withPath(err error, path string) error {
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {
 		return &fs.PathError{Op: failed.Op, Path: path, Err: failed.Err}
 	}

@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// Owner is whom new files are given to.
+// Owner is the owner of new files.
 type Owner struct{ UID, GID int }
 
 // Unpack writes a tree into dir, which must exist. With a nil owner, the files are this process's.
@@ -88,15 +88,15 @@ func (u *unpacker) add(entry Entry, content io.Reader) error {
 	} else if err == nil && info.Mode()&(fs.ModeDevice|fs.ModeNamedPipe|fs.ModeSocket) != 0 { // such as /dev/null
 		return fmt.Errorf("%s is a device, a socket or a pipe, which a copy may not replace", u.at.show(name))
 	}
-	draft := fmt.Sprintf(".sandpit-%x", rand.Uint64())
-	err = u.create(dir, draft, entry, content)
+	tempName := fmt.Sprintf(".sandpit-%x", rand.Uint64())
+	err = u.create(dir, tempName, entry, content)
 	if err == nil {
-		err = dir.Rename(draft, name)
+		err = dir.Rename(tempName, name)
 	}
 	if err != nil || entry.Kind == HardLink { // renaming one name of a file onto another leaves both
-		_ = dir.Remove(draft) // it may never have been made
+		_ = dir.Remove(tempName) // it may never have been made
 	}
-	if failed, ok := errors.AsType[*fs.PathError](err); ok && filepath.Base(failed.Path) == draft {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && filepath.Base(failed.Path) == tempName {
 		return fmt.Errorf("writing %s: %w", u.at.show(name), failed.Err)
 	}
 	if failed, ok := errors.AsType[*os.LinkError](err); ok {
@@ -105,19 +105,19 @@ func (u *unpacker) add(entry Entry, content io.Reader) error {
 	return err
 }
 
-func (u *unpacker) create(dir *os.Root, draft string, entry Entry, content io.Reader) error {
+func (u *unpacker) create(dir *os.Root, tempName string, entry Entry, content io.Reader) error {
 	switch entry.Kind {
 	case HardLink:
-		return u.at.open[0].Link(entry.Target, path.Join(path.Dir(entry.Name), draft))
+		return u.at.open[0].Link(entry.Target, path.Join(path.Dir(entry.Name), tempName))
 	case Symlink:
-		return cmp.Or(dir.Symlink(entry.Target, draft), u.give(dir, draft))
+		return cmp.Or(dir.Symlink(entry.Target, tempName), u.chown(dir, tempName))
 	case File:
-		file, err := dir.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		file, err := dir.OpenFile(tempName, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
 			return err
 		}
 		err = CopyContent(file, entry, content)
-		return cmp.Or(err, u.give(dir, draft), file.Chmod(entry.Mode), file.Close(), dir.Chtimes(draft, time.Time{}, entry.ModTime))
+		return cmp.Or(err, u.chown(dir, tempName), file.Chmod(entry.Mode), file.Close(), dir.Chtimes(tempName, time.Time{}, entry.ModTime))
 	default:
 		return fmt.Errorf("%q is not a file, a directory or a link, and was refused", entry.Name)
 	}
@@ -174,7 +174,7 @@ func (u *unpacker) ensureDir(name string) (isNew bool, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		err = dir.Mkdir(name, 0o700)
 		if err == nil {
-			return true, u.at.explain(u.give(dir, name), name)
+			return true, u.at.explain(u.chown(dir, name), name)
 		}
 		if errors.Is(err, fs.ErrExist) { // another transfer was quicker
 			info, err = dir.Lstat(name)
@@ -192,14 +192,15 @@ func (u *unpacker) ensureDir(name string) (isNew bool, err error) {
 	}
 }
 
-func (u *unpacker) give(dir *os.Root, name string) error {
+func (u *unpacker) chown(dir *os.Root, name string) error {
 	if u.owner == nil {
 		return nil
 	}
 	return dir.Lchown(name, u.owner.UID, u.owner.GID)
 }
 
-// finish does all that is below the parent, which is where the cursor is. Children come before their parents.
+// finish sets the modes and times of all new directories below the parent, which is
+// where the cursor is. Children come before their parents.
 func (u *unpacker) finish(parent *directory) (err error) {
 	depth := u.at.depth()
 	for _, child := range parent.children {
@@ -221,7 +222,7 @@ func (u *unpacker) setAttributes(child *directory) error {
 	return u.at.explain(cmp.Or(dir.Chtimes(child.name, time.Time{}, child.modTime), chmodDirectory(dir, child.name, child.mode)), child.name)
 }
 
-// chmodDirectory avoids Root.Chmod, which before Linux 6.6 goes through /proc/self/fd. The init has covered its own.
+// chmodDirectory avoids Root.Chmod, which before Linux 6.6 goes through /proc/self/fd. In the init, that path is mounted over.
 func chmodDirectory(parent *os.Root, name string, mode fs.FileMode) error {
 	if runtime.GOOS != "linux" {
 		return parent.Chmod(name, mode)

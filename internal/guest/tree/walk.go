@@ -38,7 +38,7 @@ func describe(readlink func(string) (string, error), file, name string, info fs.
 	return entry, err
 }
 
-// Walk gives a file or a tree the name top. It follows no link, and leaves out devices, sockets and pipes.
+// Walk returns a source for a file or a tree, under the name top. It follows no link, and leaves out devices, sockets and pipes.
 func Walk(file, top string) Source {
 	return func(sink Sink) error {
 		info, err := os.Lstat(file)
@@ -111,7 +111,7 @@ func List(dir string) Source {
 	}
 }
 
-// children visits what is where the cursor is, in order of name, but for what is removed meanwhile.
+// children visits what is where the cursor is, in order of name, and skips what is removed meanwhile.
 func children(at *cursor, visit func(dir *os.Root, name string, info fs.FileInfo) error) error {
 	names, err := readNames(at)
 	if err != nil {

@@ -26,7 +26,7 @@ type claim struct {
 }
 
 func newClaim(ctx context.Context, dir string, engine dockerhost.Engine) (claim, error) {
-	_, _ = Clear(ctx, dir) // an earlier engine that is gone must not bar the use of this one
+	_, _ = Clear(ctx, dir) // an earlier engine that is gone must not prevent the use of this one
 	c := claim{Engine: engine, Owner: newID()}
 	text, err := json.Marshal(c)
 	if err != nil {

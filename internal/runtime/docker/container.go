@@ -24,8 +24,8 @@ const (
 	ownerLabel = "sandpit.owner"
 
 	removeTimeout = 30 * time.Second
-	// removeRetry is the pause before a container that is busy ending is asked for again.
-	removeRetry = 20 * time.Millisecond
+	// removeRetryDelay is the pause before a container that is busy ending is asked for again.
+	removeRetryDelay = 20 * time.Millisecond
 )
 
 // newID is valid in the name of an image or a container.
@@ -67,7 +67,7 @@ func (r *Runtime) containerFor(image string, spec runtime.Spec) client.Container
 			Env:         []string{"GOMAXPROCS=1", "GOGC=", "GOMEMLIMIT=", "GODEBUG="},
 			Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 			OpenStdin:   true,
-			StdinOnce:   true, // so the init sees us go, however we end
+			StdinOnce:   true, // so the init's stdin closes however this process ends
 		},
 	}
 }
@@ -117,7 +117,7 @@ func remove(ctx context.Context, engine *client.Client, name string) error {
 		if !errdefs.IsConflict(err) {
 			return err
 		}
-		if !bounded.Sleep(ctx, removeRetry) {
+		if !bounded.Sleep(ctx, removeRetryDelay) {
 			return err
 		}
 	}

@@ -50,7 +50,7 @@ func newGuest(engine *client.Client, container string, link *link) (*Guest, erro
 		return conn{stream}, err
 	}
 	var err error
-	if g.output, err = g.session.Open(); err != nil { // the init takes the first stream for that
+	if g.output, err = g.session.Open(); err != nil { // the init uses the first stream for output
 		return nil, g.initFailure(err)
 	}
 	return g, nil
@@ -61,15 +61,15 @@ func (g *Guest) startApp(ctx context.Context, app guest.App) error {
 	defer cancel()
 	app.Env = append([]string{metadataVariable}, app.Env...)
 	err := g.Start(ctx, app, nil) // Docker provides the files in /etc
-	if _, imagesFault := errors.AsType[*runtime.StartError](err); err == nil || imagesFault {
+	if _, isStartError := errors.AsType[*runtime.StartError](err); err == nil || isStartError {
 		return err
 	}
 	return g.initFailure(err)
 }
 
 func (g *Guest) initFailure(err error) error {
-	if words := g.link.stderr.String(); words != "" {
-		return fmt.Errorf("the guest's init failed: %s", words)
+	if stderr := g.link.stderr.String(); stderr != "" {
+		return fmt.Errorf("the guest's init failed: %s", stderr)
 	}
 	return fmt.Errorf("the guest's init did not answer: %w", err)
 }
@@ -134,7 +134,7 @@ func (g *Guest) Exit() runtime.Exit { return g.exit }
 
 // Pause implements [runtime.Pausable].
 func (g *Guest) Pause(ctx context.Context) error {
-	_ = g.Flush(ctx) // or those lines wait for Unpause
+	_ = g.Flush(ctx) // otherwise those lines wait for Unpause
 	if _, err := g.engine.ContainerPause(ctx, g.container, client.ContainerPauseOptions{}); err != nil {
 		return fmt.Errorf("pausing the container: %w", err)
 	}

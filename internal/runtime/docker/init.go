@@ -18,7 +18,7 @@ const initName = ".sandpit-init"
 
 var architectures = map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64"}
 
-// initProgram is held in memory, so that a rebuild of sandpit cannot change it under us.
+// initProgram is held in memory, so that a rebuild of sandpit cannot change it while we run.
 type initProgram struct {
 	path         string
 	architecture string

@@ -13,14 +13,14 @@ import (
 	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
-// maxLastWordsBytes is how much of the init's standard error is kept.
-const maxLastWordsBytes = 2 << 10
+// maxErrorLogBytes is how much of the init's standard error is kept.
+const maxErrorLogBytes = 2 << 10
 
 // link is the init's stdin and stdout.
 type link struct {
 	conn   net.Conn
 	stdout *io.PipeReader
-	stderr lastWords
+	stderr errorLog
 }
 
 func newLink(attached client.HijackedResponse) *link {
@@ -41,20 +41,20 @@ func (l *link) Close() error {
 	return l.conn.Close()
 }
 
-// lastWords keeps the start of what is written. The init writes there only as it fails.
-type lastWords struct {
+// errorLog keeps the start of what is written. The init writes there only as it fails.
+type errorLog struct {
 	mu   sync.Mutex
 	text []byte
 }
 
-func (w *lastWords) Write(p []byte) (int, error) {
+func (w *errorLog) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.text = append(w.text, p[:min(len(p), maxLastWordsBytes-len(w.text))]...)
+	w.text = append(w.text, p[:min(len(p), maxErrorLogBytes-len(w.text))]...)
 	return len(p), nil
 }
 
-func (w *lastWords) String() string {
+func (w *errorLog) String() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return termtext.Clean(strings.TrimSpace(string(w.text)))
@@ -63,10 +63,7 @@ func (w *lastWords) String() string {
 // conn makes a stream a net.Conn, which package mux may not name.
 type conn struct{ *mux.Stream }
 
-func (conn) LocalAddr() net.Addr  { return linkAddr{} }
-func (conn) RemoteAddr() net.Addr { return linkAddr{} }
+func (conn) LocalAddr() net.Addr  { return linkAddr }
+func (conn) RemoteAddr() net.Addr { return linkAddr }
 
-type linkAddr struct{}
-
-func (linkAddr) Network() string { return "docker" }
-func (linkAddr) String() string  { return "stdio" }
+var linkAddr = &net.UnixAddr{Net: "docker", Name: "stdio"}

@@ -18,8 +18,8 @@ const (
 	// maxMetadataConns keeps a guest from using up the link's streams.
 	maxMetadataConns = 16
 	metadataTimeout  = 10 * time.Second
-	// metadataRetry is the pause after a wait for a connection was cut, as Pause does.
-	metadataRetry = 20 * time.Millisecond
+	// metadataRetryDelay is the pause after a wait for a connection was cut, as Pause does.
+	metadataRetryDelay = 20 * time.Millisecond
 )
 
 // metadataVariable sends the AWS SDKs to the init, since a container has no gateway to answer at the usual address.
@@ -44,7 +44,7 @@ func (g *Guest) serveMetadata(handler http.Handler) {
 
 type metadataListener struct{ guest *Guest }
 
-func (metadataListener) Addr() net.Addr { return linkAddr{} }
+func (metadataListener) Addr() net.Addr { return linkAddr }
 func (metadataListener) Close() error   { return nil }
 
 func (l metadataListener) Accept() (net.Conn, error) {
@@ -55,7 +55,7 @@ func (l metadataListener) Accept() (net.Conn, error) {
 			}
 		}
 		select {
-		case <-time.After(metadataRetry):
+		case <-time.After(metadataRetryDelay):
 		case <-l.guest.done:
 			return nil, net.ErrClosed
 		}

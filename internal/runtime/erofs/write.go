@@ -119,7 +119,7 @@ func (t *tree) scan(dir, parent *node) error {
 
 func (t *tree) write(ctx context.Context, image *os.File) error {
 	nextBlock := 1 + blocksFor(uint64(len(t.nodes))*inodeSize)
-	data := newSpool(io.NewOffsetWriter(image, int64(nextBlock*blockSize)))
+	data := newAsyncWriter(io.NewOffsetWriter(image, int64(nextBlock*blockSize)))
 	nextBlock, err := t.writeData(ctx, data, nextBlock)
 	if err := cmp.Or(err, data.close()); err != nil {
 		return err
@@ -146,7 +146,7 @@ func (t *tree) write(ctx context.Context, image *os.File) error {
 }
 
 // writeData places each node's data from nextBlock on, and returns the block after the last.
-func (t *tree) writeData(ctx context.Context, data *spool, nextBlock uint64) (uint64, error) {
+func (t *tree) writeData(ctx context.Context, data *asyncWriter, nextBlock uint64) (uint64, error) {
 	for _, n := range t.nodes {
 		if err := ctx.Err(); err != nil {
 			return 0, err
@@ -166,7 +166,7 @@ func (t *tree) writeData(ctx context.Context, data *spool, nextBlock uint64) (ui
 	return nextBlock, nil
 }
 
-func (n *node) writeData(data *spool) (int64, error) {
+func (n *node) writeData(data *asyncWriter) (int64, error) {
 	switch {
 	case n.mode.IsRegular():
 		file, err := os.OpenFile(n.path, os.O_RDONLY|syscall.O_NOFOLLOW, 0)

@@ -20,20 +20,20 @@ import (
 // Adopt implements [runtime.Adopter].
 func (r *Runtime) Adopt(ctx context.Context, id string) (runtime.Savable, error) {
 	dir := filepath.Join(guestsDir(r.dir), id)
-	sandbox, err := runsc.Find(dir)
+	sentry, err := runsc.Find(dir)
 	if errors.Is(err, runsc.ErrGone) {
 		return r.adoptEnded(dir)
 	} else if err != nil {
 		return nil, err
 	}
-	g, err := r.pickUp(dir, sandbox, sandbox.GatewayEnd)
+	g, err := r.attach(dir, sentry, sentry.GatewayEnd)
 	if err != nil {
-		sandbox.Forget()
+		sentry.Detach()
 		return nil, err
 	}
 	if err := g.recover(ctx); err != nil {
 		g.Detach()
-		sandbox.Forget()
+		sentry.Detach()
 		return nil, fmt.Errorf("taking over the guest in %s: %w", dir, err)
 	}
 	go g.awaitEnd()
@@ -42,7 +42,7 @@ func (r *Runtime) Adopt(ctx context.Context, id string) (runtime.Savable, error)
 
 // adoptEnded returns a guest whose last lines and exit code are still to be read.
 func (r *Runtime) adoptEnded(dir string) (runtime.Savable, error) {
-	g, err := r.pickUp(dir, runsc.Ended(dir), func() (*os.File, error) {
+	g, err := r.attach(dir, runsc.Ended(dir), func() (*os.File, error) {
 		unused, link, err := egress.NewLink()
 		unused.Close()
 		return link, err
@@ -50,13 +50,13 @@ func (r *Runtime) adoptEnded(dir string) (runtime.Savable, error) {
 	if err != nil {
 		return nil, guestdir.Lost(dir, err)
 	}
-	g.endedUnseen = true
+	g.endedBeforeAdoption = true
 	return g, nil
 }
 
-func (r *Runtime) pickUp(dir string, sandbox *runsc.Sandbox, openLink func() (*os.File, error)) (*Guest, error) {
-	var m makeup
-	if err := manifest.ReadJSON(filepath.Join(dir, makeupFile), &m); err != nil {
+func (r *Runtime) attach(dir string, sentry *runsc.Sentry, openLink func() (*os.File, error)) (*Guest, error) {
+	var m guestConfig
+	if err := manifest.ReadJSON(filepath.Join(dir, configFile), &m); err != nil {
 		return nil, err
 	}
 	link, err := openLink()
@@ -64,7 +64,7 @@ func (r *Runtime) pickUp(dir string, sandbox *runsc.Sandbox, openLink func() (*o
 		return nil, err
 	}
 	defer link.Close()
-	return r.newGuest(dir, m, sandbox, link)
+	return r.newGuest(dir, m, sentry, link)
 }
 
 // recover undoes whatever the earlier process was in the middle of.
@@ -72,8 +72,8 @@ func (g *Guest) recover(ctx context.Context) error {
 	if err := g.resumeAdopted(ctx); err != nil {
 		return err
 	}
-	_ = g.HangUp(ctx) // or the init keeps connections that have no other end
-	return g.sandbox.OpenDoor(ctx)
+	_ = g.HangUp(ctx) // otherwise the init keeps connections that have no other end
+	return g.sentry.StartForwarding(ctx)
 }
 
 // Discard implements [runtime.Adopter].
@@ -87,18 +87,18 @@ func (r *Runtime) Cleanup(guests, snapshots []string) error {
 	_, failure := guestdir.ClearAll(guestsDir(r.dir), guests)
 	needed := []string{r.programs.id}
 	for _, id := range guests {
-		var m makeup
-		if manifest.ReadJSON(filepath.Join(guestsDir(r.dir), id, makeupFile), &m) != nil {
+		var m guestConfig
+		if manifest.ReadJSON(filepath.Join(guestsDir(r.dir), id, configFile), &m) != nil {
 			return failure // it may be restored, and nothing says which programs it would need
 		}
 		needed = append(needed, m.Programs)
 	}
 	for _, dir := range snapshots {
-		m, err := manifest.Read[makeup](dir)
+		m, err := manifest.Read[guestConfig](dir)
 		if err != nil {
-			return failure // likewise
+			return failure // as above
 		}
-		needed = append(needed, m.Makeup.Programs)
+		needed = append(needed, m.Config.Programs)
 	}
 	entries, _ := os.ReadDir(programsDir(r.dir)) // it need not exist
 	for _, entry := range entries {

@@ -21,7 +21,7 @@ import (
 
 func TestKeptProgramsAreCheckedAndPutBack(t *testing.T) {
 	dir, snapshot, spec := t.TempDir(), t.TempDir(), runtimetest.ProbeSpec(t, writeDisk, nil)
-	first := lasting(t, dir, testkit.Programs(t))
+	first := persistent(t, dir, testkit.Programs(t))
 	g := runtimetest.Start(t, first, spec)
 	testkit.Check(t, g.Guest.(*Guest).Snapshot(t.Context(), snapshot))
 	g.Stop()
@@ -38,14 +38,14 @@ func TestKeptProgramsAreCheckedAndPutBack(t *testing.T) {
 		content[len(content)/2] ^= 1
 		testkit.Check(t, errors.Join(os.Remove(path), os.WriteFile(path, content, 0o555)))
 		wantDoubt("changed")
-		lasting(t, dir, testkit.Programs(t))
+		persistent(t, dir, testkit.Programs(t))
 	}
 	testkit.Check(t, os.Remove(first.programs.initDisk))
-	lasting(t, dir, testkit.Programs(t))
+	persistent(t, dir, testkit.Programs(t))
 	runtimetest.Activate(t, testkit.Must(later.Restore(t.Context(), spec, snapshot))(t)).State()
 }
 
-func TestTidyKeepsProgramsForAGuestWithNoRecord(t *testing.T) {
+func TestCleanupKeepsProgramsForAGuestWithNoRecord(t *testing.T) {
 	dir := t.TempDir()
 	rt, kept := newRuntime(t, dir, egress.Policy{}), filepath.Join(programsDir(dir), "earlier")
 	testkit.Check(t, errors.Join(os.Mkdir(kept, 0o700), rt.Cleanup([]string{"unreadable"}, nil)))
@@ -85,7 +85,7 @@ func TestKillByLinuxHasItsReason(t *testing.T) {
 	defer func() { testkit.Check(t, group.Remove()) }()
 	counters := testkit.WriteTree(t, t.TempDir(), map[string]string{"memory.events": "oom 0\noom_kill 1\n"})
 	testkit.Check(t, os.WriteFile(record, fmt.Appendf(nil, `{"v2":true,"dirs":{"memory":%q}}`, counters), 0o600))
-	g.Guest.(*Guest).sandbox.Kill()
+	g.Guest.(*Guest).sentry.Kill()
 	<-g.Done()
 	if exit := g.Exit(); exit.Err != nil || !strings.Contains(exit.Exceeded, "the machine ran out of memory") {
 		t.Errorf("it ended with %+v", exit)
@@ -95,8 +95,8 @@ func TestKillByLinuxHasItsReason(t *testing.T) {
 
 func TestIdleGuestsGoFirstWhenMemoryIsShort(t *testing.T) {
 	rt, spec, snapshot := newRuntime(t, t.TempDir(), egress.Policy{}), runtimetest.ProbeSpec(t, writeDisk, nil), t.TempDir()
-	dozer := runtimetest.Start(t, rt, spec).Guest.(*Guest)
-	testkit.Check(t, errors.Join(dozer.Snapshot(t.Context(), snapshot), dozer.Standby(t.Context())))
+	standbyGuest := runtimetest.Start(t, rt, spec).Guest.(*Guest)
+	testkit.Check(t, errors.Join(standbyGuest.Snapshot(t.Context(), snapshot), standbyGuest.Standby(t.Context())))
 	frozen := func() runtime.Savable {
 		g := testkit.Must(rt.Restore(t.Context(), spec, snapshot))(t)
 		t.Cleanup(g.Stop)
@@ -105,7 +105,7 @@ func TestIdleGuestsGoFirstWhenMemoryIsShort(t *testing.T) {
 	}
 	spare, used := frozen().(*Guest), runtimetest.Activate(t, frozen())
 
-	go rt.valve.Relieve(t.Context(), func() int64 { return -1 })
-	testkit.Eventually(t, "both idle guests end", func() bool { return spare.sandbox.HasEnded() && dozer.sandbox.HasEnded() })
+	go rt.oomKiller.Run(t.Context(), func() int64 { return -1 })
+	testkit.Eventually(t, "both idle guests end", func() bool { return spare.sentry.HasEnded() && standbyGuest.sentry.HasEnded() })
 	used.State()
 }

@@ -38,22 +38,22 @@ const (
 type Guest struct {
 	initclient.Client
 	dir     string
-	makeup  makeup
+	config  guestConfig
 	runtime *Runtime
-	sandbox *runsc.Sandbox
+	sentry  *runsc.Sentry
 	gateway *egress.Gateway
 	output  *outputReader
 	memory  *pressure.Candidate
 
-	// steps runs whatever halts the guest or lets it go on, and guards countedPause.
+	// steps serialises the calls that pause or resume the guest, and guards countedPause.
 	steps bounded.Queue
-	// countedPause is set while a gVisor that counts pauses has one of ours.
+	// countedPause is set while a gVisor that counts pauses is paused by us.
 	countedPause bool
 
-	// exceeded is set on a guest that we killed, and says why.
-	exceeded atomic.Pointer[string]
-	// endedUnseen marks a guest that had ended before it was adopted.
-	endedUnseen bool
+	// killReason is set if we killed the guest for exceeding a limit.
+	killReason atomic.Pointer[string]
+	// endedBeforeAdoption marks a guest that had ended before it was adopted.
+	endedBeforeAdoption bool
 	// halted is set while the guest's processes are paused.
 	halted    atomic.Bool
 	activated atomic.Bool
@@ -63,7 +63,7 @@ type Guest struct {
 }
 
 // newGuest must be followed by awaitEnd.
-func (r *Runtime) newGuest(dir string, m makeup, sandbox *runsc.Sandbox, gatewayEnd *os.File) (*Guest, error) {
+func (r *Runtime) newGuest(dir string, m guestConfig, sentry *runsc.Sentry, gatewayEnd *os.File) (*Guest, error) {
 	output, err := r.outputs.open(filepath.Join(dir, outputFile))
 	if err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func (r *Runtime) newGuest(dir string, m makeup, sandbox *runsc.Sandbox, gateway
 		output.close()
 		return nil, err
 	}
-	g := &Guest{dir: dir, makeup: m, runtime: r, sandbox: sandbox, gateway: gateway, output: output, done: make(chan struct{})}
+	g := &Guest{dir: dir, config: m, runtime: r, sentry: sentry, gateway: gateway, output: output, done: make(chan struct{})}
 	g.memory = &pressure.Candidate{Bytes: g.MemoryBytes, Halted: g.halted.Load, Kill: g.killFor}
 	g.Connect = func(ctx context.Context) (initclient.Conn, error) { return gateway.DialGuest(ctx, guest.Port) }
 	return g, nil
@@ -81,34 +81,34 @@ func (r *Runtime) newGuest(dir string, m makeup, sandbox *runsc.Sandbox, gateway
 
 func (g *Guest) awaitEnd() {
 	defer close(g.done)
-	defer g.runtime.valve.Add(g.memory)()
+	defer g.runtime.oomKiller.Add(g.memory)()
 	select {
-	case <-g.sandbox.Done():
+	case <-g.sentry.Done():
 	case <-g.output.exited:
 		select { // it ends by itself once the app's last replies are out
-		case <-g.sandbox.Done():
+		case <-g.sentry.Done():
 		case <-time.After(exitTimeout):
-			g.sandbox.Kill()
+			g.sentry.Kill()
 		}
 	}
 	g.gateway.Close()
 	code, exited := g.output.finish()
 	const killed = 128 + int(unix.SIGKILL)
 	group := cgroup.Load(guestdir.CgroupRecord(g.dir))
-	switch words := g.sandbox.LastWords(); {
-	case g.exceeded.Load() != nil:
-		g.exit = runtime.Exit{Code: killed, Exceeded: *g.exceeded.Load()}
+	switch errorLog := g.sentry.ErrorLog(); {
+	case g.killReason.Load() != nil:
+		g.exit = runtime.Exit{Code: killed, Exceeded: *g.killReason.Load()}
 	case group.RanOutOfMemory() && (!exited || code == killed), code == killed && g.output.justRanOutOfMemory():
-		g.exit = runtime.Exit{Code: killed, Exceeded: fmt.Sprintf("it ran out of memory, of which it may use %d MiB", g.makeup.MemoryMiB)}
+		g.exit = runtime.Exit{Code: killed, Exceeded: fmt.Sprintf("it ran out of memory, of which it may use %d MiB", g.config.MemoryMiB)}
 	case group.WasKilledForMemory() && (!exited || code == killed):
 		g.exit = runtime.Exit{Code: killed, Exceeded: pressure.KilledByLinux}
 	case exited:
 		g.exit.Code = code
 	case group.RanOutOfTasks():
 		g.exit = runtime.Exit{Code: killed, Exceeded: fmt.Sprintf("it had more than %d processes and threads", runtime.MaxTasks)}
-	case words != "":
-		g.exit.Err = fmt.Errorf("the guest's kernel failed: %s", words)
-	case g.endedUnseen:
+	case errorLog != "":
+		g.exit.Err = fmt.Errorf("the guest's kernel failed: %s", errorLog)
+	case g.endedBeforeAdoption:
 		g.exit.Err = runtime.ErrLost
 	default:
 		g.exit.Err = errors.New("the guest's kernel was killed, perhaps because this machine ran out of memory")
@@ -116,8 +116,8 @@ func (g *Guest) awaitEnd() {
 }
 
 func (g *Guest) killFor(reason string) {
-	g.exceeded.Store(&reason)
-	g.sandbox.Kill()
+	g.killReason.Store(&reason)
+	g.sentry.Kill()
 }
 
 // ID implements [runtime.Persistent].
@@ -125,7 +125,7 @@ func (g *Guest) ID() string { return filepath.Base(g.dir) }
 
 // Detach implements [runtime.Persistent].
 func (g *Guest) Detach() {
-	g.halted.Store(true) // as far as this runtime's disk valve is concerned
+	g.halted.Store(true) // so that this runtime's DiskKiller leaves it alone
 	g.releaseOnce(func() {
 		g.gateway.Close()
 		g.output.close()
@@ -133,7 +133,7 @@ func (g *Guest) Detach() {
 }
 
 // MemoryBytes implements [runtime.Measurable].
-func (g *Guest) MemoryBytes() int64 { return g.sandbox.MemoryBytes() }
+func (g *Guest) MemoryBytes() int64 { return g.sentry.MemoryBytes() }
 
 // Done implements [runtime.Guest].
 func (g *Guest) Done() <-chan struct{} { return g.done }
@@ -144,28 +144,28 @@ func (g *Guest) Exit() runtime.Exit { return g.exit }
 // Freeze implements [runtime.Savable].
 func (g *Guest) Freeze(ctx context.Context) error {
 	return g.steps.Do(ctx, func() error {
-		warmUp(ctx, g.sandbox.Settle)
-		// Guest code runs in other processes than the kernel's, so it is paused
-		// first. The kernel is stopped too, because it polls even when paused.
+		warmUp(ctx, g.sentry.TrimMemory)
+		// Guest code runs outside the sentry's process, so it is paused first. The
+		// sentry is stopped too, because it polls even when paused.
 		if err := g.pause(); err != nil {
 			return err
 		}
-		warmUp(ctx, g.sandbox.Prefault)
+		warmUp(ctx, g.sentry.Prefault)
 		return g.sleep()
 	})
 }
 
-// warmUp does not wait long for work without which the guest is only slower.
+// warmUp runs an optional optimisation, with a short timeout.
 func warmUp(ctx context.Context, work func(context.Context) error) {
 	ctx, cancel := context.WithTimeout(ctx, warmUpTimeout)
 	defer cancel()
 	_ = work(ctx)
 }
 
-// sleep stops the kernel of a paused guest that nothing depends on.
+// sleep stops the sentry of a paused guest, and marks the guest as one that may be dropped for memory.
 func (g *Guest) sleep() error {
 	g.memory.SetIdle()
-	return g.sandbox.Signal(unix.SIGSTOP)
+	return g.sentry.Signal(unix.SIGSTOP)
 }
 
 // Activate implements [runtime.Guest].
@@ -173,10 +173,10 @@ func (g *Guest) Activate(ctx context.Context, attachment runtime.Attachment) err
 	if g.activated.Swap(true) {
 		return errors.New("the guest is already in use")
 	}
-	g.runtime.diskValve.Add(g.layer())
+	g.runtime.diskKiller.Add(g.layer())
 	g.output.start(attachment.Print)
 	g.gateway.Open(attachment.Metadata, attachment.Egress)
-	if g.endedUnseen {
+	if g.endedBeforeAdoption {
 		g.awaitEnd()
 	}
 	if !g.halted.Load() {
@@ -190,7 +190,7 @@ func (g *Guest) wake() error {
 	if err := g.memory.Claim(); err != nil {
 		return err
 	}
-	if err := g.sandbox.Signal(unix.SIGCONT); err != nil {
+	if err := g.sentry.Signal(unix.SIGCONT); err != nil {
 		return err
 	}
 	if err := g.resume(); err != nil {
@@ -202,16 +202,16 @@ func (g *Guest) wake() error {
 
 // Snapshot implements [runtime.Savable].
 func (g *Guest) Snapshot(ctx context.Context, dir string) error {
-	_ = g.Flush(ctx) // or every clone would print those lines again
+	_ = g.Flush(ctx) // otherwise every clone would print those lines again
 	err := g.steps.Do(ctx, func() error {
-		// Our own connections are cut, since gVisor cannot save the host's ends and stalled ones keep
-		// probing. That is within the step, or it could arrive after a Continue and cut new ones.
+		// Our own connections are cut, since gVisor cannot save the host's ends and stalled ones keep probing. This is
+		// within the step, because otherwise it could arrive after a Continue and cut new ones.
 		_ = g.HangUp(context.WithoutCancel(ctx)) // an init that does not answer only keeps dead connections
 		return g.save(ctx, dir)
 	})
 	if err != nil && ctx.Err() == nil {
 		if continueErr := g.Continue(ctx); continueErr != nil {
-			return fmt.Errorf("%w: %s", errors.Join(err, continueErr), g.sandbox.LastWords())
+			return fmt.Errorf("%w: %s", errors.Join(err, continueErr), g.sentry.ErrorLog())
 		}
 	}
 	return err
@@ -219,13 +219,13 @@ func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 
 // save is a step of g.steps. If ctx ends, it stops after the call that is under way.
 func (g *Guest) save(ctx context.Context, dir string) error {
-	uncut := context.WithoutCancel(ctx)
+	uncancelled := context.WithoutCancel(ctx)
 	for _, do := range []func() error{
 		g.pause,
-		func() error { return g.sandbox.ShutDoor(uncut) },
+		func() error { return g.sentry.StopForwarding(uncancelled) },
 		func() error { g.gateway.Hold(ctx); return nil },
-		func() error { return g.sandbox.Checkpoint(uncut, dir) },
-		func() error { return manifest.Write(&g.runtime.checksums, dir, runsc.SnapshotFiles, g.makeup) },
+		func() error { return g.sentry.Checkpoint(uncancelled, dir) },
+		func() error { return manifest.Write(&g.runtime.checksums, dir, runsc.SnapshotFiles, g.config) },
 	} {
 		if err := cmp.Or(do(), context.Cause(ctx)); err != nil {
 			return err
@@ -248,11 +248,11 @@ func (g *Guest) Continue(ctx context.Context) error {
 		if !g.halted.Load() {
 			return nil
 		}
-		if err := g.sandbox.Signal(unix.SIGCONT); err != nil {
+		if err := g.sentry.Signal(unix.SIGCONT); err != nil {
 			return err
 		}
 		g.gateway.Release()
-		if err := g.sandbox.OpenDoor(context.WithoutCancel(ctx)); err != nil {
+		if err := g.sentry.StartForwarding(context.WithoutCancel(ctx)); err != nil {
 			return err
 		}
 		return g.wake()
@@ -261,7 +261,7 @@ func (g *Guest) Continue(ctx context.Context) error {
 
 // Stop implements [runtime.Guest].
 func (g *Guest) Stop() {
-	if g.activated.Load() && !g.halted.Load() && !g.sandbox.IsStopped() {
+	if g.activated.Load() && !g.halted.Load() && !g.sentry.IsStopped() {
 		_ = g.Flush(context.Background()) // at worst a line is lost
 	}
 	g.release()
@@ -277,10 +277,10 @@ func (g *Guest) releaseOnce(release func()) {
 
 func (g *Guest) release() {
 	g.releaseOnce(func() {
-		if g.endedUnseen && !g.activated.Swap(true) {
+		if g.endedBeforeAdoption && !g.activated.Swap(true) {
 			g.awaitEnd()
 		}
-		g.sandbox.Kill()
+		g.sentry.Kill()
 		<-g.done
 		g.output.close()
 		_ = guestdir.Remove(g.dir) // the next Cleanup or Clear tries again, and reports it
@@ -311,7 +311,7 @@ func (g *Guest) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	if port == guest.Port || port == guest.MetadataPort {
 		return nil, runtime.ErrRefused
 	}
-	conn, err := g.sandbox.Dial(ctx, port)
+	conn, err := g.sentry.Dial(ctx, port)
 	if errors.Is(err, runsc.ErrRefused) {
 		err = runtime.ErrRefused
 	}

@@ -1,10 +1,9 @@
 //go:build linux
 
-// Package gvisor runs each guest under its own gVisor kernel.
+// Package gvisor runs each guest under its own gVisor.
 //
-// A guest is one sandbox process and one directory. Its root is an EROFS image
-// under a private writable layer, so the sandbox needs no access to the host's
-// files. Nothing ties it to this process: see [Runtime.Adopt].
+// A guest is one gVisor process, the sentry, and one directory. Its root is an EROFS image under a private writable layer, so
+// the sentry needs no access to the host's files. Nothing ties it to this process: see [Runtime.Adopt].
 package gvisor
 
 import (
@@ -28,8 +27,7 @@ import (
 	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
-// layoutVersion must grow with any change to how a sandbox is put together
-// that the two programs' contents do not show, such as a new mount.
+// layoutVersion must grow with any change to a guest's setup that does not also change the two programs, such as a new mount.
 const layoutVersion = 4
 
 // restoreTimeout ends a restore that has hung. It is far more than a snapshot of these files needs.
@@ -42,8 +40,8 @@ func restoreTimeout(files map[string]fsutil.Checksum) time.Duration {
 	return min(least+time.Duration(bytes/bytesPerSecond)*time.Second, most)
 }
 
-// makeupFile is in each guest's directory, beside package runsc's files.
-const makeupFile = "makeup.json"
+// configFile is in each guest's directory, beside package runsc's files. Running guests have it under this name.
+const configFile = "makeup.json"
 
 // Options configure a Runtime.
 type Options struct {
@@ -56,8 +54,8 @@ type Options struct {
 	Cgroups *cgroup.Tree
 	// Headroom, unless nil, returns how far the machine is from running out of memory. Below zero, a guest is killed.
 	Headroom func() int64
-	// Lasting keeps a copy of the programs in Dir, so that later releases can restore this one's snapshots.
-	Lasting bool
+	// Persistent keeps a copy of the programs in Dir, so that later releases can restore this one's snapshots.
+	Persistent bool
 }
 
 // Runtime implements [runtime.Adopter].
@@ -68,8 +66,8 @@ type Runtime struct {
 	programs     programs
 	outputs      *outputWatcher
 	checksums    fsutil.Checksums
-	valve        pressure.Valve
-	diskValve    pressure.DiskValve
+	oomKiller    pressure.OOMKiller
+	diskKiller   pressure.DiskKiller
 	stopWatching context.CancelFunc
 }
 
@@ -87,9 +85,9 @@ func New(ctx context.Context, options Options) (_ *Runtime, err error) {
 		return nil, err
 	}
 	ctx, r.stopWatching = context.WithCancel(context.WithoutCancel(ctx))
-	go r.diskValve.Relieve(ctx, guestsDir(r.dir))
+	go r.diskKiller.Run(ctx, guestsDir(r.dir))
 	if options.Headroom != nil {
-		go r.valve.Relieve(ctx, options.Headroom)
+		go r.oomKiller.Run(ctx, options.Headroom)
 	}
 	return r, nil
 }
@@ -113,8 +111,8 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, 
 	if err != nil {
 		return nil, err
 	}
-	return r.launch(ctx, spec.Disk, newMakeup(r.programs.id, disk, spec.Size), func(g *Guest) error {
-		if err := g.sandbox.Start(ctx, abi.ContainerID); err != nil {
+	return r.launch(ctx, spec.Disk, newGuestConfig(r.programs.id, disk, spec.Size), func(g *Guest) error {
+		if err := g.sentry.Start(ctx, abi.ContainerID); err != nil {
 			return err
 		}
 		if err := g.awaitInit(ctx); err != nil {
@@ -126,9 +124,9 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, 
 
 // Restore implements [runtime.Restorer].
 func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (runtime.Savable, error) {
-	m, err := manifest.Read[makeup](dir)
+	m, err := manifest.Read[guestConfig](dir)
 	if err == nil {
-		err = m.Verify(&r.checksums, dir, spec.Disk, m.Makeup.Disk)
+		err = m.Verify(&r.checksums, dir, spec.Disk, m.Config.Disk)
 	}
 	if err != nil {
 		return nil, err
@@ -136,20 +134,20 @@ func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (r
 	timeout := restoreTimeout(m.Files)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not finish within %s", timeout))
 	defer cancel()
-	g, err := r.launch(ctx, spec.Disk, m.Makeup, func(g *Guest) error {
-		if err := g.sandbox.Restore(ctx, dir); err != nil {
+	g, err := r.launch(ctx, spec.Disk, m.Config, func(g *Guest) error {
+		if err := g.sentry.Restore(ctx, dir); err != nil {
 			return err
 		}
-		return g.checkAnswers(ctx)
+		return g.checkNetwork(ctx)
 	})
 	if err != nil {
-		return nil, r.blameDisk(err, dir)
+		return nil, r.explainIfDiskFull(err, dir)
 	}
 	return g, nil
 }
 
-// launch boots a sandbox with its link in place, and has run bring it to life.
-func (r *Runtime) launch(ctx context.Context, disk string, m makeup, run func(*Guest) error) (runtime.Savable, error) {
+// launch boots a sentry with its link attached, and calls run to start or restore the guest.
+func (r *Runtime) launch(ctx context.Context, disk string, m guestConfig, run func(*Guest) error) (runtime.Savable, error) {
 	dir, err := os.MkdirTemp(guestsDir(r.dir), "")
 	if err != nil {
 		return nil, err
@@ -159,8 +157,8 @@ func (r *Runtime) launch(ctx context.Context, disk string, m makeup, run func(*G
 		return nil, errors.Join(err, guestdir.Remove(dir))
 	}
 	if err := run(g); err != nil {
-		if words := g.sandbox.LastWords(); words != "" {
-			err = fmt.Errorf("%w: %s", err, words)
+		if errorLog := g.sentry.ErrorLog(); errorLog != "" {
+			err = fmt.Errorf("%w: %s", err, errorLog)
 		}
 		g.release()
 		return nil, err
@@ -168,13 +166,13 @@ func (r *Runtime) launch(ctx context.Context, disk string, m makeup, run func(*G
 	return g, nil
 }
 
-func (r *Runtime) boot(ctx context.Context, dir, disk string, m makeup) (*Guest, error) {
+func (r *Runtime) boot(ctx context.Context, dir, disk string, m guestConfig) (*Guest, error) {
 	programs, release, err := r.openPrograms(ctx, m.Programs)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	if err := manifest.WriteJSON(filepath.Join(dir, makeupFile), m); err != nil {
+	if err := manifest.WriteJSON(filepath.Join(dir, configFile), m); err != nil {
 		return nil, err
 	}
 	group, err := r.cgroups.New(guestdir.CgroupRecord(dir), m.limits())
@@ -193,7 +191,7 @@ func (r *Runtime) boot(ctx context.Context, dir, disk string, m makeup) (*Guest,
 	defer guestEnd.Close()
 	defer gatewayEnd.Close()
 
-	sandbox, err := runsc.Boot(ctx, runsc.BootOptions{
+	sentry, err := runsc.Boot(ctx, runsc.BootOptions{
 		Program:     programs.runsc,
 		Dir:         dir,
 		Spec:        m.Spec,
@@ -211,11 +209,11 @@ func (r *Runtime) boot(ctx context.Context, dir, disk string, m makeup) (*Guest,
 		return nil, err
 	}
 	var g *Guest
-	if err = sandbox.AttachLink(ctx, guestEnd); err == nil {
-		g, err = r.newGuest(dir, m, sandbox, gatewayEnd)
+	if err = sentry.AttachLink(ctx, guestEnd); err == nil {
+		g, err = r.newGuest(dir, m, sentry, gatewayEnd)
 	}
 	if err != nil {
-		sandbox.Kill()
+		sentry.Kill()
 		return nil, err
 	}
 	go g.awaitEnd()

@@ -119,12 +119,12 @@ func TestGuestOutlivesItsServer(t *testing.T) {
 
 func TestClearEndsOrphans(t *testing.T) {
 	dir := t.TempDir()
-	sandbox, err := runsc.Find(filepath.Join(guestsDir(dir), orphanedGuest(t, dir)))
+	sentry, err := runsc.Find(filepath.Join(guestsDir(dir), orphanedGuest(t, dir)))
 	testkit.Check(t, err)
 	if ended, err := Clear(dir); ended != 1 || err != nil {
 		t.Fatalf("ended %d guests: %v", ended, err)
 	}
-	<-sandbox.Done()
+	<-sentry.Done()
 	if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("the directory is still there: %v", err)
 	}
@@ -149,9 +149,9 @@ func TestUnreadOutputIsBounded(t *testing.T) {
 	g.AwaitLine(runtime.Stdout, "later")
 }
 
-func TestKilledKernelIsNoExit(t *testing.T) {
+func TestKilledGVisorIsNoExit(t *testing.T) {
 	g := runtimetest.Start(t, newRuntime(t, t.TempDir(), egress.Policy{}), runtimetest.ProbeSpec(t, writeDisk, nil))
-	g.Guest.(*Guest).sandbox.Kill()
+	g.Guest.(*Guest).sentry.Kill()
 	<-g.Done()
 	if err := g.Exit().Err; err == nil || !strings.Contains(err.Error(), "killed") {
 		t.Errorf("got %v, want to hear that it was killed", err)

@@ -46,10 +46,10 @@ func TestGreedyGuestHarmsOnlyItself(t *testing.T) {
 	}
 
 	t.Run("the machine's memory", func(t *testing.T) {
-		roomy := spec
-		roomy.Size.MemoryMiB = 2048
-		g := runtimetest.Start(t, rt, roomy)
-		go rt.valve.Relieve(t.Context(), func() int64 { return -1 })
+		large := spec
+		large.Size.MemoryMiB = 2048
+		g := runtimetest.Start(t, rt, large)
+		go rt.oomKiller.Run(t.Context(), func() int64 { return -1 })
 		if got := g.Must(http.MethodGet, "/memory/100", ""); got != "got all" {
 			t.Errorf("while it is small it %s", got)
 		}

@@ -68,7 +68,7 @@ func (w *outputWatcher) dispatch() {
 func (w *outputWatcher) open(path string) (*outputReader, error) {
 	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
-		return nil, manifest.Needed(err)
+		return nil, manifest.WithRestoreHint(err)
 	}
 	if err := w.inotify.Add(path); err != nil {
 		file.Close()
@@ -104,7 +104,7 @@ type outputReader struct {
 	print    func(runtime.Line) // nil until start
 	offset   int64
 	exitCode *int
-	// lastOOM is when the kernel was last seen to kill a process for want of memory.
+	// lastOOM is when gVisor last reported killing a process because the guest ran out of memory.
 	lastOOM time.Time
 }
 

@@ -12,14 +12,14 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 )
 
-// pausedFile is for the gVisor of February 2026, which counts pauses, cannot be asked for the count, and dies of a
+// pausedFile is for the gVisor of February 2026, which counts pauses, cannot be asked for the count, and crashes on one
 // Resume too many. The file is there from just before such a guest is paused until just after it continues.
 const pausedFile = "paused"
 
 // pause halts the guest's processes. It is a step of g.steps, and a repeat is safe.
 func (g *Guest) pause() error {
 	g.halted.Store(true)
-	if err := g.sandbox.Pause(context.Background()); !errors.Is(err, runsc.ErrCountsPauses) {
+	if err := g.sentry.Pause(context.Background()); !errors.Is(err, runsc.ErrCountsPauses) {
 		return err
 	}
 	if g.countedPause {
@@ -28,29 +28,29 @@ func (g *Guest) pause() error {
 	if err := os.WriteFile(filepath.Join(g.dir, pausedFile), nil, 0o600); err != nil {
 		return err
 	}
-	err := g.sandbox.AddPause(context.Background())
+	err := g.sentry.AddPause(context.Background())
 	g.countedPause = err == nil
 	return err
 }
 
 // resume undoes pause. It is a step of g.steps, and a repeat is safe.
 func (g *Guest) resume() error {
-	if err := g.sandbox.Resume(context.Background()); !errors.Is(err, runsc.ErrCountsPauses) {
+	if err := g.sentry.Resume(context.Background()); !errors.Is(err, runsc.ErrCountsPauses) {
 		return err
 	}
 	if g.countedPause {
-		if err := g.sandbox.RemovePause(context.Background()); err != nil {
+		if err := g.sentry.RemovePause(context.Background()); err != nil {
 			return err
 		}
 		g.countedPause = false
 	}
-	_ = os.Remove(filepath.Join(g.dir, pausedFile)) // resumeAdopted does not go by the file alone
+	_ = os.Remove(filepath.Join(g.dir, pausedFile)) // resumeAdopted does not rely on the file alone
 	return nil
 }
 
 // resumeAdopted is resume for a guest that another process may have paused.
 func (g *Guest) resumeAdopted(ctx context.Context) error {
-	if err := g.sandbox.Resume(ctx); !errors.Is(err, runsc.ErrCountsPauses) {
+	if err := g.sentry.Resume(ctx); !errors.Is(err, runsc.ErrCountsPauses) {
 		return err
 	}
 	marker := filepath.Join(g.dir, pausedFile)
@@ -59,14 +59,14 @@ func (g *Guest) resumeAdopted(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	// Its kernel has just answered, so an init that does not is paused.
+	// The sentry has just answered, so if the init does not answer, the guest is paused.
 	paused := g.HangUp(ctx) != nil
 	return g.steps.Do(ctx, func() error {
-		// The file goes first, or a second Adopt could resume it again while this one waits for a checkpoint to end.
+		// The file is removed first. Otherwise a second Adopt could resume it again while this one waits for a checkpoint to end.
 		if err := os.Remove(marker); err != nil || !paused {
 			return err
 		}
-		if err := g.sandbox.RemovePause(context.Background()); err != nil {
+		if err := g.sentry.RemovePause(context.Background()); err != nil {
 			return errors.Join(err, os.WriteFile(marker, nil, 0o600))
 		}
 		return nil

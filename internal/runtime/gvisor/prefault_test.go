@@ -27,18 +27,18 @@ func TestSpareHasItsPagesMapped(t *testing.T) {
 
 	spare := testkit.Must(rt.Restore(t.Context(), spec, snapshot))(t).(*Guest)
 	t.Cleanup(spare.Stop)
-	testkit.Check(t, spare.sandbox.Pause(t.Context()))
-	mapped, held := mappedBelow(spare.sandbox.Path("")), spare.MemoryBytes()
+	testkit.Check(t, spare.sentry.Pause(t.Context()))
+	mapped, held := mappedBelow(spare.sentry.Path("")), spare.MemoryBytes()
 	// Each call stops when its time is up, and finds done what earlier ones did.
 	testkit.Eventually(t, "the app's memory is mapped", func() bool {
-		testkit.Check(t, spare.sandbox.Prefault(t.Context()))
-		return mappedBelow(spare.sandbox.Path(""))-mapped >= heldMiB<<20
+		testkit.Check(t, spare.sentry.Prefault(t.Context()))
+		return mappedBelow(spare.sentry.Path(""))-mapped >= heldMiB<<20
 	})
 	if grown := spare.MemoryBytes() - held; grown > sparseMiB<<20/4 {
 		t.Errorf("it has grown by %d MiB, so pages that the app never touched were given memory", grown>>20)
 	}
 
-	testkit.Check(t, spare.sandbox.Resume(t.Context()))
+	testkit.Check(t, spare.sentry.Resume(t.Context()))
 	if got := runtimetest.Activate(t, spare).Must(http.MethodGet, "/private-mapping", ""); got != "mapping new, file old" {
 		t.Errorf("after a write to a private mapping: %s", got)
 	}

@@ -24,7 +24,7 @@ import (
 	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
-// A directory of programs holds these. Only a lasting runtime copies the second, and the first release wrote no third.
+// A directory of programs holds these. Only a persistent runtime copies runscFile, and the first release wrote no checksumsFile.
 const (
 	initDiskFile  = "init.erofs"
 	runscFile     = "sandpit-runsc"
@@ -36,7 +36,7 @@ const (
 type programs struct {
 	// id is a hash of both.
 	id       string
-	runsc    *os.File // held open, so that a rebuild of sandpit cannot change it under our snapshots
+	runsc    *os.File // held open, so that a rebuild of sandpit cannot replace the program that our snapshots need
 	initDisk string
 	// install is nil unless the disk had no room for this release's files. It then writes them, if it has not yet.
 	install func(context.Context) error
@@ -44,7 +44,7 @@ type programs struct {
 
 func programsDir(runtimeDir string) string { return filepath.Join(runtimeDir, "programs") }
 
-// installPrograms prepares this release's programs, and puts back any copy of them that is not sound.
+// installPrograms prepares this release's programs, and rewrites any stored copy that is damaged.
 func installPrograms(ctx context.Context, options Options, checksums *fsutil.Checksums) (p programs, err error) {
 	initProgram, err := os.ReadFile(options.Init)
 	if err != nil {
@@ -60,14 +60,14 @@ func installPrograms(ctx context.Context, options Options, checksums *fsutil.Che
 	dir := filepath.Join(programsDir(options.Dir), p.id)
 	p.initDisk = filepath.Join(dir, initDiskFile)
 	files := []string{initDiskFile}
-	if options.Lasting {
+	if options.Persistent {
 		files = append(files, runscFile)
 	}
 	if err == nil && checkRecorded(checksums, dir, files) != nil {
 		store := func(ctx context.Context) error { return p.store(ctx, checksums, dir, initProgram, files) }
 		err = store(ctx)
-		if options.Lasting && isFull(err) { // a server must start, so that MicroVMs can be terminated to make room
-			p.install, err = untilDone(store), nil
+		if options.Persistent && isFull(err) { // a server must start, so that MicroVMs can be terminated to make room
+			p.install, err = retryable(store), nil
 		}
 	}
 	if err != nil {
@@ -78,8 +78,8 @@ func installPrograms(ctx context.Context, options Options, checksums *fsutil.Che
 
 func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
-// untilDone returns a function that calls try, one call at a time, unless it has succeeded before.
-func untilDone(try func(context.Context) error) func(context.Context) error {
+// retryable returns a function that calls try, one call at a time, unless it has succeeded before.
+func retryable(try func(context.Context) error) func(context.Context) error {
 	var mu sync.Mutex
 	var done bool
 	return func(ctx context.Context) (err error) {
@@ -93,7 +93,7 @@ func untilDone(try func(context.Context) error) func(context.Context) error {
 	}
 }
 
-// store makes dir whole or not at all.
+// store writes dir atomically.
 func (p programs) store(ctx context.Context, checksums *fsutil.Checksums, dir string, initProgram []byte, files []string) error {
 	staging := dir + ".new"
 	root := filepath.Join(staging, "root")
@@ -106,8 +106,8 @@ func (p programs) store(ctx context.Context, checksums *fsutil.Checksums, dir st
 	if err := errors.Join(erofs.Write(ctx, filepath.Join(staging, initDiskFile), root), os.RemoveAll(root)); err != nil {
 		return err
 	}
-	lasting := slices.Contains(files, runscFile)
-	if lasting {
+	persistent := slices.Contains(files, runscFile)
+	if persistent {
 		if err := writeProgram(filepath.Join(staging, runscFile), io.NewSectionReader(p.runsc, 0, math.MaxInt64)); err != nil {
 			return fmt.Errorf("keeping a copy of sandpit-runsc: %w", err)
 		}
@@ -123,7 +123,7 @@ func (p programs) store(ctx context.Context, checksums *fsutil.Checksums, dir st
 	if err := manifest.WriteJSON(filepath.Join(staging, checksumsFile), sums); err != nil {
 		return err
 	}
-	if err := errors.Join(os.RemoveAll(dir), os.Rename(staging, dir)); err != nil || !lasting {
+	if err := errors.Join(os.RemoveAll(dir), os.Rename(staging, dir)); err != nil || !persistent {
 		return err
 	}
 	return fsutil.SyncTree(dir) // after a power cut before this, the next start finds them changed
@@ -143,17 +143,17 @@ func checkRecorded(checksums *fsutil.Checksums, dir string, files []string) erro
 	return nil
 }
 
-// checkKept is checkRecorded for programs that may have no checksums. It then finds all but a change.
-func checkKept(checksums *fsutil.Checksums, dir string, files ...string) error {
+// checkStored is checkRecorded for programs that may have no checksums. Without them it finds only missing and empty files.
+func checkStored(checksums *fsutil.Checksums, dir string, files ...string) error {
 	if info, err := os.Stat(filepath.Join(dir, checksumsFile)); err == nil && info.Size() > 0 {
 		return checkRecorded(checksums, dir, files)
 	}
 	for _, name := range files {
 		path := filepath.Join(dir, name)
 		if sum, err := checksums.Of(path); err != nil {
-			return manifest.Needed(err)
+			return manifest.WithRestoreHint(err)
 		} else if sum.Bytes == 0 {
-			return manifest.Needed(fmt.Errorf("%s is empty", path))
+			return manifest.WithRestoreHint(fmt.Errorf("%s is empty", path))
 		}
 	}
 	return nil
@@ -177,13 +177,13 @@ func (r *Runtime) openPrograms(ctx context.Context, id string) (p programs, rele
 				return p, nil, fmt.Errorf("installing this release's programs: %w\nFree about 100 MiB under %s, as by terminating MicroVMs", err, r.dir)
 			}
 		}
-		if err := checkKept(&r.checksums, dir, initDiskFile); err != nil {
+		if err := checkStored(&r.checksums, dir, initDiskFile); err != nil {
 			return p, nil, fmt.Errorf("%w, or restart sandpit, which writes it again", err)
 		}
 		return r.programs, func() {}, nil
 	}
 	p = programs{id: id, initDisk: filepath.Join(dir, initDiskFile)}
-	if err = checkKept(&r.checksums, dir, runscFile, initDiskFile); err == nil {
+	if err = checkStored(&r.checksums, dir, runscFile, initDiskFile); err == nil {
 		p.runsc, err = os.Open(filepath.Join(dir, runscFile))
 	}
 	if err != nil {

@@ -23,13 +23,13 @@ func lastRelease(t *testing.T) (old, today *Runtime) {
 	if programs == "" {
 		testkit.Skip(t, "SANDPIT_TEST_RELEASE does not name the last release's programs")
 	}
-	return lasting(t, dir, programs), lasting(t, dir, testkit.Programs(t))
+	return persistent(t, dir, programs), persistent(t, dir, testkit.Programs(t))
 }
 
-func TestOldKernelThatRestoresDeafIsNoticed(t *testing.T) {
+func TestOldGVisorThatRestoresADeadNetworkIsNoticed(t *testing.T) {
 	old, today := lastRelease(t)
-	defer func(usual time.Duration) { answerTimeout = usual }(answerTimeout)
-	answerTimeout = time.Second
+	defer func(usual time.Duration) { probeTimeout = usual }(probeTimeout)
+	probeTimeout = time.Second
 	spec := loopbackSpec(t)
 	// Nearly every such snapshot is bad. Whichever it is, no guest that Restore returns may be deaf.
 	for range 3 {
@@ -44,7 +44,7 @@ func TestOldKernelThatRestoresDeafIsNoticed(t *testing.T) {
 	}
 }
 
-func TestOldKernelIsResumedExactlyOnce(t *testing.T) {
+func TestOldGVisorIsResumedExactlyOnce(t *testing.T) {
 	old, today := lastRelease(t)
 	running := runtimetest.Start(t, old, runtimetest.ProbeSpec(t, writeDisk, nil))
 	g := running.Guest.(*Guest)

@@ -19,17 +19,17 @@ import (
 // slackBytes is more than a guest's directory needs beside its writable layer.
 const slackBytes = 16 << 20
 
-// layer is a file with no name, which only the sandbox holds.
+// layer is a file with no name, which only the sentry holds.
 func (g *Guest) layer() pressure.Layer {
-	return pressure.Layer{Path: g.sandbox.Path(fmt.Sprint("fd/", abi.ScratchFD)), Done: g.sandbox.Done(), Halted: g.halted.Load, Kill: g.killFor}
+	return pressure.Layer{Path: g.sentry.Path(fmt.Sprint("fd/", abi.ScratchFD)), Done: g.sentry.Done(), Halted: g.halted.Load, Kill: g.killFor}
 }
 
 // SnapshotBytes implements [runtime.Sizable].
 func (g *Guest) SnapshotBytes() int64 { return g.MemoryBytes() + g.layer().Bytes() }
 
-// blameDisk makes a failed restore match ENOSPC if the disk may have had no room
+// explainIfDiskFull makes a failed restore match ENOSPC if the disk may have had no room
 // for the snapshot's writable layer. gVisor calls that only an "I/O error".
-func (r *Runtime) blameDisk(failure error, snapshot string) error {
+func (r *Runtime) explainIfDiskFull(failure error, snapshot string) error {
 	needed := int64(slackBytes)
 	for _, name := range runsc.SnapshotFiles {
 		if info, err := os.Stat(filepath.Join(snapshot, name)); err == nil {

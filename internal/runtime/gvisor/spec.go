@@ -17,7 +17,7 @@ const (
 	initName  = "init"
 )
 
-// allCapabilities are the init's, within the guest's own kernel. It takes from the app what the app may not have.
+// allCapabilities are the init's, within the guest's own kernel. The init drops those that the app may not have.
 var allCapabilities = []string{
 	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL",
 	"CAP_SETGID", "CAP_SETUID", "CAP_SETPCAP", "CAP_LINUX_IMMUTABLE", "CAP_NET_BIND_SERVICE",

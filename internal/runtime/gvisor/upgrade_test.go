@@ -19,11 +19,11 @@ func TestAnUpgradeStartsOnAFullDisk(t *testing.T) {
 	for block, err := make([]byte, 1<<20), error(nil); err == nil; {
 		_, err = filler.Write(block)
 	}
-	rt := lasting(t, filepath.Join(disk, "runtime"), testkit.Programs(t))
+	rt := persistent(t, filepath.Join(disk, "runtime"), testkit.Programs(t))
 	testkit.Check(t, rt.Cleanup(nil, nil))
 	for _, room := range []int64{0, 1, 8, 24} { // to run out at each file
 		testkit.Check(t, filler.Truncate((192-room)<<20))
-		_, err := lasting(t, rt.dir, testkit.Programs(t)).Start(t.Context(), spec)
+		_, err := persistent(t, rt.dir, testkit.Programs(t)).Start(t.Context(), spec)
 		testkit.Contains(t, fmt.Sprint(err), "no space left", "Free")
 	}
 	testkit.Check(t, filler.Truncate(0))

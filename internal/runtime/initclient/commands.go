@@ -22,7 +22,7 @@ func (c Client) Commands(ctx context.Context) (runtime.Commands, error) {
 	return &commands{conn, bufio.NewReader(conn)}, nil
 }
 
-// openSession tells the init's refusal from a connection that failed.
+// openSession returns a [*guest.Failure] if the init refuses, and [runtime.ErrCut] if the connection fails.
 func (c Client) openSession(ctx context.Context, request guest.Request) (io.ReadWriteCloser, error) {
 	conn, reply, err := c.open(ctx, request)
 	if reply.Error != "" {
@@ -30,15 +30,15 @@ func (c Client) openSession(ctx context.Context, request guest.Request) (io.Read
 	} else if err != nil {
 		return nil, fmt.Errorf("%w: %w", runtime.ErrCut, err)
 	}
-	return cuttable{conn}, nil
+	return sessionConn{conn}, nil
 }
 
-// cuttable marks every error, since none of its streams ends with the connection.
-type cuttable struct{ conn Conn }
+// sessionConn wraps every error in [runtime.ErrCut]. That includes io.EOF, since the protocol never ends a stream by closing.
+type sessionConn struct{ conn Conn }
 
-func (c cuttable) Read(p []byte) (int, error)  { return asCut(c.conn.Read(p)) }
-func (c cuttable) Write(p []byte) (int, error) { return asCut(c.conn.Write(p)) }
-func (c cuttable) Close() error                { return c.conn.Close() }
+func (c sessionConn) Read(p []byte) (int, error)  { return asCut(c.conn.Read(p)) }
+func (c sessionConn) Write(p []byte) (int, error) { return asCut(c.conn.Write(p)) }
+func (c sessionConn) Close() error                { return c.conn.Close() }
 
 func asCut(n int, err error) (int, error) {
 	if err != nil {

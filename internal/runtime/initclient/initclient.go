@@ -36,7 +36,7 @@ type Client struct {
 // Start has the init write files and start the app. It fails with a
 // [*runtime.StartError] if the fault is the image's.
 func (c Client) Start(ctx context.Context, app guest.App, files map[string]string) error {
-	reply, err := c.ask(ctx, guest.Request{Op: guest.OpStart, App: &app, Files: files})
+	reply, err := c.call(ctx, guest.Request{Op: guest.OpStart, App: &app, Files: files})
 	if reply.Error != "" {
 		return &runtime.StartError{Reason: reply.Error}
 	}
@@ -64,7 +64,7 @@ func (c Client) AcceptMetadata(ctx context.Context) (net.Conn, error) {
 
 // Activity implements [runtime.Guest].
 func (c Client) Activity(ctx context.Context) (guest.Activity, error) {
-	reply, err := c.ask(ctx, guest.Request{Op: guest.OpActivity})
+	reply, err := c.call(ctx, guest.Request{Op: guest.OpActivity})
 	return reply.Activity, err
 }
 
@@ -81,20 +81,20 @@ func (c Client) Shell(ctx context.Context) (runtime.Terminal, error) {
 }
 
 // Flush has the init write out all that the app has printed. It does not wait long.
-func (c Client) Flush(ctx context.Context) error { return c.askBriefly(ctx, guest.OpFlush) }
+func (c Client) Flush(ctx context.Context) error { return c.callBriefly(ctx, guest.OpFlush) }
 
 // HangUp has the init cut every connection for the app, commands and files. It does not wait long.
-func (c Client) HangUp(ctx context.Context) error { return c.askBriefly(ctx, guest.OpHangUp) }
+func (c Client) HangUp(ctx context.Context) error { return c.callBriefly(ctx, guest.OpHangUp) }
 
-func (c Client) askBriefly(ctx context.Context, op guest.Operation) error {
+func (c Client) callBriefly(ctx context.Context, op guest.Operation) error {
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
-	_, err := c.ask(ctx, guest.Request{Op: op})
+	_, err := c.call(ctx, guest.Request{Op: op})
 	return err
 }
 
-// ask makes a request that ends with its reply.
-func (c Client) ask(ctx context.Context, request guest.Request) (guest.Reply, error) {
+// call makes a request that ends with its reply.
+func (c Client) call(ctx context.Context, request guest.Request) (guest.Reply, error) {
 	conn, reply, err := c.open(ctx, request)
 	if err == nil {
 		conn.Close()

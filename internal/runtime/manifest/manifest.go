@@ -18,14 +18,15 @@ import (
 
 const manifestFile = "snapshot.json"
 
-// Manifest has a runtime's own record of how the guest was put together. Its JSON is a stored format.
-type Manifest[M any] struct {
-	Makeup M                          `json:"makeup"`
+// Manifest has a runtime's own config of the guest, and its files' checksums. Its
+// JSON is a stored format, so Config keeps the key "makeup".
+type Manifest[C any] struct {
+	Config C                          `json:"makeup"`
 	Files  map[string]fsutil.Checksum `json:"files"`
 }
 
-// sealed lets damage to the manifest itself be found.
-type sealed struct {
+// envelope holds a manifest with its hash, so that damage to the manifest itself is found.
+type envelope struct {
 	SHA256   string          `json:"sha256"`
 	Manifest json.RawMessage `json:"manifest"`
 }
@@ -33,8 +34,8 @@ type sealed struct {
 func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
 // Write describes the named files of dir.
-func Write[M any](checksums *fsutil.Checksums, dir string, names []string, makeup M) (err error) {
-	m := Manifest[M]{Makeup: makeup, Files: map[string]fsutil.Checksum{}}
+func Write[C any](checksums *fsutil.Checksums, dir string, names []string, config C) (err error) {
+	m := Manifest[C]{Config: config, Files: map[string]fsutil.Checksum{}}
 	for _, name := range names {
 		if m.Files[name], err = checksums.Of(filepath.Join(dir, name)); err != nil {
 			return err
@@ -44,15 +45,15 @@ func Write[M any](checksums *fsutil.Checksums, dir string, names []string, makeu
 	if err != nil {
 		return err
 	}
-	return WriteJSON(filepath.Join(dir, manifestFile), sealed{digest(data), data})
+	return WriteJSON(filepath.Join(dir, manifestFile), envelope{digest(data), data})
 }
 
 // errChanged is matched by a file that was read, and is not what it was.
 var errChanged = errors.New("has changed")
 
 // Read fails with [runtime.ErrDamaged] only if the manifest was read, and has changed.
-func Read[M any](dir string) (m Manifest[M], err error) {
-	var s sealed
+func Read[C any](dir string) (m Manifest[C], err error) {
+	var s envelope
 	path := filepath.Join(dir, manifestFile)
 	err = ReadJSON(path, &s)
 	if err != nil && !errors.Is(err, errChanged) {
@@ -66,7 +67,7 @@ func Read[M any](dir string) (m Manifest[M], err error) {
 
 // Verify checks the image's disk and the files of dir. It fails with
 // [runtime.ErrDamaged] only if one of those files has changed, and nothing else is wrong.
-func (m Manifest[M]) Verify(checksums *fsutil.Checksums, dir, disk string, diskChecksum fsutil.Checksum) (damage error) {
+func (m Manifest[C]) Verify(checksums *fsutil.Checksums, dir, disk string, diskChecksum fsutil.Checksum) (damage error) {
 	if err := Check(checksums, disk, diskChecksum); err != nil {
 		return err
 	}
@@ -85,20 +86,20 @@ func (m Manifest[M]) Verify(checksums *fsutil.Checksums, dir, disk string, diskC
 func Check(checksums *fsutil.Checksums, path string, want fsutil.Checksum) error {
 	switch got, err := checksums.Expect(path, want); {
 	case err != nil:
-		return Needed(err)
+		return WithRestoreHint(err)
 	case got == want:
 		return nil
 	case got.Bytes == 0:
-		return Needed(fmt.Errorf("%s is empty", path))
+		return WithRestoreHint(fmt.Errorf("%s is empty", path))
 	case got.Bytes < want.Bytes: // as while it is being copied back
-		return Needed(fmt.Errorf("%s is incomplete", path))
+		return WithRestoreHint(fmt.Errorf("%s is incomplete", path))
 	default:
-		return Needed(fmt.Errorf("%s %w", path, errChanged))
+		return WithRestoreHint(fmt.Errorf("%s %w", path, errChanged))
 	}
 }
 
-// Needed adds the next step to an error that names a file.
-func Needed(err error) error {
+// WithRestoreHint adds advice to restore the file that an error names.
+func WithRestoreHint(err error) error {
 	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM) {
 		return err // the file is not at fault
 	}
@@ -120,11 +121,11 @@ func WriteJSON(path string, value any) error {
 func ReadJSON(path string, value any) error {
 	switch data, err := os.ReadFile(path); {
 	case err != nil:
-		return Needed(err)
+		return WithRestoreHint(err)
 	case len(data) == 0:
-		return Needed(fmt.Errorf("%s is empty", path))
+		return WithRestoreHint(fmt.Errorf("%s is empty", path))
 	case json.Unmarshal(data, value) != nil:
-		return Needed(fmt.Errorf("%s %w", path, errChanged))
+		return WithRestoreHint(fmt.Errorf("%s %w", path, errChanged))
 	}
 	return nil
 }

@@ -50,7 +50,7 @@ func RunFullDisk(t *testing.T, makeDisk DiskMaker, open func(dir string) runtime
 	if err := adopted.Snapshot(t.Context(), unsaved); err == nil {
 		t.Fatal("the snapshot fitted")
 	}
-	time.Sleep(300 * time.Millisecond) // for the valve to look; too short a time fails nothing
+	time.Sleep(300 * time.Millisecond) // for the DiskKiller to measure; too short a time fails nothing
 	testkit.Check(t, os.RemoveAll(unsaved))
 	write(writer, 1)
 

@@ -26,19 +26,19 @@ func (r *Runtime) Adopt(ctx context.Context, id string) (runtime.Savable, error)
 		return nil, err
 	}
 	defer gatewayEnd.Close()
-	g, err := r.pickUp(ctx, dir, machine, gatewayEnd)
+	g, err := r.attach(ctx, dir, machine, gatewayEnd)
 	if err != nil {
 		machine.Close()
-		machine.Forget()
+		machine.Detach()
 		return nil, err
 	}
 	go g.awaitEnd()
 	return g, nil
 }
 
-func (r *Runtime) pickUp(ctx context.Context, dir string, machine *qemu.Machine, gatewayEnd *os.File) (*Guest, error) {
-	var m makeup
-	if err := manifest.ReadJSON(filepath.Join(dir, makeupFile), &m); err != nil {
+func (r *Runtime) attach(ctx context.Context, dir string, machine *qemu.Machine, gatewayEnd *os.File) (*Guest, error) {
+	var m guestConfig
+	if err := manifest.ReadJSON(filepath.Join(dir, configFile), &m); err != nil {
 		return nil, err
 	}
 	g, err := r.newGuest(dir, m, machine, gatewayEnd)
@@ -47,7 +47,7 @@ func (r *Runtime) pickUp(ctx context.Context, dir string, machine *qemu.Machine,
 	}
 	// This undoes whatever the earlier process was in the middle of.
 	if err := g.steps.Do(ctx, func() error { return g.resume(true) }); err != nil {
-		g.letGo()
+		g.disconnect()
 		return nil, fmt.Errorf("taking over the guest in %s: %w", dir, err)
 	}
 	return g, nil

@@ -37,28 +37,28 @@ const (
 type Guest struct {
 	initclient.Client
 	dir     string
-	makeup  makeup
+	config  guestConfig
 	runtime *Runtime
 	machine *qemu.Machine
 	gateway *egress.Gateway
 	memory  *pressure.Candidate
-	// alive ends with the machine, or when it is left.
-	alive context.Context
-	leave context.CancelFunc
+	// alive ends with the machine, or when the guest is detached.
+	alive       context.Context
+	cancelAlive context.CancelFunc
 	// open counts the connections made for Client.
 	open atomic.Int64
 
 	print atomic.Pointer[func(runtime.Line)] // set by Activate
-	// outputTurn grows whenever the connection for output is no longer to be kept up.
-	outputTurn atomic.Int64
+	// outputGeneration is incremented to stop the goroutine that keeps the output connection open.
+	outputGeneration atomic.Int64
 	// reading is held while output is passed on.
 	reading sync.Mutex
-	// verdict is set by whatever first decides that the guest has ended.
-	verdict atomic.Pointer[runtime.Exit]
-	// steps runs whatever halts the guest or lets it go on, and guards the next two.
+	// exitReason is set by whatever first decides that the guest has ended.
+	exitReason atomic.Pointer[runtime.Exit]
+	// steps serialises the calls that pause or resume the guest, and guards the next two.
 	steps bounded.Queue
-	// dozing is set from Standby until a thaw, and following while there is a connection for output.
-	dozing, following bool
+	// standby is set from Standby until a thaw, and following while there is a connection for output.
+	standby, following bool
 	// halted is set from when the app is frozen until it is thawed.
 	halted   atomic.Bool
 	done     chan struct{}
@@ -66,13 +66,13 @@ type Guest struct {
 	released sync.Once
 }
 
-// newGuest takes over gatewayEnd. It must be followed by awaitEnd or letGo.
-func (r *Runtime) newGuest(dir string, m makeup, machine *qemu.Machine, gatewayEnd *os.File) (_ *Guest, err error) {
-	g := &Guest{dir: dir, makeup: m, runtime: r, machine: machine, done: make(chan struct{})}
+// newGuest takes over gatewayEnd. It must be followed by awaitEnd or disconnect.
+func (r *Runtime) newGuest(dir string, m guestConfig, machine *qemu.Machine, gatewayEnd *os.File) (_ *Guest, err error) {
+	g := &Guest{dir: dir, config: m, runtime: r, machine: machine, done: make(chan struct{})}
 	if g.gateway, err = egress.NewGateway(gatewayEnd, r.options.Network, g.notify); err != nil {
 		return nil, err
 	}
-	g.alive, g.leave = context.WithCancel(context.Background())
+	g.alive, g.cancelAlive = context.WithCancel(context.Background())
 	g.Connect = g.connect
 	g.memory = &pressure.Candidate{Bytes: g.MemoryBytes, Halted: g.halted.Load, Kill: g.killFor}
 	return g, nil
@@ -98,42 +98,42 @@ func (g *Guest) connect(ctx context.Context) (initclient.Conn, error) {
 	return countedConn{conn, sync.OnceFunc(func() { g.open.Add(-1) })}, nil
 }
 
-// end kills the machine, for a reason that stands unless there is one already.
+// end kills the machine, and records the reason unless there is one already.
 func (g *Guest) end(exit runtime.Exit) {
-	g.verdict.CompareAndSwap(nil, &exit)
+	g.exitReason.CompareAndSwap(nil, &exit)
 	g.machine.Kill()
 }
 
 func (g *Guest) killFor(reason string) { g.end(runtime.Exit{Code: killedCode, Exceeded: reason}) }
 
 func (g *Guest) awaitEnd() {
-	defer g.runtime.valve.Add(g.memory)()
+	defer g.runtime.oomKiller.Add(g.memory)()
 	select {
 	case <-g.machine.Done():
 	case <-g.alive.Done():
 		return
 	}
-	words := g.machine.LastWords()
-	g.letGo()
+	errorLog := g.machine.ErrorLog()
+	g.disconnect()
 	group := cgroup.Load(guestdir.CgroupRecord(g.dir))
-	switch verdict := g.verdict.Load(); {
-	case verdict != nil:
-		g.exit = *verdict
+	switch exitReason := g.exitReason.Load(); {
+	case exitReason != nil:
+		g.exit = *exitReason
 	case group.RanOutOfMemory():
 		g.exit = g.outOfMemory()
 	case group.WasKilledForMemory():
 		g.exit = runtime.Exit{Code: killedCode, Exceeded: pressure.KilledByLinux}
-	case words != "":
-		g.exit.Err = fmt.Errorf("the virtual machine failed: %q", words)
+	case errorLog != "":
+		g.exit.Err = fmt.Errorf("the virtual machine failed: %q", errorLog)
 	default:
 		g.exit.Err = errors.New("the virtual machine was killed, or shut itself down")
 	}
 	close(g.done)
 }
 
-// letGo returns when no more output will be passed on.
-func (g *Guest) letGo() {
-	g.leave()
+// disconnect returns when no more output will be passed on.
+func (g *Guest) disconnect() {
+	g.cancelAlive()
 	g.gateway.Close()
 	g.reading.Lock()
 	defer g.reading.Unlock()
@@ -141,7 +141,7 @@ func (g *Guest) letGo() {
 }
 
 func (g *Guest) outOfMemory() runtime.Exit {
-	return runtime.Exit{Code: killedCode, Exceeded: fmt.Sprintf("it ran out of memory, of which it may use %d MiB", g.makeup.MemoryMiB)}
+	return runtime.Exit{Code: killedCode, Exceeded: fmt.Sprintf("it ran out of memory, of which it may use %d MiB", g.config.MemoryMiB)}
 }
 
 // ID implements [runtime.Persistent].
@@ -149,8 +149,8 @@ func (g *Guest) ID() string { return filepath.Base(g.dir) }
 
 // Detach implements [runtime.Persistent].
 func (g *Guest) Detach() {
-	g.flush() // or lines that were passed on but not acknowledged would come again
-	g.releaseOnce(g.letGo)
+	g.flush() // otherwise lines that were passed on but not acknowledged would come again
+	g.releaseOnce(g.disconnect)
 }
 
 // releaseOnce does not wait for long, since a stuck disk can hold up even a killed process.
@@ -182,7 +182,7 @@ func (g *Guest) Activate(ctx context.Context, attachment runtime.Attachment) err
 	if !g.print.CompareAndSwap(nil, &attachment.Print) {
 		return errors.New("the guest is already in use")
 	}
-	g.runtime.diskValve.Add(g.layer())
+	g.runtime.diskKiller.Add(g.layer())
 	g.gateway.Open(attachment.Metadata, attachment.Egress)
 	return g.Continue(ctx)
 }
@@ -198,9 +198,9 @@ func (g *Guest) Stop() {
 }
 
 func (g *Guest) flush() {
-	if g.print.Load() != nil && !g.halted.Load() && g.verdict.Load() == nil && !g.machine.IsStopped() {
+	if g.print.Load() != nil && !g.halted.Load() && g.exitReason.Load() == nil && !g.machine.IsStopped() {
 		ctx, cancel := context.WithTimeout(g.alive, flushTimeout)
 		defer cancel()
-		_ = g.ask(ctx, guest.MachineRequest{Op: guest.OpFlush}) // at worst a line is lost
+		_ = g.call(ctx, guest.MachineRequest{Op: guest.OpFlush}) // at worst a line is lost
 	}
 }

@@ -187,7 +187,7 @@ func TestExitIsLeftWithTheInit(t *testing.T) {
 	var exit *runtime.Exit
 	go func() {
 		defer host.Close()
-		exit = (&Guest{alive: t.Context()}).passBatches(host, bufio.NewReader(&batches))
+		exit = (&Guest{alive: t.Context()}).forwardBatches(host, bufio.NewReader(&batches))
 	}()
 	answers, err := io.ReadAll(init)
 	testkit.Check(t, err)
@@ -204,18 +204,18 @@ func TestOnlyATrialThatPassedIsRemembered(t *testing.T) {
 	cache := filepath.Join(t.TempDir(), "trial")
 	testkit.Check(t, os.WriteFile(cache, []byte(`{"conditions":"a","failure":"as an older sandpit kept it"}`), 0o600))
 	for i, step := range []struct {
-		conditions                     string
-		afresh, works, tried, accepted bool
+		conditions                    string
+		force, works, tried, accepted bool
 	}{
 		{conditions: "a", tried: true},
 		{conditions: "a", works: true, tried: true, accepted: true},
 		{conditions: "a", accepted: true},
 		{conditions: "b", works: true, tried: true, accepted: true},
-		{conditions: "b", afresh: true, tried: true},
+		{conditions: "b", force: true, tried: true},
 		{conditions: "b", tried: true},
 	} {
 		tried := false
-		err := rememberTrial(t.Context(), cache, step.conditions, step.afresh, func() error {
+		err := cachedTrial(t.Context(), cache, step.conditions, step.force, func() error {
 			tried = true
 			if !step.works {
 				return errors.New("too slow")

@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	maxReplyBytes = 4 << 10
-	askTimeout    = time.Minute
-	seedBytes     = 64
+	maxReplyBytes  = 4 << 10
+	requestTimeout = time.Minute
+	seedBytes      = 64
 )
 
 // request returns the connection after a good reply.
 func (g *Guest) request(ctx context.Context, request guest.MachineRequest) (net.Conn, *bufio.Reader, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	conn, err := g.gateway.DialGuest(ctx, guest.MachinePort)
 	if err != nil {
@@ -46,7 +46,7 @@ func (g *Guest) request(ctx context.Context, request guest.MachineRequest) (net.
 	return conn, reader, nil
 }
 
-func (g *Guest) ask(ctx context.Context, request guest.MachineRequest) error {
+func (g *Guest) call(ctx context.Context, request guest.MachineRequest) error {
 	conn, _, err := g.request(ctx, request)
 	if err == nil {
 		conn.Close()
@@ -58,10 +58,10 @@ func (g *Guest) ask(ctx context.Context, request guest.MachineRequest) error {
 func (g *Guest) thaw(ctx context.Context, cut bool) error {
 	seed := make([]byte, seedBytes)
 	rand.Read(seed)
-	return g.ask(ctx, guest.MachineRequest{Op: guest.OpThaw, Seed: seed, Cut: cut})
+	return g.call(ctx, guest.MachineRequest{Op: guest.OpThaw, Seed: seed, Cut: cut})
 }
 
-// awaitBoot knocks again and again, since TCP by itself would wait seconds between tries.
+// awaitBoot dials again and again, since TCP by itself would wait seconds between tries.
 func (g *Guest) awaitBoot(ctx context.Context) error {
 	for timeout := 100 * time.Millisecond; ctx.Err() == nil && g.alive.Err() == nil; timeout += timeout / 32 {
 		try, cancel := context.WithTimeout(ctx, timeout)
@@ -74,5 +74,5 @@ func (g *Guest) awaitBoot(ctx context.Context) error {
 		<-try.Done()
 		cancel()
 	}
-	return fmt.Errorf("%w: %q", context.Cause(ctx), g.machine.LastWords())
+	return fmt.Errorf("%w: %q", context.Cause(ctx), g.machine.ErrorLog())
 }

@@ -24,21 +24,21 @@ type trial struct {
 	PassedUnder string `json:"passedUnder"`
 }
 
-// TryKVM returns nil if a machine boots with KVM, since the device can be there and not work. A success is kept
-// in the file at cache, and used again unless afresh is set. A failure is not: it may come only from a busy host.
-func (t *Tools) TryKVM(ctx context.Context, scratchDir, cache string, afresh bool) error {
+// TryKVM returns nil if a machine boots with KVM, since the device can be there and not work. A success is kept in the file
+// at cache, and used again unless force is set. A failure is not: it may come only from a busy host.
+func (t *Tools) TryKVM(ctx context.Context, scratchDir, cache string, force bool) error {
 	access, err := qemu.KVMAccess()
 	if err != nil {
 		return err
 	}
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return rememberTrial(ctx, cache, fmt.Sprintln(access, t.Monitor.Version, t.Kernel.Release, string(bootID)), afresh,
+	return cachedTrial(ctx, cache, fmt.Sprintln(access, t.Monitor.Version, t.Kernel.Release, string(bootID)), force,
 		func() error { return t.bootTrial(ctx, scratchDir, true, trialTimeout) })
 }
 
-func rememberTrial(ctx context.Context, cache, conditions string, afresh bool, try func() error) error {
+func cachedTrial(ctx context.Context, cache, conditions string, force bool, try func() error) error {
 	var last trial
-	if !afresh && manifest.ReadJSON(cache, &last) == nil && last.PassedUnder == conditions {
+	if !force && manifest.ReadJSON(cache, &last) == nil && last.PassedUnder == conditions {
 		return nil
 	}
 	if err := try(); ctx.Err() != nil {
@@ -47,7 +47,7 @@ func rememberTrial(ctx context.Context, cache, conditions string, afresh bool, t
 		_ = os.Remove(cache) // it need not exist
 		return fmt.Errorf("a trial boot failed: %w", err)
 	}
-	_ = manifest.WriteJSON(cache, trial{conditions}) // or it is only tried again
+	_ = manifest.WriteJSON(cache, trial{conditions}) // if this fails, the trial is only repeated
 	return nil
 }
 

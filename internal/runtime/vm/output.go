@@ -19,22 +19,22 @@ import (
 )
 
 const (
-	// maxSilence is how long a quiet connection is trusted, since one can break with no word of it.
-	maxSilence = time.Minute
-	// redials is how many tries in a row may fail before the guest is given up.
-	redials = 3
-	// redialPause keeps a guest that hangs up at once from making us spin.
-	redialPause = 100 * time.Millisecond
+	// outputIdleTimeout is how long a quiet connection is trusted, since one can break silently.
+	outputIdleTimeout = time.Minute
+	// maxRedials is how many tries in a row may fail before the guest is given up.
+	maxRedials = 3
+	// redialDelay keeps a guest that hangs up at once from making us spin.
+	redialDelay = 100 * time.Millisecond
 )
 
 // followOutput has the init send the app's output and its exit, until the guest is next frozen.
 // Output that we do not take waits in the guest's memory, so none can pile up on the host.
 func (g *Guest) followOutput() error {
-	turn := g.outputTurn.Add(1)
+	generation := g.outputGeneration.Add(1)
 	conn, reader, err := g.request(g.alive, guest.MachineRequest{Op: guest.OpOutput})
 	if err == nil {
 		g.following = true
-		go g.keepFollowing(conn, reader, func() bool { return g.outputTurn.Load() == turn && g.alive.Err() == nil })
+		go g.keepFollowing(conn, reader, func() bool { return g.outputGeneration.Load() == generation && g.alive.Err() == nil })
 	}
 	return err
 }
@@ -44,8 +44,8 @@ func (g *Guest) followOutput() error {
 func (g *Guest) keepFollowing(conn net.Conn, reader *bufio.Reader, wanted func() bool) {
 	defer func() { conn.Close() }()
 	for {
-		if exit := g.passBatches(conn, reader); exit != nil {
-			g.verdict.CompareAndSwap(nil, exit)
+		if exit := g.forwardBatches(conn, reader); exit != nil {
+			g.exitReason.CompareAndSwap(nil, exit)
 			for deadline := time.Now().Add(lingerTime); g.open.Load() > 0 && time.Now().Before(deadline); {
 				time.Sleep(2 * time.Millisecond)
 			}
@@ -53,7 +53,7 @@ func (g *Guest) keepFollowing(conn net.Conn, reader *bufio.Reader, wanted func()
 			return
 		}
 		for try := 1; ; try++ {
-			time.Sleep(redialPause)
+			time.Sleep(redialDelay)
 			if !wanted() {
 				return
 			}
@@ -66,7 +66,7 @@ func (g *Guest) keepFollowing(conn net.Conn, reader *bufio.Reader, wanted func()
 			if g.machine.IsStopped() { // it may be continued, and is not at fault
 				try = 0
 			}
-			if try == redials && wanted() {
+			if try == maxRedials && wanted() {
 				g.end(runtime.Exit{Err: fmt.Errorf("the guest's init stopped answering: %w", err)})
 				return
 			}
@@ -74,12 +74,12 @@ func (g *Guest) keepFollowing(conn net.Conn, reader *bufio.Reader, wanted func()
 	}
 }
 
-// passBatches returns the app's exit, or nil if the connection fails first. It does not acknowledge
-// the exit, so that the init keeps it for the next sandpit should this one be killed.
-func (g *Guest) passBatches(conn net.Conn, reader *bufio.Reader) *runtime.Exit {
+// forwardBatches returns the app's exit, or nil if the connection fails first. It does not acknowledge
+// the exit, so that the init keeps it for the next sandpit if this one is killed.
+func (g *Guest) forwardBatches(conn net.Conn, reader *bufio.Reader) *runtime.Exit {
 	for {
-		_ = conn.SetReadDeadline(time.Now().Add(maxSilence)) // or the read fails too
-		exit, err := g.passBatch(reader)
+		_ = conn.SetReadDeadline(time.Now().Add(outputIdleTimeout)) // if this fails, so does the read
+		exit, err := g.forwardBatch(reader)
 		if exit != nil || err != nil {
 			return exit
 		}
@@ -89,8 +89,8 @@ func (g *Guest) passBatches(conn net.Conn, reader *bufio.Reader) *runtime.Exit {
 	}
 }
 
-// passBatch returns the app's exit, if the batch has it.
-func (g *Guest) passBatch(reader *bufio.Reader) (*runtime.Exit, error) {
+// forwardBatch returns the app's exit, if the batch has it.
+func (g *Guest) forwardBatch(reader *bufio.Reader) (*runtime.Exit, error) {
 	var batch guest.Batch
 	if err := guest.ReadMessage(reader, maxReplyBytes, &batch); err != nil {
 		return nil, err
@@ -111,7 +111,7 @@ func (g *Guest) passBatch(reader *bufio.Reader) (*runtime.Exit, error) {
 		record := guest.ParseRecord(line)
 		if record.Kind != guest.Exit {
 			record.Text = record.Text[:min(len(record.Text), guest.MaxLineBytes)]
-			g.pass(initclient.Line(record))
+			g.printLine(initclient.Line(record))
 		} else if code, err := strconv.Atoi(string(record.Text)); code == killedCode && batch.OutOfMemory {
 			return new(g.outOfMemory()), nil
 		} else if err == nil {
@@ -121,7 +121,7 @@ func (g *Guest) passBatch(reader *bufio.Reader) (*runtime.Exit, error) {
 	return nil, nil
 }
 
-func (g *Guest) pass(line runtime.Line) {
+func (g *Guest) printLine(line runtime.Line) {
 	if print := g.print.Load(); print != nil && *print != nil {
 		(*print)(line)
 	}
@@ -129,5 +129,5 @@ func (g *Guest) pass(line runtime.Line) {
 
 // notify adds a refusal to the guest's output.
 func (g *Guest) notify(refusal rules.Refusal) {
-	g.pass(runtime.Line{Stream: runtime.Sandpit, Text: refusal.Error(), Refusal: &refusal})
+	g.printLine(runtime.Line{Stream: runtime.Sandpit, Text: refusal.Error(), Refusal: &refusal})
 }

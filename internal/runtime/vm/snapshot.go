@@ -30,8 +30,8 @@ func (g *Guest) Freeze(ctx context.Context) error {
 func (g *Guest) pause() error {
 	g.halted.Store(true)
 	g.following = false
-	g.outputTurn.Add(1)
-	if err := g.ask(g.alive, guest.MachineRequest{Op: guest.OpFreeze}); err != nil {
+	g.outputGeneration.Add(1)
+	if err := g.call(g.alive, guest.MachineRequest{Op: guest.OpFreeze}); err != nil {
 		return err
 	}
 	return g.machine.Pause()
@@ -40,7 +40,7 @@ func (g *Guest) pause() error {
 // Snapshot implements [runtime.Savable].
 func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 	err := g.steps.Do(ctx, func() error {
-		// Within the step, or it could arrive after a Continue and cut new connections.
+		// This is within the step, because otherwise it could arrive after a Continue and cut new connections.
 		_ = g.HangUp(g.alive) // a restore cuts them in any case
 		if err := cmp.Or(g.pause(), context.Cause(ctx)); err != nil {
 			return err
@@ -65,19 +65,19 @@ func (g *Guest) save(ctx context.Context, dir string) error {
 	if files.Err != nil {
 		return files.Err
 	}
-	if err := g.machine.Save(ctx, devices, memory, g.makeup.MemoryMiB); err != nil {
+	if err := g.machine.Save(ctx, devices, memory, g.config.MemoryMiB); err != nil {
 		return err
 	}
 	if err := fsutil.CopySparse(layer, ownLayer); err != nil {
 		return err
 	}
-	return manifest.Write(&g.runtime.checksums, dir, []string{devicesFile, memoryFile, layerFile}, g.makeup)
+	return manifest.Write(&g.runtime.checksums, dir, []string{devicesFile, memoryFile, layerFile}, g.config)
 }
 
 // Standby implements [runtime.Savable].
 func (g *Guest) Standby(ctx context.Context) error {
 	return g.steps.Do(ctx, func() error {
-		g.dozing = true
+		g.standby = true
 		g.gateway.Reset()
 		g.memory.SetIdle()
 		return nil
@@ -91,7 +91,7 @@ func (g *Guest) Continue(ctx context.Context) error {
 			return err
 		}
 		if g.halted.Load() {
-			if err := g.resume(g.dozing); err != nil {
+			if err := g.resume(g.standby); err != nil {
 				return err
 			}
 		}
@@ -110,7 +110,7 @@ func (g *Guest) resume(cut bool) error {
 	if err := g.thaw(g.alive, cut); err != nil {
 		return err
 	}
-	g.dozing = false
+	g.standby = false
 	g.halted.Store(false)
 	return nil
 }

@@ -23,7 +23,7 @@ type Tools struct {
 	Monitor qemu.Program
 	Kernel  linux.Kernel
 	mkfs    string
-	init    *os.File // held open, so that a rebuild of sandpit cannot change it under us
+	init    *os.File // held open, so that a rebuild of sandpit cannot change it while we run
 	// id is a hash of the kernel's version and the init.
 	id string
 

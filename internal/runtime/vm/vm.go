@@ -2,9 +2,8 @@
 
 // Package vm runs each guest in a virtual machine, under its own Linux kernel.
 //
-// A guest is one monitor process and one directory. All that it has to do with
-// the host goes over its link, so the monitor, which is package qemu, need only
-// provide memory, two disks and a network card.
+// A guest is one monitor process and one directory. All its traffic with the host goes over its link, so the
+// monitor, which is package qemu, need only provide memory, two disks and a network card.
 package vm
 
 import (
@@ -45,9 +44,9 @@ const (
 	monitorMiB, monitorTasks = 256, 256
 )
 
-// A guest's directory holds the first three, and a snapshot the last three.
+// A guest's directory holds configFile and layerFile, and a snapshot the last three. Stored guests have these names.
 const (
-	makeupFile  = "makeup.json"
+	configFile  = "makeup.json"
 	layerFile   = "layer.ext4"
 	memoryFile  = "memory"
 	devicesFile = "devices"
@@ -71,13 +70,13 @@ type Options struct {
 type Runtime struct {
 	options      Options
 	checksums    fsutil.Checksums
-	valve        pressure.Valve
-	diskValve    pressure.DiskValve
+	oomKiller    pressure.OOMKiller
+	diskKiller   pressure.DiskKiller
 	stopWatching context.CancelFunc
 }
 
-// makeup is how a machine was put together. Its JSON is a stored format.
-type makeup struct {
+// guestConfig is how a machine was set up. Its JSON is a stored format.
+type guestConfig struct {
 	// Hardware must be the same for a restore. The kernel and the init are in the snapshot's memory.
 	Hardware  string          `json:"hardware"`
 	Disk      fsutil.Checksum `json:"disk"`
@@ -92,9 +91,9 @@ func New(ctx context.Context, options Options) (*Runtime, error) {
 	}
 	r := &Runtime{options: options}
 	ctx, r.stopWatching = context.WithCancel(context.WithoutCancel(ctx))
-	go r.diskValve.Relieve(ctx, options.Dir)
+	go r.diskKiller.Run(ctx, options.Dir)
 	if options.Headroom != nil {
-		go r.valve.Relieve(ctx, options.Headroom)
+		go r.oomKiller.Run(ctx, options.Headroom)
 	}
 	return r, nil
 }
@@ -136,7 +135,7 @@ func (g *Guest) startApp(ctx context.Context, app guest.App) (runtime.Guest, err
 // boot returns a guest whose init waits to be told of the app.
 func (r *Runtime) boot(ctx context.Context, spec runtime.Spec) (_ *Guest, err error) {
 	// Emulated processors would spin while the host has another of them waiting.
-	m := makeup{Hardware: r.hardware(), MemoryMiB: spec.Size.MemoryMiB, CPUs: 1}
+	m := guestConfig{Hardware: r.hardware(), MemoryMiB: spec.Size.MemoryMiB, CPUs: 1}
 	if r.options.KVM {
 		m.CPUs = min(spec.Size.CPUs, goruntime.NumCPU())
 	}
@@ -153,24 +152,24 @@ func (r *Runtime) boot(ctx context.Context, spec runtime.Spec) (_ *Guest, err er
 		if err != nil {
 			return err
 		}
-		o.Kernel, o.Initramfs = files.Add(ownCopy(o.Dir, image)), files.Add(ownCopy(o.Dir, initramfs))
+		o.Kernel, o.Initramfs = files.Add(privateCopy(o.Dir, image)), files.Add(privateCopy(o.Dir, initramfs))
 		return errors.Join(o.Memory.Truncate(int64(m.MemoryMiB)<<20), r.options.Tools.formatLayer(ctx, o.Layer, spec.Size.DiskGiB))
 	}, (*Guest).awaitBoot)
 }
 
 // Restore implements [runtime.Restorer].
 func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (runtime.Savable, error) {
-	m, err := manifest.Read[makeup](dir)
+	m, err := manifest.Read[guestConfig](dir)
 	if err != nil {
 		return nil, err
 	}
-	if m.Makeup.Hardware != r.hardware() {
-		return nil, fmt.Errorf("the snapshot is for another kind of machine (%q, and this is %q)\nBuild the image again", m.Makeup.Hardware, r.hardware())
+	if m.Config.Hardware != r.hardware() {
+		return nil, fmt.Errorf("the snapshot is for another kind of machine (%q, and this is %q)\nBuild the image again", m.Config.Hardware, r.hardware())
 	}
-	if err := m.Verify(&r.checksums, dir, spec.Disk, m.Makeup.Disk); err != nil {
+	if err := m.Verify(&r.checksums, dir, spec.Disk, m.Config.Disk); err != nil {
 		return nil, err
 	}
-	g, err := r.launch(ctx, spec.Disk, m.Makeup, func(o *qemu.Options, files *process.Files) error {
+	g, err := r.launch(ctx, spec.Disk, m.Config, func(o *qemu.Options, files *process.Files) error {
 		o.Memory, o.Devices = files.Add(os.Open(filepath.Join(dir, memoryFile))), files.Add(os.Open(filepath.Join(dir, devicesFile)))
 		return fsutil.CopySparse(o.Layer, files.Add(os.Open(filepath.Join(dir, layerFile))))
 	}, func(g *Guest, ctx context.Context) error { return g.thaw(ctx, true) })
@@ -180,8 +179,11 @@ func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (r
 	return g, nil
 }
 
-// launch has fill provide a machine's memory and writable disk, starts it, and has await see it come to life.
-func (r *Runtime) launch(ctx context.Context, disk string, m makeup, fill func(*qemu.Options, *process.Files) error, await func(*Guest, context.Context) error) (*Guest, error) {
+// fillFunc provides a new machine's memory and writable disk.
+type fillFunc func(*qemu.Options, *process.Files) error
+
+// launch starts a machine, and calls await to wait for its init.
+func (r *Runtime) launch(ctx context.Context, disk string, m guestConfig, fill fillFunc, await func(*Guest, context.Context) error) (*Guest, error) {
 	dir, err := os.MkdirTemp(r.options.Dir, "")
 	if err != nil {
 		return nil, err
@@ -203,7 +205,7 @@ func (r *Runtime) launch(ctx context.Context, disk string, m makeup, fill func(*
 	return g, nil
 }
 
-func (r *Runtime) startMachine(dir, disk string, m makeup, fill func(*qemu.Options, *process.Files) error) (*Guest, error) {
+func (r *Runtime) startMachine(dir, disk string, m guestConfig, fill fillFunc) (*Guest, error) {
 	var files process.Files
 	defer files.Close()
 	link, gatewayEnd, err := egress.NewMachineLink()
@@ -218,7 +220,7 @@ func (r *Runtime) startMachine(dir, disk string, m makeup, fill func(*qemu.Optio
 	if err := fill(&o, &files); err != nil || files.Err != nil {
 		return nil, cmp.Or(files.Err, err)
 	}
-	if err := manifest.WriteJSON(filepath.Join(dir, makeupFile), m); err != nil {
+	if err := manifest.WriteJSON(filepath.Join(dir, configFile), m); err != nil {
 		return nil, err
 	}
 	limits := cgroup.Limits{MemoryBytes: int64(m.MemoryMiB+monitorMiB) << 20, CPUs: m.CPUs, Tasks: monitorTasks}
@@ -246,8 +248,8 @@ func createFile(dir, name string) (*os.File, error) {
 	return os.OpenFile(filepath.Join(dir, name), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 }
 
-// ownCopy is for a file that a monitor opens by name, and so might change for the machines after it.
-func ownCopy(dir string, shared *os.File) (*os.File, error) {
+// privateCopy is for a file that a monitor opens by name, and so might change for the machines after it.
+func privateCopy(dir string, shared *os.File) (*os.File, error) {
 	file, err := process.UnnamedFile(dir)
 	if err == nil {
 		_, err = io.Copy(file, io.NewSectionReader(shared, 0, math.MaxInt64))

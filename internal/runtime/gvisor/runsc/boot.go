@@ -25,12 +25,11 @@ const (
 	logFile     = "gvisor.log"
 )
 
-// BootOptions describe a sandbox. The caller still owns the files after Boot.
+// BootOptions describe a sentry. The caller still owns the files after Boot.
 type BootOptions struct {
-	// Program is sandpit-runsc. It is passed open because root's sandboxes run
-	// as nobody, who may not be able to reach its path.
+	// Program is sandpit-runsc. It is passed open because root's sentries run as nobody, who may not be able to reach its path.
 	Program *os.File
-	// Dir is an empty directory for the sandbox's own files.
+	// Dir is an empty directory for the sentry's own files.
 	Dir  string
 	Spec *specs.Spec
 	// Disks are EROFS images: the root, then one for each such mount in Spec.
@@ -41,16 +40,16 @@ type BootOptions struct {
 	CPUs        int
 	// Output is a regular file, opened for appending, that takes the guest's stdout and stderr.
 	Output *os.File
-	// GatewayEnd is the far end of the guest's link. The sandbox only keeps it
-	// open, so that the link outlives us and [Sandbox.GatewayEnd] can fetch it.
+	// GatewayEnd is the far end of the guest's link. The sentry only keeps it open, so
+	// that the link outlives us and [Sentry.GatewayEnd] can fetch it.
 	GatewayEnd *os.File
-	// Group bounds the sandbox and all of its helper processes.
+	// Group bounds the sentry and all of its helper processes.
 	Group *cgroup.Group
 }
 
-// Boot starts a sandbox that waits for AttachLink, and then Start or Restore.
-// It runs in namespaces of its own with an empty root, and outlives this process.
-func Boot(ctx context.Context, options BootOptions) (_ *Sandbox, failure error) {
+// Boot starts a sentry that waits for AttachLink, and then Start or Restore. It runs in
+// namespaces of its own with an empty root, and outlives this process.
+func Boot(ctx context.Context, options BootOptions) (_ *Sentry, failure error) {
 	var ours process.Files
 	defer ours.Close()
 	ready, readyWriter, err := os.Pipe()
@@ -59,13 +58,13 @@ func Boot(ctx context.Context, options BootOptions) (_ *Sandbox, failure error) 
 	}
 	defer ready.Close()
 
-	door, doorbell, err := process.SocketPair(unix.SOCK_SEQPACKET)
+	sentryEnd, forwardSocket, err := process.SocketPair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return nil, errors.Join(err, readyWriter.Close())
 	}
 	defer func() {
 		if failure != nil {
-			doorbell.Close()
+			forwardSocket.Close()
 		}
 	}()
 
@@ -73,20 +72,20 @@ func Boot(ctx context.Context, options BootOptions) (_ *Sandbox, failure error) 
 	null := ours.Add(os.Open(os.DevNull))
 	log := ours.Add(os.OpenFile(in(logFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))
 	files := []*os.File{
-		abi.StdinFD:       null,
-		abi.StdoutFD:      log,
-		abi.StderrFD:      log,
-		abi.ProgramFD:     options.Program,
-		abi.GatewayEndFD:  options.GatewayEnd,
-		abi.DoorbellFD:    doorbell,
-		abi.DoorFD:        ours.Add(door, nil),
-		abi.SpecFD:        ours.Add(specFile(options.Dir, options.Spec)),
-		abi.ControlFD:     ours.Add(bindControl(in(controlFile))),
-		abi.ReadyFD:       ours.Add(readyWriter, nil),
-		abi.GuestStdinFD:  null,
-		abi.GuestStdoutFD: options.Output,
-		abi.GuestStderrFD: options.Output,
-		abi.ScratchFD:     ours.Add(process.UnnamedFile(options.Dir)),
+		abi.StdinFD:         null,
+		abi.StdoutFD:        log,
+		abi.StderrFD:        log,
+		abi.ProgramFD:       options.Program,
+		abi.GatewayEndFD:    options.GatewayEnd,
+		abi.ForwardHostFD:   forwardSocket,
+		abi.ForwardSentryFD: ours.Add(sentryEnd, nil),
+		abi.SpecFD:          ours.Add(specFile(options.Dir, options.Spec)),
+		abi.ControlFD:       ours.Add(bindControl(in(controlFile))),
+		abi.ReadyFD:         ours.Add(readyWriter, nil),
+		abi.GuestStdinFD:    null,
+		abi.GuestStdoutFD:   options.Output,
+		abi.GuestStderrFD:   options.Output,
+		abi.ScratchFD:       ours.Add(process.UnnamedFile(options.Dir)),
 	}
 	for _, disk := range options.Disks {
 		files = append(files, ours.Add(os.Open(disk)))
@@ -95,24 +94,24 @@ func Boot(ctx context.Context, options BootOptions) (_ *Sandbox, failure error) 
 		return nil, ours.Err
 	}
 
-	// If we die before it is recorded, the sandbox ends when it reports ready to no one.
+	// If we die before it is recorded, the sentry ends when it reports ready to no one.
 	started, err := process.Start(process.Options{Dir: options.Dir, Program: options.Program, Args: arguments(options), Files: files, Group: options.Group})
 	if errors.Is(err, process.ErrRefused) {
 		return nil, userns.ExplainNamespaceFailure(fmt.Errorf("starting gVisor: %w", err))
 	} else if err != nil {
-		return nil, fmt.Errorf("starting gVisor: %w %s", err, Ended(options.Dir).LastWords())
+		return nil, fmt.Errorf("starting gVisor: %w %s", err, Ended(options.Dir).ErrorLog())
 	}
-	sandbox := newSandbox(options.Dir, started, doorbell)
+	sentry := newSentry(options.Dir, started, forwardSocket)
 	readyWriter.Close()
 	defer context.AfterFunc(ctx, func() { ready.Close() })()
 	if _, err := ready.Read(make([]byte, 1)); err != nil {
-		sandbox.Kill()
+		sentry.Kill()
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
-		return nil, userns.ExplainNamespaceFailure(fmt.Errorf("gVisor did not start: %s", sandbox.LastWords()))
+		return nil, userns.ExplainNamespaceFailure(fmt.Errorf("gVisor did not start: %s", sentry.ErrorLog()))
 	}
-	return sandbox, nil
+	return sentry, nil
 }
 
 func arguments(options BootOptions) []string {
@@ -130,7 +129,7 @@ func specFile(dir string, spec *specs.Spec) (*os.File, error) {
 	return file, json.NewEncoder(file).Encode(spec) // gVisor rewinds it
 }
 
-// bindControl makes the socket on which the sandbox will listen.
+// bindControl makes the socket on which the sentry will listen.
 func bindControl(path string) (*os.File, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

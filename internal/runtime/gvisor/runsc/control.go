@@ -1,8 +1,7 @@
 //go:build linux
 
-// Package runsc starts gVisor's sandbox process and speaks to its control
-// socket. Each runsc command costs about 25 ms, while the call behind it takes
-// a fraction of one.
+// Package runsc starts gVisor's process, the sentry, and speaks to its control socket. Each runsc
+// command costs about 25 ms, while the call behind it takes a fraction of one.
 //
 // These are gVisor's internal interfaces: they hold for the version pinned in
 // go.mod, which is the one that sandpit-runsc is built from. The calls are
@@ -22,19 +21,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxReplyBytes bounds what a sandbox, which may have been taken over, can make us read.
+// maxReplyBytes bounds what a sentry, which may have been taken over, can make us read.
 const maxReplyBytes = 1 << 20
 
 // errUnknownMethod has the words of gVisor's pkg/urpc.
 var errUnknownMethod = errors.New("unknown method")
 
-// Control addresses one sandbox. It is safe for concurrent use.
+// Control addresses one sentry. It is safe for concurrent use.
 type Control struct {
 	// Socket is the path of the control socket. It may be of any length.
 	Socket string
 }
 
-// Start runs the container of a sandbox that has not been started or restored.
+// Start runs the container of a sentry that has not been started or restored.
 func (c Control) Start(ctx context.Context, id string) error {
 	return c.call(ctx, "containerManager.StartRoot", id, nil)
 }
@@ -46,12 +45,12 @@ func (c Control) Wait(ctx context.Context, id string) (unix.WaitStatus, error) {
 	return unix.WaitStatus(status), err
 }
 
-// AddPause stops every guest process, where [Sandbox.Pause] cannot. Each needs its own RemovePause.
+// AddPause stops every guest process, where [Sentry.Pause] cannot. Each needs its own RemovePause.
 func (c Control) AddPause(ctx context.Context) error {
 	return c.call(ctx, "containerManager.Pause", nil, nil)
 }
 
-// RemovePause undoes one AddPause. One too many kills the sandbox.
+// RemovePause undoes one AddPause. One too many kills the sentry.
 func (c Control) RemovePause(ctx context.Context) error {
 	return c.call(ctx, "containerManager.Resume", nil, nil)
 }

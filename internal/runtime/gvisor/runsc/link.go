@@ -11,8 +11,7 @@ import (
 	"github.com/sandpit/sandpit/internal/egress"
 )
 
-// These types mirror gVisor's runsc/boot/sentryapi. Importing them would link
-// the whole of gVisor's kernel into sandpit.
+// These types mirror gVisor's runsc/boot/sentryapi. Importing them would link the whole of gVisor into sandpit.
 type (
 	address struct {
 		Address   net.IP
@@ -54,9 +53,8 @@ type (
 	}
 )
 
-// AttachLink gives the sandbox its loopback and, as eth0, the guest's end of
-// an [egress.NewLink]. It must come before Start or Restore. The caller still
-// owns guestEnd.
+// AttachLink gives the sentry its loopback and, as eth0, the guest's end of an [egress.NewLink].
+// It must come before Start or Restore. The caller still owns guestEnd.
 func (c Control) AttachLink(ctx context.Context, guestEnd *os.File) error {
 	guestIP, gatewayIP := net.IP(egress.GuestAddr.AsSlice()), net.IP(egress.GatewayAddr.AsSlice())
 	localhost := net.IP{127, 0, 0, 1}

@@ -9,9 +9,9 @@ import (
 	"syscall"
 )
 
-// MemoryBytes returns what the sandbox alone holds: gVisor's own memory and
-// the guest's, but not the files that it shares with others. It is zero once it has ended.
-func (s *Sandbox) MemoryBytes() int64 {
+// MemoryBytes returns what the sentry alone holds: gVisor's own memory and the guest's, but
+// not the files that it shares with others. It is zero once it has ended.
+func (s *Sentry) MemoryBytes() int64 {
 	bytes := s.AnonymousBytes()
 	if bytes == 0 {
 		return 0

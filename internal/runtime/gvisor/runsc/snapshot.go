@@ -22,8 +22,7 @@ type restoreOptions struct {
 	HavePagesFile bool
 }
 
-// Checkpoint writes the guest's memory and writable disk into dir, which must
-// exist. The sandbox lives on, whether or not this succeeds.
+// Checkpoint writes the guest's memory and writable disk into dir, which must exist. The sentry lives on, whether or not this succeeds.
 func (c Control) Checkpoint(ctx context.Context, dir string) error {
 	return c.callWithSnapshot(ctx, "containerManager.Checkpoint", dir, os.O_RDWR|os.O_CREATE|os.O_TRUNC, saveOptions{
 		Metadata:         map[string]string{"compression": "none"},
@@ -33,8 +32,7 @@ func (c Control) Checkpoint(ctx context.Context, dir string) error {
 	})
 }
 
-// Restore loads a Checkpoint into a sandbox that has not been started, and
-// lets the guest run. The files are not needed afterwards.
+// Restore loads a Checkpoint into a sentry that has not been started, and lets the guest run. The files are not needed afterwards.
 func (c Control) Restore(ctx context.Context, dir string) error {
 	return c.callWithSnapshot(ctx, "containerManager.Restore", dir, os.O_RDONLY, restoreOptions{HavePagesFile: true})
 }

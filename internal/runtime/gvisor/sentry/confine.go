@@ -24,18 +24,18 @@ func confine() error {
 	if err != nil {
 		return err
 	}
-	const sealed = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	const restricted = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 	for _, step := range []struct {
 		name string
 		do   func() error
 	}{
 		{"close directories", closeDirectories},
 		{"mount", func() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") }},
-		{"mount", func() error { return unix.Mount("empty", staging, "tmpfs", sealed, "") }},
+		{"mount", func() error { return unix.Mount("empty", staging, "tmpfs", restricted, "") }},
 		{"mkdir", func() error { return os.MkdirAll(staging+"/proc/self", 0o700) }},
 		{"write", func() error { return os.WriteFile(staging+"/proc/self/maps", memoryMap, 0o400) }},
 		{"mount", func() error {
-			return unix.Mount("", staging, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|sealed, "")
+			return unix.Mount("", staging, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|restricted, "")
 		}},
 		{"chdir", func() error { return unix.Chdir(staging) }},
 		{"pivot_root", func() error { return unix.PivotRoot(".", ".") }},
@@ -64,7 +64,7 @@ func closeDirectories() error {
 	return err
 }
 
-// dropCapabilities does so for good, in every thread.
+// dropCapabilities does so permanently, in every thread.
 func dropCapabilities() error {
 	if _, _, errno := syscall.AllThreadsSyscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0); errno != 0 {
 		return errno

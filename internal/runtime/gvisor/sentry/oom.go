@@ -22,15 +22,15 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 )
 
-// The host ends a sandbox that is 256 MiB over its guest's limit, so the three sizes together must be less.
+// The host kills a sentry that is 256 MiB over its guest's limit, so the three sizes together must be less.
 const (
-	// kernelAllowance is how much of the kernel's own memory does not count as the guest's.
-	kernelAllowance = 128 << 20
+	// sentryAllowance is how much of the sentry's own memory does not count as the guest's.
+	sentryAllowance = 128 << 20
 	// overshoot is how far a guest may get past its limit between two checks.
 	overshoot = 64 << 20
 	// growthPerKill is how much more a guest that stays past its limit must take for each further kill.
 	growthPerKill = 32 << 20
-	// bytesPerSecond is the fastest that one CPU is taken to fill fresh memory.
+	// bytesPerSecond is the fastest that one CPU is assumed to fill new memory.
 	bytesPerSecond = 4 << 30
 
 	minCheckInterval = 2 * time.Millisecond
@@ -73,12 +73,12 @@ func (o *oomKiller) watch(k *kernel.Kernel) {
 	}
 }
 
-// setPaused brackets a snapshot, which takes kernel memory that is not the guest's doing.
+// setPaused brackets a snapshot, whose use of the sentry's memory must not count against the guest.
 func (o *oomKiller) setPaused(paused bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.paused = paused
-	if !paused && kernelBytes() > kernelAllowance {
+	if !paused && sentryBytes() > sentryAllowance {
 		debug.FreeOSMemory()
 	}
 }
@@ -97,12 +97,12 @@ func (o *oomKiller) check(k *kernel.Kernel) (room int64) {
 		return room
 	}
 	excess := o.excessBytes(k)
-	if excess > o.tolerated && kernelBytes() > kernelAllowance {
-		debug.FreeOSMemory() // the kernel's garbage is no reason to kill
+	if excess > o.tolerated && sentryBytes() > sentryAllowance {
+		debug.FreeOSMemory() // the sentry's garbage is no reason to kill
 		excess = o.excessBytes(k)
 	}
 	if excess > o.tolerated {
-		// The kill may free a memfd only later, or System V memory never. Neither is a reason to go on to the app.
+		// The kill may free a memfd only later, or System V memory never. Neither is a reason to kill another process.
 		o.tolerated = min(excess, overshoot) + growthPerKill
 		o.killLargest(k)
 	}
@@ -111,8 +111,8 @@ func (o *oomKiller) check(k *kernel.Kernel) (room int64) {
 
 // excessBytes is how far past its limit the guest will be when what is on its way back to the host has gone.
 func (o *oomKiller) excessBytes(k *kernel.Kernel) int64 {
-	// Memory goes from a dying process to the freed, and then back to the host. Read in
-	// that order, a page that moves on meanwhile is never missed, so one kill is not taken for too few.
+	// A page belongs first to a dying process, then to the freed memory, and then to the host. Reading in that
+	// order never misses a page that moves meanwhile, which would cause a needless second kill.
 	var returning int64
 	for _, p := range o.dying {
 		returning += sumExtents(k, p.memory, memmap.FileRange.Length)
@@ -159,15 +159,15 @@ func (o *oomKiller) report(text string) {
 	}
 }
 
-// usedBytes is the guest's memory, and what the kernel holds for it beyond the allowance: files, sockets, threads.
+// usedBytes is the guest's memory, and what the sentry holds for it beyond the allowance: files, sockets, threads.
 func usedBytes(k *kernel.Kernel) int64 {
 	total, _ := k.MemoryFile().TotalUsage() // fstat of an open file
-	// The host maps a page in a process and in the kernel, each with an entry of 8 bytes, and indexes it too.
+	// The host maps a page in a process and in the sentry, each with an entry of 8 bytes, and indexes it too.
 	pageTables := int64(total) / 128
-	return int64(total) + max(kernelBytes()+pageTables-kernelAllowance, 0)
+	return int64(total) + max(sentryBytes()+pageTables-sentryAllowance, 0)
 }
 
-func kernelBytes() int64 {
+func sentryBytes() int64 {
 	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	metrics.Read(samples)
 	return int64(samples[0].Value.Uint64() - samples[1].Value.Uint64())

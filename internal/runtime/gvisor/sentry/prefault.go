@@ -46,7 +46,7 @@ func touchPrograms(ctx context.Context, memory *mm.MemoryManager, deadline time.
 		if time.Now().After(deadline) {
 			return
 		}
-		_ = memory.HandleUserFault(ctx, start, hostarch.Read, 0) // the guest meets any error for itself
+		_ = memory.HandleUserFault(ctx, start, hostarch.Read, 0) // the guest gets any error when it touches the page
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/mm"
 )
 
-// process is one of the guest's that still had its memory when it was listed.
+// process is a guest process that still had its memory when it was listed.
 type process struct {
 	id kernel.ThreadID
 	// task is any of its threads, since the first may exit before the others.
@@ -20,7 +20,7 @@ type process struct {
 
 func (p process) sharesMemory(other process) bool { return p.memory == other.memory }
 
-// hasExited reports whether every thread has let go of its memory and files.
+// hasExited reports whether every thread has released its memory and files.
 func (p process) hasExited() bool {
 	group := p.task.ThreadGroup()
 	return group.Count() == 0 || group.Count() == 1 && group.Leader().ExitState() >= kernel.TaskExitZombie

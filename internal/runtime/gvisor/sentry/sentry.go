@@ -1,7 +1,7 @@
 //go:build linux && patchedgvisor
 
-// Package sentry is a MicroVM's sandbox process: gVisor's kernel, started as
-// `runsc boot` would start it, but in one run of the program instead of three.
+// Package sentry is the gVisor process of a guest. It is started as `runsc boot`
+// would start it, but in one run of the program instead of three.
 //
 // It compiles only against the patched gVisor: see gvisor/README.md.
 package sentry
@@ -33,16 +33,16 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 )
 
-// settleTime is when, after its start, the kernel gives back the memory that starting took.
-const settleTime = 500 * time.Millisecond
+// trimDelay is when, after its start, the sentry gives back the memory that starting took.
+const trimDelay = 500 * time.Millisecond
 
 // Main takes the arguments after [abi.Command]. It returns when the guest's init has ended.
 func Main(args []string) error {
 	var settings abi.Settings
 	if os.Getpid() != 1 || len(args) != 2 || json.Unmarshal([]byte(args[1]), &settings) != nil {
-		return errors.New("sandpit starts this; you need not")
+		return errors.New("this program runs a guest, and only sandpit should start it")
 	}
-	_ = os.WriteFile("/proc/self/comm", []byte("sandpit-runsc"), 0) // or `top` shows the descriptor that it was started from
+	_ = os.WriteFile("/proc/self/comm", []byte("sandpit-runsc"), 0) // otherwise `top` shows the descriptor that it was started from
 	// Nearly all that a restore allocates is kept, so collecting would only slow it and the first request.
 	gcPercent := debug.SetGCPercent(-1)
 	killer, err := newOOMKiller(settings)
@@ -53,7 +53,7 @@ func Main(args []string) error {
 	if err != nil {
 		return err
 	}
-	door, err := openDoor()
+	forwarder, err := newPortForwarder()
 	if err != nil {
 		return err
 	}
@@ -66,19 +66,19 @@ func Main(args []string) error {
 	if err := loader.Run(); err != nil {
 		return err
 	}
-	settle := sync.OnceFunc(func() {
+	trimMemory := sync.OnceFunc(func() {
 		debug.SetGCPercent(gcPercent)
 		debug.FreeOSMemory()
 	})
-	time.AfterFunc(settleTime, settle)
-	go door.serve(loader.Kernel(), killer, settle)
+	time.AfterFunc(trimDelay, trimMemory)
+	go forwarder.serve(loader.Kernel(), killer, trimMemory)
 	go killer.watch(loader.Kernel())
 	loader.WaitExit()
-	door.drain()
+	forwarder.drain()
 	return nil
 }
 
-// load makes a kernel that waits on its control socket. It installs its system call filter when told to start.
+// load makes a gVisor kernel that waits on its control socket. It installs its system call filter when told to start.
 func load(settings abi.Settings) (*boot.Loader, error) {
 	args, err := prepare(settings)
 	if err != nil {

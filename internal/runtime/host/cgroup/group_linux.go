@@ -41,8 +41,7 @@ type Group struct {
 	Limits Limits            `json:"limits"`
 }
 
-// New makes a group. It first writes it down in the file at record, so that
-// another process can [Load] and remove it if this one dies.
+// New makes a group. It first records it in the file at record, so that another process can [Load] and remove it if this one dies.
 func (t *Tree) New(record string, limits Limits) (*Group, error) {
 	g := &Group{Dirs: map[string]string{}, Limits: limits}
 	if t == nil {
@@ -54,7 +53,7 @@ func (t *Tree) New(record string, limits Limits) (*Group, error) {
 		g.Dirs[controller] = filepath.Join(parent, name)
 		if t.v2 {
 			// systemd's reload takes back from a slice what its own units do not use. Setting the limits reports a failure.
-			_ = handOn(parent, controller)
+			_ = enableController(parent, controller)
 		}
 	}
 	data, _ := json.Marshal(g) // plain data cannot fail
@@ -73,7 +72,7 @@ func (t *Tree) New(record string, limits Limits) (*Group, error) {
 	return g, nil
 }
 
-// Load returns the group that New wrote down, or one that limits nothing.
+// Load returns the group that New recorded, or one that limits nothing.
 func Load(record string) *Group {
 	var g Group
 	if data, err := os.ReadFile(record); err != nil || json.Unmarshal(data, &g) != nil {
@@ -85,8 +84,8 @@ func Load(record string) *Group {
 type setting struct {
 	controller, file string
 	value            any
-	// harmless is a refusal that leaves the group no freer than it should be.
-	harmless error
+	// ignoredErr is an error that can be ignored, because the group is still limited enough.
+	ignoredErr error
 }
 
 func (g *Group) settings() []setting {
@@ -117,7 +116,7 @@ func (g *Group) apply() error {
 		if dir == "" {
 			continue
 		}
-		if err := write(dir, s.file, s.value); err != nil && !errors.Is(err, s.harmless) {
+		if err := write(dir, s.file, s.value); err != nil && !errors.Is(err, s.ignoredErr) {
 			return err
 		}
 	}
@@ -182,7 +181,7 @@ func (g *Group) UnreclaimableBytes() int64 {
 	}
 }
 
-// WasKilledForMemory reports whether the kernel has killed a process of the group for want of memory, its own or the machine's.
+// WasKilledForMemory reports whether Linux has killed a process of the group because the group or the machine ran out of memory.
 func (g *Group) WasKilledForMemory() bool {
 	file := "memory.oom_control"
 	if g.V2 {
@@ -191,7 +190,7 @@ func (g *Group) WasKilledForMemory() bool {
 	return g.Dirs[memory] != "" && entry(g.Dirs[memory], file, "oom_kill") > 0
 }
 
-// RanOutOfMemory reports whether the kernel has killed a process of the group because the group reached its own limit.
+// RanOutOfMemory reports whether Linux has killed a process of the group because the group reached its own limit.
 func (g *Group) RanOutOfMemory() bool {
 	switch dir := g.Dirs[memory]; {
 	case !g.WasKilledForMemory():
@@ -204,7 +203,7 @@ func (g *Group) RanOutOfMemory() bool {
 	}
 }
 
-// RanOutOfTasks reports whether the kernel has refused the group a process or a thread.
+// RanOutOfTasks reports whether Linux has refused the group a process or a thread.
 func (g *Group) RanOutOfTasks() bool {
 	return g.Dirs[pids] != "" && entry(g.Dirs[pids], "pids.events", "max") > 0
 }

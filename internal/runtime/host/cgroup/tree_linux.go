@@ -29,8 +29,8 @@ type Tree struct {
 	dirs map[string]string
 }
 
-// Open finds the tree. If some limits cannot be enforced it returns an error,
-// whose second line is the remedy, together with a Tree for any others.
+// Open finds the tree. If some limits cannot be enforced it returns an error, whose
+// second line says what to do, together with a Tree for any others.
 func Open() (*Tree, error) {
 	own, err := ownDirs()
 	t := &Tree{v2: own[memory] == "", dirs: map[string]string{}}
@@ -46,7 +46,7 @@ func Open() (*Tree, error) {
 	}
 
 	missing := slices.DeleteFunc(slices.Clone(controllers), func(name string) bool { return t.dirs[name] != "" })
-	err = fmt.Errorf("the %s of guests cannot be limited: %w\n%s", wordList(missing), err, t.remedy())
+	err = fmt.Errorf("the %s of guests cannot be limited: %w\n%s", wordList(missing), err, t.advice())
 	if len(t.dirs) == 0 {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func wordList(names []string) string {
 	return list
 }
 
-func (t *Tree) remedy() string {
+func (t *Tree) advice() string {
 	_, err := os.Stat("/run/systemd/system")
 	switch hasSystemd := err == nil; {
 	case t.v2 && os.Getenv(parentVariable) != "":

@@ -27,7 +27,7 @@ func (t *Tree) openV2(own string) error {
 	switch {
 	case err != nil:
 	case parent != "":
-		err = takeOver(parent, own)
+		err = prepareParent(parent, own)
 	default:
 		parent, err = makeParent(own)
 	}
@@ -35,20 +35,20 @@ func (t *Tree) openV2(own string) error {
 		return err
 	}
 	for _, name := range controllers {
-		if handOn(parent, name) == nil {
+		if enableController(parent, name) == nil {
 			t.dirs[name] = parent
 		} else {
-			err = fmt.Errorf("%s cannot hand on the %s controller", parent, name)
+			err = fmt.Errorf("%s cannot enable the %s controller for its children", parent, name)
 		}
 	}
 	return err
 }
 
-func handOn(parent, controller string) error {
+func enableController(parent, controller string) error {
 	return write(parent, "cgroup.subtree_control", "+"+controller)
 }
 
-// namedParent returns nothing if no group is named.
+// namedParent returns "" if no group is named.
 func namedParent() (string, error) {
 	dir := os.Getenv(parentVariable)
 	if dir == "" {
@@ -61,17 +61,17 @@ func namedParent() (string, error) {
 	return filepath.Clean(dir), nil
 }
 
-// takeOver readies parent for children, which a process in own is to start.
-func takeOver(parent, own string) error {
+// prepareParent prepares parent for child groups, in which a process in own will start processes.
+func prepareParent(parent, own string) error {
 	if err := checkWritable(parent); err != nil {
 		return err
 	}
-	// The kernel asks this of whoever moves a process between the two.
+	// Linux requires write access to this file to move a process between the two groups.
 	procs := filepath.Join(commonAncestor(parent, own), "cgroup.procs")
 	if err := unix.Access(procs, unix.W_OK); err != nil {
 		return fmt.Errorf("starting a process in %s needs write access to %s (%w)", parent, procs, err)
 	}
-	return vacate(parent)
+	return moveProcessesToLeaf(parent)
 }
 
 func commonAncestor(a, b string) string {
@@ -91,7 +91,7 @@ func makeParent(own string) (string, error) {
 		return "", err
 	}
 	if isRoot(own) || read(own, "cgroup.procs") == strconv.Itoa(os.Getpid()) {
-		return own, vacate(own)
+		return own, moveProcessesToLeaf(own)
 	}
 	// It is shared, as a terminal's is with the shell.
 	_, limited := number(own, "memory.max")
@@ -105,8 +105,8 @@ func makeParent(own string) (string, error) {
 // isRoot is false at the top of a container's cgroups.
 func isRoot(dir string) bool { return read(dir, "cgroup.type") == "" }
 
-// vacate moves a group's processes into its leaf. The root may keep them.
-func vacate(dir string) error {
+// moveProcessesToLeaf moves a group's processes into its leaf. The root may keep them.
+func moveProcessesToLeaf(dir string) error {
 	if isRoot(dir) {
 		return nil
 	}

@@ -26,8 +26,8 @@ func TestANamedParentMustBeACgroup(t *testing.T) {
 		if err := tree.openV2(t.TempDir()); err == nil || !strings.Contains(err.Error(), "not the full path of a cgroup") {
 			t.Errorf("%s: %v", dir, err)
 		}
-		if remedy := tree.remedy(); !strings.Contains(remedy, parentVariable) {
-			t.Errorf("the remedy is %q", remedy)
+		if advice := tree.advice(); !strings.Contains(advice, parentVariable) {
+			t.Errorf("the remedy is %q", advice)
 		}
 	}
 }

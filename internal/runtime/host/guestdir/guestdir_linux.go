@@ -1,4 +1,4 @@
-// Package guestdir clears away the directories of guests that are processes of this machine.
+// Package guestdir removes the directories of guests that are processes of this machine.
 package guestdir
 
 import (
@@ -47,11 +47,11 @@ func Lost(dir string, cause error) error {
 	return errors.Join(fmt.Errorf("%w: %w", runtime.ErrLost, cause), Remove(dir))
 }
 
-// ClearAll clears the guests in parent but for those spared, and says how many ran.
-func ClearAll(parent string, spared []string) (ended int, failure error) {
+// ClearAll clears the guests in parent except those in keep, and says how many ran.
+func ClearAll(parent string, keep []string) (ended int, failure error) {
 	entries, _ := os.ReadDir(parent) // it need not exist
 	for _, entry := range entries {
-		if slices.Contains(spared, entry.Name()) {
+		if slices.Contains(keep, entry.Name()) {
 			continue
 		}
 		ran, err := Clear(filepath.Join(parent, entry.Name()))

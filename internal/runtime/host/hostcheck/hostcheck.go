@@ -23,7 +23,7 @@ var architectures = map[string]string{"x86_64": "amd64", "aarch64": "arm64"}
 
 // Host holds the readings.
 type Host struct {
-	// Processor is the kernel's, by Go's name for it. It is empty if unknown, as before Linux 6.1.
+	// Processor is the architecture of the host's kernel, as a GOARCH. It is empty if unknown, as before Linux 6.1.
 	Processor string
 	PageBytes int
 	// PtraceScope is zero without Yama.
@@ -46,8 +46,8 @@ func read(sysctls fs.FS, pageBytes int) Host {
 // CheckGVisor returns the first reason why the gvisor runtime cannot run.
 func (h Host) CheckGVisor() error { return cmp.Or(h.CheckProcessor(), h.CheckPages(), h.CheckPtrace()) }
 
-// CheckVM does so for the vm runtime. It can live with Yama's scope 2, since
-// sandpit has CAP_SYS_PTRACE over QEMU, and the gVisor of a RUN step keeps its own.
+// CheckVM does so for the vm runtime. It allows Yama's scope 2, since sandpit has
+// CAP_SYS_PTRACE over QEMU, and the gVisor of a RUN step keeps its own.
 func (h Host) CheckVM() error {
 	if h.PtraceScope == ptraceByAdmin {
 		h.PtraceScope = 0

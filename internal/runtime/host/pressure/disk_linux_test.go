@@ -36,9 +36,9 @@ func TestWhoIsEndedForTheDisk(t *testing.T) {
 	} {
 		var layers []*watchedLayer
 		for i, held := range c.looks[0].held {
-			layers = append(layers, &watchedLayer{Layer: Layer{Halted: func() bool { return slices.Contains(c.halted, i) }}, blameless: held << 20})
+			layers = append(layers, &watchedLayer{Layer: Layer{Halted: func() bool { return slices.Contains(c.halted, i) }}, baseline: held << 20})
 		}
-		var valve DiskValve
+		var killer DiskKiller
 		var victim *watchedLayer
 		for _, look := range c.looks[1:] {
 			if victim != nil {
@@ -47,7 +47,7 @@ func TestWhoIsEndedForTheDisk(t *testing.T) {
 			for i, held := range look.held {
 				layers[i].bytes = held << 20
 			}
-			victim, _ = valve.judge(space{size: 500 << 30, free: look.free << 20}, layers)
+			victim, _ = killer.chooseVictim(space{size: 500 << 30, free: look.free << 20}, layers)
 		}
 		if got := slices.Index(layers, victim); got != c.want {
 			t.Errorf("%s: guest %d is ended, want %d", name, got, c.want)

@@ -11,7 +11,7 @@ import (
 
 // machine has 1,000 MiB for its guests and for other programs.
 type machine struct {
-	valve Valve
+	killer OOMKiller
 
 	mu     sync.Mutex
 	mib    map[string]int64
@@ -21,7 +21,7 @@ type machine struct {
 func (m *machine) add(name string, mib int64, halted bool) *Candidate {
 	m.mib[name] = mib
 	c := &Candidate{Halted: func() bool { return halted }}
-	remove := m.valve.Add(c)
+	remove := m.killer.Add(c)
 	c.Bytes = func() int64 {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -61,26 +61,26 @@ func (m *machine) grow(mib map[string]int64) {
 	}
 }
 
-func TestValveChoosesWhoGrew(t *testing.T) {
+func TestOOMKillerChoosesWhoGrew(t *testing.T) {
 	type sizes = map[string]int64
 	for name, c := range map[string]struct {
 		guests sizes
 		growth []sizes
 		want   []string
 	}{
-		"small guests that grow":              {sizes{"quiet": 250, "a": 20, "b": 10, "c": 10, "d": 10}, []sizes{{"a": 200, "b": 200, "c": 200, "d": 200}}, []string{"a"}},
-		"a large neighbour that only stirs":   {sizes{"quiet": 800, "a": 10}, []sizes{{"a": 250, "quiet": 20}}, []string{"a"}},
-		"a small neighbour that grew before":  {sizes{"quiet": 10, "a": 10}, []sizes{{"quiet": 240}, {"other": 600}, {"a": 200}}, []string{"a"}},
-		"a large guest that grew before":      {sizes{"hog": 10, "a": 10}, []sizes{{"hog": 800}, {"a": 250}}, []string{"hog"}},
-		"a guest that took nearly all":        {sizes{"hog": 10, "a": 20}, []sizes{{"hog": 965}, {"a": 45}}, []string{"hog"}},
-		"a guest that always held nearly all": {sizes{"hog": 975, "a": 20}, []sizes{{"a": 45}}, []string{"hog"}},
-		"a guest that shrank and grows again": {sizes{"a": 600}, []sizes{{"other": 1000}, {"a": -500}, {"a": 300}}, []string{"a"}},
-		"another program":                     {sizes{"a": 400, "b": 300}, []sizes{{"other": 400}, {"a": 10, "b": 10}}, nil},
-		"another program after a guest":       {sizes{"a": 10}, []sizes{{"a": 900}, {"other": 200}}, nil},
-		"another program, and little to gain": {sizes{"a": 10}, []sizes{{"other": 1000}, {"a": 100}}, nil},
-		"a guest after another program":       {sizes{"a": 200, "quiet": 300}, []sizes{{"other": 510}, {"a": 100}}, []string{"a"}},
-		"a snapshot":                          {sizes{"halted": 500, "quiet": 400}, []sizes{{"halted": 200}}, nil},
-		"a spare":                             {sizes{"spare": 100, "a": 800}, []sizes{{"a": 200}}, []string{"spare"}},
+		"small guests that grow":                 {sizes{"quiet": 250, "a": 20, "b": 10, "c": 10, "d": 10}, []sizes{{"a": 200, "b": 200, "c": 200, "d": 200}}, []string{"a"}},
+		"a large neighbour that only fluctuates": {sizes{"quiet": 800, "a": 10}, []sizes{{"a": 250, "quiet": 20}}, []string{"a"}},
+		"a small neighbour that grew before":     {sizes{"quiet": 10, "a": 10}, []sizes{{"quiet": 240}, {"other": 600}, {"a": 200}}, []string{"a"}},
+		"a large guest that grew before":         {sizes{"hog": 10, "a": 10}, []sizes{{"hog": 800}, {"a": 250}}, []string{"hog"}},
+		"a guest that took nearly all":           {sizes{"hog": 10, "a": 20}, []sizes{{"hog": 965}, {"a": 45}}, []string{"hog"}},
+		"a guest that always held nearly all":    {sizes{"hog": 975, "a": 20}, []sizes{{"a": 45}}, []string{"hog"}},
+		"a guest that shrank and grows again":    {sizes{"a": 600}, []sizes{{"other": 1000}, {"a": -500}, {"a": 300}}, []string{"a"}},
+		"another program":                        {sizes{"a": 400, "b": 300}, []sizes{{"other": 400}, {"a": 10, "b": 10}}, nil},
+		"another program after a guest":          {sizes{"a": 10}, []sizes{{"a": 900}, {"other": 200}}, nil},
+		"another program, and little to gain":    {sizes{"a": 10}, []sizes{{"other": 1000}, {"a": 100}}, nil},
+		"a guest after another program":          {sizes{"a": 200, "quiet": 300}, []sizes{{"other": 510}, {"a": 100}}, []string{"a"}},
+		"a snapshot":                             {sizes{"halted": 500, "quiet": 400}, []sizes{{"halted": 200}}, nil},
+		"a spare":                                {sizes{"spare": 100, "a": 800}, []sizes{{"a": 200}}, []string{"spare"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -90,7 +90,7 @@ func TestValveChoosesWhoGrew(t *testing.T) {
 						guest.SetIdle()
 					}
 				}
-				go m.valve.Relieve(t.Context(), m.headroom)
+				go m.killer.Run(t.Context(), m.headroom)
 				for _, mib := range c.growth {
 					m.grow(mib)
 				}
@@ -111,7 +111,7 @@ func TestHeapsThatSwingAreNotGrowth(t *testing.T) {
 				for guest := range 20 {
 					m.add(strconv.Itoa(guest), c.first, false)
 				}
-				go m.valve.Relieve(t.Context(), m.headroom)
+				go m.killer.Run(t.Context(), m.headroom)
 				m.grow(map[string]int64{"other": 700})
 				for step := range 20 {
 					m.mu.Lock()
@@ -136,7 +136,7 @@ func TestIdleGuestIsEitherClaimedOrDropped(t *testing.T) {
 	early.SetIdle()
 	late.SetIdle()
 	earlyErr := early.Claim()
-	m.valve.dropIdle()
+	m.killer.dropIdle()
 	if lateErr := late.Claim(); earlyErr != nil || lateErr == nil || !slices.Equal(m.killed, []string{"late"}) {
 		t.Errorf("the claims gave %v and %v, and %v were killed", earlyErr, lateErr, m.killed)
 	}

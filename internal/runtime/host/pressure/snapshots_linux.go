@@ -13,8 +13,8 @@ import (
 // reserveInterval spaces out the walks that size the reserve. Writing or removing a snapshot does not change it.
 const reserveInterval = 10 * time.Second
 
-// SnapshotRoom returns what measures the bytes that new snapshots under dir may take. They must
-// leave a reserve, as guests must: a tenth of what is free and what dir holds, and at most 2 GiB.
+// SnapshotRoom returns a function that measures the bytes that new snapshots under dir may take. They must leave a
+// reserve, as guests must: a tenth of what is free and what dir holds, and at most 2 GiB.
 func SnapshotRoom(dir string) func() int64 {
 	var (
 		mu      sync.Mutex
@@ -26,14 +26,14 @@ func SnapshotRoom(dir string) func() int64 {
 		if err != nil {
 			return math.MaxInt64 // the write itself will say what is wrong
 		}
-		if disk.free/reserveShare >= mostReserveBytes {
-			return disk.free - mostReserveBytes
+		if disk.free/reserveShare >= maxReserveBytes {
+			return disk.free - maxReserveBytes
 		}
 		mu.Lock()
 		defer mu.Unlock()
 		sizing.Do(func() {
 			held, _ := fsutil.Size(dir) // as much as can be read
-			reserve = min((disk.free+held)/reserveShare, mostReserveBytes)
+			reserve = min((disk.free+held)/reserveShare, maxReserveBytes)
 		})
 		return disk.free - reserve
 	}

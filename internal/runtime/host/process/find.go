@@ -19,24 +19,24 @@ import (
 const identityFile = "process"
 
 var (
-	// wholeIdentity matches what identify returns.
-	wholeIdentity = regexp.MustCompile(`^(\d+) \d+ [0-9a-f-]{36}\n$`)
+	// identityPattern matches what identify returns.
+	identityPattern = regexp.MustCompile(`^(\d+) \d+ [0-9a-f-]{36}\n$`)
 	// namespaceInit matches the status of the first process of a namespace below ours.
 	namespaceInit = regexp.MustCompile(`\nNSpid:(\t\d+)+\t1\n`)
 )
 
-// Find picks up what any process has started for dir. It returns ErrGone only if that has certainly ended.
+// Find opens the process that any sandpit started for dir. It returns ErrGone only if that has certainly ended.
 func Find(dir string) (*Process, error) {
 	path := filepath.Join(dir, identityFile)
 	recorded, err := os.ReadFile(path)
-	if match := wholeIdentity.FindSubmatch(recorded); match != nil {
+	if match := identityPattern.FindSubmatch(recorded); match != nil {
 		pid, _ := strconv.Atoi(string(match[1])) // it is digits
 		return open(pid, string(recorded))
 	}
 	if err == nil {
 		err = fmt.Errorf("%s is empty or has changed", path)
 	}
-	// What a search finds is not picked up, since any process can claim to be a guest.
+	// What a search finds is not adopted, since any process can claim to be a guest.
 	found, searchErr := Search(dir)
 	if searchErr != nil {
 		if errors.Is(searchErr, ErrGone) {
@@ -44,7 +44,7 @@ func Find(dir string) (*Process, error) {
 		}
 		return nil, errors.Join(err, searchErr)
 	}
-	found.Forget()
+	found.Detach()
 	return nil, fmt.Errorf("the guest still runs, as process %d, but its record cannot be read: %w\nRestore that file", found.pid, err)
 }
 
@@ -59,7 +59,7 @@ func Search(dir string) (*Process, error) {
 		if err != nil {
 			continue
 		}
-		found, err := openIfOf(pid, dir)
+		found, err := openIfGuestOf(pid, dir)
 		if !hasVanished(err) && !errors.Is(err, fs.ErrPermission) { // a process that we may not see is not ours
 			return found, err
 		}
@@ -67,8 +67,8 @@ func Search(dir string) (*Process, error) {
 	return nil, ErrGone
 }
 
-// openIfOf returns ErrGone for any process but that of dir.
-func openIfOf(pid int, dir string) (*Process, error) {
+// openIfGuestOf returns ErrGone for any process but that of dir.
+func openIfGuestOf(pid int, dir string) (*Process, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	if err != nil {
 		return nil, err

@@ -1,7 +1,6 @@
 //go:build linux
 
-// Package process starts the host process behind a guest, in namespaces of its
-// own, and lets any later sandpit pick it up again.
+// Package process starts the host process behind a guest, in namespaces of its own, and lets any later sandpit find it again.
 package process
 
 import (
@@ -30,7 +29,7 @@ func Ended() *Process {
 	return p
 }
 
-// identify names a process as no other is named, even after a reboot.
+// identify returns a string that is unique to a process, even across reboots.
 func identify(pid int) (string, error) {
 	const threads, startTime = 17, 19 // counted from after the process's name
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
@@ -88,8 +87,8 @@ func (p *Process) Kill() {
 	<-p.done
 }
 
-// Forget frees a Process and leaves the process running. Done is closed all the same.
-func (p *Process) Forget() { p.pidfd.Close() }
+// Detach frees a Process and leaves the process running. Done is closed all the same.
+func (p *Process) Detach() { p.pidfd.Close() }
 
 // IsStopped reports whether a signal or a debugger has stopped the process, so that it can answer nothing.
 func (p *Process) IsStopped() bool {
@@ -102,7 +101,7 @@ func (p *Process) File(number int, name string) (file *os.File, err error) {
 	err = p.withPidfd(func(pidfd int) error {
 		fd, err := unix.PidfdGetfd(pidfd, number, 0)
 		if err != nil {
-			return fmt.Errorf("picking up the guest's %s: %w", name, err)
+			return fmt.Errorf("getting the guest's %s: %w", name, err)
 		}
 		file = os.NewFile(uintptr(fd), name)
 		return nil
@@ -110,7 +109,7 @@ func (p *Process) File(number int, name string) (file *os.File, err error) {
 	return file, err
 }
 
-// Path names a file of the process in /proc. What is read there is its own only if it has not ended since.
+// Path names a file of the process in /proc. What is read there belongs to this process only if it has not ended since.
 func (p *Process) Path(name string) string { return fmt.Sprintf("/proc/%d/%s", p.pid, name) }
 
 // AnonymousBytes returns the memory that it holds and no file backs. It is zero once it has ended.

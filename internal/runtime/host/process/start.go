@@ -25,7 +25,7 @@ var ErrRefused = errors.New("the kernel refused")
 
 // Options describe a process. The caller still owns the files after Start.
 type Options struct {
-	// Dir is where the process is recorded. Should sandpit die before that, the process must end by itself.
+	// Dir is where the process is recorded. If sandpit dies before that, the process must end by itself.
 	Dir string
 	// Program is one of Files. It is passed open because root's processes run
 	// as nobody, who may not be able to reach its path.
@@ -60,7 +60,7 @@ func Start(options Options) (*Process, error) {
 		return nil, errors.New("it needs Linux 5.6 or later")
 	}
 	p := watch(started.Pid, pidfd)
-	// If guests together exhaust the machine, the kernel then kills one of them, and not the server.
+	// If guests together exhaust the machine, Linux then kills one of them, and not the server.
 	_ = os.WriteFile(p.Path("oom_score_adj"), []byte("1000"), 0)
 
 	identity, err := identify(p.pid)
@@ -77,11 +77,11 @@ func Start(options Options) (*Process, error) {
 // isolation makes the process nobody in a user namespace with that one id, so
 // a normal user needs no range of ids. It uses its one capability to empty
 // its root, and then drops that.
-func isolation(rootsGID int) *syscall.SysProcAttr {
+func isolation(rootGID int) *syscall.SysProcAttr {
 	uid, gid := os.Geteuid(), os.Getegid()
 	isRoot := isRoot()
 	if isRoot {
-		uid, gid = nobody, cmp.Or(rootsGID, nobody)
+		uid, gid = nobody, cmp.Or(rootGID, nobody)
 	}
 	return &syscall.SysProcAttr{
 		Setsid: true,
@@ -89,15 +89,15 @@ func isolation(rootsGID int) *syscall.SysProcAttr {
 			unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
 		UidMappings:                []syscall.SysProcIDMap{{ContainerID: nobody, HostID: uid, Size: 1}},
 		GidMappings:                []syscall.SysProcIDMap{{ContainerID: nobody, HostID: gid, Size: 1}},
-		GidMappingsEnableSetgroups: isRoot, // to shed root's groups
+		GidMappingsEnableSetgroups: isRoot, // to drop root's groups
 		Credential:                 &syscall.Credential{Uid: nobody, Gid: nobody},
 		AmbientCaps:                []uintptr{unix.CAP_SYS_ADMIN},
 	}
 }
 
-// Withhold keeps a started process from changing a file that it is passed. It reports
+// WriteProtect keeps a started process from changing a file that it is passed. It reports
 // false if owners and modes cannot do that, because the process runs as our own user.
-func Withhold(file *os.File) (bool, error) {
+func WriteProtect(file *os.File) (bool, error) {
 	const othersWrite = 0o022
 	var stat unix.Stat_t
 	if err := unix.Fstat(int(file.Fd()), &stat); err != nil || !isRoot() {

@@ -18,7 +18,7 @@ var ErrNamespaces = errors.New("this machine does not let sandpit use user names
 // namespaceSwitches are the kernel settings that take user namespaces away.
 var namespaceSwitches = []struct {
 	name, forbids, allows string
-	bindsRoot             bool
+	appliesToRoot         bool
 }{
 	{"user.max_user_namespaces", "0", "15000", true},
 	{"kernel.unprivileged_userns_clone", "0", "1", false},
@@ -38,7 +38,7 @@ func explainNamespaceFailure(err error, sysctls fs.FS, isRoot bool) error {
 	}
 	for _, s := range namespaceSwitches {
 		value, _ := fs.ReadFile(sysctls, strings.ReplaceAll(s.name, ".", "/"))
-		if strings.TrimSpace(string(value)) == s.forbids && (s.bindsRoot || !isRoot) {
+		if strings.TrimSpace(string(value)) == s.forbids && (s.appliesToRoot || !isRoot) {
 			return fmt.Errorf("%w: %s is %s (%w)\nAllow them with: sudo sysctl -w %s=%s",
 				ErrNamespaces, s.name, s.forbids, err, s.name, s.allows)
 		}

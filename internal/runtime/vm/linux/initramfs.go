@@ -56,7 +56,7 @@ func (k Kernel) Initramfs(init []byte) ([]byte, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the kernel %s: %w\n%s", k.Path, err, remedy)
+		return nil, fmt.Errorf("the kernel %s: %w\n%s", k.Path, err, advice)
 	}
 	a.add("TRAILER!!!", 0, nil)
 	return a.Bytes(), nil

@@ -16,10 +16,10 @@ import (
 // Variable names a kernel to use in place of any that would be found.
 const Variable = "SANDPIT_VM_KERNEL"
 
-const remedy = "On Debian or Ubuntu, fetch one with `make vm-kernel` in sandpit's checkout; or set " + Variable + " to a vmlinuz file"
+const advice = "On Debian or Ubuntu, fetch one with `make vm-kernel` in sandpit's checkout; or set " + Variable + " to a vmlinuz file"
 
 // ErrNone says that no kernel was named or found.
-var ErrNone = errors.New("the vm runtime needs a Linux kernel with its modules, and found none that this user may read\n" + remedy)
+var ErrNone = errors.New("the vm runtime needs a Linux kernel with its modules, and found none that this user may read\n" + advice)
 
 // Kernel is an x86-64 bzImage with its modules.
 type Kernel struct {
@@ -37,7 +37,7 @@ func Find() (Kernel, error) {
 	if path := os.Getenv(Variable); path != "" {
 		k, err := Open(path)
 		if err != nil {
-			return k, fmt.Errorf("%s: %w\n%s", Variable, err, remedy)
+			return k, fmt.Errorf("%s: %w\n%s", Variable, err, advice)
 		}
 		return k, nil
 	}

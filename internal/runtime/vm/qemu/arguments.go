@@ -35,7 +35,7 @@ const (
 // translationMiB bounds the emulator's cache of translated code.
 const translationMiB = 64
 
-func byName(fd int) string { return fmt.Sprint("/proc/self/fd/", fd) }
+func fdPath(fd int) string { return fmt.Sprint("/proc/self/fd/", fd) }
 
 func (o Options) arguments() []string {
 	accelerator, cpu := fmt.Sprint("tcg,tb-size=", translationMiB), "max,la57=off"
@@ -49,7 +49,7 @@ func (o Options) arguments() []string {
 		// Distributions' kernels find virtio-mmio devices only through ACPI.
 		"-machine", "microvm,acpi=on,pcie=off,usb=off,ioapic2=off,auto-kernel-cmdline=off,memory-backend=ram,suppress-vmdesc=on,dump-guest-core=off",
 		"-accel", accelerator, "-cpu", cpu, "-smp", fmt.Sprint(o.CPUs), "-m", fmt.Sprint(o.MemoryMiB),
-		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,share=off", o.MemoryMiB, byName(memoryFD)),
+		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,share=off", o.MemoryMiB, fdPath(memoryFD)),
 		"-global", "migration.send-configuration=off", // saved devices come with none
 		"-global", "virtio-mmio.force-legacy=off",
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
@@ -57,7 +57,7 @@ func (o Options) arguments() []string {
 		"-netdev", fmt.Sprint("socket,id=link,fd=", linkFD),
 		"-device", fmt.Sprintf("virtio-net-device,netdev=link,mac=%s,host_mtu=%d,guest_announce=off", net.HardwareAddr(o.MAC), o.MTU),
 	}
-	// Nothing is flushed, since a disk that is in use does not outlast the machine's memory.
+	// Nothing is flushed, since the disk of a running guest is useless once its memory is lost.
 	for i, access := range []string{"read-only=on", "cache.no-flush=on"} {
 		fd := imageFD + i
 		args = append(args, "-add-fd", fmt.Sprintf("fd=%d,set=%[1]d", fd),
@@ -67,14 +67,14 @@ func (o Options) arguments() []string {
 	if o.Devices != nil {
 		return append(args, "-incoming", fmt.Sprint("fd:", savedFD))
 	}
-	return append(args, "-kernel", byName(kernelFD), "-initrd", byName(initramfsFD), "-append", o.commandLine())
+	return append(args, "-kernel", fdPath(kernelFD), "-initrd", fdPath(initramfsFD), "-append", o.commandLine())
 }
 
 func (o Options) commandLine() string {
 	// A panic reboots at once, which ends QEMU.
 	words := []string{"console=ttyS0 quiet loglevel=1 panic=-1 reboot=t pci=off i8042.nokbd i8042.noaux no_timer_check cryptomgr.notests"}
 	if !o.KVM {
-		// On a busy host the kernel cannot measure its clock against the emulated timer.
+		// On a busy host the guest's kernel cannot measure its clock against the emulated timer.
 		words = append(words, fmt.Sprintf("tsc_early_khz=%d tsc=reliable mitigations=off init_on_alloc=0 nowatchdog", counterKHz()))
 	}
 	return strings.Join(append(append(words, "--"), o.InitArgs...), " ")

@@ -9,14 +9,14 @@ import (
 
 // counterKHz measures the host's time-stamp counter, which an emulated machine reads as its own.
 var counterKHz = sync.OnceValue(func() int64 {
-	began, first := readTogether()
+	began, first := readClockAndCounter()
 	time.Sleep(20 * time.Millisecond)
-	ended, last := readTogether()
+	ended, last := readClockAndCounter()
 	return int64(float64(last-first) / ended.Sub(began).Seconds() / 1000)
 })
 
-// readTogether keeps the best of several readings, since any one may be interrupted.
-func readTogether() (at time.Time, count uint64) {
+// readClockAndCounter keeps the best of several readings, since any one may be interrupted.
+func readClockAndCounter() (at time.Time, count uint64) {
 	least := time.Hour
 	for range 16 {
 		before, reading := time.Now(), counter()

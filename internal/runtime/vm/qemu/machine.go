@@ -17,7 +17,7 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/host/process"
 )
 
-// logBytes is all that the guest's console and QEMU's complaints can ever take.
+// logBytes is all that the guest's console and QEMU's error output can ever take.
 const logBytes = 16 << 10
 
 // Options describe a machine. The caller still owns the files after Start.
@@ -27,7 +27,7 @@ const logBytes = 16 << 10
 type Options struct {
 	// Dir is where the process is recorded.
 	Dir string
-	// Jailer is sandpit-guest, which takes the host's files out of QEMU's sight.
+	// Jailer is sandpit-guest, which hides the host's files from QEMU.
 	Jailer          *os.File
 	Group           *cgroup.Group
 	KVM             bool
@@ -87,12 +87,12 @@ func (p Program) Start(o Options) (_ *Machine, err error) {
 	} else {
 		files = append(files, o.Kernel, o.Initramfs)
 	}
-	exposed, withholdErr := withhold(files, shared)
+	unprotected, withholdErr := writeProtect(files, shared)
 	if err := errors.Join(ours.Err, kept.Err, withholdErr); err != nil {
 		return nil, err
 	}
 	options := process.Options{Dir: o.Dir, Program: o.Jailer, Files: files, Group: o.Group,
-		Args: append([]string{"sandpit-guest", "jail", strings.Join(p.shown(o.KVM), ":"), exposed, p.Path}, o.arguments()...)}
+		Args: append([]string{"sandpit-guest", "jail", strings.Join(p.visiblePaths(o.KVM), ":"), unprotected, p.Path}, o.arguments()...)}
 	if o.KVM {
 		options.GID = kvmGroup()
 	}
@@ -127,20 +127,20 @@ func pipeFrom(devices *os.File) (*os.File, error) {
 	return reader, nil
 }
 
-// withhold keeps QEMU from changing the files that other machines use, and lists those that it must leave to the jailer.
-func withhold(files []*os.File, shared []int) (string, error) {
-	var exposed []string
+// writeProtect keeps QEMU from changing the files that other machines use, and lists those that only the jailer can protect.
+func writeProtect(files []*os.File, shared []int) (string, error) {
+	var unprotected []string
 	for _, fd := range shared {
-		if safe, err := process.Withhold(files[fd]); err != nil {
+		if safe, err := process.WriteProtect(files[fd]); err != nil {
 			return "", err
 		} else if !safe {
-			exposed = append(exposed, strconv.Itoa(fd))
+			unprotected = append(unprotected, strconv.Itoa(fd))
 		}
 	}
-	return strings.Join(exposed, ","), nil
+	return strings.Join(unprotected, ","), nil
 }
 
-// Adopt picks up the machine that any process started in dir, and the far end of its link.
+// Adopt opens the machine that any process started in dir, and the far end of its link.
 func Adopt(dir string) (m *Machine, gatewayEnd *os.File, err error) {
 	m = &Machine{}
 	if m.Process, err = process.Find(dir); err != nil {
@@ -155,13 +155,13 @@ func Adopt(dir string) (m *Machine, gatewayEnd *os.File, err error) {
 	}
 	if err != nil {
 		files.Close()
-		m.Forget()
+		m.Detach()
 		return nil, nil, err
 	}
 	return m, gatewayEnd, nil
 }
 
-// Close lets go of the machine, whether or not it has ended.
+// Close frees our descriptors of the machine, whether or not it has ended.
 func (m *Machine) Close() {
 	m.control.conn.Close()
 	m.log.Close()
@@ -173,8 +173,8 @@ func (m *Machine) Pause() error { return m.control.call("stop", nil) }
 // Resume undoes Pause. A repeat is safe.
 func (m *Machine) Resume() error { return m.control.call("cont", nil) }
 
-// LastWords returns the start of what QEMU and the guest's console have said. It may hold any bytes.
-func (m *Machine) LastWords() string {
+// ErrorLog returns the start of what QEMU and the guest's console have said. It may hold any bytes.
+func (m *Machine) ErrorLog() string {
 	text := make([]byte, 1024)
 	n, _ := m.log.ReadAt(text, 0)
 	return string(bytes.TrimSpace(bytes.Trim(text[:n], "\x00")))

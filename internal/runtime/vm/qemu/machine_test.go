@@ -55,5 +55,5 @@ func TestARestoreKeepsTheRulesOfQEMU11(t *testing.T) {
 	defer machine.Close()
 	devices.Close() // as its owner may
 	<-machine.Done()
-	testkit.Contains(t, machine.LastWords(), fmt.Sprintf("%x", sha256.Sum256(state)))
+	testkit.Contains(t, machine.ErrorLog(), fmt.Sprintf("%x", sha256.Sum256(state)))
 }

@@ -54,8 +54,8 @@ func (p Program) Series() string {
 	return strings.Join(parts[:min(2, len(parts))], ".")
 }
 
-// shown lists what QEMU sees of the host: installed programs, and no data.
-func (p Program) shown(kvm bool) []string {
+// visiblePaths lists what QEMU sees of the host: installed programs, and no data.
+func (p Program) visiblePaths(kvm bool) []string {
 	paths := []string{"/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/dev/null", "/dev/urandom"}
 	if prefix := filepath.Dir(filepath.Dir(p.Path)); !strings.HasPrefix(p.Path, "/usr/") {
 		for _, part := range []string{p.Path, filepath.Join(prefix, "lib"), filepath.Join(prefix, "share", "qemu")} {

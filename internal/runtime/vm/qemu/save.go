@@ -33,8 +33,8 @@ type saveDevices struct {
 // A migration would read every page of a private mapping, and give a stream that
 // no two machines can share. So QEMU saves only the devices, and we the memory.
 func (m *Machine) Save(ctx context.Context, devices, memory *os.File, memoryMiB int) error {
-	// Nothing in this command is Xen's but its name.
-	if err := m.control.call("xen-save-devices-state", saveDevices{Filename: byName(devicesFD)}); err != nil {
+	// Despite its name, this command does not need Xen.
+	if err := m.control.call("xen-save-devices-state", saveDevices{Filename: fdPath(devicesFD)}); err != nil {
 		return err
 	}
 	var files process.Files

@@ -1,17 +1,17 @@
-// Package abi is how sandpit starts a sandbox process and reaches into it.
+// Package abi is how sandpit starts a sentry, which is gVisor's process, and sends it requests.
 //
 // A server starts the programs of earlier releases to restore their snapshots,
 // so none of this may change: it can only grow.
 package abi
 
-// Command is the first argument of a sandbox process. Its directory follows,
-// to name it in a list of processes, and then the JSON of its [Settings].
+// Command is the first argument of a sentry. Its directory follows, to name it in
+// a list of processes, and then the JSON of its [Settings].
 const Command = "guest"
 
-// ContainerID names the one container of every sandbox.
+// ContainerID names the one container of every sentry.
 const ContainerID = "guest"
 
-// Settings are a sandbox's size.
+// Settings are a guest's size.
 type Settings struct {
 	MemoryBytes int64 `json:"memoryBytes"`
 	CPUs        int   `json:"cpus"`
@@ -21,17 +21,17 @@ type Settings struct {
 	Disks int `json:"disks"`
 }
 
-// The descriptors that a sandbox process starts with. Its disks follow.
+// The descriptors that a sentry starts with. Its disks follow.
 const (
 	StdinFD = iota
 	StdoutFD
 	StderrFD
 	ProgramFD
-	// GatewayEndFD and DoorbellFD are the host's ends of the link and of the door.
-	// The sandbox only keeps them open, for a later server to take copies.
+	// GatewayEndFD and ForwardHostFD are the host's ends of the link and of the port forwarder's
+	// socket. The sentry only keeps them open, for a later server to take copies.
 	GatewayEndFD
-	DoorbellFD
-	DoorFD
+	ForwardHostFD
+	ForwardSentryFD
 	SpecFD
 	ControlFD
 	ReadyFD
@@ -42,17 +42,17 @@ const (
 	FirstDiskFD
 )
 
-// A message at the door is one of these and a port, high byte first. It comes
-// with one end of a stream, on which the answer is one byte.
+// A message to the port forwarder is one of these and a port, high byte first. It
+// comes with one end of a stream, on which the answer is one byte.
 const (
 	// Dial connects to the port on the guest's loopback. After OK the stream carries that connection.
 	Dial = iota
-	// Shut cuts every such connection, and fails further ones.
-	Shut
-	// Open undoes Shut.
-	Open
-	// Settle has the kernel tidy its memory now, as it otherwise does a moment after its start.
-	Settle
+	// StopForwarding cuts every such connection, and fails further ones.
+	StopForwarding
+	// StartForwarding undoes StopForwarding.
+	StartForwarding
+	// TrimMemory makes the sentry free its start-up memory now, instead of a moment after its start.
+	TrimMemory
 	// Prefault maps the pages of a paused guest's processes, so that they need not fault when it goes on.
 	Prefault
 	// Pause halts the guest's processes, and Resume lets them go on. A repeat of either is safe.
@@ -61,7 +61,7 @@ const (
 	Resume
 )
 
-// MessageBytes is the length of every message at the door.
+// MessageBytes is the length of every message to the port forwarder.
 const MessageBytes = 3
 
 // The answers.

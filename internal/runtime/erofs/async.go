@@ -7,21 +7,21 @@ import (
 	"io"
 )
 
-// spoolBytes is a whole number of blocks.
-const spoolBytes, spoolBuffers = 1 << 20, 4
+// bufferBytes is a whole number of blocks.
+const bufferBytes, bufferCount = 1 << 20, 4
 
-// spool gathers data into large writes, which it makes while the next files are read.
-type spool struct {
+// asyncWriter gathers data into large writes, which it makes while the next files are read.
+type asyncWriter struct {
 	filling     []byte
 	full, empty chan []byte
-	// failure is the first write's to fail. It may be read once empty is closed.
+	// failure is the error of the first write that failed. It may be read once empty is closed.
 	failure error
 }
 
-func newSpool(to io.Writer) *spool {
-	s := &spool{full: make(chan []byte, spoolBuffers), empty: make(chan []byte, spoolBuffers), filling: make([]byte, 0, spoolBytes)}
-	for range spoolBuffers - 1 {
-		s.empty <- make([]byte, 0, spoolBytes)
+func newAsyncWriter(to io.Writer) *asyncWriter {
+	s := &asyncWriter{full: make(chan []byte, bufferCount), empty: make(chan []byte, bufferCount), filling: make([]byte, 0, bufferBytes)}
+	for range bufferCount - 1 {
+		s.empty <- make([]byte, 0, bufferBytes)
 	}
 	go func() {
 		defer close(s.empty)
@@ -37,9 +37,9 @@ func newSpool(to io.Writer) *spool {
 }
 
 // add appends all of from, and zeros up to the end of its last block. After an error, only close may be called.
-func (s *spool) add(from io.Reader) (size int64, err error) {
+func (s *asyncWriter) add(from io.Reader) (size int64, err error) {
 	for err == nil {
-		if len(s.filling) == spoolBytes {
+		if len(s.filling) == bufferBytes {
 			s.full <- s.filling
 			s.filling = <-s.empty
 			if s.filling == nil {
@@ -47,7 +47,7 @@ func (s *spool) add(from io.Reader) (size int64, err error) {
 			}
 		}
 		var n int
-		n, err = from.Read(s.filling[len(s.filling):spoolBytes])
+		n, err = from.Read(s.filling[len(s.filling):bufferBytes])
 		s.filling, size = s.filling[:len(s.filling)+n], size+int64(n)
 	}
 	if !errors.Is(err, io.EOF) {
@@ -60,7 +60,7 @@ func (s *spool) add(from io.Reader) (size int64, err error) {
 }
 
 // close returns when all is written.
-func (s *spool) close() error {
+func (s *asyncWriter) close() error {
 	s.full <- s.filling
 	close(s.full)
 	for range s.empty { // until the writer has ended

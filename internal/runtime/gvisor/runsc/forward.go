@@ -23,48 +23,52 @@ var ErrRefused = errors.New("connection refused")
 // ErrCountsPauses is the answer to Pause and Resume of the gVisor of February 2026, which has only [Control.AddPause].
 var ErrCountsPauses = errors.New("this gVisor counts its pauses")
 
-var errDoorFailed = errors.New("the guest takes no more connections for now")
+var errForwarderFailed = errors.New("the guest takes no more connections for now")
 
 // Dial connects to a port on the guest's loopback, from 127.0.0.1.
-func (s *Sandbox) Dial(ctx context.Context, port uint16) (net.Conn, error) {
-	return s.ring(ctx, abi.Dial, port)
+func (s *Sentry) Dial(ctx context.Context, port uint16) (net.Conn, error) {
+	return s.request(ctx, abi.Dial, port)
 }
 
-// ShutDoor cuts every connection that Dial has made, and fails further ones. It must come before a Checkpoint.
-func (s *Sandbox) ShutDoor(ctx context.Context) error { return s.tell(ctx, abi.Shut) }
+// StopForwarding cuts every connection that Dial has made, and fails further ones. It must come before a Checkpoint.
+func (s *Sentry) StopForwarding(ctx context.Context) error {
+	return s.command(ctx, abi.StopForwarding)
+}
 
-// OpenDoor undoes ShutDoor.
-func (s *Sandbox) OpenDoor(ctx context.Context) error { return s.tell(ctx, abi.Open) }
+// StartForwarding undoes StopForwarding.
+func (s *Sentry) StartForwarding(ctx context.Context) error {
+	return s.command(ctx, abi.StartForwarding)
+}
 
-// Settle does now the tidying that would otherwise come just as a frozen guest is thawed.
-func (s *Sandbox) Settle(ctx context.Context) error { return s.tell(ctx, abi.Settle) }
+// TrimMemory makes the sentry free its start-up memory now. Otherwise it would do so just as a frozen guest is thawed.
+func (s *Sentry) TrimMemory(ctx context.Context) error { return s.command(ctx, abi.TrimMemory) }
 
-// Prefault spares a paused guest the page faults with which it would go on.
-func (s *Sandbox) Prefault(ctx context.Context) error { return s.tell(ctx, abi.Prefault) }
+// Prefault maps a paused guest's pages, so that it takes fewer page faults when it resumes.
+func (s *Sentry) Prefault(ctx context.Context) error { return s.command(ctx, abi.Prefault) }
 
 // Pause stops every guest process. A repeat is safe.
-func (s *Sandbox) Pause(ctx context.Context) error { return s.setPaused(ctx, abi.Pause) }
+func (s *Sentry) Pause(ctx context.Context) error { return s.setPaused(ctx, abi.Pause) }
 
 // Resume undoes Pause, once any Checkpoint is over. A repeat is safe.
-func (s *Sandbox) Resume(ctx context.Context) error { return s.setPaused(ctx, abi.Resume) }
+func (s *Sentry) Resume(ctx context.Context) error { return s.setPaused(ctx, abi.Resume) }
 
-func (s *Sandbox) setPaused(ctx context.Context, op byte) error {
-	err := s.tell(ctx, op)
-	if errors.Is(err, errDoorFailed) {
+func (s *Sentry) setPaused(ctx context.Context, op byte) error {
+	err := s.command(ctx, op)
+	if errors.Is(err, errForwarderFailed) {
 		return ErrCountsPauses
 	}
 	return err
 }
 
-func (s *Sandbox) tell(ctx context.Context, op byte) error {
-	conn, err := s.ring(ctx, op, 0)
+func (s *Sentry) command(ctx context.Context, op byte) error {
+	conn, err := s.request(ctx, op, 0)
 	if err != nil {
 		return err
 	}
 	return conn.Close()
 }
 
-func (s *Sandbox) ring(ctx context.Context, op byte, port uint16) (net.Conn, error) {
+func (s *Sentry) request(ctx context.Context, op byte, port uint16) (net.Conn, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socketpair", err)
@@ -80,16 +84,16 @@ func (s *Sandbox) ring(ctx context.Context, op byte, port uint16) (net.Conn, err
 	if err != nil {
 		return nil, fmt.Errorf("reaching the guest: %w", err)
 	}
-	if err := awaitAnswer(ctx, conn); err != nil {
+	if err := awaitReply(ctx, conn); err != nil {
 		conn.Close()
 		return nil, err
 	}
 	return conn, nil
 }
 
-// send never blocks in the kernel, whatever the sandbox does with its copy of our end.
-func (s *Sandbox) send(ctx context.Context, message []byte, stream int) error {
-	raw, err := s.doorbell.SyscallConn()
+// send never blocks in a system call, whatever the sentry does with its copy of our end.
+func (s *Sentry) send(ctx context.Context, message []byte, stream int) error {
+	raw, err := s.forwardSocket.SyscallConn()
 	if err != nil {
 		return ErrGone
 	}
@@ -108,7 +112,7 @@ func (s *Sandbox) send(ctx context.Context, message []byte, stream int) error {
 	}
 }
 
-func awaitAnswer(ctx context.Context, conn net.Conn) error {
+func awaitReply(ctx context.Context, conn net.Conn) error {
 	stopWatching := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })
 	var answer [1]byte
 	switch _, err := io.ReadFull(conn, answer[:]); {
@@ -119,7 +123,7 @@ func awaitAnswer(ctx context.Context, conn net.Conn) error {
 	case answer[0] == abi.Refused:
 		return ErrRefused
 	case answer[0] != abi.OK:
-		return errDoorFailed
+		return errForwarderFailed
 	}
 	return nil
 }

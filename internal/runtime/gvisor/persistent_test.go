@@ -15,7 +15,7 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
-// release opens a lasting runtime whose programs differ from those of any other mark.
+// release opens a persistent runtime whose programs differ from those of any other mark.
 func release(t *testing.T, dir, mark string) *Runtime {
 	t.Helper()
 	testkit.NeedGuests(t)
@@ -25,14 +25,14 @@ func release(t *testing.T, dir, mark string) *Runtime {
 		testkit.Check(t, errors.Join(err, os.WriteFile(filepath.Join(installed, name), append(program, mark...), 0o755)))
 	}
 	defer os.RemoveAll(installed)
-	return lasting(t, dir, installed)
+	return persistent(t, dir, installed)
 }
 
-// lasting opens a lasting runtime on the programs in installed.
-func lasting(t *testing.T, dir, installed string) *Runtime {
+// persistent opens a persistent runtime on the programs in installed.
+func persistent(t *testing.T, dir, installed string) *Runtime {
 	t.Helper()
 	testkit.NeedGuests(t)
-	rt, err := New(t.Context(), Options{Dir: dir, Runsc: filepath.Join(installed, "sandpit-runsc"), Init: filepath.Join(installed, "sandpit-guest"), Lasting: true})
+	rt, err := New(t.Context(), Options{Dir: dir, Runsc: filepath.Join(installed, "sandpit-runsc"), Init: filepath.Join(installed, "sandpit-guest"), Persistent: true})
 	testkit.Check(t, err)
 	t.Cleanup(func() { testkit.Check(t, rt.Close()) })
 	return rt
@@ -45,28 +45,28 @@ func TestUpgradeKeepsTheProgramsThatAreNeeded(t *testing.T) {
 	old.Guest.(*Guest).Detach()
 
 	rt := release(t, dir, "new")
-	tidy := func(guests, snapshots []string, wantPrograms int) {
+	cleanup := func(guests, snapshots []string, wantPrograms int) {
 		t.Helper()
 		testkit.Check(t, rt.Cleanup(guests, snapshots))
 		if kept := names(programsDir(dir)); len(kept) != wantPrograms {
 			t.Fatalf("kept the programs %v, want %d", kept, wantPrograms)
 		}
 	}
-	tidy([]string{id}, nil, 2)
+	cleanup([]string{id}, nil, 2)
 	adopted, err := rt.Adopt(t.Context(), id)
 	testkit.Check(t, err)
 	runtimetest.Activate(t, adopted)
 	testkit.Check(t, adopted.Snapshot(t.Context(), snapshot))
 	adopted.Stop()
 
-	tidy(nil, []string{snapshot}, 2)
+	cleanup(nil, []string{snapshot}, 2)
 	restored, err := rt.Restore(t.Context(), spec, snapshot)
 	testkit.Check(t, err)
 	if got := runtimetest.Activate(t, restored).State().StartID; got != startID {
 		t.Errorf("the app started anew")
 	}
 	restored.Stop()
-	tidy(nil, nil, 1)
+	cleanup(nil, nil, 1)
 }
 
 func TestAdoptingAGuestLeftInASnapshot(t *testing.T) {
@@ -85,7 +85,7 @@ func TestAdoptingAGuestLeftInASnapshot(t *testing.T) {
 
 func TestAdoptingAGuestThatHasEnded(t *testing.T) {
 	for want, end := range map[runtime.Exit]func(*runtimetest.Running){
-		{Err: runtime.ErrLost}: func(g *runtimetest.Running) { g.Guest.(*Guest).sandbox.Kill() },
+		{Err: runtime.ErrLost}: func(g *runtimetest.Running) { g.Guest.(*Guest).sentry.Kill() },
 		{Code: 7}:              func(g *runtimetest.Running) { g.Must(http.MethodPost, "/exit?code=7", "") },
 	} {
 		dir := t.TempDir()
@@ -123,9 +123,9 @@ func TestOneChangedByteIsDetected(t *testing.T) {
 		}
 		flip()
 	}
-	mended, err := rt.Restore(t.Context(), spec, snapshot)
+	repaired, err := rt.Restore(t.Context(), spec, snapshot)
 	testkit.Check(t, err)
-	runtimetest.Activate(t, mended).State()
+	runtimetest.Activate(t, repaired).State()
 }
 
 // names lists a directory, which need not exist.

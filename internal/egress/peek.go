@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// maxGreetingBytes is room for the largest ClientHello.
-	maxGreetingBytes   = 80 << 10
+	// maxPeekBytes is room for the largest ClientHello.
+	maxPeekBytes       = 80 << 10
 	tlsHandshakeRecord = 0x16
 )
 
 var (
-	errLongGreeting = errors.New("the greeting is too long")
+	errPeekLimit = errors.New("the connection's first message is too long")
 
 	httpMethods = []string{"GET ", "HEAD ", "POST ", "PUT ", "PATCH ", "DELETE ", "OPTIONS ", "CONNECT ", "TRACE ", "PRI "}
 	requestLine = regexp.MustCompile(`(?i)^\S+[ \t].*[ \t]HTTP/\d`)
@@ -32,28 +32,28 @@ type halfCloser interface {
 	relay.Conn
 }
 
-// peeked is a connection whose first bytes can be looked at, and are then read as usual.
-type peeked struct {
+// peekConn is a connection whose first bytes can be looked at, and are then read as usual.
+type peekConn struct {
 	halfCloser
 	ahead []byte
 }
 
-func (c *peeked) Read(p []byte) (int, error) {
+func (c *peekConn) Read(p []byte) (int, error) {
 	if len(c.ahead) == 0 {
 		return c.halfCloser.Read(p)
 	}
 	n := copy(p, c.ahead)
 	c.ahead = c.ahead[n:]
 	if len(c.ahead) == 0 {
-		c.ahead = nil // or its array would last as long as the connection
+		c.ahead = nil // otherwise its array would last as long as the connection
 	}
 	return n, nil
 }
 
-// peek adds to what is ahead.
-func (c *peeked) peek() error {
-	if len(c.ahead) >= maxGreetingBytes {
-		return errLongGreeting
+// peek reads more bytes into ahead.
+func (c *peekConn) peek() error {
+	if len(c.ahead) >= maxPeekBytes {
+		return errPeekLimit
 	}
 	c.ahead = slices.Grow(c.ahead, 4<<10)
 	n, err := c.halfCloser.Read(c.ahead[len(c.ahead):cap(c.ahead)])
@@ -61,8 +61,8 @@ func (c *peeked) peek() error {
 	return err
 }
 
-// speaksWithin reports whether something has come, or the connection has ended, before the time is up.
-func (c *peeked) speaksWithin(timeout time.Duration) bool {
+// sendsWithin reports whether something has come, or the connection has ended, before the time is up.
+func (c *peekConn) sendsWithin(timeout time.Duration) bool {
 	_ = c.SetReadDeadline(time.Now().Add(timeout)) // the read reports a closed connection
 	failure, _ := errors.AsType[net.Error](c.peek())
 	_ = c.SetReadDeadline(time.Time{})
@@ -70,11 +70,11 @@ func (c *peeked) speaksWithin(timeout time.Duration) bool {
 }
 
 // awaitEither returns once one side has sent something or hung up, and reports whether b has.
-func awaitEither(a, b *peeked) (bFirst bool) {
-	woken := make(chan *peeked, 2)
-	for _, c := range []*peeked{a, b} {
+func awaitEither(a, b *peekConn) (bFirst bool) {
+	woken := make(chan *peekConn, 2)
+	for _, c := range []*peekConn{a, b} {
 		go func() {
-			_ = c.peek() // a lasting error comes again
+			_ = c.peek() // a permanent error recurs on the next read
 			woken <- c
 		}()
 	}
@@ -86,10 +86,10 @@ func awaitEither(a, b *peeked) (bFirst bool) {
 	return first == b
 }
 
-func (c *peeked) isTLS() bool { return len(c.ahead) > 0 && c.ahead[0] == tlsHandshakeRecord }
+func (c *peekConn) isTLS() bool { return len(c.ahead) > 0 && c.ahead[0] == tlsHandshakeRecord }
 
-// isHTTP waits for more only while what has come could begin a usual request.
-func (c *peeked) isHTTP() (bool, error) {
+// isHTTP waits for more only while the bytes so far could start a request with a known method.
+func (c *peekConn) isHTTP() (bool, error) {
 	for {
 		line, _, whole := bytes.Cut(bytes.TrimLeft(c.ahead, "\r\n"), []byte("\n"))
 		text := string(line)
@@ -106,9 +106,9 @@ func (c *peeked) isHTTP() (bool, error) {
 }
 
 // serverName returns the SNI of a ClientHello, which may have none.
-func (c *peeked) serverName() (name string, err error) {
+func (c *peekConn) serverName() (name string, err error) {
 	parsed := false
-	err = tls.Server(&rehearsal{peeked: c}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	err = tls.Server(&lookahead{peekConn: c}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		name, parsed = hello.ServerName, true
 		return nil, io.EOF
 	}}).Handshake()
@@ -118,13 +118,13 @@ func (c *peeked) serverName() (name string, err error) {
 	return "", err
 }
 
-// rehearsal reads from a connection without using anything up, and sends nothing.
-type rehearsal struct {
-	*peeked
+// lookahead reads from a connection without consuming anything, and discards writes.
+type lookahead struct {
+	*peekConn
 	offset int
 }
 
-func (r *rehearsal) Read(p []byte) (int, error) {
+func (r *lookahead) Read(p []byte) (int, error) {
 	if r.offset == len(r.ahead) {
 		if err := r.peek(); err != nil {
 			return 0, err
@@ -135,4 +135,4 @@ func (r *rehearsal) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (*rehearsal) Write(p []byte) (int, error) { return len(p), nil }
+func (*lookahead) Write(p []byte) (int, error) { return len(p), nil }

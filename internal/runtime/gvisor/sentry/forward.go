@@ -31,54 +31,54 @@ const (
 	lingerTime = 2 * time.Second
 )
 
-// door joins the host's connections to the guest's loopback from within the
-// kernel. Through the link and the init, each request would cost the guest several system calls.
-type door struct {
+// portForwarder joins the host's connections to the guest's loopback from within the sentry. Through
+// the link and the init, each request would cost the guest several system calls.
+type portForwarder struct {
 	socket syscall.RawConn
 	// relays counts the connections that still touch the guest's network.
 	relays sync.WaitGroup
 
-	mu    sync.Mutex
-	shut  bool
-	calls map[*call]struct{}
+	mu          sync.Mutex
+	stopped     bool
+	connections map[*connection]struct{}
 }
 
-// call is one connection. Closing cut ends it.
-type call struct {
+// connection is one connection. Closing cut ends it.
+type connection struct {
 	host stream
 	cut  chan struct{}
 }
 
-func openDoor() (*door, error) {
-	if err := unix.SetNonblock(abi.DoorFD, true); err != nil {
+func newPortForwarder() (*portForwarder, error) {
+	if err := unix.SetNonblock(abi.ForwardSentryFD, true); err != nil {
 		return nil, err
 	}
-	socket, err := os.NewFile(abi.DoorFD, "door").SyscallConn()
-	return &door{socket: socket, calls: map[*call]struct{}{}}, err
+	socket, err := os.NewFile(abi.ForwardSentryFD, "forwarding socket").SyscallConn()
+	return &portForwarder{socket: socket, connections: map[*connection]struct{}{}}, err
 }
 
-func (d *door) serve(k *kernel.Kernel, killer *oomKiller, settle func()) {
+func (f *portForwarder) serve(k *kernel.Kernel, killer *oomKiller, trimMemory func()) {
 	network := k.RootNetworkNamespace().Stack().(*netstack.Stack).Stack
 	paused := false // gVisor counts pauses, and panics at one Unpause too many
 	for {
-		op, port, host, ok := d.receive()
+		op, port, host, ok := f.receive()
 		if !ok {
 			continue
 		}
 		answer := byte(abi.OK)
 		switch op {
 		case abi.Dial:
-			d.begin(network, host, port) // it answers once the connection is made
+			f.dial(network, host, port) // it answers once the connection is made
 			continue
-		case abi.Shut:
-			d.setShut(true)
+		case abi.StopForwarding:
+			f.setStopped(true)
 			killer.setPaused(true)
-			d.relays.Wait()
-		case abi.Open:
+			f.relays.Wait()
+		case abi.StartForwarding:
 			killer.setPaused(false)
-			d.setShut(false)
-		case abi.Settle:
-			settle()
+			f.setStopped(false)
+		case abi.TrimMemory:
+			trimMemory()
 		case abi.Prefault:
 			prefault(k)
 		case abi.Pause:
@@ -98,11 +98,11 @@ func (d *door) serve(k *kernel.Kernel, killer *oomKiller, settle func()) {
 	}
 }
 
-// receive reports false for a message whose stream was lost, for want of descriptors.
-func (d *door) receive() (op byte, port uint16, host stream, ok bool) {
+// receive reports false for a message whose stream was lost, because descriptors ran out.
+func (f *portForwarder) receive() (op byte, port uint16, host stream, ok bool) {
 	var message [abi.MessageBytes]byte
 	control := make([]byte, unix.CmsgSpace(4))
-	_ = d.socket.Read(func(fd uintptr) bool { // it is never closed
+	_ = f.socket.Read(func(fd uintptr) bool { // it is never closed
 		_, n, _, _, err := unix.Recvmsg(int(fd), message[:], control, unix.MSG_DONTWAIT|unix.MSG_TRUNC) // the only flags that the filter allows
 		if err == nil {
 			control = control[:n]
@@ -120,49 +120,49 @@ func (d *door) receive() (op byte, port uint16, host stream, ok bool) {
 	return message[0], binary.BigEndian.Uint16(message[1:]), stream{os.NewFile(uintptr(fds[0]), "host")}, true
 }
 
-func (d *door) setShut(shut bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.shut = shut
-	if shut {
-		for c := range d.calls {
+func (f *portForwarder) setStopped(stopped bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.stopped = stopped
+	if stopped {
+		for c := range f.connections {
 			close(c.cut)
 		}
-		clear(d.calls)
+		clear(f.connections)
 	}
 }
 
-func (d *door) begin(network *stack.Stack, host stream, port uint16) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.shut || len(d.calls) >= maxConnections {
+func (f *portForwarder) dial(network *stack.Stack, host stream, port uint16) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.stopped || len(f.connections) >= maxConnections {
 		host.end(abi.Failed)
 		return
 	}
-	c := &call{host, make(chan struct{})}
-	d.calls[c] = struct{}{}
-	d.relays.Go(func() {
-		c.carry(network, port)
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		delete(d.calls, c)
+	c := &connection{host, make(chan struct{})}
+	f.connections[c] = struct{}{}
+	f.relays.Go(func() {
+		c.forward(network, port)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		delete(f.connections, c)
 	})
 }
 
 // drain waits, but not long, for the connections to end.
-func (d *door) drain() {
+func (f *portForwarder) drain() {
 	for deadline := time.Now().Add(lingerTime); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		d.mu.Lock()
-		open := len(d.calls)
-		d.mu.Unlock()
+		f.mu.Lock()
+		open := len(f.connections)
+		f.mu.Unlock()
 		if open == 0 {
 			return
 		}
 	}
 }
 
-// carry returns when nothing of ours waits on the guest's end, which gVisor could not save.
-func (c *call) carry(network *stack.Stack, port uint16) {
+// forward returns when nothing of ours waits on the guest's end, which gVisor could not save.
+func (c *connection) forward(network *stack.Stack, port uint16) {
 	queue := &waiter.Queue{}
 	endpoint, err := network.NewEndpoint(tcp.ProtocolNumber, ipv4.ProtocolNumber, queue)
 	if err != nil {
@@ -182,14 +182,14 @@ func (c *call) carry(network *stack.Stack, port uint16) {
 	})
 }
 
-func (c *call) connect(endpoint tcpip.Endpoint, queue *waiter.Queue, port uint16) (answer byte) {
-	entry, settled := waiter.NewChannelEntry(waiter.WritableEvents)
+func (c *connection) connect(endpoint tcpip.Endpoint, queue *waiter.Queue, port uint16) (answer byte) {
+	entry, connected := waiter.NewChannelEntry(waiter.WritableEvents)
 	queue.EventRegister(&entry)
 	defer queue.EventUnregister(&entry)
 	err := endpoint.Connect(tcpip.FullAddress{Addr: tcpip.AddrFrom4([4]byte{127, 0, 0, 1}), Port: port})
 	if _, started := err.(*tcpip.ErrConnectStarted); started {
 		select {
-		case <-settled:
+		case <-connected:
 			err = endpoint.LastError()
 		case <-c.cut:
 		case <-time.After(connectTimeout):

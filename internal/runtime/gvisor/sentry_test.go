@@ -19,7 +19,7 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
-func TestKernelIsConfined(t *testing.T) {
+func TestGVisorIsConfined(t *testing.T) {
 	g := runtimetest.Start(t, newRuntime(t, t.TempDir(), egress.Policy{}), runtimetest.ProbeSpec(t, writeDisk, nil)).Guest.(*Guest)
 	identity, err := os.ReadFile(filepath.Join(g.dir, "process"))
 	testkit.Check(t, err)
@@ -49,7 +49,7 @@ func TestKernelIsConfined(t *testing.T) {
 	}
 }
 
-func TestDozeCutsWhatARestoreWould(t *testing.T) {
+func TestStandbyCutsWhatARestoreWould(t *testing.T) {
 	host := httptest.NewServer(http.NotFoundHandler())
 	defer host.Close()
 	port := netip.MustParseAddrPort(host.Listener.Addr().String()).Port()
@@ -62,15 +62,15 @@ func TestDozeCutsWhatARestoreWould(t *testing.T) {
 	defer dialled.Close()
 
 	guest := g.Guest.(*Guest)
-	for _, dozes := range []bool{false, true} {
+	for _, standby := range []bool{false, true} {
 		testkit.Check(t, guest.Snapshot(t.Context(), t.TempDir()))
-		if dozes {
+		if standby {
 			testkit.Check(t, guest.Standby(t.Context()))
 		}
 		testkit.Check(t, guest.Continue(t.Context()))
 		g.Client.CloseIdleConnections()
-		if response, reply := g.Do(http.MethodGet, outward, ""); (response.StatusCode == http.StatusOK) == dozes {
-			t.Errorf("dozing %t: the outward connection gave %s %s", dozes, response.Status, reply)
+		if response, reply := g.Do(http.MethodGet, outward, ""); (response.StatusCode == http.StatusOK) == standby {
+			t.Errorf("standby %t: the outward connection gave %s %s", standby, response.Status, reply)
 		}
 	}
 	if _, err := dialled.Read(make([]byte, 1)); err == nil {

@@ -20,23 +20,23 @@ func (b *Builder) CacheSize(ctx context.Context) (int64, error) {
 		return bytes, nil
 	}
 	// A normal user can enter the directories of subordinate ids only as the builder does.
-	return ask[int64](ctx, child.AskSize, b.Dir)
+	return query[int64](ctx, child.QuerySize, b.Dir)
 }
 
 // HasIDRanges starts a builder, and reports whether it got more ids than root's.
 func HasIDRanges(ctx context.Context) (bool, error) {
-	mapping, err := ask[userns.Mapping](ctx, child.AskMapping)
+	mapping, err := query[userns.Mapping](ctx, child.QueryMapping)
 	return err == nil && !mapping.Single, err
 }
 
-func ask[T any](ctx context.Context, question ...string) (answer T, err error) {
+func query[T any](ctx context.Context, args ...string) (answer T, err error) {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return answer, err
 	}
 	defer reader.Close()
 	builder, err := userns.Command{
-		Args:       append([]string{child.Name}, question...),
+		Args:       append([]string{child.Name}, args...),
 		Namespaces: unix.CLONE_NEWPID,
 		Files:      []*os.File{nil, writer, writer},
 	}.Start()
@@ -45,7 +45,7 @@ func ask[T any](ctx context.Context, question ...string) (answer T, err error) {
 		return answer, userns.ExplainNamespaceFailure(err)
 	}
 	defer context.AfterFunc(ctx, func() { _ = builder.Kill() })()
-	output, _ := io.ReadAll(reader) // a part of an answer is no JSON
+	output, _ := io.ReadAll(reader) // truncated output fails to parse below
 	if ended, err := builder.Wait(); err != nil || !ended.Success() {
 		return answer, fmt.Errorf("the builder stopped unexpectedly (%v): %s", ended, output)
 	}

@@ -15,17 +15,16 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 )
 
-// A sandbox is gVisor, running the bundle in dir.
-type sandbox struct {
+// A container is runsc's container for one step. It runs the bundle in dir.
+type container struct {
 	runsc, id, dir string
-	// online is false for a sandbox that has only a loopback.
+	// online is false for a container that has only a loopback.
 	online bool
-	// pids are the kernel and its file server, once created. They are our
-	// children, so the numbers are not reused until we reap them.
+	// pids are the sentry and its file server, once created. They are our children, so the numbers are not reused until we reap them.
 	pids []int
 }
 
-func (s *sandbox) command(ctx context.Context, args ...string) *exec.Cmd {
+func (s *container) command(ctx context.Context, args ...string) *exec.Cmd {
 	network := "--network=none"
 	if s.online {
 		network = "--network=sandbox"
@@ -33,18 +32,18 @@ func (s *sandbox) command(ctx context.Context, args ...string) *exec.Cmd {
 	// The root is the bundle, by a name short enough for a socket's address.
 	// Given a longer one, runsc would put its control socket in /run or /tmp.
 	flags := []string{"--root=/proc/self/cwd", network, "--overlay2=none", "--ignore-cgroups", "--allow-suid",
-		"--gofer-network-namespace=new"} // by default, runsc leaves one mounted for later sandboxes
+		"--gofer-network-namespace=new"} // by default, runsc leaves one mounted for later containers
 	cmd := exec.CommandContext(ctx, s.runsc, append(flags, args...)...)
 	cmd.Dir = s.dir
-	cmd.Env = []string{} // the user's is none of its business
+	cmd.Env = []string{} // runsc must not see the user's environment
 	return cmd
 }
 
-func (s *sandbox) control() runsc.Control {
+func (s *container) control() runsc.Control {
 	return runsc.Control{Socket: filepath.Join(s.dir, "runsc-"+s.id+".sock")}
 }
 
-func (s *sandbox) create(ctx context.Context, output *os.File) error {
+func (s *container) create(ctx context.Context, output *os.File) error {
 	cmd := s.command(ctx, "create", "--bundle", s.dir, s.id)
 	cmd.Stdout, cmd.Stderr = output, output
 	if err := cmd.Run(); err != nil {
@@ -69,12 +68,12 @@ func (s *sandbox) create(ctx context.Context, output *os.File) error {
 		return fmt.Errorf("%s is not the gVisor that this sandpit was built with", s.runsc)
 	}
 	s.pids = []int{state.Sandbox.PID, state.GoferPID}
-	// When the build's memory runs out, the kernel then kills the step and not the builder.
+	// When the build's memory runs out, the host's kernel then kills the step and not the builder.
 	_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", state.Sandbox.PID), []byte("1000"), 0)
 	return nil
 }
 
-func (s *sandbox) start(ctx context.Context) error {
+func (s *container) start(ctx context.Context) error {
 	if s.online {
 		return s.control().Start(ctx, s.id)
 	}
@@ -86,7 +85,7 @@ func (s *sandbox) start(ctx context.Context) error {
 }
 
 // destroy does what `runsc delete` does, without its polling.
-func (s *sandbox) destroy() {
+func (s *container) destroy() {
 	for _, pid := range s.pids {
 		if process, err := os.FindProcess(pid); err == nil {
 			_ = process.Kill() // it may have ended already

@@ -13,15 +13,15 @@ import (
 )
 
 const (
-	// kernelMiB is what gVisor itself may use, beyond the guest's memory. Package sentry's oomKiller counts on it.
-	kernelMiB = 256
+	// sentryMiB is what gVisor itself may use, beyond the guest's memory. Package sentry's oomKiller counts on it.
+	sentryMiB = 256
 	// hostTasks is room for the host threads behind runtime.MaxTasks of the guest's.
 	hostTasks = 4 * runtime.MaxTasks
 )
 
-// makeup is how a sandbox was put together. gVisor restores a snapshot only
-// into the same, whatever a later release would choose. Its JSON is a stored format.
-type makeup struct {
+// guestConfig is how a guest was set up. gVisor restores a snapshot only with the same setup,
+// whatever a later release would choose. Its JSON is a stored format.
+type guestConfig struct {
 	Programs  string          `json:"programs"`
 	Disk      fsutil.Checksum `json:"disk"`
 	Spec      *specs.Spec     `json:"spec"`
@@ -30,10 +30,10 @@ type makeup struct {
 	DiskGiB   int             `json:"diskGiB"`
 }
 
-func newMakeup(programs string, disk fsutil.Checksum, size runtime.Size) makeup {
-	return makeup{programs, disk, containerSpec(size), size.MemoryMiB, min(size.CPUs, goruntime.NumCPU()), size.DiskGiB}
+func newGuestConfig(programs string, disk fsutil.Checksum, size runtime.Size) guestConfig {
+	return guestConfig{programs, disk, containerSpec(size), size.MemoryMiB, min(size.CPUs, goruntime.NumCPU()), size.DiskGiB}
 }
 
-func (m makeup) limits() cgroup.Limits {
-	return cgroup.Limits{MemoryBytes: int64(m.MemoryMiB+kernelMiB) << 20, CPUs: m.CPUs, Tasks: hostTasks}
+func (m guestConfig) limits() cgroup.Limits {
+	return cgroup.Limits{MemoryBytes: int64(m.MemoryMiB+sentryMiB) << 20, CPUs: m.CPUs, Tasks: hostTasks}
 }

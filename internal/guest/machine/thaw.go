@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Generator is the kernel's source of random bytes.
+// Generator is the guest kernel's source of random bytes.
 type Generator struct{ device *os.File }
 
 // OpenGenerator must come before the app, which could replace the device.
