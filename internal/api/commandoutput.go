@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/runtime/command"
 )
 
 const (
@@ -23,8 +24,8 @@ const (
 // commandOutput is a reply with what a command prints.
 type commandOutput struct {
 	call
-	vm       *engine.MicroVM
-	attached *engine.Attachment
+	vm     *engine.MicroVM
+	reader *command.Reader
 	// follow waits for the command's end. Without it, the reply has what was printed so far.
 	follow bool
 	base64 bool
@@ -49,8 +50,9 @@ func (o commandOutput) reply(w http.ResponseWriter) error {
 		}
 		return nil
 	})
-	result.CommandStatus, result.NextOffset = statusOf(o.attached.Status), o.attached.Offset
-	if result.Stdout, result.Stderr = string(stdout), string(stderr); o.base64 {
+	result.CommandStatus, result.NextOffset = statusOf(o.reader.Status), o.reader.Offset
+	result.Stdout, result.Stderr = string(stdout), string(stderr)
+	if o.base64 {
 		result.Stdout, result.Stderr = base64.StdEncoding.EncodeToString(stdout), base64.StdEncoding.EncodeToString(stderr)
 	}
 	return replyIfDone(w, result, err)
@@ -67,11 +69,11 @@ func (o commandOutput) stream(w http.ResponseWriter) {
 		}
 		return control.Flush()
 	}
-	err := send(wire.CommandEvent{Start: new(statusOf(o.attached.Status))})
+	err := send(wire.CommandEvent{Start: new(statusOf(o.reader.Status))})
 	if err == nil {
 		err = o.read(send)
 	}
-	last := wire.CommandEvent{End: new(statusOf(o.attached.Status))}
+	last := wire.CommandEvent{End: new(statusOf(o.reader.Status))}
 	if err != nil {
 		last = wire.CommandEvent{Error: lateError(o.call, o.vm, err)}
 	}
@@ -80,11 +82,12 @@ func (o commandOutput) stream(w http.ResponseWriter) {
 
 // read gives an empty event now and then while there is no other.
 func (o commandOutput) read(take func(...wire.CommandEvent) error) error {
-	for soFar := o.attached.Status.OutputBytes; !o.attached.Done() && (o.follow || o.attached.Offset < soFar); {
+	for soFar := o.reader.Status.OutputBytes; !o.reader.Done() && (o.follow || o.reader.Offset < soFar); {
 		ctx, cancel := context.WithTimeout(o.request.Context(), heartbeatInterval)
-		output, dropped, err := o.attached.Next(ctx)
+		output, dropped, err := o.reader.Next(ctx)
 		quiet := errors.Is(ctx.Err(), context.DeadlineExceeded) && errors.Is(err, context.DeadlineExceeded)
-		if cancel(); err != nil && !quiet {
+		cancel()
+		if err != nil && !quiet {
 			return err
 		}
 		var events []wire.CommandEvent

@@ -53,7 +53,8 @@ func readCommandInput(c call) (in commandInput, err error) {
 	case given.TimeoutSeconds < 0 || given.TimeoutSeconds > maxTimeoutSeconds:
 		return in, fault.Invalid.Errorf("timeoutSeconds must be from 0, for none, to %d", maxTimeoutSeconds)
 	}
-	if in.base64, err = isBase64(given.Encoding); in.base64 {
+	in.base64, err = isBase64(given.Encoding)
+	if in.base64 {
 		if in.stdin, err = base64.StdEncoding.DecodeString(given.Stdin); err != nil {
 			return in, fault.Invalid.Errorf("stdin is not base64, as encoding says: %v", err)
 		}
@@ -68,12 +69,12 @@ func isBase64(encoding string) (bool, error) {
 	return encoding == wire.Base64, nil
 }
 
-// feed sends the input that came with the command.
-func (in commandInput) feed(ctx context.Context, vm *engine.MicroVM, id string) error {
+// sendStdin sends the input that came with the command.
+func (in commandInput) sendStdin(ctx context.Context, vm *engine.MicroVM, id string) error {
 	if len(in.stdin) == 0 {
 		return nil
 	}
-	return vm.WriteCommand(ctx, id, in.stdin, !in.openStdin)
+	return vm.Commands().Write(ctx, id, in.stdin, !in.openStdin)
 }
 
 func statusOf(status guest.CommandStatus) wire.CommandStatus {
@@ -93,15 +94,15 @@ func execCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 		return err
 	}
 	ctx := c.request.Context()
-	attached, err := vm.Exec(ctx, in.Command)
+	reader, err := vm.Commands().Exec(ctx, in.Command)
 	if err != nil {
 		return err
 	}
-	defer attached.Close()
-	id := attached.Status.ID
+	defer reader.Close()
+	id := reader.Status.ID
 	c.Resource = vm.ID + "/" + id
-	go func() { _ = in.feed(ctx, vm, id) }() // whatever fails it shows in the output too
-	return commandOutput{c, vm, attached, true, in.base64}.reply(w)
+	go func() { _ = in.sendStdin(ctx, vm, id) }() // reading the output fails too if this does
+	return commandOutput{c, vm, reader, true, in.base64}.reply(w)
 }
 
 func startCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
@@ -109,16 +110,16 @@ func startCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	if err != nil {
 		return err
 	}
-	status, err := vm.StartCommand(c.request.Context(), in.Command)
+	status, err := vm.Commands().Start(c.request.Context(), in.Command)
 	if err == nil {
 		c.Resource = vm.ID + "/" + status.ID
-		err = in.feed(c.request.Context(), vm, status.ID)
+		err = in.sendStdin(c.request.Context(), vm, status.ID)
 	}
 	return replyIfDone(w, statusOf(status), err)
 }
 
 func listCommands(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	all, err := vm.Commands(c.request.Context())
+	all, err := vm.Commands().List(c.request.Context())
 	list := wire.Commands{Commands: make([]wire.CommandStatus, len(all))}
 	for i, status := range all {
 		list.Commands[i] = statusOf(status)
@@ -137,12 +138,12 @@ func readCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	if err := cmp.Or(badFollow, badEncoding); err != nil {
 		return err
 	}
-	attached, err := vm.Attach(c.request.Context(), c.request.PathValue("command"), offset)
+	reader, err := vm.Commands().Attach(c.request.Context(), c.request.PathValue("command"), offset)
 	if err != nil {
 		return err
 	}
-	defer attached.Close()
-	return commandOutput{c, vm, attached, follow, encoded}.reply(w)
+	defer reader.Close()
+	return commandOutput{c, vm, reader, follow, encoded}.reply(w)
 }
 
 func writeCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
@@ -151,7 +152,7 @@ func writeCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	if err := cmp.Or(badFlag, err); err != nil {
 		return err
 	}
-	return replyIfDone(w, empty{}, vm.WriteCommand(c.request.Context(), c.request.PathValue("command"), input, end))
+	return replyIfDone(w, empty{}, vm.Commands().Write(c.request.Context(), c.request.PathValue("command"), input, end))
 }
 
 func resizeCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
@@ -159,7 +160,7 @@ func resizeCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	if err := decodeGuestInput(c, &size); err != nil {
 		return err
 	}
-	return replyIfDone(w, empty{}, vm.ResizeCommand(c.request.Context(), c.request.PathValue("command"), guest.TerminalSize(size)))
+	return replyIfDone(w, empty{}, vm.Commands().Resize(c.request.Context(), c.request.PathValue("command"), guest.TerminalSize(size)))
 }
 
 func signalCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
@@ -171,5 +172,5 @@ func signalCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	if !known {
 		return fault.Invalid.Errorf("signal must be one of %s", strings.Join(slices.Sorted(maps.Keys(signals)), ", "))
 	}
-	return replyIfDone(w, empty{}, vm.SignalCommand(c.request.Context(), c.request.PathValue("command"), number))
+	return replyIfDone(w, empty{}, vm.Commands().Signal(c.request.Context(), c.request.PathValue("command"), number))
 }

@@ -51,13 +51,16 @@ func guestFiles(c call, vm *engine.MicroVM, transfer guest.Transfer) tree.Source
 func describeFiles(source tree.Source) ([]wire.File, error) {
 	files, size := []wire.File{}, 0
 	err := source(func(e tree.Entry, _ io.Reader) error {
-		if size += len(e.Name) + len(e.Target) + len(e.Kind); size > maxListedBytes || len(files) == maxListedEntries {
+		size += len(e.Name) + len(e.Target) + len(e.Kind)
+		if size > maxListedBytes || len(files) == maxListedEntries {
 			return fault.Invalid.Errorf("The directory has more than %d entries, or %d MiB of names. List it with exec.", maxListedEntries, maxListedBytes>>20)
 		}
 		if year := e.ModTime.UTC().Year(); year < 0 || year > 9999 { // JSON has no form for it
 			e.ModTime = time.Time{}
 		}
-		files = append(files, wire.File{Name: e.Name, Type: string(e.Kind), Size: e.Size, Mode: fmt.Sprintf("%04o", e.Mode), ModifiedAt: e.ModTime.UTC(), Target: e.Target})
+		files = append(files, wire.File{
+			Name: e.Name, Type: string(e.Kind), Size: e.Size, Mode: fmt.Sprintf("%04o", e.Mode), ModifiedAt: e.ModTime.UTC(), Target: e.Target,
+		})
 		return nil
 	})
 	return files, err
@@ -86,7 +89,7 @@ func getArchive(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	return download(w, c, vm, "application/x-tar", func(body io.Writer) error { return tarball.Write(body, guestFiles(c, vm, guest.ReadTree)) })
 }
 
-// download never lets a body that was cut short pass for whole.
+// download makes sure that the caller can tell a body that was cut short from a whole one.
 func download(w http.ResponseWriter, c call, vm *engine.MicroVM, mediaType string, write func(io.Writer) error) error {
 	w.Header().Set("Content-Type", mediaType)
 	w.Header().Set("X-Content-Type-Options", "nosniff")

@@ -111,7 +111,8 @@ func bodyFault(err error) error {
 // decodeGuestInput leaves input as it is if the body is empty.
 func decodeGuestInput(c call, input any) error {
 	body, err := wholeBody(c)
-	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF"))); err != nil || len(body) == 0 {
+	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF")))
+	if err != nil || len(body) == 0 {
 		return err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))

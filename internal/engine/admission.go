@@ -3,11 +3,9 @@ package engine
 import (
 	"fmt"
 	"sync"
-
-	"github.com/sandpit/sandpit/internal/runtime"
 )
 
-// guestOverheadBytes is what a guest's kernel takes before it holds any of the app's memory.
+// guestOverheadBytes is what gVisor or a guest's kernel takes before it holds any of the app's memory.
 const guestOverheadBytes = 32 << 20
 
 // Each takes the MiB that are needed, and those that are free.
@@ -30,8 +28,8 @@ type admission struct {
 	refusal string
 
 	mu sync.Mutex
-	// promised is what has been admitted, and is not yet in use.
-	promised int64
+	// reserved is what has been admitted, and is not yet in use.
+	reserved int64
 }
 
 // admit sets bytes aside. Call release, once, when they have been taken or never will be.
@@ -41,14 +39,14 @@ func (a *admission) admit(bytes int64) (release func(), err error) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if free := a.free() - a.promised; free < bytes {
+	if free := a.free() - a.reserved; free < bytes {
 		return nil, capacityError(fmt.Sprintf(a.refusal, max(1, bytes>>20), max(0, free)>>20))
 	}
-	a.promised += bytes
+	a.reserved += bytes
 	return func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.promised -= bytes
+		a.reserved -= bytes
 	}, nil
 }
 
@@ -65,13 +63,10 @@ func (e *Engine) CheckDiskRoom(bytes int64) error { return e.disk.check(bytes) }
 
 // snapshotEstimate is about what a snapshot of its guest would take.
 func (vm *MicroVM) snapshotEstimate() int64 {
-	vm.mu.Lock()
-	g, ok := vm.guest.(runtime.Sizable)
-	vm.mu.Unlock()
-	if !ok {
-		return 0
+	if g := vm.currentGuest(); g != nil && g.sizable != nil {
+		return g.sizable.SnapshotBytes()
 	}
-	return g.SnapshotBytes()
+	return 0
 }
 
 // reserveMemory sets memory aside for a guest from a snapshot of that size, unless that has been done.

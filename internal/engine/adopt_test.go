@@ -44,7 +44,7 @@ func (j *journal) all() []engine.Record {
 	return slices.Collect(maps.Values(j.records))
 }
 
-func newLastingRig(t *testing.T) (*rig, *journal) {
+func newJournaledRig(t *testing.T) (*rig, *journal) {
 	j := &journal{records: map[string]engine.Record{}}
 	return newRig(t, &fake.Runtime{}, 0, func(o *engine.Options) { o.Journal = j }), j
 }
@@ -68,7 +68,7 @@ func pause(d time.Duration) func() { return func() { time.Sleep(d) } }
 
 func TestTimersOutlastTheEngine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, j := newLastingRig(t)
+		r, j := newJournaledRig(t)
 		vm := r.run(r.load(allHooks), engine.Launch{Idle: &engine.IdlePolicy{MaxIdle: 100 * time.Second, MaxSuspended: 100 * time.Second}})
 		r.after(55*time.Second, vm, engine.Running)
 		vm.Touch()
@@ -86,7 +86,7 @@ func TestTimersOutlastTheEngine(t *testing.T) {
 
 func TestLifetimeCountsTheTimeWithNoEngine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, j := newLastingRig(t)
+		r, j := newJournaledRig(t)
 		r.after(time.Second, r.run(r.load(allHooks), engine.Launch{Lifetime: time.Minute}), engine.Running)
 		r.wantReason(r.restart(j, pause(time.Hour)), "MicroVM exceeded maximum lifetime.")
 		r.wantHooks("run", "terminate")
@@ -96,7 +96,7 @@ func TestLifetimeCountsTheTimeWithNoEngine(t *testing.T) {
 func TestRebootLosesOnlyWhatWasRunning(t *testing.T) {
 	for state, suspend := range map[engine.State]bool{engine.Terminated: false, engine.Running: true} {
 		synctest.Test(t, func(t *testing.T) {
-			r, j := newLastingRig(t)
+			r, j := newJournaledRig(t)
 			vm := r.run(r.load(allHooks), engine.Launch{})
 			if suspend {
 				testkit.Check(t, vm.Suspend())
@@ -114,7 +114,7 @@ func TestRebootLosesOnlyWhatWasRunning(t *testing.T) {
 
 func TestAFullDiskCostsNoSuspendedMicroVM(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, j := newLastingRig(t)
+		r, j := newJournaledRig(t)
 		vm := r.run(r.load(allHooks), engine.Launch{})
 		testkit.Check(t, vm.Suspend())
 		r.after(time.Minute, vm, engine.Suspended)
@@ -132,7 +132,7 @@ func TestAFullDiskCostsNoSuspendedMicroVM(t *testing.T) {
 
 func TestUnrecordedSuspendLeavesItRunning(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, j := newLastingRig(t)
+		r, j := newJournaledRig(t)
 		j.refuses = func(record engine.Record) bool { return record.Progress.Started && record.Progress.Guest == "" }
 		vm := r.run(r.load(allHooks), engine.Launch{})
 		testkit.Check(t, vm.Suspend())
@@ -146,7 +146,7 @@ func TestUnrecordedSuspendLeavesItRunning(t *testing.T) {
 
 func TestUnrecordedLaunchIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, j := newLastingRig(t)
+		r, j := newJournaledRig(t)
 		j.refuses = func(engine.Record) bool { return true }
 		if _, err := r.Run(r.load(allHooks), engine.Launch{}); err == nil || len(r.List()) > 0 {
 			t.Errorf("got %v and %d MicroVMs", err, len(r.List()))
@@ -156,7 +156,7 @@ func TestUnrecordedLaunchIsRefused(t *testing.T) {
 
 func TestFailedRestoreKeepsTheSnapshotUnlessItIsDamaged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, _ := newLastingRig(t)
+		r, _ := newJournaledRig(t)
 		vm := r.run(r.load(allHooks), engine.Launch{})
 		for _, step := range []struct {
 			failure error
@@ -192,4 +192,18 @@ func TestAdmissionCountsGuestsOnTheirWay(t *testing.T) {
 		}
 		r.after(time.Minute, first, engine.Suspended)
 	})
+}
+
+// A runtime whose guests cannot be adopted stores a running MicroVM with no guest.
+func TestARecordThatThisEngineWouldNotStoreCanBeTerminated(t *testing.T) {
+	for _, state := range []engine.State{engine.Running, "UNKNOWN"} {
+		synctest.Test(t, func(t *testing.T) {
+			r, j := newJournaledRig(t)
+			j.records["id"] = engine.Record{ID: "id", StartedAt: time.Now(), Status: engine.Status{State: state}, Progress: engine.Progress{Started: true}}
+			vm := r.restart(j, func() {})
+			r.after(time.Second, vm, engine.Suspended)
+			testkit.Check(t, vm.Terminate())
+			r.wantReason(vm, "Success.")
+		})
+	}
 }

@@ -1,12 +1,8 @@
-// Package engine owns snapshots, MicroVMs, hooks and timers, and makes them
-// behave as they do on AWS Lambda MicroVMs. It knows nothing of YAML,
-// CloudFormation or HTTP routes, and runs guests through a [runtime.Runtime].
 package engine
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	goruntime "runtime"
 	"slices"
@@ -50,7 +46,7 @@ type Options struct {
 	Runtime runtime.Runtime
 	// Snapshots holds those of suspended MicroVMs.
 	Snapshots *snapshot.Store
-	// Journal is nil if MicroVMs need not outlast the engine.
+	// Journal is nil if MicroVMs need not outlive the engine.
 	Journal Journal
 	// FreeMemory returns the bytes that new guests may take. With nil, every launch is admitted.
 	FreeMemory func() int64
@@ -60,9 +56,9 @@ type Options struct {
 	Spares int
 	// OpenEndpoint returns the address of a new MicroVM.
 	OpenEndpoint func(*MicroVM) (string, error)
-	// Observe hears of each event, in order for any one MicroVM.
+	// Observe is called for each event, in order for any one MicroVM.
 	Observe func(*MicroVM, Event)
-	// ObserveHook hears of each hook once it has been answered, in order with the events. It may be nil.
+	// ObserveHook is called for each hook once it has been answered, in order with the events. It may be nil.
 	ObserveHook func(*MicroVM, HookCall)
 	// Print takes each line of a MicroVM's output.
 	Print func(*MicroVM, runtime.Line)
@@ -75,19 +71,22 @@ type Options struct {
 // Engine is safe for concurrent use.
 type Engine struct {
 	options Options
+	// restorer and adopter are the runtime, or nil if it lacks that ability. For a guest's abilities, see guestHandle.
+	restorer runtime.Restorer
+	adopter  runtime.Adopter
 	// restoring is a semaphore. Without it a burst of launches would starve
 	// the first ones of CPU until their hooks timed out.
 	restoring    chan struct{}
-	living       tasks // MicroVMs and pools
+	tasks        tasks // MicroVMs and pools
 	writer       *writer
 	memory, disk admission
 	// restoresAwaited counts the restores that a caller is waiting for.
 	restoresAwaited atomic.Int64
-	// waitingBytes is the memory of spares and dozing guests.
-	waitingBytes atomic.Int64
-	// parting ends with Detach, and open with Detach or Close.
-	parting, open            context.Context
-	beginParting, markClosed context.CancelFunc
+	// frozenBytes is the memory of spares and standby guests.
+	frozenBytes atomic.Int64
+	// detaching ends when Detach is called, and closed when Detach or Close is.
+	detaching, closed       context.Context
+	beginDetach, markClosed context.CancelFunc
 
 	mu         sync.Mutex
 	admitted   int                   // MicroVMs that have not ended, or are being made
@@ -102,14 +101,17 @@ func New(options Options) *Engine {
 	e := &Engine{
 		options:   options,
 		restoring: make(chan struct{}, goruntime.GOMAXPROCS(0)),
+		tasks:     tasks{ended: make(chan struct{}, 1)},
 		writer:    newWriter(),
 		memory:    admission{free: options.FreeMemory, refusal: memoryRefusal},
 		disk:      admission{free: options.FreeDisk, refusal: diskRefusal},
 		versions:  map[*Version]struct{}{},
 		byID:      map[string]*MicroVM{},
 	}
-	e.parting, e.beginParting = context.WithCancel(context.Background())
-	e.open, e.markClosed = context.WithCancel(context.Background())
+	e.restorer, _ = options.Runtime.(runtime.Restorer)
+	e.adopter, _ = options.Runtime.(runtime.Adopter)
+	e.detaching, e.beginDetach = context.WithCancel(context.Background())
+	e.closed, e.markClosed = context.WithCancel(context.Background())
 	return e
 }
 
@@ -118,8 +120,8 @@ func (e *Engine) registerLocked(vm *MicroVM) {
 	e.microVMs = append(e.microVMs, vm)
 }
 
-// remember keeps an ended MicroVM readable, at the cost of the one that ended first.
-func (e *Engine) remember(vm *MicroVM) {
+// keepTerminated keeps an ended MicroVM readable. Beyond the limit, it forgets the one that ended first.
+func (e *Engine) keepTerminated(vm *MicroVM) {
 	e.mu.Lock()
 	e.terminated = append(e.terminated, vm)
 	if len(e.terminated) <= KeptTerminated {
@@ -153,13 +155,10 @@ func (e *Engine) List() []*MicroVM {
 	return list
 }
 
-// HasSnapshots is false if each launch starts the app anew, and a suspend only pauses it.
-func (e *Engine) HasSnapshots() bool {
-	_, ok := e.options.Runtime.(runtime.Restorer)
-	return ok
-}
+// HasSnapshots is false if each launch starts the app again, and a suspend only pauses it.
+func (e *Engine) HasSnapshots() bool { return e.restorer != nil }
 
-// restore needs HasSnapshots.
+// restore is for a caller that waits, so pools do not refill meanwhile. It needs HasSnapshots.
 func (e *Engine) restore(ctx context.Context, spec runtime.Spec, from snapshot.Snapshot) (runtime.Savable, error) {
 	e.restoresAwaited.Add(1)
 	defer e.restoresAwaited.Add(-1)
@@ -178,12 +177,5 @@ func (e *Engine) restoreInTurn(ctx context.Context, spec runtime.Spec, from snap
 
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
-	return e.options.Runtime.(runtime.Restorer).Restore(ctx, spec, from.Dir)
-}
-
-// withTimeout makes a call of a guest, which may never answer.
-func withTimeout(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the guest did not answer within %s", timeout))
-	defer cancel()
-	return call(ctx)
+	return e.restorer.Restore(ctx, spec, from.Dir)
 }

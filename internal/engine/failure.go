@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -10,7 +9,7 @@ import (
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
-// AWS's words for why a MicroVM ended.
+// These are AWS's reasons for the end of a MicroVM.
 const (
 	reasonSuccess  = "Success."
 	reasonLifetime = "MicroVM exceeded maximum lifetime."
@@ -18,155 +17,157 @@ const (
 	reasonFault    = "Internal service error."
 )
 
-// Our own words, for what a user of AWS never sees.
+// These reasons are our own, since a user of AWS never meets the case.
 const (
-	reasonLost    = "The MicroVM was lost while the server was not running."
-	reasonDamaged = "The snapshot was damaged on disk, and was not restored."
+	reasonLost        = "The MicroVM was lost while the server was not running."
+	reasonDamaged     = "The snapshot was damaged on disk, and was not restored."
+	reasonUnreachable = "The MicroVM's guest cannot be reached for now. It is kept as it is, and the server's log says why."
 )
 
 const adviceOnLimits = "A guest has four times its minimumMemory. Raise that, or make the app use less."
 
-// retryInterval is the pause before a write or a call of a guest is tried again.
-const retryInterval = time.Second
+const (
+	// retryInterval is the pause before a write or a call to a guest is tried again.
+	retryInterval = time.Second
+	// A launch tries a new guest after firstLaunchPause, and then after twice as long each time, launchRetries times in all.
+	firstLaunchPause, launchRetries = 250 * time.Millisecond, 5
+)
 
-// promptAnswer is how soon a guest must answer for a hook's silence to be its app's. One that is slower may have stalled during the hook.
-const promptAnswer = time.Second
+// fallback says what follows a failed step, unless the failure is fatal.
+type fallback int
 
-// endIfFinal ends the MicroVM if a step's failure is the app's own, or has destroyed all that the MicroVM could
-// continue from. Any other failure may pass. It reports whether the MicroVM is ending, for that reason or another.
-func (vm *MicroVM) endIfFinal(err error) bool {
+const (
+	orRetry         fallback = iota // the guest has the only copy, so repeat the step for as long as it takes
+	orTryNewGuest                   // there is nothing to lose yet, so repeat it a few times and then terminate
+	orStaySuspended                 // the snapshot is kept for a later resume
+	orRunOn                         // undo the suspend
+	orReturn                        // the caller tries again
+)
+
+// runStep runs a step. It is the only place that decides what a failed step leads to.
+func (vm *MicroVM) runStep(step func() error, otherwise fallback) {
+	for retries := 0; ; retries++ {
+		err := step()
+		if err == nil {
+			vm.mu.Lock()
+			defer vm.mu.Unlock()
+			vm.unreachable = ""
+			return
+		}
+		if how := vm.fatalEnding(err); how != nil {
+			vm.end(*how)
+		}
+		pause := retryInterval
+		switch {
+		case vm.runCtx.Err() != nil, otherwise == orReturn:
+			return
+		case otherwise == orRunOn:
+			vm.runStep(func() error { return vm.undoSuspend(err) }, orRetry)
+			return
+		case otherwise == orRetry:
+			if retries == 0 {
+				vm.emit(Event{Kind: EventTrouble, Err: explain(err, "cannot be reached, and is kept until it can")})
+				vm.update(func() { vm.unreachable = reasonUnreachable })
+			}
+		case vm.engine.detaching.Err() != nil: // the next engine starts it
+			return
+		case otherwise == orStaySuspended:
+			vm.staySuspended(err)
+			return
+		case otherwise == orTryNewGuest:
+			vm.stopGuest()
+			if retries == launchRetries {
+				vm.end(*endingForFault(err))
+				return
+			}
+			pause = firstLaunchPause << retries
+		}
+		if err := vm.sleep(pause); err != nil {
+			return
+		}
+	}
+}
+
+// fatalEnding says how to terminate if a step's failure is the app's own, or has destroyed the
+// MicroVM's source. It returns nil for any other failure, and if the MicroVM is ending already.
+func (vm *MicroVM) fatalEnding(err error) *ending {
 	hook, isHook := errors.AsType[*HookError](err)
 	_, unstartable := errors.AsType[*runtime.StartError](err)
 	switch {
-	case vm.working.Err() != nil:
+	case vm.runCtx.Err() != nil:
 	case errors.Is(err, runtime.ErrDamaged), errors.Is(err, runtime.ErrLost), unstartable:
-		vm.endForFault(err)
+		return endingForFault(err)
 	case isHook && hook.Status != 0:
-		vm.endForHook(hook)
+		return vm.endingForHook(hook)
 	case vm.guest != nil && hasEnded(vm.guest, exitTimeout): // which explains any call that broke off
-		if exit := vm.guest.Exit(); isAppsExit(exit) || !vm.canReplaceGuest(exit) {
-			vm.endForExit(exit)
+		exit, from := vm.guest.Exit(), vm.currentProgress().source.kind
+		// Another guest from the image would meet the same limit.
+		if isAppsExit(exit) || from == fromGuest || from == fromImage && exit.Exceeded != "" {
+			return endingForExit(exit)
 		}
 	case isHook:
-		vm.endForHook(hook)
+		return vm.endingForHook(hook)
 	}
-	return vm.working.Err() != nil
+	return nil
 }
 
 func isAppsExit(exit runtime.Exit) bool { return exit.Err == nil && exit.Exceeded == "" }
 
-// canReplaceGuest reports whether a new guest would lose nothing, and might fare better.
-func (vm *MicroVM) canReplaceGuest(exit runtime.Exit) bool {
-	return vm.hasOwnSnapshot() || !vm.currentProgress().started && exit.Exceeded == ""
-}
-
-// hasOwnSnapshot reports whether its record has it continue from a snapshot of its own.
-func (vm *MicroVM) hasOwnSnapshot() bool {
-	p := vm.currentProgress()
-	return vm.engine.HasSnapshots() && (p.state == Pending || p.state == Suspended) && (p.started || vm.forked)
-}
-
-func (vm *MicroVM) endForFault(err error) {
+func endingForFault(err error) *ending {
 	reason := reasonFault
 	if errors.Is(err, runtime.ErrLost) {
 		reason = reasonLost
 	} else if errors.Is(err, runtime.ErrDamaged) {
 		reason = reasonDamaged
 	}
-	vm.end(ending{cause: ByFailure, reason: reason, err: explain(err, "it cannot run")})
+	return &ending{cause: ByFailure, reason: reason, err: explain(err, "it cannot run")}
 }
 
-func (vm *MicroVM) endForExit(exit runtime.Exit) {
+func endingForExit(exit runtime.Exit) *ending {
+	reason := fmt.Sprintf(reasonExit, exit.Code)
 	switch {
 	case exit.Err != nil:
-		vm.endForFault(exit.Err)
+		return endingForFault(exit.Err)
 	case exit.Exceeded != "":
-		vm.end(ending{cause: ByFailure, reason: fmt.Sprintf(reasonExit+" (%s)", exit.Code, exit.Exceeded), err: errors.New(exit.Exceeded), advice: adviceOnLimits})
+		return &ending{cause: ByFailure, reason: reason + " (" + exit.Exceeded + ")", err: errors.New(exit.Exceeded), advice: adviceOnLimits}
 	default:
-		vm.end(ending{cause: ByExit, reason: fmt.Sprintf(reasonExit, exit.Code)})
+		return &ending{cause: ByExit, reason: reason}
 	}
 }
 
-func (vm *MicroVM) endForHook(failure *HookError) {
+func (vm *MicroVM) endingForHook(failure *HookError) *ending {
 	var ports []uint16
 	if failure.Refused {
-		ports = listeningPorts(vm.working, vm.guest)
+		ports = listeningPorts(vm.runCtx, vm.guest)
 	}
-	vm.end(ending{cause: ByFailure, reason: failure.reason(), err: failure, advice: failure.advice(ports)})
+	return &ending{cause: ByFailure, reason: failure.reason(), err: failure, advice: failure.advice(ports)}
 }
 
-// hook delivers a hook, if it is enabled. It fails with a [*HookError] only if the app is to blame.
-func (vm *MicroVM) hook(name HookName, body []byte) error {
-	if err := vm.working.Err(); err != nil {
-		return err
-	}
-	failure := vm.callHook(vm.working, name, body)
-	switch {
-	case failure == nil:
-		return vm.working.Err()
-	case failure.Status != 0, failure.Refused:
-		return failure
-	}
-	err := failure.dialErr
-	if err == nil {
-		err = withTimeout(vm.working, promptAnswer, func(ctx context.Context) error {
-			_, err := vm.guest.Activity(ctx)
-			return err
-		})
-	}
-	if err != nil {
-		return fmt.Errorf("its guest does not answer, so the %s hook was lost: %w", name, err)
-	}
-	return failure
-}
-
-func (vm *MicroVM) callHook(ctx context.Context, name HookName, body []byte) *HookError {
-	began := time.Now()
-	failure := vm.Version.Hooks.call(ctx, vm.guest, name, body)
-	if observe := vm.engine.options.ObserveHook; observe != nil && vm.Version.Hooks.Enabled(name) && ctx.Err() == nil {
-		observe(vm, HookCall{name, time.Since(began), failure})
-	}
-	return failure
-}
-
-// retryGuest repeats a step that needs the guest which holds the MicroVM's only copy. Meanwhile callers
-// are told that it cannot be reached. It reports false if the MicroVM is ending, or is being left to another engine.
-func (vm *MicroVM) retryGuest(step func() error) bool {
-	const unreachable = "The MicroVM's guest cannot be reached for now. It is kept as it is, and the server's log says why."
-	for tries := 0; ; tries++ {
-		err := step()
-		if err == nil {
-			vm.update(func() { vm.unreachable = "" })
-			return true
-		}
-		if vm.endIfFinal(err) {
-			return false
-		}
-		if tries == 0 {
-			vm.emit(Event{Kind: EventTrouble, Err: explain(err, "cannot be reached, and is kept until it can")})
-			vm.update(func() { vm.unreachable = unreachable })
-		}
-		if !vm.pause(retryInterval) {
-			return false
-		}
-	}
-}
-
-// pause reports false if the MicroVM is ending, or is being left to another engine.
-func (vm *MicroVM) pause(d time.Duration) bool {
+// sleep fails as soon as the MicroVM is ending or the engine is detaching.
+func (vm *MicroVM) sleep(d time.Duration) error {
 	select {
 	case <-time.After(d):
-		return true
-	case <-vm.working.Done():
-	case <-vm.engine.parting.Done():
+		return nil
+	case <-vm.runCtx.Done():
+		return ErrTerminated
+	case <-vm.engine.detaching.Done():
+		return ErrClosed
 	}
-	return false
 }
 
-// explain keeps apart what any caller may be told, and a cause that may name the host's files.
+// explain separates the summary, which any caller may see, from the cause, which may name the host's files.
 func explain(cause error, summary string) error {
 	if errors.Is(cause, ErrCapacity) {
 		return fault.Unavailable.Errorf("%s: %v", summary, cause)
 	}
 	return fault.Unavailable.Because(cause, "%s", summary)
+}
+
+// reasonOf makes the reason of a state from an error of explain.
+func reasonOf(err error) string {
+	explained, _ := errors.AsType[*fault.Error](err)
+	if explained.Cause == nil {
+		return "The MicroVM " + explained.Message + "."
+	}
+	return "The MicroVM " + explained.Message + ". The server's log says why."
 }

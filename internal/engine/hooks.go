@@ -23,6 +23,8 @@ const (
 	// hookBodyTimeout is how long a reply's body, which means nothing, is
 	// waited for. Hanging up at once would make some servers log a broken pipe.
 	hookBodyTimeout = 100 * time.Millisecond
+	// livenessTimeout is how soon a guest must answer for an unanswered hook to be its app's fault. A slower guest may have stalled.
+	livenessTimeout = time.Second
 )
 
 // HookName is the last part of a hook's path.
@@ -141,6 +143,40 @@ func isoDuration(d time.Duration) string {
 	return text
 }
 
+// hook sends the MicroVM a hook, if it is enabled. It fails with a [*HookError] only if the app is to blame.
+func (vm *MicroVM) hook(name HookName, body []byte) error {
+	if err := vm.runCtx.Err(); err != nil {
+		return err
+	}
+	failure := vm.callHook(vm.runCtx, name, body)
+	switch {
+	case failure == nil:
+		return vm.runCtx.Err()
+	case failure.Status != 0, failure.Refused:
+		return failure
+	}
+	err := failure.dialErr
+	if err == nil {
+		err = withTimeout(vm.runCtx, livenessTimeout, func(ctx context.Context) error {
+			_, err := vm.guest.Activity(ctx)
+			return err
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("its guest does not answer, so the %s hook was lost: %w", name, err)
+	}
+	return failure
+}
+
+func (vm *MicroVM) callHook(ctx context.Context, name HookName, body []byte) *HookError {
+	began := time.Now()
+	failure := vm.Version.Hooks.call(ctx, vm.guest, name, body)
+	if observe := vm.engine.options.ObserveHook; observe != nil && vm.Version.Hooks.Enabled(name) && ctx.Err() == nil {
+		observe(vm, HookCall{name, time.Since(began), failure})
+	}
+	return failure
+}
+
 // call delivers a runtime hook once, if it is enabled.
 func (h Hooks) call(ctx context.Context, g runtime.Guest, name HookName, body []byte) *HookError {
 	if !h.Enabled(name) {
@@ -158,15 +194,18 @@ func (h Hooks) call(ctx context.Context, g runtime.Guest, name HookName, body []
 	return failure
 }
 
-// poll repeats an image hook while the app answers 503 or not at all, until the hook's timeout.
-func (h Hooks) poll(ctx context.Context, g runtime.Guest, name HookName) *HookError {
+// poll repeats an image hook while the app answers 503 or not at all, until the hook's timeout. It fails with a [*HookError].
+func (h Hooks) poll(ctx context.Context, g runtime.Guest, name HookName) error {
 	const shortestPause, longestPause = 5 * time.Millisecond, 100 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, h.timeout(name))
 	defer cancel()
 	var failure *HookError
 	for started := time.Now(); ; {
 		latest := h.attempt(ctx, g, name, nil, func() bool { return true })
-		if latest == nil || (latest.Status != 0 && latest.Status != http.StatusServiceUnavailable) {
+		if latest == nil {
+			return nil
+		}
+		if latest.Status != 0 && latest.Status != http.StatusServiceUnavailable {
 			return latest
 		}
 		// An attempt that the timeout cut short tells less than the one before, unless it is the first to connect.

@@ -1,11 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -27,17 +29,17 @@ type Journal interface {
 
 // writer runs writes of the journal one at a time. No lock that a reader takes is held meanwhile.
 type writer struct {
-	turn chan struct{} // a semaphore
+	queue bounded.Queue
 
 	mu sync.Mutex
-	// patient ends, with errStalled, when a write has stalled. It is replaced once that write returns.
-	patient context.Context
-	giveUp  context.CancelCauseFunc
+	// healthy ends, with errStalled, when a write has stalled. It is replaced once that write returns.
+	healthy     context.Context
+	markStalled context.CancelCauseFunc
 }
 
 func newWriter() *writer {
-	w := &writer{turn: make(chan struct{}, 1)}
-	w.patient, w.giveUp = context.WithCancelCause(context.Background())
+	w := &writer{}
+	w.healthy, w.markStalled = context.WithCancelCause(context.Background())
 	return w
 }
 
@@ -45,37 +47,22 @@ func newWriter() *writer {
 func (w *writer) untilStalled() context.Context {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.patient
+	return w.healthy
 }
 
 // do waits for its turn, and calls write. If ctx ends after write has begun, write still runs to its end.
 func (w *writer) do(ctx context.Context, write func() error) error {
-	select {
-	case w.turn <- struct{}{}:
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	result := make(chan error, 1)
-	go func() {
-		defer func() { <-w.turn }()
-		result <- w.timed(write)
-	}()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return w.queue.Do(ctx, func() error { return w.timed(write) })
 }
 
 func (w *writer) timed(write func() error) error {
-	giveUp := w.giveUp // only the holder of the turn replaces it
-	stall := time.AfterFunc(stallTimeout, func() { giveUp(errStalled) })
+	markStalled := w.markStalled // only the write that has the turn replaces it
+	stall := time.AfterFunc(stallTimeout, func() { markStalled(errStalled) })
 	err := write()
 	if !stall.Stop() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.patient, w.giveUp = context.WithCancelCause(context.Background())
+		w.healthy, w.markStalled = context.WithCancelCause(context.Background())
 	}
 	return err
 }
@@ -88,82 +75,75 @@ func (e *Engine) put(records ...Record) error {
 	return e.options.Journal.Put(records...)
 }
 
-// commit stores a change of the MicroVM's progress, and only then lets it take effect. Change is called with the lock held.
-func (vm *MicroVM) commit(ctx context.Context, change func(*progress) error) error {
-	return vm.engine.writer.do(ctx, func() error {
-		vm.mu.Lock()
-		next := vm.progress
-		err := change(&next)
-		record, unsaved := vm.recordLocked(next), vm.unsaved
-		vm.mu.Unlock()
+// change edits a copy of a MicroVM's progress, and returns its next state. It is called with the lock held.
+type change func(state State, p *progress) (State, error)
 
-		switch {
-		case errors.Is(err, errUnchanged) && !unsaved:
-			return nil
-		case err != nil && !errors.Is(err, errUnchanged):
-			return err
-		}
-		if err := vm.engine.put(record); err != nil {
-			return err
-		}
-		vm.mu.Lock()
-		defer vm.mu.Unlock()
-		vm.noteSavedLocked(record)
-		vm.setProgressLocked(next)
-		return nil
-	})
+func noChange(state State, _ *progress) (State, error) { return state, errUnchanged }
+
+// commit stores a change, and only then lets it take effect.
+func (vm *MicroVM) commit(ctx context.Context, c change) error {
+	return vm.engine.writer.do(ctx, func() error { return vm.write(c) })
 }
 
-// apply lets a change take effect at once, and then stores it. It is for changes that
-// the earlier record is still safe to continue from. If the write fails, a later save makes up for it.
-func (vm *MicroVM) apply(ctx context.Context, change func(*progress) error) error {
-	return vm.engine.writer.do(ctx, func() error {
+// apply lets a change take effect, and then stores it. It is for changes after which the
+// earlier record is still safe to continue from. If the write fails, a later save repeats it.
+func (vm *MicroVM) apply(c change) {
+	_ = vm.engine.writer.do(vm.runCtx, func() error {
 		vm.mu.Lock()
-		next := vm.progress
-		if change(&next) == nil {
-			vm.setProgressLocked(next)
+		if state, p, err := vm.previewLocked(c); err == nil {
+			vm.installLocked(state, p)
 			vm.unsaved = true
 		}
-		record, unsaved := vm.recordLocked(next), vm.unsaved
 		vm.mu.Unlock()
-
-		if !unsaved {
-			return nil
-		}
-		if err := vm.engine.put(record); err != nil {
-			return err
-		}
-		vm.mu.Lock()
-		defer vm.mu.Unlock()
-		vm.noteSavedLocked(record)
-		return nil
+		return vm.write(noChange)
 	})
 }
 
-// save stores the record, if it is behind.
+// save stores the record, if it is out of date.
 func (vm *MicroVM) save(ctx context.Context) error {
 	if !vm.isUnsaved() {
 		return nil
 	}
-	return vm.apply(ctx, func(*progress) error { return errUnchanged })
+	return vm.commit(ctx, noChange)
+}
+
+// write does the work of commit. It needs the writer's turn.
+func (vm *MicroVM) write(c change) error {
+	vm.mu.Lock()
+	state, p, err := vm.previewLocked(c)
+	record, unsaved := vm.recordLocked(state, p), vm.unsaved
+	vm.mu.Unlock()
+
+	switch {
+	case errors.Is(err, errUnchanged) && !unsaved:
+		return nil
+	case err != nil && !errors.Is(err, errUnchanged):
+		return err
+	}
+	if err := vm.engine.put(record); err != nil {
+		return err
+	}
+	vm.mu.Lock()
+	defer vm.mu.Unlock()
+	vm.installLocked(state, p)
+	vm.unsaved, vm.endSaved = vm.state != state, state.isEnding()
+	return nil
+}
+
+// previewLocked returns what a change would make of the MicroVM, which it leaves as it is.
+func (vm *MicroVM) previewLocked(c change) (State, progress, error) {
+	p := vm.progress
+	state, err := c(vm.state, &p)
+	return state, p, cmp.Or(err, checkTransition(vm.state, state))
+}
+
+func (vm *MicroVM) installLocked(state State, p progress) {
+	vm.progress = p
+	_ = vm.transitionLocked(state) // it fails only if a termination came during the write, and that wins
 }
 
 func (vm *MicroVM) isUnsaved() bool {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
 	return vm.unsaved
-}
-
-// noteSavedLocked allows for an end that began, or finished, during the write.
-func (vm *MicroVM) noteSavedLocked(record Record) {
-	vm.unsaved = vm.ending != nil && record.Status.State != vm.stateLocked()
-	vm.endSaved = record.Status.State == Terminating || record.Status.State == Terminated
-}
-
-func (vm *MicroVM) setProgressLocked(next progress) {
-	before := vm.progress
-	vm.progress = next
-	if next.state != before.state {
-		vm.notifyLocked()
-	}
 }

@@ -12,7 +12,7 @@ var errTooMany = capacityError(fmt.Sprintf("a server may have %d MicroVMs that h
 
 // Run launches a MicroVM, and returns while it is still Pending.
 func (e *Engine) Run(version *Version, launch Launch) (*MicroVM, error) {
-	vm := newMicroVM(e, newID(), version, launch)
+	vm := newMicroVM(e, newID(), version, launch, Pending, progress{source: sourceOf(Progress{}, version.Image)})
 	vm.spare = version.pool.take()
 	if vm.spare == nil {
 		if err := vm.reserveMemory(version.snapshotBytes); err != nil {
@@ -27,26 +27,22 @@ func (e *Engine) Run(version *Version, launch Launch) (*MicroVM, error) {
 
 func newID() string { return "microvm-" + uuid.NewString() }
 
-// create stores and starts all of some new MicroVMs of one version, or none. If it fails, it frees what they hold.
+// create stores and starts new MicroVMs of one version: all of them, or none. If it fails, it frees what they hold.
 func (e *Engine) create(vms ...*MicroVM) error {
 	if err := e.admit(vms); err != nil {
 		e.discard(vms)
 		return err
 	}
-	err := e.openEndpoints(vms)
-	if err == nil {
-		err = e.store(vms)
-	}
-	if err != nil {
+	if err := e.openAndStore(vms); err != nil {
 		e.discard(vms)
 		for _, vm := range vms {
-			e.dismiss(vm)
-			e.living.Done()
+			e.releaseSlot(vm)
+			e.tasks.Done()
 		}
 		return err
 	}
 	for _, vm := range vms {
-		e.begin(vm, func() { vm.emit(Event{Kind: EventLaunched}) })
+		e.spawn(vm, func() { vm.emit(Event{Kind: EventLaunched}) })
 	}
 	return nil
 }
@@ -60,39 +56,35 @@ func (e *Engine) admit(vms []*MicroVM) error {
 		return ErrClosed
 	case e.admitted+len(vms) > MaxMicroVMs:
 		return errTooMany
-	case !vms[0].Version.hold(len(vms), vms[0].forked):
-		return ErrRetired
+	}
+	if err := vms[0].Version.hold(len(vms), vms[0].progress.source.kind == fromImage); err != nil {
+		return err
 	}
 	e.admitted += len(vms)
-	e.living.Add(len(vms))
+	e.tasks.Add(len(vms))
 	return nil
 }
 
-// dismiss gives back a MicroVM's place, and its hold on its version.
-func (e *Engine) dismiss(vm *MicroVM) {
+// releaseSlot gives back a MicroVM's place, and its hold on its version.
+func (e *Engine) releaseSlot(vm *MicroVM) {
 	e.mu.Lock()
 	e.admitted--
 	e.mu.Unlock()
 	vm.Version.release()
 }
 
-func (e *Engine) openEndpoints(vms []*MicroVM) (err error) {
+// openAndStore gives new MicroVMs their endpoints, and writes their first records.
+// If the caller gives up on a stalled write, the write is undone.
+func (e *Engine) openAndStore(vms []*MicroVM) (err error) {
+	var records []Record
 	for _, vm := range vms {
 		if vm.Endpoint, err = e.options.OpenEndpoint(vm); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// store writes the first records of MicroVMs that no one else has yet. If the caller gives up on a stalled write, that is undone.
-func (e *Engine) store(vms []*MicroVM) error {
-	var records []Record
-	for _, vm := range vms {
-		records = append(records, vm.recordLocked(vm.progress))
+		records = append(records, vm.recordLocked(vm.state, vm.progress))
 	}
 	var decided atomic.Bool // by the write or the caller, whichever ends first
-	err := e.writer.do(e.writer.untilStalled(), func() error {
+	err = e.writer.do(e.writer.untilStalled(), func() error {
 		if err := e.put(records...); err != nil || !decided.Swap(true) {
 			return err
 		}
@@ -113,7 +105,7 @@ func (e *Engine) discard(vms []*MicroVM) {
 		vm.releaseMemory()
 		vm.markDone()
 	}
-	e.living.Go(func() {
+	e.tasks.Go(func() {
 		for _, vm := range vms {
 			vm.stopGuest()
 			_ = vm.snapshot().Remove()
@@ -121,30 +113,30 @@ func (e *Engine) discard(vms []*MicroVM) {
 	})
 }
 
-// begin makes an admitted MicroVM known, and starts its own goroutine with prepare.
-func (e *Engine) begin(vm *MicroVM, prepare func()) {
+// spawn registers an admitted MicroVM, and starts its goroutine, which calls prepare and then run.
+func (e *Engine) spawn(vm *MicroVM, prepare func()) {
 	e.mu.Lock()
 	e.registerLocked(vm)
-	missedByClose := e.IsClosed() && e.parting.Err() == nil
+	missedByClose := e.IsClosed() && e.detaching.Err() == nil
 	e.mu.Unlock()
 	if missedByClose {
 		vm.end(shutdown)
 	}
 
 	go func() {
-		defer e.living.Done()
+		defer e.tasks.Done()
 		freed := make(chan struct{})
-		cancelConclude := context.AfterFunc(vm.working, func() { vm.conclude(freed) })
+		cancelFinish := context.AfterFunc(vm.runCtx, func() { vm.finishTermination(freed) })
 		vm.metadata = e.options.Metadata(vm)
 		prepare()
-		if !vm.live() {
-			cancelConclude()
+		if ended := vm.run(); !ended {
+			cancelFinish()
 			return
 		}
 		close(freed)
 		<-vm.Done()
-		e.dismiss(vm)
+		e.releaseSlot(vm)
 		vm.saveEnd()
-		e.remember(vm)
+		e.keepTerminated(vm)
 	}()
 }

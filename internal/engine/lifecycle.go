@@ -1,16 +1,9 @@
 package engine
 
-import (
-	"errors"
-	"time"
+import "time"
 
-	"github.com/sandpit/sandpit/internal/runtime"
-)
-
-var errGuestEnded = errors.New("its new guest ended before it was running")
-
-// live does the work of each state in turn, until the MicroVM has been freed or is left to another engine.
-func (vm *MicroVM) live() (ended bool) {
+// run is the MicroVM's goroutine. It does the work of each state in turn, until the MicroVM has been freed or detached.
+func (vm *MicroVM) run() (ended bool) {
 	lifetime := time.AfterFunc(time.Until(vm.StartedAt.Add(vm.Lifetime)), func() {
 		vm.end(ending{cause: ByLifetime, reason: reasonLifetime, callHook: true})
 	})
@@ -18,194 +11,112 @@ func (vm *MicroVM) live() (ended bool) {
 
 	for {
 		vm.mu.Lock()
-		state, p, changed := vm.stateLocked(), vm.progress, vm.changed
+		state, p, changed := vm.state, vm.progress, vm.changed
 		vm.mu.Unlock()
 		vm.stepBegan = time.Now()
 		switch {
-		case state == Terminating, state == Terminated:
+		case state.isEnding():
 			vm.tearDown()
 			return true
-		case vm.engine.parting.Err() != nil:
-			vm.leave()
+		case vm.engine.detaching.Err() != nil:
+			vm.detach()
 			return false
-		case p.holder != "" && vm.guest == nil:
-			vm.retryGuest(vm.adoptGuest)
+		case p.source.kind == fromGuest && vm.guest == nil:
+			vm.runStep(vm.adoptGuest, orRetry)
 		case vm.halted:
-			vm.retryGuest(vm.continueGuest)
-		case state == Running:
-			vm.watchRunning(changed)
+			vm.runStep(vm.continueGuest, orRetry)
+		case state == Running, state == Suspended:
+			vm.watch(state, p, changed)
 		case state == Suspending:
-			vm.suspend(p.cause)
-		case state == Suspended:
-			vm.watchSuspended(changed, p.expiresAt)
-		case p.started, vm.forked:
-			vm.resume(p)
+			vm.runStep(vm.suspend, orRunOn)
+		case p.source.kind == fromImage: // it is Pending from here on
+			vm.runStep(vm.start, orTryNewGuest)
 		default:
-			vm.start()
+			vm.runStep(vm.start, orStaySuspended)
 		}
 	}
 }
 
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
+// watch waits for one thing to happen to a MicroVM that is Running or Suspended, and deals with it.
+func (vm *MicroVM) watch(state State, p progress, changed <-chan struct{}) {
+	var exited <-chan struct{}
+	var saveDue, idle, activityDue, standbyOver, expired <-chan time.Time
+	if vm.isUnsaved() {
+		saveDue = time.After(retryInterval)
 	}
-}
-
-// watchRunning returns when the state has changed, or should be looked at again.
-func (vm *MicroVM) watchRunning(changed <-chan struct{}) {
-	var idle, note <-chan time.Time
-	if vm.Idle != nil {
+	if state == Running {
+		exited = vm.guest.Done()
+	}
+	if state == Running && vm.Idle != nil {
 		idle = time.After(vm.Idle.MaxIdle - vm.idleFor())
 		if vm.engine.options.Journal != nil {
-			note = time.After(vm.Idle.MaxIdle / activityNotes)
+			activityDue = time.After(vm.Idle.MaxIdle / activitySaves)
 		}
+	}
+	if state == Suspended && !p.expiresAt.IsZero() {
+		expired = time.After(time.Until(p.expiresAt))
+	}
+	if vm.standby != nil {
+		standbyOver = time.After(time.Until(vm.standby.until))
 	}
 	select {
 	case <-changed:
-	case <-vm.engine.parting.Done():
+	case <-vm.engine.detaching.Done():
 	case job := <-vm.jobs:
 		job()
-	case <-vm.saveDue():
+	case <-saveDue:
 		_ = vm.save(vm.engine.writer.untilStalled()) // it is due again if this fails
-	case <-note:
-		vm.noteActivity()
-	case <-vm.guest.Done():
-		vm.endForExit(vm.guest.Exit())
+	case <-exited:
+		vm.end(*endingForExit(vm.guest.Exit()))
 	case <-idle:
-		if vm.isIdle() {
-			vm.applyIdlePolicy()
+		vm.applyIdlePolicy()
+	case <-activityDue:
+		if vm.idleFor() <= vm.Idle.MaxIdle/activitySaves { // there has been traffic since the last save
+			vm.saveActivity()
 		}
-	}
-}
-
-// watchSuspended is watchRunning for a suspended MicroVM. A zero expiresAt is never.
-func (vm *MicroVM) watchSuspended(changed <-chan struct{}, expiresAt time.Time) {
-	var expired, dozed <-chan time.Time
-	if vm.dozer != nil {
-		dozed = time.After(time.Until(vm.dozer.until))
-	}
-	if !expiresAt.IsZero() {
-		expired = time.After(time.Until(expiresAt))
-	}
-	select {
-	case <-changed:
-	case <-vm.engine.parting.Done():
-	case job := <-vm.jobs:
-		job()
-	case <-vm.saveDue():
-		_ = vm.save(vm.engine.writer.untilStalled()) // it is due again if this fails
-	case <-dozed:
+	case <-standbyOver:
 		vm.stopGuest()
 	case <-expired:
 		vm.end(ending{cause: ByIdleness, reason: reasonLifetime})
 	}
 }
 
-// saveDue is nil unless the stored record is behind.
-func (vm *MicroVM) saveDue() <-chan time.Time {
-	if !vm.isUnsaved() {
-		return nil
-	}
-	return time.After(retryInterval)
-}
-
-func (vm *MicroVM) applyIdlePolicy() {
-	if vm.Idle.MaxSuspended == 0 {
-		vm.end(ending{cause: ByIdleness, reason: reasonLifetime, callHook: true})
-		return
-	}
-	err := vm.checkSnapshotRoom()
-	if err == nil {
-		err = vm.commit(vm.engine.writer.untilStalled(), func(p *progress) error {
-			if vm.stateLocked() != Running {
-				return errUnchanged
-			}
-			p.begin(Suspending, ByIdleness)
-			return nil
-		})
-	}
-	if err != nil {
-		vm.emit(Event{Kind: EventTrouble, Err: explain(err, notSuspended)})
-		vm.Touch() // so that it is tried again after another MaxIdle
+// finish ends a step in Running or Suspended, unless the MicroVM is ending. For a new guest, see finishStart.
+func (vm *MicroVM) finish(to State, event Event) {
+	if vm.runCtx.Err() == nil {
+		vm.emitStep(event)
+		vm.apply(vm.completion(to, event.Err))
 	}
 }
 
-func (vm *MicroVM) idleFor() time.Duration {
-	if vm.awaiting.Load() > 0 {
-		return 0
-	}
-	return time.Since(vm.StartedAt) - time.Duration(vm.lastActive.Load())
-}
-
-// settle ends a transition, and begins the next if one was asked for meanwhile. A new guest is recorded before it gets
-// traffic, or a crash would undo what callers had seen. It fails if that guest ends first, or the MicroVM is ending or is being left.
-func (vm *MicroVM) settle(state State, event Event) error {
-	if err := vm.working.Err(); err != nil {
-		return err
-	}
+// emitStep comes before the change of state, so that the event is not reported after the traffic that the change lets in.
+func (vm *MicroVM) emitStep(event Event) {
 	event.Took = time.Since(vm.stepBegan)
-	vm.emit(event) // first, so that it is not reported after the traffic that it lets in
-	holder := ""
-	if lasting, ok := vm.guest.(runtime.Persistent); ok {
-		holder = lasting.ID()
+	vm.emit(event)
+}
+
+// completion is the change that ends a step. Unless the step failed, it goes straight on to what was queued meanwhile.
+func (vm *MicroVM) completion(to State, failure error) change {
+	var guestID string
+	if to == Running {
+		guestID = vm.guest.id // read now, since a termination may stop the guest before the change is called
 	}
-	change := func(p *progress) error {
+	return func(_ State, p *progress) (State, error) {
 		vm.Touch()
-		vm.cutOff = false
+		vm.cutOff, vm.unreachable = false, ""
 		queued := p.queued
-		p.state, p.holder, p.started, p.queued = state, holder, p.started || state == Running, ""
+		p.queued = ""
+		if to == Running {
+			p.source = source{kind: fromGuest, guestID: guestID}
+		}
 		switch {
-		case event.Err != nil && state == Suspended:
-			p.trouble = troubleOf(event.Err)
-		case event.Err != nil:
-		case state == Running && queued == Suspending, state == Suspended && queued == Pending:
-			p.begin(queued, ByRequest)
+		case failure != nil && to == Suspended:
+			p.resumeFailure = reasonOf(failure)
+		case failure != nil:
+		case to == Running && queued == Suspending, to == Suspended && queued == Pending:
+			p.cause = ByRequest
+			return queued, nil
 		}
-		return nil
-	}
-	if holder == vm.currentProgress().holder {
-		_ = vm.apply(vm.working, change) // saveDue makes up for it
-		return vm.working.Err()
-	}
-	ended := vm.guest.Done()
-	for {
-		err := vm.commit(vm.working, func(p *progress) error {
-			if isClosed(ended) {
-				return errGuestEnded
-			}
-			return change(p)
-		})
-		if err == nil || errors.Is(err, errGuestEnded) || !vm.pause(retryInterval) {
-			return err
-		}
+		return to, nil
 	}
 }
-
-// settleInPlace is settle for a MicroVM that has no new guest.
-func (vm *MicroVM) settleInPlace(state State, event Event) {
-	_ = vm.settle(state, event) // it fails only if the MicroVM is ending, which live sees
-}
-
-func (vm *MicroVM) setGuest(g runtime.Guest) {
-	vm.update(func() { vm.guest = g })
-	vm.releaseMemory()
-}
-
-// stopGuest frees whichever guest it has: in use, spare or dozing.
-func (vm *MicroVM) stopGuest() {
-	guests := []runtime.Guest{vm.guest, vm.spare, vm.takeDozer()}
-	vm.mu.Lock()
-	vm.guest, vm.spare, vm.halted = nil, nil, false
-	vm.mu.Unlock()
-	for _, g := range guests {
-		if g != nil {
-			g.Stop()
-		}
-	}
-}
-
-func (vm *MicroVM) emit(event Event) { vm.engine.options.Observe(vm, event) }

@@ -154,7 +154,7 @@ func TestIdlePolicy(t *testing.T) {
 		},
 		"an unanswered request is activity": func(r *rig, v *engine.Version) {
 			vm := r.run(v, policy(time.Hour, false))
-			answered := vm.AwaitAnswer()
+			answered := vm.KeepAwake()
 			r.after(10*time.Minute+time.Second, vm, engine.Running)
 			answered()
 			r.after(59*time.Second, vm, engine.Running)

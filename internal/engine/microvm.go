@@ -12,27 +12,10 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
-// State is a MicroVM's state, spelled as AWS does.
-type State string
-
-// A resume passes through Pending, as it does on AWS.
-const (
-	Pending     State = "PENDING"
-	Running     State = "RUNNING"
-	Suspending  State = "SUSPENDING"
-	Suspended   State = "SUSPENDED"
-	Terminating State = "TERMINATING"
-	Terminated  State = "TERMINATED"
-)
-
-// startupGrace is how long after its launch an app whose snapshot was taken
-// in mid start-up may take to listen.
-const startupGrace = 10 * time.Second
-
 var (
 	// ErrTerminated refuses a change to a MicroVM that has ended or is ending.
 	ErrTerminated = errors.New("the MicroVM has been terminated")
-	// ErrNotRunning refuses traffic to a MicroVM that is not running and will not be woken.
+	// ErrNotRunning refuses traffic to a MicroVM that is not running and will not be resumed.
 	ErrNotRunning = errors.New("the MicroVM is not running")
 )
 
@@ -63,23 +46,12 @@ type IdlePolicy struct {
 	MaxIdle time.Duration `json:"maxIdle"`
 	// MaxSuspended is when it is terminated after that. Zero skips the suspension.
 	MaxSuspended time.Duration `json:"maxSuspended"`
-	// AutoResume lets a request wake it, however it was suspended.
+	// AutoResume lets a request resume it, however it was suspended.
 	AutoResume bool `json:"autoResume"`
-}
-
-// Status is the part of a MicroVM that changes.
-type Status struct {
-	State State `json:"state"`
-	// Reason says why it is Terminated or, before that, why it cannot run.
-	Reason       string    `json:"reason"`
-	TerminatedAt time.Time `json:"terminatedAt"`
 }
 
 // MicroVM is one restored copy of a version. Its exported fields never change,
 // and its methods are safe for concurrent use.
-//
-// The methods only move it into a passing state, such as Suspending. The work
-// is done by its own goroutine, in lifecycle.go.
 type MicroVM struct {
 	Launch
 	ID        string
@@ -88,59 +60,66 @@ type MicroVM struct {
 	Version   *Version
 
 	engine *Engine
-	// working ends when the MicroVM is to terminate, and cuts short any other transition.
-	working     context.Context
-	stopWorking context.CancelFunc
-	// leaving bounds the terminate hook.
-	leaving     context.Context
-	abandonHook context.CancelFunc
-	// done ends when it is Terminated.
-	done     context.Context
-	markDone context.CancelFunc
-	print    func(runtime.Line)
-	// forked and asleep are Progress's Forked and Asleep.
-	forked, asleep bool
+	// runCtx ends when it becomes Terminating, which cuts any step short. teardownCtx lasts longer: it
+	// ends once the terminate hook has been sent or given up. doneCtx ends when it is Terminated.
+	runCtx, teardownCtx, doneCtx        context.Context
+	cancelRun, cancelTeardown, markDone context.CancelFunc
+	print                               func(runtime.Line)
 	// jobs are done by its goroutine while it is Running or Suspended.
 	jobs chan func()
 
 	lastActive atomic.Int64 // time since StartedAt
-	awaiting   atomic.Int64 // requests that have no answer yet
+	keptAwake  atomic.Int64 // calls of KeepAwake that have not been released
 
 	// Only its goroutine uses these.
 
-	// metadata lasts through suspends, so that the tokens that it gave out do.
+	// metadata is kept through suspends, so that the tokens that it gave out stay valid.
 	metadata http.Handler
-	// spare is the guest that its launch was given, until that is taken into use.
+	// spare is the guest that its launch was given, until that is activated.
 	spare runtime.Guest
 	// halted is set while the guest waits for Continue.
 	halted bool
-	// stepBegan is when it took up the present state.
+	// stepBegan is when the present step began.
 	stepBegan time.Time
 
 	mu       sync.Mutex
+	state    State // see transitionLocked
 	progress progress
+	changed  chan struct{} // closed and replaced by notifyLocked
 	// payload is dropped at the end, since it may be a secret.
 	payload string
 	// ending is nil until it is Terminating, and terminatedAt zero until it is Terminated.
 	ending       *ending
 	terminatedAt time.Time
-	// unsaved says that the stored record is behind, and endSaved that it has the MicroVM as ending.
+	// unsaved says that the stored record is out of date, and endSaved that the record shows the MicroVM as ending.
 	unsaved, endSaved bool
-	changed           chan struct{} // closed and replaced at each change of state
-	// guest is nil while there is none, and dozer unless it was suspended a moment ago. Only its goroutine sets them.
-	guest runtime.Guest
-	dozer *dozer
+	// guest and standby are nil while there is none. Only its goroutine sets them.
+	guest   *guestHandle
+	standby *standbyGuest
 	// unreachable tells callers why its guest cannot be used for now.
 	unreachable string
-	// requests counts those of the endpoint that are on their way through the guest.
+	// requests counts the endpoint's requests that are in flight.
 	requests int
-	// copying holds new requests while a running guest is copied. With cutOff, those under way get no new connection.
+	// copying holds new requests while a running guest is copied. With cutOff, those in flight get no new connection.
 	copying, cutOff bool
 	// reservation gives back the memory that was set aside for the guest. It is nil if none was.
 	reservation func()
 }
 
-func newMicroVM(e *Engine, id string, version *Version, launch Launch) *MicroVM {
+// progress is what a MicroVM's record holds besides its state. Only commit and apply change it.
+type progress struct {
+	source source
+	// cause is that of the latest suspend or resume.
+	cause Cause
+	// queued is Suspending or Pending, if that was asked for during a start or a suspend.
+	queued State
+	// expiresAt is when the idle policy terminates a MicroVM that it has suspended. Zero means never.
+	expiresAt time.Time
+	// resumeFailure tells callers why the latest resume failed. It is not stored.
+	resumeFailure string
+}
+
+func newMicroVM(e *Engine, id string, version *Version, launch Launch, state State, p progress) *MicroVM {
 	vm := &MicroVM{
 		Launch:    launch,
 		ID:        id,
@@ -149,46 +128,24 @@ func newMicroVM(e *Engine, id string, version *Version, launch Launch) *MicroVM 
 		engine:    e,
 		jobs:      make(chan func()),
 		stepBegan: time.Now(),
-		progress:  progress{state: Pending},
+		state:     state,
+		progress:  p,
 		payload:   launch.Payload,
 		changed:   make(chan struct{}),
 	}
 	vm.Payload, vm.Lifetime = "", cmp.Or(launch.Lifetime, MaxLifetime)
-	vm.print = limitVolume(func(line runtime.Line) { e.options.Print(vm, line) })
-	vm.working, vm.stopWorking = context.WithCancel(context.Background())
-	vm.leaving, vm.abandonHook = context.WithCancel(context.Background())
-	vm.done, vm.markDone = context.WithCancel(context.Background())
+	vm.print = limitOutput(func(line runtime.Line) { e.options.Print(vm, line) })
+	vm.runCtx, vm.cancelRun = context.WithCancel(context.Background())
+	vm.teardownCtx, vm.cancelTeardown = context.WithCancel(context.Background())
+	vm.doneCtx, vm.markDone = context.WithCancel(context.Background())
 	return vm
 }
 
-// Status returns the present status.
-func (vm *MicroVM) Status() Status {
-	vm.mu.Lock()
-	defer vm.mu.Unlock()
-	return vm.statusLocked()
-}
+// Done is closed when the MicroVM is Terminated.
+func (vm *MicroVM) Done() <-chan struct{} { return vm.doneCtx.Done() }
 
-func (vm *MicroVM) statusLocked() Status {
-	switch state := vm.stateLocked(); state {
-	case Terminated:
-		return Status{state, vm.ending.reason, vm.terminatedAt}
-	case Terminating:
-		return Status{State: state}
-	default:
-		return Status{State: state, Reason: cmp.Or(vm.unreachable, vm.progress.trouble)}
-	}
-}
-
-func (vm *MicroVM) stateLocked() State {
-	switch {
-	case !vm.terminatedAt.IsZero():
-		return Terminated
-	case vm.ending != nil:
-		return Terminating
-	default:
-		return vm.progress.state
-	}
-}
+// AfterDone calls f, on a goroutine of its own, once the MicroVM is Terminated.
+func (vm *MicroVM) AfterDone(f func()) { context.AfterFunc(vm.doneCtx, f) }
 
 func (vm *MicroVM) currentProgress() progress {
 	vm.mu.Lock()
@@ -196,79 +153,7 @@ func (vm *MicroVM) currentProgress() progress {
 	return vm.progress
 }
 
-// MemoryBytes returns the memory that it holds now. It reports false if its runtime cannot say, or it has no guest.
-func (vm *MicroVM) MemoryBytes() (int64, bool) {
-	vm.mu.Lock()
-	g, ok := vm.guest.(runtime.Measurable)
-	vm.mu.Unlock()
-	if !ok {
-		return 0, false
-	}
-	return g.MemoryBytes(), true
-}
-
-// Done is closed when the MicroVM is Terminated.
-func (vm *MicroVM) Done() <-chan struct{} { return vm.done.Done() }
-
-// AfterDone calls f, on a goroutine of its own, once the MicroVM is Terminated.
-func (vm *MicroVM) AfterDone(f func()) { context.AfterFunc(vm.done, f) }
-
-// Suspend saves the MicroVM to disk. During a transition it takes effect
-// afterwards, and on a suspended MicroVM it does nothing. It is refused if it cannot be stored.
-func (vm *MicroVM) Suspend() error {
-	if vm.Status().State == Running {
-		if err := vm.checkSnapshotRoom(); err != nil {
-			return err
-		}
-	}
-	return vm.commit(vm.engine.writer.untilStalled(), func(p *progress) error {
-		switch vm.stateLocked() {
-		case Terminating, Terminated:
-			return ErrTerminated
-		case Suspended:
-			return errUnchanged
-		case Running:
-			p.begin(Suspending, ByRequest)
-		default:
-			p.queued = Suspending
-		}
-		return nil
-	})
-}
-
-// Resume is the reverse of Suspend.
-func (vm *MicroVM) Resume() error { return vm.wake(ByRequest) }
-
-// wake asks for a resume, and sets memory aside for it.
-func (vm *MicroVM) wake(cause Cause) error {
-	snapshotBytes := vm.snapshot().Bytes()
-	reserved := new(atomic.Bool)
-	err := vm.commit(vm.engine.writer.untilStalled(), func(p *progress) error {
-		switch state := vm.stateLocked(); {
-		case state == Terminating, state == Terminated:
-			return ErrTerminated
-		case state == Running, state != Suspended && cause == ByTraffic:
-			return errUnchanged
-		case state != Suspended:
-			p.queued = Pending
-			return nil
-		case vm.Version.unavailable != nil:
-			return vm.Version.unavailable
-		}
-		p.begin(Pending, cause)
-		if vm.guest != nil || vm.dozer != nil { // it is in memory already
-			return nil
-		}
-		reserved.Store(true)
-		return vm.reserveMemoryLocked(snapshotBytes)
-	})
-	if err != nil && reserved.Load() {
-		vm.releaseMemory()
-	}
-	return err
-}
-
-// update changes what the lock guards, and wakes those who wait for a change.
+// update changes what the lock guards, and calls notifyLocked.
 func (vm *MicroVM) update(change func()) {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
@@ -276,7 +161,10 @@ func (vm *MicroVM) update(change func()) {
 	vm.notifyLocked()
 }
 
+// notifyLocked wakes those who wait for a change. It also cuts connections for commands and files.
 func (vm *MicroVM) notifyLocked() {
 	close(vm.changed)
 	vm.changed = make(chan struct{})
 }
+
+func (vm *MicroVM) emit(event Event) { vm.engine.options.Observe(vm, event) }

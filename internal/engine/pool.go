@@ -11,14 +11,14 @@ import (
 )
 
 const (
-	// waitingBudgetBytes bounds the memory of all spares and dozing guests together, but for each version's first spare.
-	waitingBudgetBytes = 1 << 30
+	// frozenBudgetBytes bounds the memory of all spares and standby guests together, but for each version's first spare.
+	frozenBudgetBytes = 1 << 30
 	// refillDelay keeps the restore of a new spare from competing with the launch that took the last.
 	refillDelay = 50 * time.Millisecond
 	// Launches less than burstGap apart make a burst. The pool then grows to hold
-	// another like it, up to maxGrowth times its size, until none has come for burstMemory.
+	// another like it, up to maxGrowth times its size, until none has come for burstWindow.
 	burstGap    = time.Second
-	burstMemory = time.Minute
+	burstWindow = time.Minute
 	maxGrowth   = 8
 )
 
@@ -27,7 +27,7 @@ type pool struct {
 	version *Version
 	spares  chan runtime.Guest
 	enabled atomic.Bool
-	stale   chan struct{} // says that the number of spares may be wrong
+	resize  chan struct{} // signals that the number of spares may be wrong
 
 	mu          sync.Mutex
 	lastLaunch  time.Time
@@ -36,26 +36,26 @@ type pool struct {
 }
 
 func newPool(v *Version) *pool {
-	return &pool{version: v, spares: make(chan runtime.Guest, maxGrowth*v.engine.options.Spares), stale: make(chan struct{}, 1)}
+	return &pool{version: v, spares: make(chan runtime.Guest, maxGrowth*v.engine.options.Spares), resize: make(chan struct{}, 1)}
 }
 
 // take returns nil if there is no spare.
 func (p *pool) take() runtime.Guest {
 	p.noteLaunch()
-	defer p.recount() // any sooner, tend could find the pool still full and go back to waiting
+	defer signal(p.resize) // any sooner, maintain could find the pool still full and go back to waiting
 	for {
 		spare := p.remove()
 		if spare == nil || !hasEnded(spare, 0) {
 			return spare
 		}
-		p.version.engine.living.Go(spare.Stop) // the launch does not wait for the disk
+		p.version.engine.tasks.Go(spare.Stop) // the launch does not wait for the disk
 	}
 }
 
 func (p *pool) remove() runtime.Guest {
 	select {
 	case spare := <-p.spares:
-		p.version.engine.waitingBytes.Add(-p.cost())
+		p.version.engine.frozenBytes.Add(-p.cost())
 		return spare
 	default:
 		return nil
@@ -76,7 +76,7 @@ func (p *pool) noteLaunch() {
 		p.peak = 0
 	}
 	if 2*p.burst > p.peak { // a far smaller burst does not keep the pool large
-		p.peak, p.peakUntil = max(p.peak, p.burst), now.Add(burstMemory)
+		p.peak, p.peakUntil = max(p.peak, p.burst), now.Add(burstWindow)
 	}
 }
 
@@ -93,20 +93,13 @@ func (p *pool) demand() (wanted int, quiet time.Duration) {
 	return wanted, time.Since(p.lastLaunch)
 }
 
-func (p *pool) recount() {
-	select {
-	case p.stale <- struct{}{}:
-	default:
-	}
-}
-
-// tend keeps the pool at its size until ctx ends, and then empties it.
-func (p *pool) tend(ctx context.Context) {
+// maintain keeps the pool at its size until ctx ends, and then empties it.
+func (p *pool) maintain(ctx context.Context) {
 	defer p.shrinkTo(0)
 	var recheck <-chan time.Time
 	for {
 		select {
-		case <-p.stale:
+		case <-p.resize:
 		case <-recheck:
 		case <-ctx.Done():
 			return
@@ -114,19 +107,20 @@ func (p *pool) tend(ctx context.Context) {
 		for p.refillOne(ctx) {
 		}
 		wanted, _ := p.demand()
-		if p.shrinkTo(wanted); wanted > p.version.engine.options.Spares {
-			recheck = time.After(burstMemory)
+		p.shrinkTo(wanted)
+		if wanted > p.version.engine.options.Spares {
+			recheck = time.After(burstWindow)
 		}
 	}
 }
 
-// refillOne reports whether to go on. After a failure only the next launch
-// makes it try again, so a snapshot that cannot be restored costs no more than its launches do.
+// refillOne adds a spare if one is wanted, and reports whether to call it again. After a failure only the
+// next launch makes it try again, so a snapshot that cannot be restored costs no more than its launches do.
 func (p *pool) refillOne(ctx context.Context) (more bool) {
 	e := p.version.engine
 	wanted, quiet := p.demand()
 	switch have := len(p.spares); {
-	case have >= wanted, have > 0 && e.waitingBytes.Load()+p.cost() > waitingBudgetBytes:
+	case have >= wanted, have > 0 && e.frozenBytes.Load()+p.cost() > frozenBudgetBytes:
 		return false
 	case quiet < refillDelay, e.restoresAwaited.Load() > 0: // launches come first
 		return bounded.Sleep(ctx, refillDelay)
@@ -142,23 +136,25 @@ func (p *pool) refillOne(ctx context.Context) (more bool) {
 
 func (p *pool) add(ctx context.Context) (added bool, err error) {
 	v := p.version
-	v.engine.waitingBytes.Add(p.cost()) // already, since other pools refill meanwhile
+	v.engine.frozenBytes.Add(p.cost()) // already, since other pools refill meanwhile
 	defer func() {
 		if !added {
-			v.engine.waitingBytes.Add(-p.cost())
+			v.engine.frozenBytes.Add(-p.cost())
 		}
 	}()
 	spare, err := v.engine.restoreInTurn(ctx, v.spec(), v.Files.Snapshot())
 	if err != nil {
 		return false, err
 	}
-	// It cannot be frozen if its app has exited already, as a launch will find for itself.
-	if len(p.spares) == cap(p.spares) || withTimeout(ctx, controlTimeout, spare.Freeze) != nil {
-		spare.Stop()
-		return false, nil
+	if len(p.spares) < cap(p.spares) {
+		// It cannot be frozen if its app has exited already, as a launch will find for itself.
+		if err := withTimeout(ctx, controlTimeout, spare.Freeze); err == nil {
+			p.spares <- spare // no one else adds, so there is still room
+			return true, nil
+		}
 	}
-	p.spares <- spare // there is room, since no one else adds
-	return true, nil
+	spare.Stop()
+	return false, nil
 }
 
 func (p *pool) shrinkTo(wanted int) {

@@ -1,14 +1,16 @@
 package engine
 
-import "time"
+import (
+	"cmp"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/snapshot"
+)
 
 // RecordKind names the records of MicroVMs in a store.
 const RecordKind = "microvm"
 
-// Record is all that another server needs to carry a MicroVM on. Its JSON is a stored format.
-//
-// At every moment it names one place from which the MicroVM can go on with
-// nothing lost that a caller has seen: its image, a guest, or its own snapshot.
+// Record is all that another server needs to adopt a MicroVM. Its JSON is a stored format.
 type Record struct {
 	ID           string    `json:"id"`
 	Endpoint     string    `json:"endpoint"`
@@ -26,9 +28,10 @@ type Progress struct {
 	Started bool   `json:"started,omitempty"`
 	Payload string `json:"payload,omitempty"`
 	// Forked says that it starts from its own snapshot, and Asleep that the app there is owed a resume hook.
+	// Neither means anything once Started is set.
 	Forked bool `json:"forked,omitempty"`
 	Asleep bool `json:"asleep,omitempty"`
-	// Guest is the guest that holds its memory. Once Started, with none its snapshot does.
+	// Guest is the guest that holds its memory. If a Started MicroVM has none, its own snapshot does.
 	Guest string `json:"guest,omitempty"`
 	// ActiveUntil is no earlier than its last traffic.
 	ActiveUntil time.Time `json:"activeUntil,omitzero"`
@@ -41,59 +44,51 @@ type Progress struct {
 	OwesHook  bool   `json:"owesHook,omitempty"`
 }
 
-// progress is the part of a living MicroVM that its record follows. Only commit and apply change it.
-type progress struct {
-	// state is never Terminating or Terminated, since an end does not wait for the disk.
-	state State
-	// cause is that of the latest suspend or resume.
-	cause Cause
-	// queued is Suspending or Pending, if one was asked for during a transition.
-	queued State
-	// started, holder and expiresAt are Progress's Started, Guest and ExpiresAt.
-	started   bool
-	holder    string
-	expiresAt time.Time
-	// trouble tells callers why the latest resume failed. It is not stored.
-	trouble string
-}
-
-// begin starts a suspend or a resume.
-func (p *progress) begin(transition State, cause Cause) {
-	p.state, p.cause, p.trouble = transition, cause, ""
-}
-
-// activityNotes is how often in each MaxIdle a busy MicroVM's record is brought up to date.
-const activityNotes = 10
-
-func (vm *MicroVM) recordLocked(p progress) Record {
-	record := Record{vm.ID, vm.Endpoint, vm.Version.ARN, vm.Version.Version, vm.StartedAt, vm.Launch, Status{State: p.state}, Progress{}}
-	if !vm.terminatedAt.IsZero() {
+func (vm *MicroVM) recordLocked(state State, p progress) Record {
+	record := Record{vm.ID, vm.Endpoint, vm.Version.ARN, vm.Version.Version, vm.StartedAt, vm.Launch, Status{State: state}, Progress{}}
+	if state == Terminated {
 		record.Status = vm.statusLocked()
 		return record
 	}
-	record.Progress = Progress{
-		Started: p.started, Forked: vm.forked, Asleep: vm.asleep, Guest: p.holder, Idled: p.cause == ByIdleness, ExpiresAt: p.expiresAt, Queued: p.queued,
+	stored := p.source.stored()
+	stored.Idled, stored.ExpiresAt, stored.Queued = p.cause == ByIdleness, p.expiresAt, p.queued
+	if state == Terminating {
+		stored.EndReason, stored.OwesHook = vm.ending.reason, vm.ending.callHook
 	}
-	if vm.ending != nil {
-		record.Status.State, record.Progress.EndReason, record.Progress.OwesHook = Terminating, vm.ending.reason, vm.ending.callHook
-	}
-	if !p.started {
-		record.Progress.Payload = vm.payload
+	if p.source.owesRun {
+		stored.Payload = vm.payload
 	}
 	if vm.Idle != nil {
-		record.Progress.ActiveUntil = time.Now().Add(vm.Idle.MaxIdle/activityNotes - vm.idleFor())
+		stored.ActiveUntil = time.Now().Add(vm.Idle.MaxIdle/activitySaves - vm.idleFor())
 	}
+	record.Progress = stored
 	return record
 }
 
-// noteActivity saves the record if there has been traffic that it does not allow for.
-func (vm *MicroVM) noteActivity() {
-	if vm.idleFor() <= vm.Idle.MaxIdle/activityNotes {
-		vm.saveActivity()
+// fromRecord is the reverse of recordLocked.
+func (e *Engine) fromRecord(record Record, version *Version) *MicroVM {
+	stored := record.Progress
+	p := progress{source: sourceOf(stored, version.Image), queued: stored.Queued, expiresAt: stored.ExpiresAt}
+	if stored.Idled {
+		p.cause = ByIdleness
 	}
+	vm := newMicroVM(e, record.ID, version, record.Launch, record.Status.State, p)
+	vm.Endpoint, vm.StartedAt, vm.payload, vm.terminatedAt = record.Endpoint, record.StartedAt, stored.Payload, record.Status.TerminatedAt
+	vm.lastActive.Store(int64(min(stored.ActiveUntil.Sub(vm.StartedAt), time.Since(vm.StartedAt))))
+	if vm.state.isEnding() {
+		vm.ending, vm.endSaved = &ending{reason: cmp.Or(stored.EndReason, record.Status.Reason), callHook: stored.OwesHook}, true
+		vm.cancelRun()
+	}
+	return vm
 }
 
-func (vm *MicroVM) saveActivity() {
-	// If it fails, at worst the next server suspends the MicroVM early.
-	_ = vm.commit(vm.engine.writer.untilStalled(), func(*progress) error { return nil })
+// NamesSnapshot reports whether the MicroVM's memory and files are in its own snapshot.
+func (r Record) NamesSnapshot() bool { return sourceOf(r.Progress, Image{}).kind == fromSnapshot }
+
+// Ending reports whether a stopped engine had begun to terminate the MicroVM, and why.
+func (r Record) Ending(snapshots *snapshot.Store) (reason string, ending bool) {
+	if r.Status.State == Terminating {
+		return r.Progress.EndReason, true
+	}
+	return requested.reason, snapshots.HasMarker(r.ID)
 }

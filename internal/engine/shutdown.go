@@ -4,10 +4,8 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/sandpit/sandpit/internal/runtime"
 )
 
 // shutdownTimeout is how long a shutdown waits with no MicroVM finishing.
@@ -21,10 +19,10 @@ func (e *Engine) Close(ctx context.Context) (terminated int) {
 	versions := e.refuseLaunches(false)
 	all := e.List()
 	for _, vm := range all {
-		if vm.end(shutdown) {
+		if began := vm.end(shutdown); began {
 			terminated++
 		}
-		defer context.AfterFunc(ctx, vm.abandonHook)()
+		defer context.AfterFunc(ctx, vm.cancelTeardown)()
 	}
 	for _, version := range versions {
 		version.Retire()
@@ -32,21 +30,21 @@ func (e *Engine) Close(ctx context.Context) (terminated int) {
 	for _, vm := range all {
 		<-vm.Done()
 	}
-	e.living.Wait(shutdownTimeout)
+	e.tasks.Wait(shutdownTimeout)
 	return terminated
 }
 
 // Detach is Close for an engine whose MicroVMs another is to Adopt. It lets each
-// finish its transition, unless that is slow: the next engine then finishes it, as after a crash.
+// finish its step, unless that is slow: the next engine then finishes it, as after a crash.
 // It says how many are left. It reports false, and does nothing, if the runtime's guests cannot be adopted.
 func (e *Engine) Detach() (left int, ok bool) {
-	if _, ok := e.options.Runtime.(runtime.Adopter); !ok || e.options.Journal == nil {
+	if e.adopter == nil || e.options.Journal == nil {
 		return 0, false
 	}
 	for _, version := range e.refuseLaunches(true) {
 		version.Retire()
 	}
-	e.living.Wait(shutdownTimeout)
+	e.tasks.Wait(shutdownTimeout)
 	for _, vm := range e.List() {
 		if vm.Status().State != Terminated {
 			left++
@@ -56,54 +54,43 @@ func (e *Engine) Detach() (left int, ok bool) {
 }
 
 // IsClosed reports whether Close or Detach has begun.
-func (e *Engine) IsClosed() bool { return e.open.Err() != nil }
+func (e *Engine) IsClosed() bool { return e.closed.Err() != nil }
 
 // refuseLaunches returns the versions that have yet to be retired.
-func (e *Engine) refuseLaunches(parting bool) []*Version {
+func (e *Engine) refuseLaunches(detaching bool) []*Version {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if parting {
-		e.beginParting()
+	if detaching {
+		e.beginDetach()
 	}
 	e.markClosed()
 	return slices.Collect(maps.Keys(e.versions))
 }
 
-// leave lets go of the guest. What is asked of the MicroVM from now on is only recorded.
-func (vm *MicroVM) leave() {
-	if vm.currentProgress().holder == "" { // the next engine starts from a snapshot
+// detach lets go of the guest. What is asked of the MicroVM from now on is only recorded.
+func (vm *MicroVM) detach() {
+	if vm.currentProgress().source.kind != fromGuest { // the next engine starts from a snapshot
 		vm.stopGuest()
 	}
 	if vm.guest != nil {
-		vm.guest.(runtime.Persistent).Detach()
+		vm.guest.persistent.Detach()
 	}
 	if vm.isUnsaved() || vm.Idle != nil && vm.Status().State == Running {
 		vm.saveActivity()
 	}
 }
 
-// tasks counts goroutines as a [sync.WaitGroup] does, but a wait for them has an end. The zero value is ready for use.
+// tasks counts goroutines as a [sync.WaitGroup] does, but its Wait has a timeout.
 type tasks struct {
-	mu      sync.Mutex
-	running int
-	// ended is closed when the next one ends. It is nil if no one waits.
-	ended chan struct{}
+	running atomic.Int64
+	ended   chan struct{} // has room for one signal
 }
 
-func (t *tasks) Add(n int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.running += n
-}
+func (t *tasks) Add(n int) { t.running.Add(int64(n)) }
 
 func (t *tasks) Done() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.running--
-	if t.ended != nil {
-		close(t.ended)
-		t.ended = nil
-	}
+	t.running.Add(-1)
+	signal(t.ended)
 }
 
 func (t *tasks) Go(task func()) {
@@ -116,20 +103,19 @@ func (t *tasks) Go(task func()) {
 
 // Wait returns when all have ended, or none has for the length of timeout.
 func (t *tasks) Wait(timeout time.Duration) {
-	for {
-		t.mu.Lock()
-		if t.ended == nil {
-			t.ended = make(chan struct{})
-		}
-		running, ended := t.running, t.ended
-		t.mu.Unlock()
-		if running == 0 {
-			return
-		}
+	for t.running.Load() > 0 {
 		select {
-		case <-ended:
+		case <-t.ended:
 		case <-time.After(timeout):
 			return
 		}
+	}
+}
+
+// signal leaves a value in the channel, unless one is there already.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }

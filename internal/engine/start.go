@@ -1,168 +1,180 @@
 package engine
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
-	"time"
+	"sync/atomic"
 
 	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
-// A launch that cannot get a working guest tries again after firstLaunchPause, and twice as long each time up to lastLaunchPause.
-const firstLaunchPause, lastLaunchPause = 250 * time.Millisecond, 4 * time.Second
+var errGuestEnded = errors.New("its new guest ended before it was running")
 
 type runHookBody struct {
 	MicroVMID string `json:"microvmId"`
 	Payload   string `json:"runHookPayload"`
 }
 
-// start runs a MicroVM from its image. It has nothing of its own to lose yet, so a failure that lasts ends it.
-func (vm *MicroVM) start() {
-	for pause := firstLaunchPause; ; pause *= 2 {
-		err := vm.takeNewGuest()
-		if err == nil {
-			err = vm.firstHooks(vm.Version.Asleep)
-		}
-		if err == nil {
-			err = vm.settleFirstRun(vm.Version.Copied)
-		}
-		if err == nil || vm.endIfFinal(err) || vm.engine.parting.Err() != nil {
-			return
-		}
-		vm.stopGuest()
-		if pause > lastLaunchPause {
-			vm.endForFault(err)
-			return
-		}
-		if !vm.pause(pause) {
-			return
-		}
-	}
-}
+// Resume is the reverse of Suspend.
+func (vm *MicroVM) Resume() error { return vm.requestResume(ByRequest) }
 
-func (vm *MicroVM) takeNewGuest() error {
-	if vm.Version.unavailable != nil {
-		return vm.Version.unavailable
-	}
-	g := vm.spare
-	vm.spare = nil
-	if g == nil {
-		var err error
-		if g, err = vm.Version.newGuest(vm.working); err != nil {
-			return err
+// requestResume makes a suspended MicroVM Pending, and sets memory aside for it.
+func (vm *MicroVM) requestResume(cause Cause) error {
+	snapshotBytes := vm.snapshot().Bytes()
+	var reserved atomic.Bool
+	err := vm.commit(vm.engine.writer.untilStalled(), func(state State, p *progress) (State, error) {
+		switch {
+		case state.isEnding():
+			return state, ErrTerminated
+		case state == Running, state != Suspended && cause == ByTraffic:
+			return state, errUnchanged
+		case state != Suspended:
+			p.queued = Pending
+			return state, nil
+		case vm.Version.unavailable != nil:
+			return state, vm.Version.unavailable
 		}
+		p.cause, p.resumeFailure = cause, ""
+		if vm.guest != nil || vm.standby != nil { // it is in memory already
+			return Pending, nil
+		}
+		reserved.Store(true)
+		return Pending, vm.reserveMemoryLocked(snapshotBytes)
+	})
+	if err != nil && reserved.Load() {
+		vm.releaseMemory()
 	}
-	if err := vm.activate(g); err != nil || vm.engine.HasSnapshots() {
-		return err
-	}
-	// No snapshot has started the app for us.
-	ctx, cancel := untilDone(vm.working, g)
-	defer cancel()
-	_, err := awaitStartup(ctx, g, vm.Version.Image, vm.print)
 	return err
 }
 
-// activate takes a new guest into use. If it fails, the guest is kept only if its app has exited, as it can before a spare is frozen.
-func (vm *MicroVM) activate(g runtime.Guest) error {
-	vm.setGuest(g)
-	err := vm.attachGuest(vm.working, g)
+// start is the step from Pending to Running: for a launch, for a fork's child, and for a resume.
+func (vm *MicroVM) start() error {
+	p := vm.currentProgress()
+	from, event := p.source, Event{Kind: EventResumed, Cause: p.cause}
+	if err := vm.getGuest(from.kind); err != nil {
+		return err
+	}
+	if from.owesResume {
+		if err := vm.hook(HookResume, nil); err != nil {
+			return err
+		}
+	}
+	if from.owesRun {
+		event = Event{Kind: EventStarted}
+		vm.mu.Lock()
+		body, _ := json.Marshal(runHookBody{vm.ID, vm.payload}) // two strings cannot fail
+		vm.mu.Unlock()
+		if err := vm.hook(HookRun, body); err != nil {
+			return err
+		}
+	}
+	if err := vm.finishStart(event); err != nil {
+		return err
+	}
+	if from.owesRun && (from.kind == fromSnapshot || vm.Version.Copied) {
+		go vm.Commands().Inherit(vm.runCtx)
+	}
+	if from.kind == fromSnapshot {
+		_ = vm.snapshot().Remove() // only now does the record point to the guest
+	}
+	return nil
+}
+
+// getGuest gives the MicroVM a running guest from its source.
+func (vm *MicroVM) getGuest(from sourceKind) error {
+	switch {
+	case vm.Version.unavailable != nil:
+		return vm.Version.unavailable
+	case from == fromGuest:
+		return withTimeout(vm.runCtx, controlTimeout, vm.guest.pausable.Unpause)
+	case from == fromSnapshot:
+		return vm.guestFromSnapshot()
+	default:
+		return vm.guestFromImage()
+	}
+}
+
+func (vm *MicroVM) guestFromImage() (err error) {
+	g := vm.spare
+	vm.spare = nil
+	if g == nil {
+		if g, err = vm.Version.newGuest(vm.runCtx); err != nil {
+			return err
+		}
+	}
+	if err := vm.useNewGuest(g); err != nil || vm.engine.HasSnapshots() {
+		return err
+	}
+	// Without snapshots, the app has only just been started.
+	ctx, cancel := bounded.UntilClosed(vm.runCtx, g.Done())
+	defer cancel()
+	_, err = awaitStartup(ctx, g, vm.Version.Image, vm.print)
+	return err
+}
+
+func (vm *MicroVM) guestFromSnapshot() error {
+	if g := vm.takeStandby(); g != nil {
+		vm.setGuest(g)
+		if !hasEnded(g, 0) {
+			if err := withTimeout(vm.runCtx, controlTimeout, g.savable.Continue); err == nil {
+				return nil
+			}
+		}
+		vm.stopGuest() // the snapshot has all that it had
+	}
+	if err := vm.reserveMemory(vm.snapshot().Bytes()); err != nil {
+		return err
+	}
+	g, err := vm.engine.restore(vm.runCtx, vm.Version.spec(), vm.snapshot())
+	if err != nil {
+		return err
+	}
+	return vm.useNewGuest(g)
+}
+
+// useNewGuest keeps a guest that cannot be activated only if its app has exited, as it can before a spare is frozen.
+func (vm *MicroVM) useNewGuest(g runtime.Guest) error {
+	vm.setGuest(newGuestHandle(g))
+	err := vm.activate(vm.runCtx, g)
 	if err != nil && (!hasEnded(g, exitTimeout) || !isAppsExit(g.Exit())) {
 		vm.stopGuest()
 	}
 	return err
 }
 
-func (vm *MicroVM) attachGuest(ctx context.Context, g runtime.Guest) error {
-	attachment := runtime.Attachment{Print: vm.print, Metadata: vm.metadata, Egress: vm.engine.options.Egress(vm.Version.Image, vm)}
-	return withTimeout(ctx, controlTimeout, func(ctx context.Context) error { return g.Activate(ctx, attachment) })
-}
-
-// firstHooks begins with the resume hook for an app that was last told that it is being suspended.
-func (vm *MicroVM) firstHooks(asleep bool) error {
-	if asleep {
-		if err := vm.hook(HookResume, nil); err != nil {
+// finishStart makes the MicroVM Running. It first stores the new guest's id, and waits for the disk if
+// need be, or a crash would undo what callers had seen. It fails if the guest ends first.
+func (vm *MicroVM) finishStart(event Event) error {
+	if vm.guest.persistent == nil || vm.runCtx.Err() != nil {
+		vm.finish(Running, event)
+		return vm.runCtx.Err()
+	}
+	vm.emitStep(event)
+	ended, complete := vm.guest.Done(), vm.completion(Running, nil)
+	for {
+		err := vm.commit(vm.runCtx, func(state State, p *progress) (State, error) {
+			if bounded.IsClosed(ended) {
+				return state, errGuestEnded
+			}
+			return complete(state, p)
+		})
+		if err == nil || errors.Is(err, errGuestEnded) {
+			return err
+		}
+		if err := vm.sleep(retryInterval); err != nil {
 			return err
 		}
 	}
-	vm.mu.Lock()
-	body, _ := json.Marshal(runHookBody{vm.ID, vm.payload}) // two strings cannot fail
-	vm.mu.Unlock()
-	return vm.hook(HookRun, body)
 }
 
-func (vm *MicroVM) settleFirstRun(copied bool) error {
-	err := vm.settle(Running, Event{Kind: EventStarted})
-	if err == nil && copied {
-		go vm.inheritCommands()
-	}
-	return err
-}
-
-// resume runs a MicroVM from its own snapshot, which a fork starts from too. Unless the failure is final, it falls back to Suspended.
-func (vm *MicroVM) resume(p progress) {
-	if err := vm.continueFromSnapshot(p); err != nil {
-		vm.staySuspended(err)
-		return
-	}
-	_ = vm.snapshot().Remove() // only now does the record name the guest
-}
-
-func (vm *MicroVM) continueFromSnapshot(p progress) error {
-	if err := vm.wakeGuest(); err != nil {
-		return err
-	}
-	if !p.started {
-		if err := vm.firstHooks(vm.asleep); err != nil {
-			return err
-		}
-		return vm.settleFirstRun(true)
-	}
-	if err := vm.hook(HookResume, nil); err != nil {
-		return err
-	}
-	return vm.settle(Running, Event{Kind: EventResumed, Cause: p.cause})
-}
-
-func (vm *MicroVM) wakeGuest() error {
-	if paused, ok := vm.guest.(runtime.Pausable); ok {
-		return withTimeout(vm.working, controlTimeout, paused.Unpause)
-	}
-	if vm.wakeDozer() {
-		return nil
-	}
-	if vm.Version.unavailable != nil {
-		return vm.Version.unavailable
-	}
-	if err := vm.reserveMemory(vm.snapshot().Bytes()); err != nil {
-		return err
-	}
-	g, err := vm.engine.restore(vm.working, vm.Version.spec(), vm.snapshot())
-	if err != nil {
-		return err
-	}
-	return vm.activate(g)
-}
-
+// staySuspended follows a failed start of a MicroVM that has something of its own to lose.
 func (vm *MicroVM) staySuspended(cause error) {
-	if vm.endIfFinal(cause) || vm.engine.parting.Err() != nil { // the next engine tries again
-		return
-	}
-	if paused, ok := vm.guest.(runtime.Pausable); ok {
-		_ = withTimeout(vm.working, controlTimeout, paused.Pause) // it may never have been unpaused
+	if vm.currentProgress().source.kind == fromGuest {
+		_ = withTimeout(vm.runCtx, controlTimeout, vm.guest.pausable.Pause) // it may never have been unpaused
 	} else {
 		vm.stopGuest()
 	}
 	vm.releaseMemory()
-	vm.settleInPlace(Suspended, Event{Kind: EventTrouble, Err: explain(cause, "could not be resumed, and stays suspended")})
-}
-
-// troubleOf makes the reason of a state from an error of explain.
-func troubleOf(err error) string {
-	explained, _ := errors.AsType[*fault.Error](err)
-	if explained.Cause == nil {
-		return "The MicroVM " + explained.Message + "."
-	}
-	return "The MicroVM " + explained.Message + ". The server's log says why."
+	vm.finish(Suspended, Event{Kind: EventTrouble, Err: explain(cause, "could not be resumed, and stays suspended")})
 }

@@ -4,78 +4,105 @@ import (
 	"context"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/snapshot"
 )
 
 const notSuspended = "could not be suspended, and runs on"
 
-func (vm *MicroVM) suspend(cause Cause) {
-	vm.cutOffTraffic()
-	err := vm.hook(HookSuspend, nil)
-	if err == nil {
-		err = vm.putAway(cause)
-	}
-	if err == nil {
-		vm.settleInPlace(Suspended, Event{Kind: EventSuspended, Cause: cause})
-		return
-	}
-	if vm.endIfFinal(err) {
-		return
-	}
+// Suspend saves the MicroVM to disk. During a start or a suspend it is queued, and on a
+// suspended MicroVM it does nothing. It is refused if it cannot be stored.
+func (vm *MicroVM) Suspend() error { return vm.requestSuspend(ByRequest) }
 
-	// Nothing is lost to a full disk: the app is told that it goes on.
-	_ = vm.snapshot().Remove()
-	runsOn := vm.retryGuest(func() error {
-		if err := vm.continueGuest(); err != nil {
+func (vm *MicroVM) requestSuspend(cause Cause) error {
+	if vm.Status().State == Running {
+		if err := vm.checkSnapshotRoom(); err != nil {
 			return err
 		}
-		if _, err := activityOf(vm.working, vm.guest); err != nil { // with no resume hook, nothing else would find out
-			return err
-		}
-		return vm.hook(HookResume, nil)
-	})
-	if runsOn {
-		vm.settleInPlace(Running, Event{Kind: EventTrouble, Err: explain(err, notSuspended)})
 	}
+	return vm.commit(vm.engine.writer.untilStalled(), func(state State, p *progress) (State, error) {
+		switch {
+		case state == Running:
+			p.cause = cause
+			return Suspending, nil
+		case state == Suspended, cause == ByIdleness:
+			return state, errUnchanged
+		case state.isEnding():
+			return state, ErrTerminated
+		default:
+			p.queued = Suspending
+			return state, nil
+		}
+	})
 }
 
-// putAway saves the guest and frees it or, without snapshots, pauses it.
-func (vm *MicroVM) putAway(cause Cause) error {
-	savable, ok := vm.guest.(runtime.Savable)
-	if !ok {
-		if err := withTimeout(vm.working, controlTimeout, vm.guest.(runtime.Pausable).Pause); err != nil {
-			return err
-		}
-		_ = vm.apply(vm.working, vm.suspension(cause)) // no other engine could carry it on anyway
-		return nil
-	}
-	if err := vm.snapshot().Create(); err != nil {
+// suspend is the step from Suspending to Suspended.
+func (vm *MicroVM) suspend() error {
+	vm.drainTraffic()
+	if err := vm.hook(HookSuspend, nil); err != nil {
 		return err
 	}
-	if err := vm.takeSnapshot(vm.working, vm.snapshot()); err != nil {
+	halt := vm.suspendToSnapshot
+	if !vm.engine.HasSnapshots() {
+		halt = vm.suspendInMemory
+	}
+	if err := halt(); err != nil {
 		return err
 	}
-	// The guest is the only safe copy until both the snapshot and the record of it are on disk.
-	if err := vm.snapshot().Commit(); err != nil {
-		return err
-	}
-	if err := vm.commit(vm.working, vm.suspension(cause)); err != nil {
-		return err
-	}
-	vm.dozeOrStop(savable, cause)
+	vm.finish(Suspended, Event{Kind: EventSuspended, Cause: vm.currentProgress().cause})
 	return nil
 }
 
-// suspension makes the snapshot what the MicroVM continues from. The policy's limit applies only if the policy did the suspending, as on AWS.
-func (vm *MicroVM) suspension(cause Cause) func(*progress) error {
-	return func(p *progress) error {
-		p.holder, p.expiresAt = "", time.Time{}
-		if cause == ByIdleness {
+// suspendToSnapshot keeps the guest until both the snapshot and the record are on disk, since it is the only safe copy until then.
+func (vm *MicroVM) suspendToSnapshot() error {
+	if err := vm.snapshot().Create(); err != nil {
+		return err
+	}
+	if err := vm.takeSnapshot(vm.runCtx, vm.snapshot()); err != nil {
+		return err
+	}
+	if err := vm.snapshot().Commit(); err != nil {
+		return err
+	}
+	if err := vm.commit(vm.runCtx, vm.suspension(fromSnapshot)); err != nil {
+		return err
+	}
+	vm.standbyOrStop()
+	return nil
+}
+
+func (vm *MicroVM) suspendInMemory() error {
+	if err := withTimeout(vm.runCtx, controlTimeout, vm.guest.pausable.Pause); err != nil {
+		return err
+	}
+	vm.apply(vm.suspension(fromGuest)) // no other engine could adopt it anyway
+	return nil
+}
+
+// suspension sets the source of a suspended MicroVM. As on AWS, the idle policy's limit applies only if the policy suspended it.
+func (vm *MicroVM) suspension(kind sourceKind) change {
+	return func(state State, p *progress) (State, error) {
+		p.source, p.expiresAt = source{kind: kind, owesResume: true}, time.Time{}
+		if p.cause == ByIdleness {
 			p.expiresAt = time.Now().Add(vm.Idle.MaxSuspended)
 		}
-		return nil
+		return state, nil
 	}
+}
+
+// undoSuspend is the step after a failed suspend. Nothing is lost: the app gets its resume hook, and runs on.
+func (vm *MicroVM) undoSuspend(cause error) error {
+	_ = vm.snapshot().Remove() // the record still points to the guest
+	if err := vm.continueGuest(); err != nil {
+		return err
+	}
+	if _, err := activityOf(vm.runCtx, vm.guest); err != nil { // with no resume hook, nothing else would show that it answers
+		return err
+	}
+	if err := vm.hook(HookResume, nil); err != nil {
+		return err
+	}
+	vm.finish(Running, Event{Kind: EventTrouble, Err: explain(cause, notSuspended)})
+	return nil
 }
 
 // checkSnapshotRoom refuses early what takeSnapshot would refuse after the suspend hook.
@@ -94,25 +121,8 @@ func (vm *MicroVM) takeSnapshot(ctx context.Context, target snapshot.Snapshot) e
 	}
 	defer release()
 	vm.halted = true
-	return withTimeout(ctx, snapshotTimeout, func(ctx context.Context) error { return vm.guest.(runtime.Savable).Snapshot(ctx, target.Dir) })
+	return withTimeout(ctx, snapshotTimeout, func(ctx context.Context) error { return vm.guest.savable.Snapshot(ctx, target.Dir) })
 }
 
-// continueGuest lets a halted guest run again, and lets in the traffic that a copy has held.
-func (vm *MicroVM) continueGuest() error {
-	if vm.halted {
-		ctx, cancel := vm.withHookGrace()
-		defer cancel()
-		if err := withTimeout(ctx, controlTimeout, vm.guest.(runtime.Savable).Continue); err != nil {
-			return err
-		}
-		vm.halted = false
-	}
-	vm.update(func() {
-		if vm.copying {
-			vm.copying, vm.cutOff = false, false
-		}
-	})
-	return nil
-}
-
+// snapshot returns the MicroVM's own snapshot, which need not exist.
 func (vm *MicroVM) snapshot() snapshot.Snapshot { return vm.engine.options.Snapshots.Suspended(vm.ID) }

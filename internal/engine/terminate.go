@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
@@ -43,13 +42,18 @@ func (vm *MicroVM) Terminate() error {
 	return nil
 }
 
-// storeTermination falls back on a marker.
+// storeTermination saves the record or, failing that, a marker, which works even on a full disk.
 func (vm *MicroVM) storeTermination() error {
 	ctx := vm.engine.writer.untilStalled()
-	if vm.save(ctx) == nil {
+	if err := vm.save(ctx); err == nil {
 		return nil
 	}
-	return vm.engine.writer.do(ctx, vm.writeMarker)
+	return vm.engine.writer.do(ctx, func() error {
+		if vm.isEndSaved() {
+			return nil
+		}
+		return vm.engine.options.Snapshots.MarkTerminated(vm.ID)
+	})
 }
 
 func (vm *MicroVM) isEndSaved() bool {
@@ -58,25 +62,17 @@ func (vm *MicroVM) isEndSaved() bool {
 	return vm.endSaved || vm.engine.options.Journal == nil
 }
 
-// writeMarker works on a full disk, since an empty file takes no block. It needs the writer's turn.
-func (vm *MicroVM) writeMarker() error {
-	if vm.isEndSaved() {
-		return nil
-	}
-	return vm.engine.options.Snapshots.MarkTerminated(vm.ID)
-}
-
-// end does not wait for the disk. It reports false if the MicroVM was ending already.
+// end makes the MicroVM Terminating, without waiting for the disk. It reports false if the MicroVM was ending already.
 func (vm *MicroVM) end(how ending) bool {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
-	if vm.ending != nil {
+	if vm.state.isEnding() {
 		return false
 	}
-	how.callHook = how.callHook && vm.progress.state == Running
+	how.callHook = how.callHook && vm.state == Running
 	vm.ending, vm.unsaved = &how, true
-	vm.notifyLocked()
-	vm.stopWorking()
+	_ = vm.transitionLocked(Terminating) // the table allows it from every other state
+	vm.cancelRun()
 	return true
 }
 
@@ -87,8 +83,8 @@ func (vm *MicroVM) owesHook() bool {
 
 // withHookGrace is the context for a call that leaves the guest unable to take its terminate hook if it is cut short.
 func (vm *MicroVM) withHookGrace() (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(vm.leaving)
-	stop := context.AfterFunc(vm.working, func() {
+	ctx, cancel := context.WithCancel(vm.teardownCtx)
+	stop := context.AfterFunc(vm.runCtx, func() {
 		if vm.owesHook() {
 			bounded.Sleep(ctx, hookGrace)
 		}
@@ -102,15 +98,15 @@ func (vm *MicroVM) withHookGrace() (context.Context, context.CancelFunc) {
 
 // tearDown sends the terminate hook, and frees the guest and the snapshot.
 func (vm *MicroVM) tearDown() {
-	vm.saveEndBriefly()
+	vm.trySaveEnd()
 	if vm.owesHook() && vm.guest != nil && !vm.halted {
-		if failure := vm.callHook(vm.leaving, HookTerminate, nil); failure != nil && vm.done.Err() == nil {
+		if failure := vm.callHook(vm.teardownCtx, HookTerminate, nil); failure != nil && vm.doneCtx.Err() == nil {
 			vm.emit(Event{Kind: EventTrouble, Err: failure, Advice: failure.advice(nil)})
 		}
 	}
-	vm.abandonHook()
-	if holder := vm.currentProgress().holder; vm.guest == nil && holder != "" {
-		_ = vm.engine.options.Runtime.(runtime.Adopter).Discard(holder) // the next engine tries again, and reports it
+	vm.cancelTeardown()
+	if vm.guest == nil {
+		vm.killGuest() // it may have one that could not be adopted
 	}
 	vm.stopGuest()
 	vm.releaseMemory()
@@ -121,28 +117,20 @@ func (vm *MicroVM) tearDown() {
 	}
 }
 
-// freeSnapshot is safe to repeat.
+// freeSnapshot removes the snapshot, or tries to set a damaged one aside. A repeat is safe.
 func (vm *MicroVM) freeSnapshot() {
-	if vm.ending.reason == reasonDamaged {
-		vm.setSnapshotAside()
-	} else {
+	if vm.ending.reason != reasonDamaged || !vm.snapshot().Exists() { // the damage may have been in its image's
 		_ = vm.snapshot().Remove()
-	}
-}
-
-// setSnapshotAside leaves it in place if it cannot be moved.
-func (vm *MicroVM) setSnapshotAside() {
-	if !vm.snapshot().Exists() { // as when the damage was in its image's
 		return
 	}
-	if dir, err := vm.engine.options.Snapshots.SetAside(vm.ID); err == nil && vm.done.Err() == nil {
+	if dir, err := vm.engine.options.Snapshots.SetAside(vm.ID); err == nil && vm.doneCtx.Err() == nil {
 		vm.emit(Event{Kind: EventTrouble, Err: fault.Unavailable.Because(fmt.Errorf("see %s", dir), "its damaged snapshot has been set aside")})
 	}
 }
 
-// conclude makes an ending MicroVM Terminated once its goroutine has freed it. If a
-// guest or the disk holds that goroutine up, conclude ends the guest itself and does not wait.
-func (vm *MicroVM) conclude(freed <-chan struct{}) {
+// finishTermination makes an ending MicroVM Terminated once its goroutine has freed it.
+// If a guest or the disk holds that goroutine up, it kills the guest and does not wait.
+func (vm *MicroVM) finishTermination(freed <-chan struct{}) {
 	timeout := endSaveTimeout + freeTimeout
 	if vm.owesHook() {
 		timeout += hookGrace + vm.Version.Hooks.timeout(HookTerminate)
@@ -150,39 +138,32 @@ func (vm *MicroVM) conclude(freed <-chan struct{}) {
 	select {
 	case <-freed:
 	case <-time.After(timeout):
-		vm.engine.living.Go(vm.killGuest)
+		vm.engine.tasks.Go(vm.killGuest)
 	}
-	vm.update(func() { vm.terminatedAt, vm.unsaved, vm.payload = time.Now(), true, "" })
+	vm.mu.Lock()
+	vm.terminatedAt, vm.unsaved, vm.payload = time.Now(), true, ""
+	_ = vm.transitionLocked(Terminated) // it is Terminating
+	vm.mu.Unlock()
 	vm.emit(Event{Kind: EventTerminated, Cause: vm.ending.cause, Err: vm.ending.err, Advice: vm.ending.advice})
-	vm.saveEndBriefly()
+	vm.trySaveEnd()
 	vm.markDone()
 }
 
-// killGuest is for any goroutine.
-func (vm *MicroVM) killGuest() {
-	vm.mu.Lock()
-	g, holder := vm.guest, vm.progress.holder
-	vm.mu.Unlock()
-	if g != nil {
-		g.Stop()
-	} else if holder != "" {
-		_ = vm.engine.options.Runtime.(runtime.Adopter).Discard(holder) // as in tearDown
-	}
-}
-
-func (vm *MicroVM) saveEndBriefly() {
+func (vm *MicroVM) trySaveEnd() {
 	ctx, cancel := context.WithTimeout(vm.engine.writer.untilStalled(), endSaveTimeout)
 	defer cancel()
-	_ = vm.save(ctx) // saveEnd makes up for it
+	_ = vm.save(ctx) // saveEnd tries again
 }
 
 // saveEnd stores the record of a Terminated MicroVM as soon as the disk allows.
 func (vm *MicroVM) saveEnd() {
 	for vm.save(vm.engine.writer.untilStalled()) != nil {
-		if vm.ending.reason == reasonSuccess && vm.storeTermination() == nil {
-			vm.freeSnapshot() // which may be what makes room for the record
+		if vm.ending.reason == reasonSuccess {
+			if err := vm.storeTermination(); err == nil {
+				vm.freeSnapshot() // which may be what makes room for the record
+			}
 		}
-		if !bounded.Sleep(vm.engine.open, retryInterval) {
+		if !bounded.Sleep(vm.engine.closed, retryInterval) {
 			return
 		}
 	}

@@ -12,22 +12,12 @@ import (
 	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
+// startupGrace is how long after its launch an app whose snapshot was taken
+// in mid start-up may take to listen.
+const startupGrace = 10 * time.Second
+
 // drainTimeout is how long a snapshot waits for the requests that are in flight.
 const drainTimeout = 500 * time.Millisecond
-
-// Touch counts as activity at the endpoint.
-func (vm *MicroVM) Touch() {
-	vm.lastActive.Store(int64(time.Since(vm.StartedAt)))
-}
-
-// AwaitAnswer keeps the MicroVM from going idle until answered is called, once.
-func (vm *MicroVM) AwaitAnswer() (answered func()) {
-	vm.awaiting.Add(1)
-	return func() {
-		vm.Touch()
-		vm.awaiting.Add(-1)
-	}
-}
 
 // BeginRequest lets a request in if the MicroVM can take it at once. A snapshot then waits a little for end, which may be called again.
 func (vm *MicroVM) BeginRequest() (end func(), ok bool) {
@@ -44,8 +34,8 @@ func (vm *MicroVM) BeginRequest() (end func(), ok bool) {
 	}), true
 }
 
-// cutOffTraffic lets the requests that were let in be answered, since a snapshot would cut them. No new ones may be let in by now.
-func (vm *MicroVM) cutOffTraffic() {
+// drainTraffic lets the requests that were let in be answered, since a snapshot would cut them. No new ones may be let in by now.
+func (vm *MicroVM) drainTraffic() {
 	inFlight := func() bool {
 		vm.mu.Lock()
 		defer vm.mu.Unlock()
@@ -57,36 +47,39 @@ func (vm *MicroVM) cutOffTraffic() {
 	vm.update(func() { vm.cutOff = true })
 }
 
-// Admit holds traffic until the MicroVM runs, and wakes it if its policy allows.
+// Admit holds traffic until the MicroVM runs, and resumes it if its policy allows.
 func (vm *MicroVM) Admit(ctx context.Context) error {
-	_, _, err := vm.reach(ctx, manner{wakes: true, traffic: true})
+	_, _, err := vm.awaitRunning(ctx, waitPolicy{resume: true, failEarly: true})
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("%w: %w", ErrNotRunning, err)
 	}
 	return err
 }
 
-// Dial connects a request to a port of the app. It holds it as Admit does.
+// Dial connects a request to a port of the app. It waits as Admit does.
 func (vm *MicroVM) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	for {
-		g, changed, err := vm.reach(ctx, manner{wakes: true, traffic: true, admitted: true})
+		g, changed, err := vm.awaitRunning(ctx, waitPolicy{resume: true, failEarly: true, inFlight: true})
 		if err != nil {
 			return nil, err
 		}
 		conn, err := g.Dial(ctx, port)
-		if err != nil && ctx.Err() == nil && isClosed(changed) { // a snapshot came in between
+		if err != nil && ctx.Err() == nil && bounded.IsClosed(changed) { // a snapshot came in between
 			continue
 		}
 		stillStarting := vm.Version.MidStartup && time.Since(vm.StartedAt) < startupGrace
-		if !errors.Is(err, runtime.ErrRefused) || !stillStarting || !bounded.Sleep(ctx, settleInterval) {
+		if !errors.Is(err, runtime.ErrRefused) || !stillStarting {
 			return conn, err
+		}
+		if !bounded.Sleep(ctx, pollInterval) {
+			return nil, err
 		}
 	}
 }
 
-// Shell admits a terminal, as Admit does.
+// Shell opens a terminal. It waits as Admit does.
 func (vm *MicroVM) Shell(ctx context.Context) (runtime.Terminal, error) {
-	g, _, err := vm.reach(ctx, manner{wakes: true, traffic: true})
+	g, _, err := vm.awaitRunning(ctx, waitPolicy{resume: true, failEarly: true})
 	if err != nil {
 		return nil, err
 	}

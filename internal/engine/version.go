@@ -14,7 +14,7 @@ type Version struct {
 	snapshotBytes int64
 	engine        *Engine
 	unused        func()
-	// unavailable is set on the stand-in for a version that could not be loaded, and says why.
+	// unavailable is set on the placeholder for a version that could not be loaded, and says why.
 	unavailable error
 
 	pool     *pool
@@ -33,7 +33,7 @@ func (e *Engine) Load(image Image, unused func()) (*Version, error) {
 }
 
 // LoadWarm is Load for a version that keeps spares. It restores the first, and
-// so finds out whether the snapshot is sound.
+// so finds out whether the snapshot works.
 func (e *Engine) LoadWarm(ctx context.Context, image Image, unused func()) (*Version, error) {
 	v := e.newVersion(image, unused)
 	v.KeepSpares(true)
@@ -61,8 +61,8 @@ func (e *Engine) add(v *Version) error {
 	e.versions[v] = struct{}{}
 	var ctx context.Context
 	ctx, v.stopPool = context.WithCancel(context.Background())
-	e.living.Go(func() {
-		v.pool.tend(ctx)
+	e.tasks.Go(func() {
+		v.pool.maintain(ctx)
 		v.release()
 	})
 	return nil
@@ -71,10 +71,10 @@ func (e *Engine) add(v *Version) error {
 // KeepSpares turns the version's spares on or off. It does not wait.
 func (v *Version) KeepSpares(keep bool) {
 	v.pool.enabled.Store(keep && v.engine.HasSnapshots())
-	v.pool.recount()
+	signal(v.pool.resize)
 }
 
-// Retire refuses further launches. MicroVMs of the version carry on.
+// Retire refuses further launches. MicroVMs of the version keep running.
 func (v *Version) Retire() {
 	v.mu.Lock()
 	v.retired = true
@@ -86,15 +86,15 @@ func (v *Version) Retire() {
 	delete(v.engine.versions, v)
 }
 
-// hold counts users, unless the version is retired. A fork is let in even then, since its parent holds it.
-func (v *Version) hold(users int, forked bool) bool {
+// hold counts users. A retired version refuses a launch, but not a fork or an adopted MicroVM.
+func (v *Version) hold(users int, isLaunch bool) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.retired && !forked {
-		return false
+	if v.retired && isLaunch {
+		return ErrRetired
 	}
 	v.users += users
-	return true
+	return nil
 }
 
 func (v *Version) release() {

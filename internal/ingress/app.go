@@ -56,7 +56,7 @@ func newAppTransport(vm *engine.MicroVM) *appTransport {
 	return t
 }
 
-// anyCertificate is sound because the connection goes nowhere but into the guest.
+// anyCertificate is safe because the connection goes nowhere but into the guest.
 func anyCertificate() *tls.Config { return &tls.Config{InsecureSkipVerify: true} }
 
 func (t *appTransport) dial(ctx context.Context, port uint16) (net.Conn, error) {
@@ -97,7 +97,10 @@ func (t *appTransport) send(r *http.Request, port uint16, http2 bool) (*http.Res
 		t.usesTLS.Store(port, false)
 		return response, nil
 	}
-	if errors.Is(err, runtime.ErrRefused) || !t.probe(r.Context(), port) {
+	if errors.Is(err, runtime.ErrRefused) {
+		return response, err
+	}
+	if usesTLS := t.probe(r.Context(), port); !usesTLS {
 		return response, err
 	}
 	if err == nil {

@@ -43,7 +43,8 @@ func (h *Hosts) markEnded(host string, vm *engine.MicroVM) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.endpoints[host] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.proxy.Endpoint(vm).ServeHTTP(w, r) })
-	if h.ended = append(h.ended, host); len(h.ended) > engine.KeptTerminated {
+	h.ended = append(h.ended, host)
+	if len(h.ended) > engine.KeptTerminated {
 		delete(h.endpoints, h.ended[0])
 		h.ended = h.ended[1:]
 	}

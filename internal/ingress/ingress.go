@@ -46,7 +46,7 @@ const (
 )
 
 const (
-	// holdTimeout bounds the wait for a MicroVM to start or wake: a restore and the longest hook.
+	// holdTimeout bounds the wait for a MicroVM to start or resume: a restore and the longest hook.
 	holdTimeout    = 2 * time.Minute
 	headerTimeout  = 30 * time.Second
 	maxHeaderBytes = 1 << 20
@@ -57,7 +57,7 @@ const (
 // Proxy makes endpoints.
 type Proxy struct {
 	Tokens *token.Issuer
-	// Answered hears of each request once its status is known.
+	// Answered is called for each request once its status is known.
 	Answered func(vm *engine.MicroVM, status int, r *http.Request)
 	// Log, if set, takes the causes of the server's own failures, and callers are not told them.
 	Log *slog.Logger
@@ -82,7 +82,7 @@ func NewServer(handler http.Handler) *http.Server {
 		Handler:           handler,
 		ReadHeaderTimeout: headerTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          silence,
+		ErrorLog:          discardLog,
 		Protocols:         &http.Protocols{},
 	}
 	server.Protocols.SetHTTP1(true)
@@ -101,7 +101,7 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		e.refuse(w, r, requestID, refusal{http.StatusTooManyRequests, Throttled, err.Error()})
 		return
 	}
-	answered := sync.OnceFunc(e.vm.AwaitAnswer())
+	answered := sync.OnceFunc(e.vm.KeepAwake())
 	defer answered()
 	fail := func(w http.ResponseWriter, _ *http.Request, err error) {
 		passthrough.Abandon(w, r)
@@ -127,7 +127,7 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		Transport:     roundTripper(func(out *http.Request) (*http.Response, error) { return e.app.send(out, access.port, wantsHTTP2(r)) }),
 		FlushInterval: -1,
 		BufferPool:    buffers{},
-		ErrorLog:      silence,
+		ErrorLog:      discardLog,
 		ErrorHandler:  fail,
 	}
 	proxy.ModifyResponse = func(response *http.Response) error {
@@ -209,7 +209,7 @@ func (e *endpoint) refuse(w http.ResponseWriter, r *http.Request, requestID stri
 }
 
 func (why refusal) write(w http.ResponseWriter, requestID string) {
-	if why.status < http.StatusInternalServerError { // net/http would wait for ever for a stranger to send the body, or take the reply
+	if why.status < http.StatusInternalServerError { // net/http would wait for ever for an unauthorised caller to send the body, or take the reply
 		control := http.NewResponseController(w)
 		_, _ = control.SetReadDeadline(time.Now().Add(headerTimeout)), control.SetWriteDeadline(time.Now().Add(2*headerTimeout))
 	}
@@ -223,8 +223,8 @@ func (why refusal) write(w http.ResponseWriter, requestID string) {
 	_, _ = io.WriteString(w, why.message)
 }
 
-// silence takes net/http's complaints about a guest's or a caller's broken connection.
-var silence = log.New(io.Discard, "", 0)
+// discardLog takes net/http's complaints about a guest's or a caller's broken connection.
+var discardLog = log.New(io.Discard, "", 0)
 
 const bufferBytes = 64 << 10
 

@@ -46,7 +46,8 @@ func (p *Ports) Open(vm *engine.MicroVM) (string, error) {
 func (p *Ports) markEnded(server *http.Server) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.ended = append(p.ended, server); len(p.ended) > keptEnded {
+	p.ended = append(p.ended, server)
+	if len(p.ended) > keptEnded {
 		p.ended[0].Close()
 		delete(p.servers, p.ended[0])
 		p.ended = p.ended[1:]

@@ -62,7 +62,7 @@ func (e *endpoint) serveShell(w http.ResponseWriter, r *http.Request, requestID 
 	}
 	go func() {
 		defer terminal.Close()
-		e.typeInto(ctx, terminal, socket)
+		e.copyInput(ctx, terminal, socket)
 	}()
 	for chunk := make([]byte, 32<<10); ; {
 		n, err := terminal.Read(chunk)
@@ -90,7 +90,7 @@ func (e *endpoint) explain(err error, requestID string) string {
 	return fault.Conceal(err, requestID)
 }
 
-func (e *endpoint) typeInto(ctx context.Context, terminal runtime.Terminal, socket *websocket.Conn) {
+func (e *endpoint) copyInput(ctx context.Context, terminal runtime.Terminal, socket *websocket.Conn) {
 	for {
 		kind, data, err := socket.Read(ctx)
 		if err != nil {

@@ -58,16 +58,16 @@ type Restorer interface {
 // Adopter is a Restorer whose guests are [Persistent].
 type Adopter interface {
 	Restorer
-	// Adopt picks up a guest that an earlier process left, however that ended, and
-	// has it run. Its old connections are lost. As with a new guest, its network, the
-	// output not yet passed on and any news of its end wait for Activate.
+	// Adopt takes over a guest that an earlier process left, however that ended, and
+	// lets it run. Its old connections are lost. As with a new guest, its network, the
+	// output not yet passed on and any report of its end wait for Activate.
 	// It fails with [ErrLost] only if the guest is certainly gone. After any other
 	// failure the guest and its files are as they were, and Adopt may be tried again.
 	Adopt(ctx context.Context, id string) (Savable, error)
 	// Discard ends a guest that has not been adopted, without its help, and frees what it holds. A repeat is safe.
 	Discard(id string) error
 	// Cleanup ends all guests but those with these ids, and frees whatever neither they
-	// nor the snapshots in these directories need. It comes before any guest is made.
+	// nor the snapshots in these directories need. Call it before any guest is made.
 	Cleanup(guests, snapshots []string) error
 }
 
@@ -87,7 +87,7 @@ type Size struct {
 // Guest is one isolated machine. It is safe for concurrent use, and must be
 // stopped even if it has ended by itself. Each call returns when its context ends, whatever the guest does.
 type Guest interface {
-	// Activate takes the guest into use, thawing it if need be. It works once.
+	// Activate connects the guest and, if it is frozen, lets it run. It works once.
 	Activate(ctx context.Context, attachment Attachment) error
 	// Dial connects to a port on the guest's loopback, from 127.0.0.1.
 	Dial(ctx context.Context, port uint16) (net.Conn, error)
@@ -111,7 +111,14 @@ type Guest interface {
 	Stop()
 }
 
-// Savable is a Guest of a [Restorer].
+// Savable is a Guest of a [Restorer]. These calls come one at a time, in this order:
+//
+//  1. Freeze, at most once, if the guest is to wait as a spare.
+//  2. Activate, once. It undoes Freeze.
+//  3. Any number of rounds of Snapshot, then Standby if wanted, then Continue. Standby needs a
+//     Snapshot that succeeded. Continue undoes both, and is needed after a failed Snapshot too.
+//
+// Stop may come at any time, also during another call.
 type Savable interface {
 	Guest
 	// Freeze stops a guest that has not been activated, so that it uses no CPU.
@@ -120,10 +127,9 @@ type Savable interface {
 	// guest halted. If it fails, the guest may be halted too. Either way it cuts the
 	// connections made by Dial, and those for commands and files.
 	Snapshot(ctx context.Context, dir string) error
-	// Standby follows a Snapshot. It cuts the guest's other connections too, as a
-	// restore would, and has it use no CPU.
+	// Standby cuts the guest's other connections too, as a restore would, and has it use no CPU.
 	Standby(ctx context.Context) error
-	// Continue lets a guest run on after a Snapshot, good or failed, or a Standby. A repeat is safe, also after a failure.
+	// Continue lets a halted guest run again. A repeat is safe, also after a failure.
 	Continue(ctx context.Context) error
 }
 
@@ -132,7 +138,7 @@ type Persistent interface {
 	Savable
 	// ID names it for [Adopter.Adopt].
 	ID() string
-	// Detach lets go of an active guest, in place of Stop.
+	// Detach leaves an active guest running for a later process to adopt. It takes the place of Stop.
 	Detach()
 }
 
@@ -146,7 +152,7 @@ type Sizable interface {
 	SnapshotBytes() int64
 }
 
-// Pausable is a Guest that is suspended in memory, for want of snapshots.
+// Pausable is a Guest that is suspended in memory, since its runtime has no snapshots.
 type Pausable interface {
 	Guest
 	// Pause halts an active guest, and cuts every connection to it.
@@ -154,7 +160,7 @@ type Pausable interface {
 	Unpause(ctx context.Context) error
 }
 
-// Attachment is what a guest in use is joined to. Its parts are called concurrently.
+// Attachment is what an active guest is connected to. Its parts are called concurrently.
 type Attachment struct {
 	// Print takes all of the guest's output, past and future.
 	Print func(Line)
@@ -165,7 +171,7 @@ type Attachment struct {
 	Egress rules.Grant
 }
 
-// Terminal is a shell's. Reads end with io.EOF when the shell has exited, and Close hangs up on it.
+// Terminal is a shell's terminal. Reads end with io.EOF when the shell has exited, and Close hangs up on it.
 type Terminal interface {
 	io.ReadWriteCloser
 	Resize(columns, rows uint16) error

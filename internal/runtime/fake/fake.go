@@ -76,9 +76,9 @@ func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (r
 }
 
 func (r *Runtime) add(id string, spec runtime.Spec, state State) *Guest {
-	g := &Guest{Spec: spec, id: id, runtime: r, born: time.Now(), state: state}
-	g.life, g.end = context.WithCancel(context.Background())
-	g.connections, g.cutConnections = context.WithCancel(g.life)
+	g := &Guest{Spec: spec, id: id, runtime: r, createdAt: time.Now(), state: state}
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	g.connections, g.cutConnections = context.WithCancel(g.ctx)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.guests = append(r.guests, g)
@@ -104,7 +104,7 @@ func (r *Runtime) Discard(id string) error {
 		return nil
 	}
 	g.kill()
-	_, err := r.meet(context.Background(), Discard, g)
+	_, err := r.applyFault(context.Background(), Discard, g)
 	return err
 }
 

@@ -10,7 +10,7 @@ import (
 // Call names a method of the runtime, of a guest, or of a guest's connection for commands.
 type Call string
 
-// The calls that can meet a fault.
+// The calls that can be given a fault.
 const (
 	Start      Call = "Start"
 	Restore    Call = "Restore"
@@ -68,8 +68,8 @@ func At(fault Fault, calls ...Call) func(Call, *Guest) Fault {
 	}
 }
 
-// meet waits out any hang, and returns the call's error or says that it is to be cut.
-func (r *Runtime) meet(ctx context.Context, call Call, g *Guest) (cut bool, err error) {
+// applyFault waits out any hang, and returns the call's error or says that it is to be cut.
+func (r *Runtime) applyFault(ctx context.Context, call Call, g *Guest) (cut bool, err error) {
 	for {
 		r.mu.Lock()
 		if r.injected == nil {
@@ -97,7 +97,7 @@ func (r *Runtime) meet(ctx context.Context, call Call, g *Guest) (cut bool, err 
 
 // call does the work of a call, subject to its fault.
 func (r *Runtime) call(ctx context.Context, call Call, g *Guest, work func() error) error {
-	cut, err := r.meet(ctx, call, g)
+	cut, err := r.applyFault(ctx, call, g)
 	if err == nil {
 		err = work()
 	}

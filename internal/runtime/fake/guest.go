@@ -25,12 +25,12 @@ var errFrozen = errors.New("the guest is frozen")
 
 // Guest implements [runtime.Persistent]. Its app keeps a count, which a request for /add raises, and which is the body of every answer.
 type Guest struct {
-	Spec    runtime.Spec
-	id      string
-	runtime *Runtime
-	born    time.Time
-	life    context.Context
-	end     context.CancelFunc
+	Spec      runtime.Spec
+	id        string
+	runtime   *Runtime
+	createdAt time.Time
+	ctx       context.Context
+	cancel    context.CancelFunc
 
 	mu    sync.Mutex
 	state State
@@ -67,33 +67,33 @@ func (g *Guest) update(change func(*State)) {
 // End ends the guest as if by itself.
 func (g *Guest) End(exit runtime.Exit) {
 	g.update(func(*State) { g.exit = exit })
-	g.end()
+	g.cancel()
 }
 
 func (g *Guest) kill() {
 	g.update(func(s *State) { s.Stopped = true })
-	g.end()
+	g.cancel()
 }
 
 func (g *Guest) freeze() error {
 	g.update(func(s *State) {
 		s.Frozen = true
 		g.cutConnections()
-		g.connections, g.cutConnections = context.WithCancel(g.life)
+		g.connections, g.cutConnections = context.WithCancel(g.ctx)
 	})
-	return g.life.Err()
+	return g.ctx.Err()
 }
 
 func (g *Guest) thaw() error {
 	g.update(func(s *State) { s.Frozen = false })
-	return g.life.Err()
+	return g.ctx.Err()
 }
 
 func (g *Guest) checkRunning() error {
 	if g.State().Frozen {
 		return errFrozen
 	}
-	return g.life.Err()
+	return g.ctx.Err()
 }
 
 // Freeze implements [runtime.Savable].
@@ -114,7 +114,7 @@ func (g *Guest) Activate(ctx context.Context, _ runtime.Attachment) error {
 
 // Dial implements [runtime.Guest].
 func (g *Guest) Dial(ctx context.Context, port uint16) (net.Conn, error) {
-	cut, err := g.runtime.meet(ctx, Dial, g)
+	cut, err := g.runtime.applyFault(ctx, Dial, g)
 	if err := errors.Join(err, g.checkRunning()); err != nil {
 		return nil, err
 	}
@@ -173,7 +173,7 @@ type commands struct{ *Guest }
 
 func (c commands) Do(ctx context.Context, _ guest.CommandRequest) (reply guest.CommandReply, err error) {
 	err = c.runtime.call(ctx, Do, c.Guest, func() error {
-		reply = c.runtime.Commands(time.Since(c.born))
+		reply = c.runtime.Commands(time.Since(c.createdAt))
 		return nil
 	})
 	return reply, err
@@ -204,7 +204,7 @@ func (g *Guest) activity() guest.Activity {
 	if g.runtime.Activity == nil {
 		return guest.Activity{Ports: []uint16{8080}}
 	}
-	return g.runtime.Activity(time.Since(g.born))
+	return g.runtime.Activity(time.Since(g.createdAt))
 }
 
 // Snapshot implements [runtime.Savable]. It leaves the guest halted even if it fails.
@@ -214,7 +214,7 @@ func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 	}
 	time.Sleep(g.runtime.Delay)
 	return g.runtime.call(ctx, Snapshot, g, func() error {
-		return errors.Join(g.life.Err(), os.WriteFile(filepath.Join(dir, MemoryFile), fmt.Appendf(nil, memoryFormat, g.State().Count), 0o600))
+		return errors.Join(g.ctx.Err(), os.WriteFile(filepath.Join(dir, MemoryFile), fmt.Appendf(nil, memoryFormat, g.State().Count), 0o600))
 	})
 }
 
@@ -231,7 +231,7 @@ func (g *Guest) ID() string { return g.id }
 func (g *Guest) Detach() { g.update(func(s *State) { s.Active = false }) }
 
 // Done implements [runtime.Guest].
-func (g *Guest) Done() <-chan struct{} { return g.life.Done() }
+func (g *Guest) Done() <-chan struct{} { return g.ctx.Done() }
 
 // Exit implements [runtime.Guest].
 func (g *Guest) Exit() runtime.Exit {
@@ -240,8 +240,8 @@ func (g *Guest) Exit() runtime.Exit {
 	return g.exit
 }
 
-// Stop implements [runtime.Guest]. As with a real guest, only clearing up after it can hang.
+// Stop implements [runtime.Guest]. As with a real guest, only the cleanup after it can hang.
 func (g *Guest) Stop() {
 	g.kill()
-	_, _ = g.runtime.meet(context.Background(), Stop, g)
+	_, _ = g.runtime.applyFault(context.Background(), Stop, g)
 }

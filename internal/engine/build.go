@@ -21,7 +21,7 @@ const DefaultPort = 8080
 // An app with no ready hook is snapshotted once it has done nothing for a
 // while. How long depends on how ready it looks.
 const (
-	settleInterval     = 20 * time.Millisecond
+	pollInterval       = 20 * time.Millisecond
 	quietOnDefaultPort = 40 * time.Millisecond
 	quietOnOtherPort   = 500 * time.Millisecond
 	quietOnNoPort      = 2 * time.Second
@@ -35,7 +35,7 @@ const (
 	slowReadyNotice = 3 * time.Second
 	// exitTimeout is how long a broken hook call waits to be explained by the app's exit.
 	exitTimeout   = 250 * time.Millisecond
-	askTimeout    = 5 * time.Second
+	queryTimeout  = 5 * time.Second
 	keptLastLines = 20
 )
 
@@ -64,36 +64,34 @@ func (e *Engine) TakeSnapshot(ctx context.Context, image Image, print func(runti
 	if err := target.Create(); err != nil {
 		return false, err
 	}
-	print = limitVolume(untilGivenUp(ctx, print))
+	print = limitOutput(dropAfterCancel(ctx, print))
 	spec := image.spec()
 	g, err := e.options.Runtime.Start(ctx, spec)
 	if unstartable, ok := errors.AsType[*runtime.StartError](err); ok {
-		return false, &StartupError{Reason: "The app could not be started: " + unstartable.Reason, Advice: "Mend the Dockerfile's CMD, ENTRYPOINT or USER, or the sandbox's command."}
+		return false, &StartupError{
+			Reason: "The app could not be started: " + unstartable.Reason,
+			Advice: "Fix the Dockerfile's CMD, ENTRYPOINT or USER, or the sandbox's command.",
+		}
 	}
 	if err != nil {
 		return midStartup, err
 	}
-	validate := func(ctx context.Context) error {
-		if !image.Hooks.Enabled(HookValidate) {
-			return nil
-		}
-		if failure := image.Hooks.poll(ctx, g, HookValidate); failure != nil {
-			return failure
-		}
-		return nil
-	}
+	validates := image.Hooks.Enabled(HookValidate)
+	validate := func(ctx context.Context) error { return image.Hooks.poll(ctx, g, HookValidate) }
 	attachment := runtime.Attachment{Print: print, Egress: e.options.Egress(image, nil)}
-	savable, isSavable := g.(runtime.Savable)
+	savable := newGuestHandle(g).savable
 	err = supervise(ctx, g, attachment, "before it was ready", func(ctx context.Context) (err error) {
 		if midStartup, err = awaitStartup(ctx, g, image, print); err != nil {
 			return err
 		}
-		if !isSavable {
+		if savable != nil {
+			return savable.Snapshot(ctx, target.Dir)
+		} else if validates {
 			return validate(ctx)
 		}
-		return savable.Snapshot(ctx, target.Dir)
+		return nil
 	})
-	if err != nil || !isSavable || !image.Hooks.Enabled(HookValidate) {
+	if err != nil || savable == nil || !validates {
 		return midStartup, err
 	}
 
@@ -109,13 +107,10 @@ func awaitStartup(ctx context.Context, g runtime.Guest, image Image, print func(
 		return false, nil
 	}
 	if !image.Hooks.Enabled(HookReady) {
-		ports, err := awaitSettled(ctx, g)
+		ports, err := awaitQuiet(ctx, g)
 		return len(ports) == 0, err
 	}
-	if failure := awaitReady(ctx, g, image.Hooks, print); failure != nil {
-		return false, failure
-	}
-	return false, nil
+	return false, awaitReady(ctx, g, image.Hooks, print)
 }
 
 // supervise activates a guest for the length of work, and explains a failure that is the app's.
@@ -127,7 +122,7 @@ func supervise(ctx context.Context, g runtime.Guest, attachment runtime.Attachme
 	if err := g.Activate(ctx, attachment); err != nil {
 		return err
 	}
-	whileAlive, cancel := untilDone(ctx, g)
+	whileAlive, cancel := bounded.UntilClosed(ctx, g.Done())
 	defer cancel()
 	err := work(whileAlive)
 	if err == nil || ctx.Err() != nil {
@@ -135,7 +130,8 @@ func supervise(ctx context.Context, g runtime.Guest, attachment runtime.Attachme
 	}
 
 	var failure StartupError
-	if hook, ok := errors.AsType[*HookError](err); hasEnded(g, exitTimeout) {
+	hook, isHook := errors.AsType[*HookError](err)
+	if hasEnded(g, exitTimeout) {
 		if exit := g.Exit(); exit.Err != nil {
 			return exit.Err
 		}
@@ -145,7 +141,7 @@ func supervise(ctx context.Context, g runtime.Guest, attachment runtime.Attachme
 		if exceeded := g.Exit().Exceeded; exceeded != "" {
 			failure.Reason, failure.Advice = fmt.Sprintf("The app was killed %s: %s", when, exceeded), adviceOnLimits
 		}
-	} else if ok {
+	} else if isHook {
 		failure.Reason, failure.Advice = hook.reason(), hook.advice(listeningPorts(ctx, g))
 	} else {
 		return fmt.Errorf("taking the snapshot: %w", err)
@@ -158,7 +154,7 @@ func supervise(ctx context.Context, g runtime.Guest, attachment runtime.Attachme
 	return &failure
 }
 
-func awaitReady(ctx context.Context, g runtime.Guest, hooks Hooks, print func(runtime.Line)) *HookError {
+func awaitReady(ctx context.Context, g runtime.Guest, hooks Hooks, print func(runtime.Line)) error {
 	notice := time.AfterFunc(slowReadyNotice, func() {
 		text := fmt.Sprintf("waiting up to %s for the ready hook on port %d", hooks.timeout(HookReady), hooks.Port)
 		if ports := listeningPorts(ctx, g); len(ports) > 0 && !slices.Contains(ports, hooks.Port) {
@@ -172,11 +168,11 @@ func awaitReady(ctx context.Context, g runtime.Guest, hooks Hooks, print func(ru
 	return hooks.poll(ctx, g, HookReady)
 }
 
-// awaitSettled only watches: a probing request would be one that AWS never sends.
-func awaitSettled(ctx context.Context, g runtime.Guest) (ports []uint16, err error) {
+// awaitQuiet only watches: a probing request would be one that AWS never sends.
+func awaitQuiet(ctx context.Context, g runtime.Guest) (ports []uint16, err error) {
 	var previous guest.Activity
 	quietSince, deadline := time.Now(), time.Now().Add(busyAtMost)
-	for bounded.Sleep(ctx, settleInterval) {
+	for bounded.Sleep(ctx, pollInterval) {
 		current, err := activityOf(ctx, g)
 		if err != nil {
 			return nil, err
@@ -208,7 +204,7 @@ func quietNeeded(ports []uint16) time.Duration {
 }
 
 func activityOf(ctx context.Context, g runtime.Guest) (guest.Activity, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	return g.Activity(ctx)
 }
@@ -217,33 +213,6 @@ func activityOf(ctx context.Context, g runtime.Guest) (guest.Activity, error) {
 func listeningPorts(ctx context.Context, g runtime.Guest) []uint16 {
 	activity, _ := activityOf(ctx, g)
 	return activity.Ports
-}
-
-// untilDone returns a context that also ends when the guest does.
-func untilDone(ctx context.Context, g runtime.Guest) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	go func() {
-		select {
-		case <-g.Done():
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-	return ctx, cancel
-}
-
-func hasEnded(g runtime.Guest, timeout time.Duration) bool {
-	select {
-	case <-g.Done():
-		return true
-	default:
-	}
-	select {
-	case <-g.Done():
-		return true
-	case <-time.After(timeout):
-		return false
-	}
 }
 
 // lastLines keeps the end of an app's output.

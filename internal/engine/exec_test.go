@@ -28,7 +28,7 @@ func TestAGuestCannotNameItsCommand(t *testing.T) {
 		r := newRig(t, &fake.Runtime{Commands: func(time.Duration) guest.CommandReply {
 			return guest.CommandReply{Status: guest.CommandStatus{ID: "\x1b]0;title\a"}}
 		}}, 0)
-		status, err := r.run(r.load(allHooks), engine.Launch{}).StartCommand(t.Context(), guest.Command{Args: []string{"true"}})
+		status, err := r.run(r.load(allHooks), engine.Launch{}).Commands().Start(t.Context(), guest.Command{Args: []string{"true"}})
 		if err != nil || !strings.HasPrefix(status.ID, "cmd-") {
 			t.Errorf("got %q, %v", status.ID, err)
 		}

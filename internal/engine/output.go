@@ -22,8 +22,8 @@ const (
 	lastOutputTimeout = 2 * time.Second
 )
 
-// volume is what one guest may still print.
-type volume struct {
+// outputLimit is what one guest may still print.
+type outputLimit struct {
 	bytes, lines *rate.Limiter
 
 	mu sync.Mutex
@@ -32,10 +32,10 @@ type volume struct {
 	noticed           time.Time
 }
 
-// limitVolume drops the lines of a guest that prints without end, and says so.
+// limitOutput drops the lines of a guest that prints without end, and says so.
 // Refusals have a limit of their own, so that a guest cannot hide them in a flood.
-func limitVolume(print func(runtime.Line)) func(runtime.Line) {
-	v := &volume{bytes: rate.NewLimiter(outputBytesPerSecond, outputBurstBytes), lines: rate.NewLimiter(outputLinesPerSecond, outputBurstLines)}
+func limitOutput(print func(runtime.Line)) func(runtime.Line) {
+	v := &outputLimit{bytes: rate.NewLimiter(outputBytesPerSecond, outputBurstBytes), lines: rate.NewLimiter(outputLinesPerSecond, outputBurstLines)}
 	return func(line runtime.Line) {
 		if line.Refusal != nil {
 			print(line)
@@ -52,7 +52,7 @@ func limitVolume(print func(runtime.Line)) func(runtime.Line) {
 }
 
 // charge also returns a notice, if one is due.
-func (v *volume) charge(text string) (allowed bool, notice string) {
+func (v *outputLimit) charge(text string) (allowed bool, notice string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	now := time.Now()
@@ -68,8 +68,8 @@ func (v *volume) charge(text string) (allowed bool, notice string) {
 		v.dropped, outputBurstBytes>>20, outputBurstLines, outputBytesPerSecond>>10, outputLinesPerSecond)
 }
 
-// untilGivenUp drops lines from soon after ctx ends, since stopping a guest waits for all that it has printed.
-func untilGivenUp(ctx context.Context, print func(runtime.Line)) func(runtime.Line) {
+// dropAfterCancel drops lines from soon after ctx ends, since stopping a guest waits for all that it has printed.
+func dropAfterCancel(ctx context.Context, print func(runtime.Line)) func(runtime.Line) {
 	var deadline atomic.Pointer[time.Time]
 	return func(line runtime.Line) {
 		if ctx.Err() != nil {

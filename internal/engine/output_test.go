@@ -15,7 +15,7 @@ import (
 func TestEndlessOutputIsDroppedWithANotice(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		passed := map[runtime.Stream]int{}
-		print := limitVolume(func(line runtime.Line) { passed[line.Stream]++ })
+		print := limitOutput(func(line runtime.Line) { passed[line.Stream]++ })
 		kilobyte := runtime.Line{Stream: runtime.Stdout, Text: strings.Repeat("x", 1023)}
 		for range 1 << 18 {
 			print(kilobyte)
@@ -36,7 +36,7 @@ func TestLinesHaveALimitOfTheirOwn(t *testing.T) {
 			passed  int
 			notices []string
 		)
-		print := limitVolume(func(line runtime.Line) {
+		print := limitOutput(func(line runtime.Line) {
 			if line.Stream == runtime.Sandpit {
 				notices = append(notices, line.Text)
 			} else {
@@ -61,7 +61,7 @@ func TestTheBacklogOfACancelledBuildIsCutShort(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		passed := 0
-		print := untilGivenUp(ctx, func(runtime.Line) { passed++; time.Sleep(time.Second) })
+		print := dropAfterCancel(ctx, func(runtime.Line) { passed++; time.Sleep(time.Second) })
 		for i := range 100 {
 			if i == 10 {
 				cancel()

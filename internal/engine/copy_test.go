@@ -52,7 +52,7 @@ func TestForkOfASuspendedAppIsResumedFirst(t *testing.T) {
 
 func TestSuspendedForkOutlastsTheEngine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, j := newLastingRig(t)
+		r, j := newJournaledRig(t)
 		kept := r.fork(r.run(r.load(allHooks), engine.Launch{}), engine.Fork{Count: 1, Suspended: true})[0]
 		r.restart(j, func() {})
 		kept = r.Get(kept.ID)

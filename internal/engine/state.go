@@ -1,0 +1,86 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// State is a MicroVM's state, spelled as AWS does.
+type State string
+
+// A resume passes through Pending, as it does on AWS.
+const (
+	Pending     State = "PENDING"
+	Running     State = "RUNNING"
+	Suspending  State = "SUSPENDING"
+	Suspended   State = "SUSPENDED"
+	Terminating State = "TERMINATING"
+	Terminated  State = "TERMINATED"
+)
+
+// transitions lists the states that each state may change to.
+var transitions = map[State][]State{
+	Pending: {
+		Running,
+		Suspending, // it has started, and a suspend was queued meanwhile
+		Suspended,  // it could not be resumed
+		Terminating,
+	},
+	Running: {Suspending, Terminating},
+	Suspending: {
+		Suspended,
+		Pending, // it has been suspended, and a resume was queued meanwhile
+		Running, // it could not be suspended
+		Terminating,
+	},
+	Suspended:   {Pending, Terminating},
+	Terminating: {Terminated},
+}
+
+func (s State) isEnding() bool { return s == Terminating || s == Terminated }
+
+// checkTransition allows what the table lists, and staying in the same state.
+func checkTransition(from, to State) error {
+	if from != to && !slices.Contains(transitions[from], to) {
+		return fmt.Errorf("a MicroVM that is %s cannot become %s", from, to)
+	}
+	return nil
+}
+
+// transitionLocked is the only function that changes a MicroVM's state.
+func (vm *MicroVM) transitionLocked(to State) error {
+	if err := checkTransition(vm.state, to); err != nil || to == vm.state {
+		return err
+	}
+	vm.state = to
+	vm.notifyLocked()
+	return nil
+}
+
+// Status is the part of a MicroVM that changes.
+type Status struct {
+	State State `json:"state"`
+	// Reason says why it is Terminated or, before that, why it cannot run.
+	Reason       string    `json:"reason"`
+	TerminatedAt time.Time `json:"terminatedAt"`
+}
+
+// Status returns the present status.
+func (vm *MicroVM) Status() Status {
+	vm.mu.Lock()
+	defer vm.mu.Unlock()
+	return vm.statusLocked()
+}
+
+func (vm *MicroVM) statusLocked() Status {
+	switch vm.state {
+	case Terminated:
+		return Status{vm.state, vm.ending.reason, vm.terminatedAt}
+	case Terminating:
+		return Status{State: vm.state}
+	default:
+		return Status{State: vm.state, Reason: cmp.Or(vm.unreachable, vm.progress.resumeFailure)}
+	}
+}

@@ -1,0 +1,77 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/fault"
+)
+
+// EndedError is a MicroVM that ended before or during a call. It matches [ErrTerminated].
+type EndedError struct {
+	Reason string
+	// MidCall says that the call had reached the guest.
+	MidCall bool
+}
+
+func (e *EndedError) Error() string { return ErrTerminated.Error() + ": " + e.Reason }
+func (e *EndedError) Unwrap() error { return ErrTerminated }
+
+// waitPolicy says what awaitRunning does about a MicroVM that is not running. Every policy waits
+// through a start or a copy, and fails if the MicroVM ends or the engine detaches.
+type waitPolicy struct {
+	// resume resumes a suspended MicroVM, if its idle policy allows.
+	resume bool
+	// outlastSuspend waits for someone else to resume it, where other policies fail with ErrNotRunning.
+	outlastSuspend bool
+	// failEarly fails as soon as a suspend begins, unless a resume will follow. AWS's endpoint does so.
+	failEarly bool
+	// inFlight is for a request that BeginRequest has let in. It can reach the guest until drainTraffic has finished.
+	inFlight bool
+}
+
+// awaitRunning returns the running guest, and a channel that is closed before its connections are next cut.
+func (vm *MicroVM) awaitRunning(ctx context.Context, policy waitPolicy) (runtime.Guest, <-chan struct{}, error) {
+	mayResume := policy.resume && vm.autoResumes()
+	for sawResume := false; ; {
+		vm.mu.Lock()
+		state, p, g, changed, ending, unreachable := vm.state, vm.progress, vm.guest, vm.changed, vm.ending, vm.unreachable
+		open := vm.isOpenLocked() || policy.inFlight && g != nil && !vm.cutOff && (state == Running || state == Suspending)
+		vm.mu.Unlock()
+
+		switch {
+		case ending != nil:
+			return nil, nil, &EndedError{Reason: ending.reason}
+		case vm.engine.detaching.Err() != nil:
+			return nil, nil, ErrClosed
+		case open:
+			return g, changed, nil
+		case state == Pending:
+			sawResume = true
+		case state == Suspended && mayResume && (!sawResume || p.resumeFailure == ""): // a resume that has failed is not tried again
+			err := vm.requestResume(ByTraffic)
+			if err != nil && !errors.Is(err, ErrTerminated) && !policy.outlastSuspend {
+				return nil, nil, fmt.Errorf("it could not be resumed: %w", err)
+			}
+			sawResume = true
+		case policy.outlastSuspend:
+		case unreachable != "":
+			return nil, nil, fault.Unavailable.Errorf("%s", unreachable)
+		case state == Suspended, state == Suspending && policy.failEarly && !mayResume && p.queued != Pending:
+			return nil, nil, ErrNotRunning
+		}
+		select {
+		case <-changed:
+		case <-vm.engine.detaching.Done():
+		case <-ctx.Done():
+			return nil, nil, context.Cause(ctx)
+		}
+	}
+}
+
+// isOpenLocked reports whether a new request can be sent to the guest now.
+func (vm *MicroVM) isOpenLocked() bool {
+	return vm.state == Running && vm.guest != nil && !vm.copying
+}
