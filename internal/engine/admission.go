@@ -63,7 +63,7 @@ func (e *Engine) CheckDiskRoom(bytes int64) error { return e.disk.check(bytes) }
 
 // snapshotEstimate is about what a snapshot of its guest would take.
 func (vm *MicroVM) snapshotEstimate() int64 {
-	if g := vm.currentGuest(); g != nil && g.sizable != nil {
+	if g := vm.current().guest; g != nil && g.sizable != nil {
 		return g.sizable.SnapshotBytes()
 	}
 	return 0

@@ -85,9 +85,7 @@ func (e *Engine) cleanup(records []Record, snapshots []string) error {
 func (e *Engine) loadTerminated(record Record) *MicroVM {
 	vm := e.fromRecord(record, &Version{Image: Image{ARN: record.ImageARN, Version: record.ImageVersion}})
 	vm.markDone()
-	e.mu.Lock()
-	e.registerLocked(vm)
-	e.mu.Unlock()
+	e.register(vm)
 	e.keepTerminated(vm)
 	return vm
 }
@@ -124,17 +122,17 @@ func (e *Engine) adoptMicroVM(record Record, versionOf func(Record) (*Version, e
 // placeholderVersion returns a version whose MicroVMs can be read and terminated, and nothing more.
 func (e *Engine) placeholderVersion(record Record, cause error) *Version {
 	v := e.newVersion(Image{ARN: record.ImageARN, Version: record.ImageVersion}, func() {})
-	v.unavailable = fault.Unavailable.Because(cause, "The MicroVM's image could not be loaded, so it is kept as it is until the server is started with that fixed")
+	v.unavailable = fault.Unavailable.Because(cause, "The MicroVM's image could not be loaded, so it is kept as it is until that is fixed and the server restarts")
 	return v
 }
 
 // takeOver is the first try at continuing from the record. It comes before run, so that a MicroVM which is ending can still get its hook.
 func (vm *MicroVM) takeOver() {
-	switch p := vm.currentProgress(); {
-	case p.source.kind == fromGuest:
+	switch cur := vm.current(); {
+	case cur.source.kind == fromGuest:
 		vm.runStep(vm.adoptGuest, orReturn)
-	case vm.Status().State == Suspending: // its snapshot was on disk
-		vm.finish(Suspended, Event{Kind: EventSuspended, Cause: p.cause})
+	case cur.state == Suspending: // its snapshot was on disk
+		vm.finish(Suspended, Event{Kind: EventSuspended, Cause: cur.cause})
 	case vm.Version.unavailable != nil:
 		vm.emit(Event{Kind: EventTrouble, Err: vm.Version.unavailable})
 	}
@@ -149,7 +147,7 @@ func (vm *MicroVM) adoptGuest() error {
 	defer cancel()
 	var adopted runtime.Guest
 	err := withTimeout(ctx, snapshotTimeout, func(ctx context.Context) (err error) {
-		adopted, err = vm.engine.adopter.Adopt(ctx, vm.currentProgress().source.guestID)
+		adopted, err = vm.engine.adopter.Adopt(ctx, vm.current().source.guestID)
 		return err
 	})
 	if err != nil {

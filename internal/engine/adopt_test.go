@@ -56,7 +56,7 @@ func (r *rig) restart(j *journal, down func()) *engine.MicroVM {
 	testkit.Check(r.t, err)
 	records := j.all() // as a crash would leave them
 	if _, ok := r.Detach(); !ok {
-		r.t.Fatal("the engine cannot leave its guests")
+		r.t.Fatal("the engine cannot detach its guests")
 	}
 	down()
 	r.Engine = engine.New(r.options)

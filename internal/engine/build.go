@@ -74,24 +74,26 @@ func (e *Engine) TakeSnapshot(ctx context.Context, image Image, print func(runti
 		}
 	}
 	if err != nil {
-		return midStartup, err
+		return false, err
 	}
-	validates := image.Hooks.Enabled(HookValidate)
-	validate := func(ctx context.Context) error { return image.Hooks.poll(ctx, g, HookValidate) }
+	validate := func(ctx context.Context) error {
+		if !image.Hooks.Enabled(HookValidate) {
+			return nil
+		}
+		return image.Hooks.poll(ctx, g, HookValidate)
+	}
 	attachment := runtime.Attachment{Print: print, Egress: e.options.Egress(image, nil)}
 	savable := newGuestHandle(g).savable
 	err = supervise(ctx, g, attachment, "before it was ready", func(ctx context.Context) (err error) {
 		if midStartup, err = awaitStartup(ctx, g, image, print); err != nil {
 			return err
 		}
-		if savable != nil {
-			return savable.Snapshot(ctx, target.Dir)
-		} else if validates {
+		if savable == nil {
 			return validate(ctx)
 		}
-		return nil
+		return savable.Snapshot(ctx, target.Dir)
 	})
-	if err != nil || savable == nil || !validates {
+	if err != nil || savable == nil || !image.Hooks.Enabled(HookValidate) {
 		return midStartup, err
 	}
 

@@ -34,7 +34,7 @@ func (vm *MicroVM) Fork(ctx context.Context, fork Fork) (children []*MicroVM, er
 	}
 	// All of it is done while the parent cannot end, so that its version cannot be deleted.
 	err = vm.runJob(ctx, func() (err error) {
-		state, from := Pending, source{kind: fromSnapshot, owesResume: vm.currentProgress().source.owesResume, owesRun: true}
+		state, from := Pending, source{kind: fromSnapshot, owesResume: vm.current().source.owesResume, owesRun: true}
 		if fork.Suspended {
 			state = Suspended
 		}
@@ -80,7 +80,7 @@ func (vm *MicroVM) Save(ctx context.Context, files snapshot.Image) (Image, error
 		return image, err
 	}
 	err := vm.runJob(ctx, func() error {
-		image.Asleep = vm.currentProgress().source.owesResume
+		image.Asleep = vm.current().source.owesResume
 		if err := vm.checkAndCopyInto(files.Snapshot()); err != nil {
 			return err
 		}
@@ -100,9 +100,7 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 		if paused && !mayPause {
 			return ErrWouldPause
 		}
-		vm.mu.Lock()
-		record = vm.recordLocked(vm.state, vm.progress)
-		vm.mu.Unlock()
+		record = vm.record(vm.current())
 		return vm.copyInto(vm.engine.options.Snapshots.SnapshotAt(dir))
 	})
 	if err != nil {
@@ -129,14 +127,12 @@ func (vm *MicroVM) runJob(ctx context.Context, job func() error) error {
 	}
 	result := make(chan error, 1)
 	for {
-		vm.mu.Lock()
-		state, unreachable, changed := vm.state, vm.unreachable, vm.changed
-		vm.mu.Unlock()
-		if state.isEnding() {
+		cur := vm.current()
+		if cur.state.isEnding() {
 			return ErrTerminated
 		}
-		if unreachable != "" {
-			return fault.Unavailable.Errorf("%s", unreachable)
+		if cur.unreachable != "" {
+			return fault.Unavailable.Errorf("%s", cur.unreachable)
 		}
 		select {
 		case vm.jobs <- func() { result <- job() }:
@@ -145,7 +141,7 @@ func (vm *MicroVM) runJob(ctx context.Context, job func() error) error {
 				return ErrTerminated
 			}
 			return err
-		case <-changed:
+		case <-cur.changed:
 		case <-vm.engine.detaching.Done():
 			return ErrClosed
 		case <-ctx.Done():

@@ -17,7 +17,7 @@
 //
 //   - A suspend stops the guest only after the snapshot is on disk and the record points to it.
 //   - A new guest gets traffic only after the record points to it.
-//   - A snapshot is removed only after the record has stopped pointing to it.
+//   - A snapshot is removed only after the record has stopped pointing to it, or the MicroVM has ended for good.
 //
 // # Files
 //

@@ -115,7 +115,9 @@ func New(options Options) *Engine {
 	return e
 }
 
-func (e *Engine) registerLocked(vm *MicroVM) {
+func (e *Engine) register(vm *MicroVM) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	e.byID[vm.ID] = vm
 	e.microVMs = append(e.microVMs, vm)
 }

@@ -59,13 +59,11 @@ func (vm *MicroVM) transfer(ctx context.Context, move func(context.Context, runt
 	if unexplained := bounded.Sleep(untilChange, command.CutTimeout); unexplained {
 		return err
 	}
-	vm.mu.Lock()
-	defer vm.mu.Unlock()
-	switch {
+	switch ending := vm.current().ending; {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case vm.ending != nil:
-		return &EndedError{Reason: vm.ending.reason, MidCall: true}
+	case ending != nil:
+		return &EndedError{Reason: ending.reason, MidCall: true}
 	default:
 		return ErrInterrupted
 	}

@@ -100,7 +100,7 @@ func (vm *MicroVM) fatalEnding(err error) *ending {
 	case isHook && hook.Status != 0:
 		return vm.endingForHook(hook)
 	case vm.guest != nil && hasEnded(vm.guest, exitTimeout): // which explains any call that broke off
-		exit, from := vm.guest.Exit(), vm.currentProgress().source.kind
+		exit, from := vm.guest.Exit(), vm.current().source.kind
 		// Another guest from the image would meet the same limit.
 		if isAppsExit(exit) || from == fromGuest || from == fromImage && exit.Exceeded != "" {
 			return endingForExit(exit)

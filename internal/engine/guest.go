@@ -18,8 +18,6 @@ type guestHandle struct {
 	persistent runtime.Persistent
 	measurable runtime.Measurable
 	sizable    runtime.Sizable
-	// id is empty unless it is persistent.
-	id string
 }
 
 func newGuestHandle(g runtime.Guest) *guestHandle {
@@ -29,22 +27,12 @@ func newGuestHandle(g runtime.Guest) *guestHandle {
 	h.persistent, _ = g.(runtime.Persistent)
 	h.measurable, _ = g.(runtime.Measurable)
 	h.sizable, _ = g.(runtime.Sizable)
-	if h.persistent != nil {
-		h.id = h.persistent.ID()
-	}
 	return h
-}
-
-// currentGuest is for goroutines other than the MicroVM's own.
-func (vm *MicroVM) currentGuest() *guestHandle {
-	vm.mu.Lock()
-	defer vm.mu.Unlock()
-	return vm.guest
 }
 
 // MemoryBytes returns the memory that it holds now. It reports false if its runtime cannot say, or it has no guest.
 func (vm *MicroVM) MemoryBytes() (int64, bool) {
-	if g := vm.currentGuest(); g != nil && g.measurable != nil {
+	if g := vm.current().guest; g != nil && g.measurable != nil {
 		return g.measurable.MemoryBytes(), true
 	}
 	return 0, false
@@ -95,10 +83,10 @@ func (vm *MicroVM) stopGuest() {
 
 // killGuest ends the guest even if it has not been adopted. Any goroutine may call it.
 func (vm *MicroVM) killGuest() {
-	if g := vm.currentGuest(); g != nil {
-		g.Stop()
-	} else if id := vm.currentProgress().source.guestID; id != "" {
-		_ = vm.engine.adopter.Discard(id) // the next engine tries again, and reports it
+	if cur := vm.current(); cur.guest != nil {
+		cur.guest.Stop()
+	} else if cur.source.guestID != "" {
+		_ = vm.engine.adopter.Discard(cur.source.guestID) // the next engine tries again, and reports it
 	}
 }
 

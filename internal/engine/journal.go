@@ -89,19 +89,16 @@ func (vm *MicroVM) commit(ctx context.Context, c change) error {
 // earlier record is still safe to continue from. If the write fails, a later save repeats it.
 func (vm *MicroVM) apply(c change) {
 	_ = vm.engine.writer.do(vm.runCtx, func() error {
-		vm.mu.Lock()
-		if state, p, err := vm.previewLocked(c); err == nil {
-			vm.installLocked(state, p)
-			vm.unsaved = true
+		if next, err := vm.preview(c); err == nil {
+			vm.install(next, false)
 		}
-		vm.mu.Unlock()
 		return vm.write(noChange)
 	})
 }
 
 // save stores the record, if it is out of date.
 func (vm *MicroVM) save(ctx context.Context) error {
-	if !vm.isUnsaved() {
+	if !vm.current().unsaved {
 		return nil
 	}
 	return vm.commit(ctx, noChange)
@@ -109,41 +106,36 @@ func (vm *MicroVM) save(ctx context.Context) error {
 
 // write does the work of commit. It needs the writer's turn.
 func (vm *MicroVM) write(c change) error {
-	vm.mu.Lock()
-	state, p, err := vm.previewLocked(c)
-	record, unsaved := vm.recordLocked(state, p), vm.unsaved
-	vm.mu.Unlock()
-
+	next, err := vm.preview(c)
 	switch {
-	case errors.Is(err, errUnchanged) && !unsaved:
+	case errors.Is(err, errUnchanged) && !next.unsaved:
 		return nil
 	case err != nil && !errors.Is(err, errUnchanged):
 		return err
 	}
-	if err := vm.engine.put(record); err != nil {
+	if err := vm.engine.put(vm.record(next)); err != nil {
 		return err
 	}
-	vm.mu.Lock()
-	defer vm.mu.Unlock()
-	vm.installLocked(state, p)
-	vm.unsaved, vm.endSaved = vm.state != state, state.isEnding()
+	vm.install(next, true)
 	return nil
 }
 
-// previewLocked returns what a change would make of the MicroVM, which it leaves as it is.
-func (vm *MicroVM) previewLocked(c change) (State, progress, error) {
-	p := vm.progress
-	state, err := c(vm.state, &p)
-	return state, p, cmp.Or(err, checkTransition(vm.state, state))
-}
-
-func (vm *MicroVM) installLocked(state State, p progress) {
-	vm.progress = p
-	_ = vm.transitionLocked(state) // it fails only if a termination came during the write, and that wins
-}
-
-func (vm *MicroVM) isUnsaved() bool {
+// preview returns a copy of what the MicroVM would be after a change.
+func (vm *MicroVM) preview(c change) (shared, error) {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
-	return vm.unsaved
+	next := vm.shared
+	state, err := c(vm.state, &next.progress)
+	next.state = state
+	return next, cmp.Or(err, checkTransition(vm.state, state))
+}
+
+// install lets a previewed change take effect.
+func (vm *MicroVM) install(next shared, stored bool) {
+	vm.mu.Lock()
+	defer vm.mu.Unlock()
+	vm.progress = next.progress
+	_ = vm.transitionLocked(next.state) // it fails only if a termination has come since the preview, and that wins
+	vm.unsaved = !stored || vm.state != next.state
+	vm.endSaved = vm.endSaved || stored && next.state.isEnding()
 }

@@ -57,7 +57,7 @@ func (e *Engine) admit(vms []*MicroVM) error {
 	case e.admitted+len(vms) > MaxMicroVMs:
 		return errTooMany
 	}
-	if err := vms[0].Version.hold(len(vms), vms[0].progress.source.kind == fromImage); err != nil {
+	if err := vms[0].Version.hold(len(vms), vms[0].source.kind == fromImage); err != nil {
 		return err
 	}
 	e.admitted += len(vms)
@@ -81,7 +81,7 @@ func (e *Engine) openAndStore(vms []*MicroVM) (err error) {
 		if vm.Endpoint, err = e.options.OpenEndpoint(vm); err != nil {
 			return err
 		}
-		records = append(records, vm.recordLocked(vm.state, vm.progress))
+		records = append(records, vm.record(vm.current()))
 	}
 	var decided atomic.Bool // by the write or the caller, whichever ends first
 	err = e.writer.do(e.writer.untilStalled(), func() error {
@@ -115,11 +115,8 @@ func (e *Engine) discard(vms []*MicroVM) {
 
 // spawn registers an admitted MicroVM, and starts its goroutine, which calls prepare and then run.
 func (e *Engine) spawn(vm *MicroVM, prepare func()) {
-	e.mu.Lock()
-	e.registerLocked(vm)
-	missedByClose := e.IsClosed() && e.detaching.Err() == nil
-	e.mu.Unlock()
-	if missedByClose {
+	e.register(vm)
+	if e.IsClosed() && e.detaching.Err() == nil { // Close may have missed it
 		vm.end(shutdown)
 	}
 

@@ -10,26 +10,24 @@ func (vm *MicroVM) run() (ended bool) {
 	defer lifetime.Stop()
 
 	for {
-		vm.mu.Lock()
-		state, p, changed := vm.state, vm.progress, vm.changed
-		vm.mu.Unlock()
+		cur := vm.current()
 		vm.stepBegan = time.Now()
 		switch {
-		case state.isEnding():
+		case cur.state.isEnding():
 			vm.tearDown()
 			return true
 		case vm.engine.detaching.Err() != nil:
 			vm.detach()
 			return false
-		case p.source.kind == fromGuest && vm.guest == nil:
+		case cur.source.kind == fromGuest && vm.guest == nil:
 			vm.runStep(vm.adoptGuest, orRetry)
 		case vm.halted:
 			vm.runStep(vm.continueGuest, orRetry)
-		case state == Running, state == Suspended:
-			vm.watch(state, p, changed)
-		case state == Suspending:
+		case cur.state == Running, cur.state == Suspended:
+			vm.watch(cur)
+		case cur.state == Suspending:
 			vm.runStep(vm.suspend, orRunOn)
-		case p.source.kind == fromImage: // it is Pending from here on
+		case cur.source.kind == fromImage: // it is Pending from here on
 			vm.runStep(vm.start, orTryNewGuest)
 		default:
 			vm.runStep(vm.start, orStaySuspended)
@@ -38,29 +36,29 @@ func (vm *MicroVM) run() (ended bool) {
 }
 
 // watch waits for one thing to happen to a MicroVM that is Running or Suspended, and deals with it.
-func (vm *MicroVM) watch(state State, p progress, changed <-chan struct{}) {
+func (vm *MicroVM) watch(cur shared) {
 	var exited <-chan struct{}
 	var saveDue, idle, activityDue, standbyOver, expired <-chan time.Time
-	if vm.isUnsaved() {
+	if cur.unsaved {
 		saveDue = time.After(retryInterval)
 	}
-	if state == Running {
+	if cur.state == Running {
 		exited = vm.guest.Done()
 	}
-	if state == Running && vm.Idle != nil {
+	if cur.state == Running && vm.Idle != nil {
 		idle = time.After(vm.Idle.MaxIdle - vm.idleFor())
 		if vm.engine.options.Journal != nil {
 			activityDue = time.After(vm.Idle.MaxIdle / activitySaves)
 		}
 	}
-	if state == Suspended && !p.expiresAt.IsZero() {
-		expired = time.After(time.Until(p.expiresAt))
+	if cur.state == Suspended && !cur.expiresAt.IsZero() {
+		expired = time.After(time.Until(cur.expiresAt))
 	}
 	if vm.standby != nil {
 		standbyOver = time.After(time.Until(vm.standby.until))
 	}
 	select {
-	case <-changed:
+	case <-cur.changed:
 	case <-vm.engine.detaching.Done():
 	case job := <-vm.jobs:
 		job()
@@ -98,8 +96,8 @@ func (vm *MicroVM) emitStep(event Event) {
 // completion is the change that ends a step. Unless the step failed, it goes straight on to what was queued meanwhile.
 func (vm *MicroVM) completion(to State, failure error) change {
 	var guestID string
-	if to == Running {
-		guestID = vm.guest.id // read now, since a termination may stop the guest before the change is called
+	if to == Running && vm.guest.persistent != nil {
+		guestID = vm.guest.persistent.ID() // read now, since a termination may stop the guest before the change is called
 	}
 	return func(_ State, p *progress) (State, error) {
 		vm.Touch()

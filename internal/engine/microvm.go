@@ -82,10 +82,15 @@ type MicroVM struct {
 	// stepBegan is when the present step began.
 	stepBegan time.Time
 
-	mu       sync.Mutex
-	state    State // see transitionLocked
-	progress progress
-	changed  chan struct{} // closed and replaced by notifyLocked
+	mu sync.Mutex
+	shared
+}
+
+// shared is the part of a MicroVM that its mutex guards.
+type shared struct {
+	state State // see transitionLocked
+	progress
+	changed chan struct{} // closed and replaced by notifyLocked
 	// payload is dropped at the end, since it may be a secret.
 	payload string
 	// ending is nil until it is Terminating, and terminatedAt zero until it is Terminated.
@@ -128,10 +133,7 @@ func newMicroVM(e *Engine, id string, version *Version, launch Launch, state Sta
 		engine:    e,
 		jobs:      make(chan func()),
 		stepBegan: time.Now(),
-		state:     state,
-		progress:  p,
-		payload:   launch.Payload,
-		changed:   make(chan struct{}),
+		shared:    shared{state: state, progress: p, payload: launch.Payload, changed: make(chan struct{})},
 	}
 	vm.Payload, vm.Lifetime = "", cmp.Or(launch.Lifetime, MaxLifetime)
 	vm.print = limitOutput(func(line runtime.Line) { e.options.Print(vm, line) })
@@ -147,10 +149,11 @@ func (vm *MicroVM) Done() <-chan struct{} { return vm.doneCtx.Done() }
 // AfterDone calls f, on a goroutine of its own, once the MicroVM is Terminated.
 func (vm *MicroVM) AfterDone(f func()) { context.AfterFunc(vm.doneCtx, f) }
 
-func (vm *MicroVM) currentProgress() progress {
+// current returns a consistent copy of what the mutex guards.
+func (vm *MicroVM) current() shared {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
-	return vm.progress
+	return vm.shared
 }
 
 // update changes what the lock guards, and calls notifyLocked.

@@ -84,7 +84,8 @@ func (p *pool) noteLaunch() {
 func (p *pool) demand() (wanted int, quiet time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if wanted = p.version.engine.options.Spares; time.Now().Before(p.peakUntil) {
+	wanted = p.version.engine.options.Spares
+	if time.Now().Before(p.peakUntil) {
 		wanted = min(max(wanted, p.peak), cap(p.spares))
 	}
 	if !p.enabled.Load() {
@@ -136,7 +137,7 @@ func (p *pool) refillOne(ctx context.Context) (more bool) {
 
 func (p *pool) add(ctx context.Context) (added bool, err error) {
 	v := p.version
-	v.engine.frozenBytes.Add(p.cost()) // already, since other pools refill meanwhile
+	v.engine.frozenBytes.Add(p.cost()) // counted before the restore, since other pools refill meanwhile
 	defer func() {
 		if !added {
 			v.engine.frozenBytes.Add(-p.cost())

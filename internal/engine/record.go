@@ -44,19 +44,19 @@ type Progress struct {
 	OwesHook  bool   `json:"owesHook,omitempty"`
 }
 
-func (vm *MicroVM) recordLocked(state State, p progress) Record {
-	record := Record{vm.ID, vm.Endpoint, vm.Version.ARN, vm.Version.Version, vm.StartedAt, vm.Launch, Status{State: state}, Progress{}}
-	if state == Terminated {
-		record.Status = vm.statusLocked()
+func (vm *MicroVM) record(s shared) Record {
+	record := Record{vm.ID, vm.Endpoint, vm.Version.ARN, vm.Version.Version, vm.StartedAt, vm.Launch, Status{State: s.state}, Progress{}}
+	if s.state == Terminated {
+		record.Status = s.status()
 		return record
 	}
-	stored := p.source.stored()
-	stored.Idled, stored.ExpiresAt, stored.Queued = p.cause == ByIdleness, p.expiresAt, p.queued
-	if state == Terminating {
-		stored.EndReason, stored.OwesHook = vm.ending.reason, vm.ending.callHook
+	stored := s.source.stored()
+	stored.Idled, stored.ExpiresAt, stored.Queued = s.cause == ByIdleness, s.expiresAt, s.queued
+	if s.state == Terminating {
+		stored.EndReason, stored.OwesHook = s.ending.reason, s.ending.callHook
 	}
-	if p.source.owesRun {
-		stored.Payload = vm.payload
+	if s.source.owesRun {
+		stored.Payload = s.payload
 	}
 	if vm.Idle != nil {
 		stored.ActiveUntil = time.Now().Add(vm.Idle.MaxIdle/activitySaves - vm.idleFor())
@@ -65,7 +65,7 @@ func (vm *MicroVM) recordLocked(state State, p progress) Record {
 	return record
 }
 
-// fromRecord is the reverse of recordLocked.
+// fromRecord is the reverse of record.
 func (e *Engine) fromRecord(record Record, version *Version) *MicroVM {
 	stored := record.Progress
 	p := progress{source: sourceOf(stored, version.Image), queued: stored.Queued, expiresAt: stored.ExpiresAt}

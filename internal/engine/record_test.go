@@ -50,10 +50,10 @@ func TestStoredProgressKeepsItsMeaning(t *testing.T) {
 			record := Record{ID: "id", Endpoint: "endpoint", Launch: Launch{Lifetime: time.Hour}, Status: Status{State: state}}
 			testkit.Check(t, json.Unmarshal([]byte(c.stored), &record.Progress))
 			vm := New(Options{}).fromRecord(record, &Version{})
-			if vm.progress.source != c.want || record.NamesSnapshot() != (c.want.kind == fromSnapshot) {
-				t.Errorf("%s, %s: read %+v, want %+v", state, c.stored, vm.progress.source, c.want)
+			if vm.source != c.want || record.NamesSnapshot() != (c.want.kind == fromSnapshot) {
+				t.Errorf("%s, %s: read %+v, want %+v", state, c.stored, vm.source, c.want)
 			}
-			again := vm.recordLocked(vm.state, vm.progress)
+			again := vm.record(vm.current())
 			if got := string(testkit.Must(json.Marshal(again.Progress))(t)); got != cmp.Or(c.written, c.stored) || again.Status != record.Status {
 				t.Errorf("%s, %s: wrote %s and %+v", state, c.stored, got, again.Status)
 			}
@@ -79,7 +79,7 @@ func TestAGuestThatCannotBeAdoptedIsStoredAsStarted(t *testing.T) {
 func TestATerminatedRecordKeepsItsStatus(t *testing.T) {
 	record := Record{Status: Status{State: Terminated, Reason: reasonLost, TerminatedAt: time.Now()}}
 	vm := New(Options{}).fromRecord(record, &Version{})
-	if again := vm.recordLocked(vm.state, vm.progress); again.Status != record.Status || again.Progress != (Progress{}) {
+	if again := vm.record(vm.current()); again.Status != record.Status || again.Progress != (Progress{}) {
 		t.Errorf("wrote %+v", again)
 	}
 }

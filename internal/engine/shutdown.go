@@ -16,16 +16,13 @@ var shutdown = ending{cause: ByShutdown, reason: reasonSuccess, callHook: true}
 // Close terminates every MicroVM at once, waits until nothing is left or what is left
 // is stuck, and says how many there were. When ctx ends it stops waiting for their hooks.
 func (e *Engine) Close(ctx context.Context) (terminated int) {
-	versions := e.refuseLaunches(false)
+	e.refuseLaunches()
 	all := e.List()
 	for _, vm := range all {
 		if began := vm.end(shutdown); began {
 			terminated++
 		}
 		defer context.AfterFunc(ctx, vm.cancelTeardown)()
-	}
-	for _, version := range versions {
-		version.Retire()
 	}
 	for _, vm := range all {
 		<-vm.Done()
@@ -41,9 +38,8 @@ func (e *Engine) Detach() (left int, ok bool) {
 	if e.adopter == nil || e.options.Journal == nil {
 		return 0, false
 	}
-	for _, version := range e.refuseLaunches(true) {
-		version.Retire()
-	}
+	e.beginDetach() // before the engine closes, so that spawn does not take this for a Close
+	e.refuseLaunches()
 	e.tasks.Wait(shutdownTimeout)
 	for _, vm := range e.List() {
 		if vm.Status().State != Terminated {
@@ -56,26 +52,25 @@ func (e *Engine) Detach() (left int, ok bool) {
 // IsClosed reports whether Close or Detach has begun.
 func (e *Engine) IsClosed() bool { return e.closed.Err() != nil }
 
-// refuseLaunches returns the versions that have yet to be retired.
-func (e *Engine) refuseLaunches(detaching bool) []*Version {
+func (e *Engine) refuseLaunches() {
 	e.mu.Lock()
-	defer e.mu.Unlock()
-	if detaching {
-		e.beginDetach()
-	}
 	e.markClosed()
-	return slices.Collect(maps.Keys(e.versions))
+	versions := slices.Collect(maps.Keys(e.versions))
+	e.mu.Unlock()
+	for _, version := range versions {
+		version.Retire()
+	}
 }
 
 // detach lets go of the guest. What is asked of the MicroVM from now on is only recorded.
 func (vm *MicroVM) detach() {
-	if vm.currentProgress().source.kind != fromGuest { // the next engine starts from a snapshot
+	if vm.current().source.kind != fromGuest { // the next engine starts from a snapshot
 		vm.stopGuest()
 	}
 	if vm.guest != nil {
 		vm.guest.persistent.Detach()
 	}
-	if vm.isUnsaved() || vm.Idle != nil && vm.Status().State == Running {
+	if vm.current().unsaved || vm.Idle != nil && vm.Status().State == Running {
 		vm.saveActivity()
 	}
 }

@@ -14,10 +14,10 @@ type standbyGuest struct {
 
 // standbyOrStop keeps the guest if a resume is waiting already, or if one is likely and there is memory to spare.
 func (vm *MicroVM) standbyOrStop() {
-	e, p, bytes := vm.engine, vm.currentProgress(), vm.snapshot().Bytes()+guestOverheadBytes
+	e, cur, bytes := vm.engine, vm.current(), vm.snapshot().Bytes()+guestOverheadBytes
 	withinBudget := e.frozenBytes.Add(bytes) <= frozenBudgetBytes
-	awaited := p.queued == Pending || vm.keptAwake.Load() > 0 && vm.autoResumes()
-	if awaited || p.cause == ByRequest && withinBudget && e.memory.check(bytes) == nil {
+	awaited := cur.queued == Pending || vm.keptAwake.Load() > 0 && vm.autoResumes()
+	if awaited || cur.cause == ByRequest && withinBudget && e.memory.check(bytes) == nil {
 		if err := withTimeout(vm.runCtx, controlTimeout, vm.guest.savable.Standby); err == nil {
 			vm.mu.Lock()
 			defer vm.mu.Unlock()

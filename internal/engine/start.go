@@ -50,8 +50,8 @@ func (vm *MicroVM) requestResume(cause Cause) error {
 
 // start is the step from Pending to Running: for a launch, for a fork's child, and for a resume.
 func (vm *MicroVM) start() error {
-	p := vm.currentProgress()
-	from, event := p.source, Event{Kind: EventResumed, Cause: p.cause}
+	cur := vm.current()
+	from, event := cur.source, Event{Kind: EventResumed, Cause: cur.cause}
 	if err := vm.getGuest(from.kind); err != nil {
 		return err
 	}
@@ -62,9 +62,7 @@ func (vm *MicroVM) start() error {
 	}
 	if from.owesRun {
 		event = Event{Kind: EventStarted}
-		vm.mu.Lock()
-		body, _ := json.Marshal(runHookBody{vm.ID, vm.payload}) // two strings cannot fail
-		vm.mu.Unlock()
+		body, _ := json.Marshal(runHookBody{vm.ID, cur.payload}) // two strings cannot fail
 		if err := vm.hook(HookRun, body); err != nil {
 			return err
 		}
@@ -170,7 +168,7 @@ func (vm *MicroVM) finishStart(event Event) error {
 
 // staySuspended follows a failed start of a MicroVM that has something of its own to lose.
 func (vm *MicroVM) staySuspended(cause error) {
-	if vm.currentProgress().source.kind == fromGuest {
+	if vm.current().source.kind == fromGuest {
 		_ = withTimeout(vm.runCtx, controlTimeout, vm.guest.pausable.Pause) // it may never have been unpaused
 	} else {
 		vm.stopGuest()

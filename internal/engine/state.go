@@ -68,19 +68,15 @@ type Status struct {
 }
 
 // Status returns the present status.
-func (vm *MicroVM) Status() Status {
-	vm.mu.Lock()
-	defer vm.mu.Unlock()
-	return vm.statusLocked()
-}
+func (vm *MicroVM) Status() Status { return vm.current().status() }
 
-func (vm *MicroVM) statusLocked() Status {
-	switch vm.state {
+func (s shared) status() Status {
+	switch s.state {
 	case Terminated:
-		return Status{vm.state, vm.ending.reason, vm.terminatedAt}
+		return Status{s.state, s.ending.reason, s.terminatedAt}
 	case Terminating:
-		return Status{State: vm.state}
+		return Status{State: s.state}
 	default:
-		return Status{State: vm.state, Reason: cmp.Or(vm.unreachable, vm.progress.resumeFailure)}
+		return Status{State: s.state, Reason: cmp.Or(s.unreachable, s.resumeFailure)}
 	}
 }

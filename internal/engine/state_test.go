@@ -26,7 +26,7 @@ func TestOnlyTheListedTransitionsAreMade(t *testing.T) {
 	}
 	for i, from := range states {
 		for j, to := range states {
-			vm := &MicroVM{state: from, changed: make(chan struct{})}
+			vm := &MicroVM{shared: shared{state: from, changed: make(chan struct{})}}
 			changed, cell, want := vm.changed, table[i][j], from
 			if cell == '+' {
 				want = to
@@ -60,7 +60,7 @@ func TestOnlyTransitionAssignsTheState(t *testing.T) {
 			return true
 		})
 	}
-	if !slices.Equal(found, []string{"transitionLocked"}) {
+	if !slices.Equal(found, []string{"preview", "transitionLocked"}) { // preview assigns only to a copy
 		t.Errorf("the state is assigned in %v", found)
 	}
 }

@@ -48,7 +48,7 @@ func (vm *MicroVM) suspend() error {
 	if err := halt(); err != nil {
 		return err
 	}
-	vm.finish(Suspended, Event{Kind: EventSuspended, Cause: vm.currentProgress().cause})
+	vm.finish(Suspended, Event{Kind: EventSuspended, Cause: vm.current().cause})
 	return nil
 }
 

@@ -57,9 +57,7 @@ func (vm *MicroVM) storeTermination() error {
 }
 
 func (vm *MicroVM) isEndSaved() bool {
-	vm.mu.Lock()
-	defer vm.mu.Unlock()
-	return vm.endSaved || vm.engine.options.Journal == nil
+	return vm.current().endSaved || vm.engine.options.Journal == nil
 }
 
 // end makes the MicroVM Terminating, without waiting for the disk. It reports false if the MicroVM was ending already.
@@ -76,8 +74,8 @@ func (vm *MicroVM) end(how ending) bool {
 	return true
 }
 
-// owesHook is for a MicroVM that is ending.
-func (vm *MicroVM) owesHook() bool {
+// owesTerminateHook is for a MicroVM that is ending.
+func (vm *MicroVM) owesTerminateHook() bool {
 	return vm.ending.callHook && vm.Version.Hooks.Enabled(HookTerminate) // ending is never set twice
 }
 
@@ -85,7 +83,7 @@ func (vm *MicroVM) owesHook() bool {
 func (vm *MicroVM) withHookGrace() (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(vm.teardownCtx)
 	stop := context.AfterFunc(vm.runCtx, func() {
-		if vm.owesHook() {
+		if vm.owesTerminateHook() {
 			bounded.Sleep(ctx, hookGrace)
 		}
 		cancel()
@@ -99,7 +97,7 @@ func (vm *MicroVM) withHookGrace() (context.Context, context.CancelFunc) {
 // tearDown sends the terminate hook, and frees the guest and the snapshot.
 func (vm *MicroVM) tearDown() {
 	vm.trySaveEnd()
-	if vm.owesHook() && vm.guest != nil && !vm.halted {
+	if vm.owesTerminateHook() && vm.guest != nil && !vm.halted {
 		if failure := vm.callHook(vm.teardownCtx, HookTerminate, nil); failure != nil && vm.doneCtx.Err() == nil {
 			vm.emit(Event{Kind: EventTrouble, Err: failure, Advice: failure.advice(nil)})
 		}
@@ -119,8 +117,11 @@ func (vm *MicroVM) tearDown() {
 
 // freeSnapshot removes the snapshot, or tries to set a damaged one aside. A repeat is safe.
 func (vm *MicroVM) freeSnapshot() {
-	if vm.ending.reason != reasonDamaged || !vm.snapshot().Exists() { // the damage may have been in its image's
+	if vm.ending.reason != reasonDamaged {
 		_ = vm.snapshot().Remove()
+		return
+	}
+	if !vm.snapshot().Exists() { // the damage was in its image's snapshot
 		return
 	}
 	if dir, err := vm.engine.options.Snapshots.SetAside(vm.ID); err == nil && vm.doneCtx.Err() == nil {
@@ -132,7 +133,7 @@ func (vm *MicroVM) freeSnapshot() {
 // If a guest or the disk holds that goroutine up, it kills the guest and does not wait.
 func (vm *MicroVM) finishTermination(freed <-chan struct{}) {
 	timeout := endSaveTimeout + freeTimeout
-	if vm.owesHook() {
+	if vm.owesTerminateHook() {
 		timeout += hookGrace + vm.Version.Hooks.timeout(HookTerminate)
 	}
 	select {

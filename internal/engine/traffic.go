@@ -23,7 +23,7 @@ const drainTimeout = 500 * time.Millisecond
 func (vm *MicroVM) BeginRequest() (end func(), ok bool) {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
-	if !vm.isOpenLocked() {
+	if !vm.isOpen() {
 		return nil, false
 	}
 	vm.requests++
@@ -36,12 +36,7 @@ func (vm *MicroVM) BeginRequest() (end func(), ok bool) {
 
 // drainTraffic lets the requests that were let in be answered, since a snapshot would cut them. No new ones may be let in by now.
 func (vm *MicroVM) drainTraffic() {
-	inFlight := func() bool {
-		vm.mu.Lock()
-		defer vm.mu.Unlock()
-		return vm.requests > 0
-	}
-	for deadline := time.Now().Add(drainTimeout); inFlight() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(drainTimeout); vm.current().requests > 0 && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
 	vm.update(func() { vm.cutOff = true })

@@ -36,34 +36,31 @@ type waitPolicy struct {
 func (vm *MicroVM) awaitRunning(ctx context.Context, policy waitPolicy) (runtime.Guest, <-chan struct{}, error) {
 	mayResume := policy.resume && vm.autoResumes()
 	for sawResume := false; ; {
-		vm.mu.Lock()
-		state, p, g, changed, ending, unreachable := vm.state, vm.progress, vm.guest, vm.changed, vm.ending, vm.unreachable
-		open := vm.isOpenLocked() || policy.inFlight && g != nil && !vm.cutOff && (state == Running || state == Suspending)
-		vm.mu.Unlock()
-
+		cur := vm.current()
+		state := cur.state
 		switch {
-		case ending != nil:
-			return nil, nil, &EndedError{Reason: ending.reason}
+		case state.isEnding():
+			return nil, nil, &EndedError{Reason: cur.ending.reason}
 		case vm.engine.detaching.Err() != nil:
 			return nil, nil, ErrClosed
-		case open:
-			return g, changed, nil
+		case cur.isOpen(), policy.inFlight && cur.guest != nil && !cur.cutOff && (state == Running || state == Suspending):
+			return cur.guest, cur.changed, nil
 		case state == Pending:
 			sawResume = true
-		case state == Suspended && mayResume && (!sawResume || p.resumeFailure == ""): // a resume that has failed is not tried again
+		case state == Suspended && mayResume && (!sawResume || cur.resumeFailure == ""): // a resume that has failed is not tried again
 			err := vm.requestResume(ByTraffic)
 			if err != nil && !errors.Is(err, ErrTerminated) && !policy.outlastSuspend {
 				return nil, nil, fmt.Errorf("it could not be resumed: %w", err)
 			}
 			sawResume = true
 		case policy.outlastSuspend:
-		case unreachable != "":
-			return nil, nil, fault.Unavailable.Errorf("%s", unreachable)
-		case state == Suspended, state == Suspending && policy.failEarly && !mayResume && p.queued != Pending:
+		case cur.unreachable != "":
+			return nil, nil, fault.Unavailable.Errorf("%s", cur.unreachable)
+		case state == Suspended, state == Suspending && policy.failEarly && !mayResume && cur.queued != Pending:
 			return nil, nil, ErrNotRunning
 		}
 		select {
-		case <-changed:
+		case <-cur.changed:
 		case <-vm.engine.detaching.Done():
 		case <-ctx.Done():
 			return nil, nil, context.Cause(ctx)
@@ -71,7 +68,5 @@ func (vm *MicroVM) awaitRunning(ctx context.Context, policy waitPolicy) (runtime
 	}
 }
 
-// isOpenLocked reports whether a new request can be sent to the guest now.
-func (vm *MicroVM) isOpenLocked() bool {
-	return vm.state == Running && vm.guest != nil && !vm.copying
-}
+// isOpen reports whether a new request can be sent to the guest.
+func (s shared) isOpen() bool { return s.state == Running && s.guest != nil && !s.copying }

@@ -46,14 +46,14 @@ type site struct {
 
 // server is one process's worth of sandpit.
 type server struct {
-	home    state.Home
-	runtime *fake.Runtime
-	records *store.Store
-	disk    *disk
-	engine  *engine.Engine
-	catalog *catalog.Catalog
-	handler http.Handler
-	left    bool
+	home     state.Home
+	runtime  *fake.Runtime
+	records  *store.Store
+	disk     *disk
+	engine   *engine.Engine
+	catalog  *catalog.Catalog
+	handler  http.Handler
+	detached bool
 	// killed is set once another server has its state.
 	killed atomic.Bool
 
@@ -113,11 +113,11 @@ func (s *site) start(home state.Home, rt *fake.Runtime) {
 func (s *site) restart(whileDown ...func()) {
 	s.t.Helper()
 	s.catalog.Close()
-	s.leave()
+	s.detach()
 	s.crash(whileDown...)
 }
 
-func (s *server) leave() { _, s.left = s.engine.Detach() }
+func (s *server) detach() { _, s.detached = s.engine.Detach() }
 
 // crash starts another server on a copy of what kill -9 would leave now. The faults stay behind with the old one.
 func (s *site) crash(whileDown ...func()) {
@@ -140,7 +140,7 @@ func (s *server) destroy() {
 	}
 	s.heal()
 	s.catalog.Close()
-	if !s.left {
+	if !s.detached {
 		s.engine.Close(context.Background())
 	}
 	time.Sleep(time.Minute) // for what was held by a fault

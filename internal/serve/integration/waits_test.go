@@ -75,7 +75,7 @@ func TestNoGuestHangsTerminate(t *testing.T) {
 
 func TestNoGuestHangsAShutdown(t *testing.T) {
 	forEachStuckMicroVM(t, func(s *site, vm microVM) {
-		s.within(soon, "Detach", s.leave)
+		s.within(soon, "Detach", s.detach)
 		s.crash()
 		testkit.Must(s.request(vm, "/"))(s.t)
 	})
