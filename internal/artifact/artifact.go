@@ -64,22 +64,24 @@ func ListContext(ctx context.Context, dir string) (*Files, error) {
 	if err != nil {
 		return nil, err
 	}
-	files, err := listFiltered(root, untilDone{rules, ctx})
+	files, err := listFiltered(root, cancellableFilter{rules, ctx})
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	return files, err
 }
 
-// untilDone excludes everything once its context has ended.
-type untilDone struct {
+// cancellableFilter is a filter that excludes everything once its context has ended.
+type cancellableFilter struct {
 	filter
 	ctx context.Context
 }
 
-func (f untilDone) excludes(name string) bool { return f.ctx.Err() != nil || f.filter.excludes(name) }
+func (f cancellableFilter) excludes(name string) bool {
+	return f.ctx.Err() != nil || f.filter.excludes(name)
+}
 
-func (f untilDone) excludesTree(dir string) bool {
+func (f cancellableFilter) excludesTree(dir string) bool {
 	return f.ctx.Err() != nil || f.filter.excludesTree(dir)
 }
 

@@ -39,7 +39,7 @@ func contextSources(dockerfile string) []string {
 	return sources
 }
 
-// namesOnePath reports whether source is a certain path inside the context.
+// namesOnePath reports whether source names one path inside the context, with no wildcard or variable.
 func namesOnePath(source string) bool {
 	return source != "." && !strings.ContainsAny(source, "*?[$")
 }

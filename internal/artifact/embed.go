@@ -144,7 +144,7 @@ func (d *draft) appendCommand(command []string) {
 	d.instructions = append(d.instructions, &parser.Node{Value: "CMD"})
 }
 
-// finish returns the text, once it is sure that no edit has run into its neighbour.
+// finish returns the text, after checking that no edit has merged two instructions.
 func (d *draft) finish() ([]byte, error) {
 	text := []byte(strings.Join(d.lines, "\n") + "\n")
 	parsed, err := parser.Parse(bytes.NewReader(text))

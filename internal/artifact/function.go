@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// maxFunctionBytes is Lambda's limit on a function's unzipped code.
+// maxFunctionBytes is Lambda's limit on the size of a function's unzipped code.
 const maxFunctionBytes = 250 << 20
 
 // FunctionRules says which of the service directory's files belong in a function's zip.
@@ -24,8 +24,8 @@ type FunctionRules struct {
 	Patterns            []string // the function's own
 }
 
-// SelectFunction returns the files of a function's zip. Links are followed, since
-// they often lead out of the service. Omit is a directory that no pattern brings back.
+// SelectFunction returns the files of a function's zip. It follows links, since they often lead out of the service. The
+// directory omit is left out whatever the patterns say.
 func SelectFunction(rules FunctionRules, omit string) (*Files, error) {
 	root, err := filepath.EvalSymlinks(rules.ServiceDir)
 	if err != nil {
@@ -64,7 +64,7 @@ type functionWalk struct {
 	bytes   int64
 }
 
-// readDir lists dir. Above holds the real paths that lead to it, and isDev says that it is in a development dependency.
+// readDir lists dir. above holds the real paths of its ancestors, and isDev is set inside a development dependency.
 func (w *functionWalk) readDir(dir string, above []string, isDev bool) error {
 	children, err := os.ReadDir(hostPath(w.root, dir))
 	if err != nil {
@@ -93,8 +93,8 @@ func (w *functionWalk) read(name string, above []string, isDev bool) error {
 		return err
 	case info.IsDir():
 		resolved := resolveLinks(hostPath(w.root, name))
-		// A package's template has its secrets resolved.
-		if w.patterns.excludesTree(name, isDev) || resolved == w.omit || exists(filepath.Join(resolved, packageMark)) {
+		// A packaged service is skipped, because its template holds resolved secrets.
+		if w.patterns.excludesTree(name, isDev) || resolved == w.omit || exists(filepath.Join(resolved, packageMarker)) {
 			return nil
 		}
 		if slices.Contains(above, resolved) {

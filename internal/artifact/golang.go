@@ -18,17 +18,17 @@ const Bootstrap = "bootstrap"
 // The same source and Go release give the same bytes, wherever they lie.
 func CompileGo(ctx context.Context, dir, goarch, out string) (*Files, error) {
 	program := filepath.Join(out, Bootstrap)
-	// The tag leaves out of aws-lambda-go what only the retired go1.x runtime used.
+	// The tag drops the part of aws-lambda-go that only the retired go1.x runtime used.
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w -buildid=", "-tags=lambda.norpc", "-o", program, ".")
 	cmd.Dir = dir
 	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+goarch, "GOAMD64=v1", "GOARM64=v8.0")
-	switch said, err := cmd.CombinedOutput(); {
+	switch output, err := cmd.CombinedOutput(); {
 	case errors.Is(err, exec.ErrNotFound):
 		return nil, errors.New("its handler is Go, and there is no `go` on the PATH\nInstall Go from https://go.dev/dl, or name a ready zip in its package.artifact")
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case err != nil:
-		return nil, fmt.Errorf("`go build` failed in %s (%w):\n%s", dir, err, bytes.TrimSpace(said))
+		return nil, fmt.Errorf("`go build` failed in %s (%w):\n%s", dir, err, bytes.TrimSpace(output))
 	}
 	// For any other package, Go writes an archive and succeeds.
 	executable, err := elf.Open(program)

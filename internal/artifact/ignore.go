@@ -34,7 +34,7 @@ type ignoreRules struct {
 	matcher patternmatcher.PatternMatcher
 }
 
-// ownIgnoreFile returns the one that belongs to a Dockerfile other than the usual, or "".
+// ownIgnoreFile returns the ignore file that belongs to a custom Dockerfile, or "".
 func (s Source) ownIgnoreFile() string {
 	if s.Dockerfile == "" {
 		return ""
@@ -94,7 +94,7 @@ func validPattern(pattern string) bool {
 	return err == nil
 }
 
-// isBuildFile reports whether name steers the build, and so is never left out.
+// isBuildFile reports whether name is the Dockerfile or its ignore file, which are never left out.
 func (r *ignoreRules) isBuildFile(name string) bool {
 	return name == Dockerfile || name == r.file
 }

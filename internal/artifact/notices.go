@@ -16,7 +16,7 @@ var (
 	dotenvSample = regexp.MustCompile(`\.(example|sample|template|dist)$`)
 )
 
-// notices says what is missing that a build may need, and what is there by mistake.
+// notices warns of omitted files that a build may need, and of included files that may be there by mistake.
 func (s *selection) notices(patternsKey string) []string {
 	var notices []string
 	for _, p := range s.patterns {
@@ -25,7 +25,7 @@ func (s *selection) notices(patternsKey string) []string {
 		}
 		if removed := s.removedBy(p); len(removed) > 0 {
 			notices = append(notices, fmt.Sprintf("left out %s; if the build needs that, add '%s' to %s, and if not, list it in .dockerignore",
-				nameSome(removed), p.restoring(), patternsKey))
+				joinFirstFew(removed), p.restorePattern(), patternsKey))
 		}
 	}
 
@@ -34,37 +34,39 @@ func (s *selection) notices(patternsKey string) []string {
 		packages = append(packages, path.Join(s.prefix, dir))
 	}
 	if len(packages) > 0 {
-		notices = append(notices, fmt.Sprintf("left out %s, since a directory with %s is a package, and may hold secrets", nameSome(packages), packageMark))
+		notices = append(notices, fmt.Sprintf("left out %s, since a directory with %s is a package, and may hold secrets", joinFirstFew(packages), packageMarker))
 	}
 
-	var secrets, strayLinks []string
+	var secrets, outsideLinks []string
 	for _, entry := range s.files.Entries {
 		name, target := path.Base(entry.Path), path.Join(path.Dir(entry.Path), entry.LinkTarget)
 		switch {
 		case entry.LinkTarget != "" && (path.IsAbs(entry.LinkTarget) || countUps(target) > 0):
-			strayLinks = append(strayLinks, path.Join(s.prefix, entry.Path))
+			outsideLinks = append(outsideLinks, path.Join(s.prefix, entry.Path))
 		case entry.Mode.IsRegular() && dotenvFile.MatchString(name) && !dotenvSample.MatchString(name):
 			secrets = append(secrets, path.Join(s.prefix, entry.Path))
 		}
 	}
 	if len(secrets) > 0 {
-		notices = append(notices, fmt.Sprintf("the artifact includes %s, which may hold secrets; to leave that out, list it in .dockerignore", nameSome(secrets)))
+		notices = append(notices, fmt.Sprintf("the artifact includes %s, which may hold secrets; to leave that out, list it in .dockerignore",
+			joinFirstFew(secrets)))
 	}
-	if len(strayLinks) > 0 {
-		notices = append(notices, fmt.Sprintf("links are not followed, so the build does not get what lies outside the artifact behind %s; copy it in if it is needed", nameSome(strayLinks)))
+	if len(outsideLinks) > 0 {
+		notices = append(notices, fmt.Sprintf("links are not followed, so the build does not get what lies outside the artifact behind %s; copy it in if it is needed",
+			joinFirstFew(outsideLinks)))
 	}
 	return notices
 }
 
-// restoring returns the pattern that brings back what p removed.
-func (p *pattern) restoring() string {
+// restorePattern returns the pattern that brings back what p removed.
+func (p *pattern) restorePattern() string {
 	if p.step == dependencies {
 		return p.glob + "/**"
 	}
 	return p.glob
 }
 
-func nameSome(names []string) string {
+func joinFirstFew(names []string) string {
 	if len(names) <= maxNamed {
 		return strings.Join(names, ", ")
 	}

@@ -15,15 +15,15 @@ type npmManifest struct {
 	Dependencies, OptionalDependencies, PeerDependencies, DevDependencies map[string]string
 }
 
-// readManifest gives an empty one for a file that cannot be read, as for a directory that is no package.
+// readManifest returns an empty manifest if dir has no readable package.json.
 func readManifest(root, dir string) (manifest npmManifest) {
 	text, _ := os.ReadFile(hostPath(root, path.Join(dir, "package.json")))
 	_ = json.Unmarshal(textfile.Decode(text), &manifest)
 	return manifest
 }
 
-// devDependencies returns the installed packages below dir that only its devDependencies
-// lead to. It goes by what is installed, so it needs neither npm nor a lock file.
+// devDependencies returns the installed packages below dir that only its devDependencies need. It reads what is installed,
+// so it needs neither npm nor a lock file.
 func devDependencies(root, dir string) (dirs []string) {
 	manifest := readManifest(root, dir)
 	if len(manifest.DevDependencies) == 0 {

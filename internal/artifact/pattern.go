@@ -61,8 +61,8 @@ func countUps(name string) int {
 	return ups
 }
 
-// matches lets a pattern that ends in a plain name cover all that is in a
-// directory of that name. No wildcard stands for "..".
+// matches reports whether p matches name. A pattern that ends in a plain name also matches everything in a directory of that
+// name. A wildcard never matches "..".
 func (p *pattern) matches(name string) bool {
 	if p.ups != countUps(name) {
 		return false
@@ -79,7 +79,7 @@ func (p *pattern) coversTree(dir string) bool {
 
 // reachesInto reports whether p could match something inside dir.
 func (p *pattern) reachesInto(dir string) bool {
-	// Alternatives may hold slashes, so there is no telling by segments.
+	// A {a,b} group may hold slashes, so the pattern cannot be compared segment by segment.
 	return p.matches(dir) || strings.Contains(p.glob, "{") || reachesBelow(p.glob, dir)
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	// serviceFileGlobs match what lies in a service directory and is not the app's.
+	// serviceFileGlobs match the files of a service directory that are not part of the app.
 	serviceFileGlobs = []string{".git", ".gitignore", ".DS_Store", packageDir, "npm-debug.log", "yarn-*.log"}
 	// dependencyDirs hold what was installed or cached for the developer's machine, not for the image.
 	dependencyDirs = []string{"node_modules", ".venv", "venv", "__pycache__", ".pytest_cache", ".mypy_cache"}
@@ -23,7 +23,7 @@ type Rules struct {
 	Dir     string // the artifact; absolute
 	// Dockerfile is as in [Source]. The selection has that file's content under the usual name.
 	Dockerfile string
-	// Image, unless empty, stands in for all the rest: the selection is a Dockerfile that only names it.
+	// Image, if set, overrides all other fields: the selection is then a Dockerfile with only a FROM line.
 	Image string
 
 	ServiceDir string // where patterns start; absolute
@@ -32,8 +32,8 @@ type Rules struct {
 
 	ServicePatterns []string // the service's package.patterns
 	Patterns        []string // the sandbox's own
-	// HasPackage says that the sandbox has a "package" key. Its author has then
-	// chosen the files, and none is brought back for the Dockerfile's sake.
+	// HasPackage says that the sandbox has a "package" key. Its patterns are then final, even for a file that the Dockerfile
+	// copies.
 	HasPackage bool
 
 	// Omit holds absolute paths that no pattern brings back, such as the
@@ -73,10 +73,10 @@ func Select(rules Rules) (files *Files, notices []string, err error) {
 	for i, entry := range chosen.files.Entries {
 		chosen.files.Entries[i].Mode = checkoutMode(entry.Mode)
 	}
-	// The user is told only of those that nothing else leaves out.
+	// The notice names only the secret files that no other rule leaves out.
 	otherwise := selection{ignore: ignore, prefix: base.prefix, patterns: chosen.patterns, removed: map[string]*pattern{}}
 	if secrets := slices.DeleteFunc(inside(root, rules.Secrets), otherwise.excludes); len(secrets) > 0 {
-		notices = append(notices, fmt.Sprintf("left out %s, where a build secret is kept; to silence this, use .dockerignore", nameSome(secrets)))
+		notices = append(notices, fmt.Sprintf("left out %s, where a build secret is kept; to silence this, use .dockerignore", joinFirstFew(secrets)))
 	}
 	notices = append(notices, chosen.notices("sandboxes."+rules.Sandbox+".package.patterns")...)
 	for i, notice := range notices {
@@ -96,7 +96,7 @@ func (r Rules) fromService(name string) string {
 // omitted returns the paths in root that are left out whatever the patterns say.
 func (r Rules) omitted(root string, ignore *ignoreRules) []string {
 	names := inside(root, slices.Concat(r.Omit, r.Secrets))
-	// Whoever builds the zip would apply the ignore files of the usual Dockerfile.
+	// The builder of the zip would otherwise apply the default Dockerfile's ignore files.
 	if r.Dockerfile != "" {
 		names = append(names, Dockerfile)
 		for _, name := range ignoreFiles {
@@ -105,8 +105,8 @@ func (r Rules) omitted(root string, ignore *ignoreRules) []string {
 			}
 		}
 	}
-	// In a zip, a link would point at nothing. Their rules are applied here, so
-	// neither file is needed, and one must not take the other's place.
+	// A linked ignore file would dangle in a zip. The rules have been applied here, so both ignore files are dropped;
+	// dropping only one would make the other apply.
 	if slices.ContainsFunc(ignoreFiles, func(name string) bool { return isLink(hostPath(root, name)) }) {
 		names = append(names, ignoreFiles...)
 	}
@@ -147,8 +147,8 @@ func (r Rules) patterns(prefix string) []*pattern {
 	return patterns
 }
 
-// keepCopied brings back what the Dockerfile cannot be built without. The
-// service's patterns are often meant for functions alone.
+// keepCopied restores the files that the Dockerfile copies, because the service's patterns are often meant only for
+// functions.
 func (s *selection) keepCopied(sources []string) (_ *selection, notices []string, err error) {
 	root := s.files.Root
 	fromService := func(p *pattern) bool { return p.step == servicePatterns }
@@ -176,7 +176,7 @@ func (s *selection) keepCopied(sources []string) (_ *selection, notices []string
 		return s, notices, nil
 	}
 	s, err = s.read(root, patterns)
-	return s, append(notices, fmt.Sprintf("kept %s, which would be left out but for a COPY or ADD in the Dockerfile", nameSome(kept))), err
+	return s, append(notices, fmt.Sprintf("kept %s, which would be left out but for a COPY or ADD in the Dockerfile", joinFirstFew(kept))), err
 }
 
 func checkoutMode(mode fs.FileMode) fs.FileMode {

@@ -6,11 +6,10 @@ import (
 	"strings"
 )
 
-// packageMark is the file by which a packaged service is known.
-const packageMark = "serverless-state.json"
+// packageMarker is the file that marks a directory as a packaged service.
+const packageMarker = "serverless-state.json"
 
-// selection is one reading of a directory under a list of patterns, of which
-// the last to match a path decides.
+// selection is the result of listing a directory under a list of patterns.
 type selection struct {
 	ignore   *ignoreRules
 	prefix   string   // the artifact, relative to the service directory
@@ -44,14 +43,14 @@ func (s selection) read(root string, patterns []*pattern) (*selection, error) {
 	return &s, nil
 }
 
-// dropPackages overrules the patterns, since a package's template has its secrets resolved.
+// dropPackages removes packaged services whatever the patterns say, because their templates hold resolved secrets.
 func (s *selection) dropPackages() {
 	s.packages = nil
 	inPackage := func(entry Entry) bool {
 		return slices.ContainsFunc(s.packages, func(dir string) bool { return within(dir, entry.Path) })
 	}
 	for _, entry := range s.files.Entries {
-		if entry.Mode.IsDir() && !inPackage(entry) && exists(hostPath(s.files.Root, path.Join(entry.Path, packageMark))) {
+		if entry.Mode.IsDir() && !inPackage(entry) && exists(hostPath(s.files.Root, path.Join(entry.Path, packageMarker))) {
 			s.packages = append(s.packages, entry.Path)
 		}
 	}

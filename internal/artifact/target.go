@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// Edits to these do not call for a rebuild, even where they are part of a build.
+// Edits to these do not trigger a rebuild, even if they are part of the build.
 var (
 	unwatchedDirs     = append([]string{packageDir, ".git", "coverage"}, dependencyDirs...)
 	unwatchedSuffixes = []string{".test.js", ".spec.js", "_test.py", ".test.py"}
@@ -17,7 +17,7 @@ var (
 type target struct {
 	path   string // absolute, as the caller spelt it
 	isTree bool
-	// dockerfile is a tree's, as in [Source].
+	// dockerfile is the custom Dockerfile of a tree, as in [Source].
 	dockerfile string
 	// holdsRules marks the ignore file of such a Dockerfile.
 	holdsRules bool
@@ -40,7 +40,7 @@ func (t *target) locate() {
 func (t *target) readRules() {
 	var err error
 	if t.rules, err = readIgnoreRules(Source{t.real, t.dockerfile}); err != nil {
-		// List reports the mistake. Watching goes on so that its repair is seen.
+		// List reports the mistake. Watching continues, so that the fix is noticed.
 		t.rules = &ignoreRules{}
 	}
 }
@@ -51,8 +51,8 @@ func (t *target) liesBelow(dir string) bool {
 	return entryInside || realInside
 }
 
-// ignores reports whether changes to name, relative to the tree, do not matter.
-// Directories above the tree have no say, whatever they are called.
+// ignores reports whether changes to name, relative to the tree, do not matter. The names of directories above the tree are
+// not considered.
 func (t *target) ignores(name string, isDir bool) bool {
 	dirs := strings.Split(name, "/")
 	if !isDir {

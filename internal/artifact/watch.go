@@ -13,14 +13,12 @@ import (
 // quietPeriod is how long writes must have stopped before they are reported.
 const quietPeriod = 100 * time.Millisecond
 
-// Watch reports changes anywhere below the sources' directories, to their Dockerfiles, and to
-// the single files. None of them needs to exist yet. In a directory, it passes
-// over what .dockerignore excludes, over dependencies, caches and tests, and
-// over the absolute paths for which ignore reports true.
+// Watch reports changes anywhere below the sources' directories, to their Dockerfiles, and to the single files. None of them
+// needs to exist yet. In a directory, it skips what .dockerignore excludes, dependencies, caches, tests, and the absolute
+// paths for which ignore reports true.
 //
-// Once writes have been quiet for 300 ms, the channel gets the absolute path of
-// the first thing that changed. That one path stands for all changes since the
-// last receive, so the receiver should look at everything again.
+// Once writes have stopped for 100 ms, the channel gets the absolute path of the first thing that changed. That one path
+// stands for all changes since the last receive, so the receiver should look at everything again.
 //
 // The watches are in place when Watch returns. The channel is closed when ctx ends.
 func Watch(ctx context.Context, sources []Source, files []string, ignore func(path string) bool) (<-chan string, error) {
@@ -28,10 +26,10 @@ func Watch(ctx context.Context, sources []Source, files []string, ignore func(pa
 	if err != nil {
 		return nil, err
 	}
-	changes, settled := make(chan string), make(chan string)
+	changes, debounced := make(chan string), make(chan string)
 	go w.run(ctx, changes, ignore)
-	go settle(changes, settled)
-	return settled, nil
+	go debounce(changes, debounced)
+	return debounced, nil
 }
 
 // run sends each relevant change until ctx ends, then releases the watches and
@@ -62,10 +60,10 @@ func (w *watcher) run(ctx context.Context, changes chan<- string, ignore func(st
 	}
 }
 
-// settle passes on the first of each burst of changes. It always keeps reading,
-// however busy the receiver is, and closes settled when changes is closed.
-func settle(changes <-chan string, settled chan<- string) {
-	defer close(settled)
+// debounce passes on the first change of each burst. It keeps reading however busy the receiver is, and closes its output when
+// changes is closed.
+func debounce(changes <-chan string, debounced chan<- string) {
+	defer close(debounced)
 	var (
 		first string
 		quiet <-chan time.Time // nil unless a burst is under way
@@ -79,7 +77,7 @@ func settle(changes <-chan string, settled chan<- string) {
 			}
 			first, quiet, ready = cmp.Or(first, changed), time.After(quietPeriod), nil
 		case <-quiet:
-			quiet, ready = nil, settled
+			quiet, ready = nil, debounced
 		case ready <- first:
 			first, ready = "", nil
 		}

@@ -161,15 +161,15 @@ func TestWatchClosesWithItsContext(t *testing.T) {
 
 func TestSettle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		changes, settled := make(chan string), make(chan string)
-		go settle(changes, settled)
+		changes, debounced := make(chan string), make(chan string)
+		go debounce(changes, debounced)
 		defer close(changes)
 		expect := func(want string) {
 			t.Helper()
 			synctest.Wait()
 			var got string
 			select {
-			case got = <-settled:
+			case got = <-debounced:
 			default:
 			}
 			if got != want {

@@ -131,7 +131,7 @@ func (w *watcher) add(dir string) error {
 func (w *watcher) forget(dir string) {
 	for path := range w.watched {
 		if _, inside := below(dir, path); inside || path == dir {
-			_ = w.notify.Remove(path) // the system has already dropped that of a deleted directory
+			_ = w.notify.Remove(path) // the system has already dropped the watch of a deleted directory
 			delete(w.watched, path)
 		}
 	}

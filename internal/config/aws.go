@@ -5,13 +5,11 @@ import (
 	"io"
 )
 
-// AWS answers the variables that need it. Load calls it only for values that
-// it reads, at most once for each question, and never concurrently. An
-// implementation brings its own context and time limits.
+// AWS looks up the variables whose values are stored on AWS. Load calls it only for values that it reads, at most once for
+// each, and never concurrently. An implementation supplies its own context and timeouts.
 //
-// Where there is no such parameter, stack or object, the error must wrap
-// [ErrNotFound]. Any other error stops a load, unless it is Local and the
-// variable has a fallback.
+// For a missing parameter, stack or object, the error must wrap [ErrNotFound]. Any other error stops a load, unless the load
+// is Local and the variable has a fallback.
 type AWS interface {
 	// AccountID returns the caller's account.
 	AccountID(session Session) (string, error)
@@ -26,7 +24,7 @@ type AWS interface {
 // ErrNotFound is what [AWS] returns for something that does not exist.
 var ErrNotFound = errors.New("not found")
 
-// Session says where to ask, and as whom.
+// Session holds the region and the credential settings of a lookup.
 type Session struct {
 	Region  string            // the service's, unless the variable names another
 	Profile string            // as in Service

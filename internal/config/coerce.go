@@ -25,7 +25,7 @@ func (s setting) optionalText() string {
 	return text
 }
 
-// matching returns text that matches pattern, or "". Description says what would.
+// matching returns the text if it matches pattern, or else "". The error message quotes description.
 func (s setting) matching(pattern *regexp.Regexp, description string) string {
 	if !s.value.isScalar() || !pattern.MatchString(s.value.text) {
 		s.expected("%s", description)
@@ -34,7 +34,7 @@ func (s setting) matching(pattern *regexp.Regexp, description string) string {
 	return s.value.text
 }
 
-// oneOf returns the choice that was written, in any case, or "".
+// oneOf returns the choice that the value names, ignoring case, or "".
 func (s setting) oneOf(choices ...string) string {
 	for _, choice := range choices {
 		if strings.EqualFold(s.value.text, choice) {
@@ -78,7 +78,7 @@ func (s setting) number(fallback float64) float64 {
 	return value
 }
 
-// integer returns a whole number from 1 to limit. What names it in a message.
+// integer returns a whole number from 1 to limit. The error message calls it what.
 func (s setting) integer(what string, limit, fallback int) int {
 	return s.integerBetween(what, 1, limit, fallback)
 }
@@ -134,9 +134,9 @@ func (s setting) valueList() ValueList {
 	return list
 }
 
-// pairs reads a mapping of text and intrinsics. It leaves out null values, and
-// refuses the entries about which fault has something to say.
-func (s setting) pairs(fault func(Pair) string) []Pair {
+// pairs reads a mapping of text and intrinsics. It skips null values, and refuses each entry for which check returns a
+// message.
+func (s setting) pairs(check func(Pair) string) []Pair {
 	var pairs []Pair
 	for _, key := range s.keys() {
 		entry := s.get(key)
@@ -145,7 +145,7 @@ func (s setting) pairs(fault func(Pair) string) []Pair {
 			continue
 		}
 		pair := Pair{Key: key, Value: *value}
-		if message := fault(pair); message != "" {
+		if message := check(pair); message != "" {
 			entry.refuse("%s", message)
 			continue
 		}

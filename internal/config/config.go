@@ -19,14 +19,14 @@ import (
 // Options says which configuration to load and what it is wanted for.
 type Options struct {
 	Dir  string // where to look; empty for the working directory
-	File string // --config, relative to Dir; empty to look for serverless.yml and its kin
+	File string // --config, relative to Dir; empty to look for serverless.yml, .yaml or .json
 
 	Stage   string   // --stage
 	Region  string   // --region
 	Profile string   // --aws-profile
 	Params  []string // --param, each "key=value"
 
-	// AWS answers ${ssm:...} and its kin. If it is nil they take their fallbacks.
+	// AWS looks up ${ssm:...}, ${cf:...}, ${s3:...} and ${aws:accountId}. If it is nil, they take their fallbacks.
 	AWS AWS
 
 	// Local is for runs that deploy nothing. The keys "service" and "provider"
@@ -37,10 +37,9 @@ type Options struct {
 	// SkipArtifactCheck accepts artifact directories that are missing or have no
 	// Dockerfile, and build secrets that are missing, for commands that build nothing.
 	SkipArtifactCheck bool
-	// Only names the sandboxes that will be used; empty means all. The others are
-	// validated and returned, but their directories are not checked, and AWS is
-	// not asked for their settings. Of functions, only the names are read. Such a
-	// result is not fit to deploy.
+	// Only names the sandboxes that will be used; empty means all. The others are validated and returned, but their
+	// directories are not checked, and their AWS variables are not looked up. Only the names of functions are read. The
+	// result cannot be deployed.
 	Only []string
 }
 
@@ -54,7 +53,7 @@ const example = `  service: my-service
 // loader holds the state of one Load.
 type loader struct {
 	options   Options
-	printing  bool // nothing will be deployed, so what cannot be is accepted
+	printing  bool // nothing will be deployed, so settings that sandpit cannot deploy are accepted
 	report    *report
 	files     *fileReader
 	variables *resolver
@@ -64,8 +63,7 @@ type loader struct {
 	secretOrigins []string
 }
 
-// Load reads and validates a configuration. Whatever is wrong with it comes
-// back together in one [*Error].
+// Load reads and validates a configuration. It returns all mistakes together, in one [*Error].
 func Load(options Options) (*Service, error) {
 	return newLoader(options).load()
 }
@@ -98,7 +96,7 @@ func (l *loader) failure() error {
 	return &Error{Problems: sorted(l.report.problems), Warnings: sorted(l.report.warnings), Inputs: l.files.inputs}
 }
 
-// read returns nil if it has reported that there is nothing to validate.
+// read returns nil if it has reported that the file is missing or unusable.
 func (l *loader) read(dir string) *Service {
 	file := l.findFile(dir)
 	if file == "" {
@@ -139,7 +137,7 @@ func (l *loader) findFile(dir string) string {
 	}
 
 	for _, path := range candidates {
-		l.files.note(path)
+		l.files.addInput(path)
 		if _, err := os.Stat(path); os.IsNotExist(err) {
 			continue
 		}
@@ -179,7 +177,7 @@ func (l *loader) parseParams() map[string]string {
 		key, value, found := strings.Cut(param, "=")
 		key = strings.TrimSpace(key)
 		if !found || key == "" {
-			l.report.add(fatal, position{}, "--param", "expected key=value, found %q", clip(param))
+			l.report.add(fatal, position{}, "--param", "expected key=value, found %q", truncate(param))
 			continue
 		}
 		params[key] = value

@@ -20,8 +20,8 @@ type Deployment struct {
 // Bucket is where templates and zips are uploaded.
 type Bucket struct {
 	Name string // empty if the file names none
-	// InStack asks for a bucket that is a resource of the stack, by
-	// enableLegacyDeploymentBucket or ENABLE_LEGACY_DEPLOYMENT_BUCKET. Name wins over it.
+	// InStack asks for a bucket that is a resource of the stack, by enableLegacyDeploymentBucket or
+	// ENABLE_LEGACY_DEPLOYMENT_BUCKET. It is ignored if Name is set.
 	InStack bool
 
 	KeptDeployments int // maxPreviousDeploymentArtifacts
@@ -44,7 +44,7 @@ type Encryption struct {
 	CustomerKeyMD5       string
 }
 
-// Tag is a tag that goes into an API call, where no CloudFormation function can.
+// Tag is a tag for an API call, so its value cannot be a CloudFormation function.
 type Tag struct {
 	Key, Value string
 }

@@ -65,11 +65,10 @@ var (
 	dotenvEscapes = strings.NewReplacer(`\n`, "\n", `\r`, "\r", `\"`, `"`)
 )
 
-// parseDotenv reads KEY=value lines; of two with the same key, the later wins.
-// The dotenv libraries for Go all expand $OTHER, which this format must not.
+// parseDotenv reads KEY=value lines. If a key is repeated, the last value wins. No library is used, because those for Go all
+// expand $OTHER, which this format must not.
 //
-// Other tools share these files, so a line that makes no sense is only a
-// warning. Its text is not shown, since it may be a secret.
+// Other tools share these files, so a malformed line is only a warning. The warning omits the line, which may be a secret.
 func parseDotenv(r *report, file, text string) map[string]string {
 	values := map[string]string{}
 	for at := (position{file: file, line: 1}); text != ""; {

@@ -21,16 +21,15 @@ var (
 	scriptExtensions = []string{".js", ".mjs", ".cjs", ".ts"}
 )
 
-// fileReader is the one place that reads files, so that all of them get the
-// same limits and encodings, and none is missing from Service.Inputs.
+// fileReader is the only reader of files, so that all get the same limits and encodings, and all are in Service.Inputs.
 type fileReader struct {
 	report *report
 	base   string // messages name files relative to this
 	inputs []string
 }
 
-// note records that the result depends on path, whether or not it exists.
-func (f *fileReader) note(path string) {
+// addInput records that the result depends on path, whether or not the file exists.
+func (f *fileReader) addInput(path string) {
 	if !slices.Contains(f.inputs, path) {
 		f.inputs = append(f.inputs, path)
 	}
@@ -46,7 +45,7 @@ func (f *fileReader) shortName(path string) string {
 // text returns a file's text as a string node. It returns null for a missing
 // file, and reports one that cannot be read.
 func (f *fileReader) text(path string) *node {
-	f.note(path)
+	f.addInput(path)
 	at := position{file: f.shortName(path)}
 	data, err := readLimited(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {

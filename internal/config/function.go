@@ -21,7 +21,7 @@ type Function struct {
 	Environment, Tags   []Pair
 	VPC                 *VPC   // nil without one
 	Role                *Value // nil for the generated one that functions share
-	LogRetentionDays    int    // zero keeps logs for good
+	LogRetentionDays    int    // zero keeps logs forever
 	Versioned           bool   // each change publishes a version
 
 	REST    []Route      // its "http" events
@@ -32,7 +32,7 @@ type Function struct {
 // FunctionCode says where a function's zip comes from. With neither Zip nor
 // GoDir, it is made of the service directory's files.
 type FunctionCode struct {
-	Zip   string // a ready zip; absolute
+	Zip   string // a prebuilt zip; absolute
 	GoDir string // a main package to compile; absolute
 
 	Individual bool     // it does not share the service's zip
@@ -48,11 +48,10 @@ type FunctionSettings struct {
 	KeepDevDependencies bool
 }
 
-// AnyMethod is the method of a route that takes them all.
+// AnyMethod is the method of a route that matches every method.
 const AnyMethod = "ANY"
 
-// Route is a kind of request that API Gateway hands to a function. The zero
-// value is an HTTP API's default route, which takes what no other does.
+// Route is a method and path that API Gateway sends to a function. The zero value is an HTTP API's default route.
 type Route struct {
 	Method   string   // in upper case
 	Segments []string // of the path; none for "/"

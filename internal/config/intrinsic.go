@@ -52,7 +52,7 @@ func cutOutsideVariables(text string, separator byte) (before, after string, fou
 // intrinsicName returns the CloudFormation function that n calls, or "".
 func (n *node) intrinsicName() string {
 	if len(n.keys) == 1 && jsontree.IsFunction(n.keys[0]) {
-		return clip(n.keys[0])
+		return truncate(n.keys[0])
 	}
 	return ""
 }

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// parseJSON returns the value in text, and reports what is wrong with it. The
-// YAML parser will not do: it refuses some JSON, such as "\ud83d\ude00".
+// parseJSON returns the value in text, and reports its mistakes. The YAML parser is not used, because it refuses some valid
+// JSON, such as "\ud83d\ude00".
 func parseJSON(r *report, file, text string) *node {
 	if strings.TrimSpace(text) == "" {
 		return nullNode

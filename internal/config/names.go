@@ -25,7 +25,7 @@ var (
 	spellSeparators = strings.NewReplacer("-", "Dash", "_", "Underscore")
 )
 
-// imageName needs no guard for its first character: a service's name starts with a letter.
+// imageName need not check the first character, because a service's name starts with a letter.
 func imageName(service, sandbox, stage string) string {
 	name := notInImageName.ReplaceAllString(service+"-"+sandbox+"-"+stage, "")
 	if len(name) <= maxImageName {
@@ -66,11 +66,10 @@ func serviceNameFor(dir string) string {
 	return name
 }
 
-// claim reserves a name in the template for s. Two resources with one logical id
-// would overwrite each other without a word.
+// claim reserves a name in the template for s. Two resources with one logical id would silently overwrite each other.
 func (l *loader) claim(s setting, kind, name string) (ok bool) {
 	if owner, taken := l.claimed[kind+" "+name]; taken {
-		s.strict().refuse("its %s %s is also that of %s; rename one of the two", kind, clip(name), owner)
+		s.strict().refuse("its %s %s is also that of %s; rename one of the two", kind, truncate(name), owner)
 		return false
 	}
 	l.claimed[kind+" "+name] = s.path

@@ -22,8 +22,7 @@ const (
 	boolKind
 	listKind
 	mappingKind
-	// unknownKind stands in for a value that could not be had. The reason is
-	// already reported, so nothing more is said about it.
+	// unknownKind marks a value that could not be resolved. The cause is already reported, so later checks ignore it.
 	unknownKind
 )
 
@@ -55,8 +54,8 @@ var (
 	unknownNode = &node{kind: unknownKind}
 )
 
-// jsonNumber leaves out spellings such as 007 and 0x1F. They stay text, so
-// that an account id keeps its zeros, and still convert where a number is wanted.
+// jsonNumber does not match 007 or 0x1F. Those stay text, so that an account id keeps its leading zeros. They still convert
+// where a number is expected.
 var jsonNumber = regexp.MustCompile(`^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$`)
 
 // plainNode types an unquoted scalar as YAML 1.2 does: "yes" and dates are text.
@@ -73,7 +72,7 @@ func plainNode(text string, at position) *node {
 	return stringNode(text, at)
 }
 
-// stringNode returns text from a file, in which variables count.
+// stringNode returns text from a file, which may hold variables.
 func stringNode(text string, at position) *node {
 	return &node{kind: stringKind, at: at, text: text, isTemplate: strings.Contains(text, "${")}
 }
@@ -150,9 +149,9 @@ func (n *node) child(key string) *node {
 func (n *node) String() string {
 	switch n.kind {
 	case stringKind:
-		return strconv.Quote(clip(n.text))
+		return strconv.Quote(truncate(n.text))
 	case numberKind, boolKind:
-		return clip(n.text)
+		return truncate(n.text)
 	case listKind:
 		return "a list"
 	case mappingKind:

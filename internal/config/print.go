@@ -29,10 +29,10 @@ var printFormats = map[string]func(jsontree.Value) ([]byte, error){
 func Print(options Options, flags PrintOptions) (text []byte, warnings []Problem, err error) {
 	encode, known := printFormats[cmp.Or(flags.Format, "yaml")]
 	if !known {
-		return nil, nil, fmt.Errorf(`--format: expected "yaml", "json" or "text", found %q`, clip(flags.Format))
+		return nil, nil, fmt.Errorf(`--format: expected "yaml", "json" or "text", found %q`, truncate(flags.Format))
 	}
 	if flags.Transform != "" && flags.Transform != "keys" {
-		return nil, nil, fmt.Errorf(`--transform: expected "keys", found %q`, clip(flags.Transform))
+		return nil, nil, fmt.Errorf(`--transform: expected "keys", found %q`, truncate(flags.Transform))
 	}
 
 	options.SkipArtifactCheck = true
@@ -80,7 +80,7 @@ func withoutOtherStages(top setting, stage string) setting {
 	return top
 }
 
-// descend follows a dotted path, and reports one that leads nowhere.
+// descend follows a dotted path, and reports a key that does not exist.
 func descend(s setting, path string) setting {
 	for _, key := range pathKeys(path) {
 		_, isKey := s.value.fields[key]

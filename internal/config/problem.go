@@ -33,7 +33,7 @@ func (p Problem) String() string {
 type Error struct {
 	Problems []Problem // never empty; sorted by file and line
 	Warnings []Problem // a misspelt key among these often explains a problem
-	Inputs   []string  // as in Service: the files whose change could mend it
+	Inputs   []string  // as in Service: the files whose change could fix it
 }
 
 // Error returns each problem, and then each warning, on a line of its own.
@@ -54,7 +54,7 @@ type position struct {
 	line, column int
 }
 
-// severity says what becomes of a mistake.
+// severity says whether a mistake is an error, a warning or ignored.
 type severity int
 
 const (

@@ -15,7 +15,7 @@ var (
 	// An ARN may also be a dynamic reference, which CloudFormation fills in.
 	roleARN = regexp.MustCompile(`^arn:aws[a-z-]*:iam::\d{12}:role/\S+$|\{\{resolve:`)
 	anyARN  = regexp.MustCompile(`^arn:\S+$|\{\{resolve:`)
-	// Lengths are checked apart: counting in a pattern of such classes would slow every command's start.
+	// The length is checked separately, because a counted repeat of these classes is slow to compile at every start.
 	tagText = regexp.MustCompile(`^[\p{L}\p{Z}\p{N}_.:/=+@-]*$`)
 )
 
@@ -93,7 +93,7 @@ func readARN(s setting, pattern *regexp.Regexp, description string) *Value {
 	return s.textOrIntrinsic()
 }
 
-func tagFault(tag Pair) string {
+func checkTag(tag Pair) string {
 	const characters = "letters, digits, spaces and _ . : / = + - @"
 	switch {
 	case tag.Key == "" || !isTagText(tag.Key, 128):

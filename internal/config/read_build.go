@@ -12,8 +12,8 @@ import (
 // composeVariable matches a value such as ${NAME} or ${NAME:-default}, which Compose would replace and sandpit does not.
 var composeVariable = regexp.MustCompile(`^\$\{(\w+)(:?[-?].*)?\}$`)
 
-// readBuild reads a sandbox's "command" and "build", in the forms that Compose has. It must
-// be given a strict setting: a value that was ignored would build or run something else.
+// readBuild reads a sandbox's "command" and "build", in Compose's syntax. The setting must be strict, because ignoring a bad
+// value would build or run something else.
 //
 // https://docs.docker.com/reference/compose-file/build/
 func readBuild(sandbox setting, serviceDir string, building bool) buildspec.Spec {
@@ -62,20 +62,20 @@ func readCommand(s setting) (command []string, none bool) {
 	return append([]string{}, words...), false
 }
 
-// readBuildArgs takes a mapping, or a list of NAME=value. A name with no value gets the
-// environment variable's, and if that is not set, the Dockerfile's default stands.
+// readBuildArgs reads a mapping, or a list of NAME=value. A name with no value takes the environment variable of that name.
+// If that is not set either, the Dockerfile's default applies.
 func readBuildArgs(s setting) map[string]string {
 	args := map[string]string{}
 	add := func(entry setting, name, value string, hasValue bool) {
 		if match := composeVariable.FindStringSubmatch(value); match != nil {
-			entry.warn("%q is passed as it is written; for the environment variable, write ${env:%s}", clip(value), match[1])
+			entry.warn("%q is passed as it is written; for the environment variable, write ${env:%s}", truncate(value), match[1])
 		}
 		if !hasValue {
 			value, hasValue = s.loader.variables.env(name)
 		}
 		entry.check(buildspec.CheckArg(name, value))
 		if _, repeated := args[name]; repeated {
-			entry.refuse("%s is given twice; remove one of the two", clip(name))
+			entry.refuse("%s is given twice; remove one of the two", truncate(name))
 		}
 		if hasValue {
 			args[name] = value

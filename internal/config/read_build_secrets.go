@@ -19,15 +19,15 @@ var looksLikeSource = regexp.MustCompile(`^((\.{1,2}|~)/|(src|source|file|env)=|
 // secretReader reads build.secrets. Its messages never show what may be a secret's value.
 type secretReader struct {
 	serviceDir string
-	// required is false for a command that builds nothing, and so accepts a secret that cannot be had.
+	// required is false for a command that builds nothing, which accepts a missing secret.
 	required bool
 }
 
-// secretSource says where a secret is. With neither file nor env, it is in the
-// environment variable called name or else in the file called that, as in `docker build`.
+// secretSource says where a secret is. If file and env are empty, name is tried as an environment variable and then as a
+// file, as in `docker build`.
 type secretSource struct {
 	name, file, env string
-	// variable, unless empty, is what gave one of those, as it was written.
+	// variable is the ${...} expression that gave name, file or env, if any did.
 	variable string
 }
 
@@ -70,7 +70,7 @@ func (r secretReader) readEntry(s setting, id string) []byte {
 		return r.fetch(s, secretSource{name: id})
 	case s.value.isScalar():
 		if s.variable == "" && (looksLikeSource.MatchString(text) || isFile(absolute(r.serviceDir, text))) {
-			s.refuse("text here is the secret itself, but this looks like its place; write {file: PATH} or {environment: NAME}")
+			s.refuse("text here is the secret itself, but this looks like its location; write {file: PATH} or {environment: NAME}")
 		}
 		s.loader.secretOrigins = append(s.loader.secretOrigins, s.value.sourceFiles()...)
 		return []byte(text)
@@ -120,7 +120,7 @@ func readSecretItem(s setting) (id string, source secretSource, ok bool) {
 		return id, source, id != ""
 	}
 	text := s.value.text
-	// A name that came from a variable is more likely the secret, and would be shown.
+	// Text from a variable is more likely the secret than its name, so it must not appear in messages as a name.
 	if s.variable == "" && buildspec.CheckSecretID(text) == nil {
 		return text, secretSource{name: text}, true
 	}
@@ -164,12 +164,13 @@ func (r secretReader) fetch(s setting, source secretSource) []byte {
 		return []byte(value)
 	}
 	var value []byte
-	err := fmt.Errorf("the environment variable %s is not set; set it, or add it to .env", clip(source.env))
+	err := fmt.Errorf("the environment variable %s is not set; set it, or add it to .env", truncate(source.env))
 	if source.env == "" {
 		value, err = r.readFile(s.loader, cmp.Or(source.file, source.name))
 	}
 	if source.file == "" && errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("there is no environment variable or file called %[1]s; set one, or say where the secret is, as in %[1]s: {file: PATH}", clip(source.name))
+		err = fmt.Errorf("there is no environment variable or file called %[1]s; set one, or say where the secret is, as in %[1]s: {file: PATH}",
+			truncate(source.name))
 	}
 	// The usual mistake is env: ${env:NAME}, which puts the secret where its name belongs.
 	if err != nil && source.variable != "" {
@@ -190,7 +191,7 @@ func (r secretReader) readFile(l *loader, name string) ([]byte, error) {
 			path = filepath.Join(home, rest)
 		}
 	}
-	l.files.note(path)
+	l.files.addInput(path)
 	if isFile(path) {
 		l.secretOrigins = append(l.secretOrigins, l.files.shortName(path))
 	}

@@ -179,7 +179,7 @@ func TestASecretIsFoundInAFileHoweverItIsWritten(t *testing.T) {
 		{"key: |\n  -----BEGIN KEY-----\n  abcdefghijkl\n", key, true},
 		{"KEY=abcdef\n", key, false},
 	} {
-		if holds(c.text, c.secret) != c.want {
+		if containsSecret(c.text, c.secret) != c.want {
 			t.Errorf("%q in %q: want %v", c.secret, c.text, c.want)
 		}
 	}

@@ -40,14 +40,13 @@ func readStackName(service *Service, provider setting) string {
 	}
 	name := service.Name + "-" + service.Stage
 	if service.Name != "" && !provider.loader.options.Local && !stackNamePattern.MatchString(name) {
-		written.refuse("missing, and %q is longer than a stack's limit of 128 characters; set a shorter name", clip(name))
+		written.refuse("missing, and %q is longer than a stack's limit of 128 characters; set a shorter name", truncate(name))
 	}
 	return name
 }
 
-// readDeployment refuses a bad value whatever configValidationMode says, since
-// to ignore one would deploy to another bucket or with other rights. Unknown is
-// the severity of keys that a plugin may have added.
+// readDeployment refuses a bad value whatever configValidationMode says, because ignoring one could deploy to another bucket
+// or with other rights. Unknown keys, which a plugin may have added, get the severity unknown.
 func (l *loader) readDeployment(provider setting, stage string, unknown severity) Deployment {
 	role := provider.get("iam").get("deploymentRole")
 	if role.absent() {
@@ -95,7 +94,7 @@ func readBucket(s setting, unknown severity) Bucket {
 			CustomerKey:          s.get("sseCustomerKey").optionalText(),
 			CustomerKeyMD5:       s.get("sseCustomerKeyMD5").optionalText(),
 		},
-		Tags:              s.get("tags").pairs(tagFault),
+		Tags:              s.get("tags").pairs(checkTag),
 		BlockPublicAccess: s.get("blockPublicAccess").boolean(false),
 		SkipPolicy:        s.get("skipPolicySetup").boolean(false),
 	}
@@ -103,7 +102,7 @@ func readBucket(s setting, unknown severity) Bucket {
 
 func readStackTags(s setting, stage string) []Tag {
 	var tags []Tag
-	for _, pair := range s.pairs(stackTagFault) {
+	for _, pair := range s.pairs(checkStackTag) {
 		tags = append(tags, Tag{Key: pair.Key, Value: pair.Value.Text})
 	}
 	if slices.ContainsFunc(tags, func(tag Tag) bool { return strings.EqualFold(tag.Key, "stage") }) {
@@ -112,11 +111,11 @@ func readStackTags(s setting, stage string) []Tag {
 	return slices.Insert(tags, 0, Tag{Key: "STAGE", Value: stage})
 }
 
-func stackTagFault(tag Pair) string {
+func checkStackTag(tag Pair) string {
 	if tag.Value.IsIntrinsic() {
 		return "a stack's tags are not part of its template, so no CloudFormation function works here; write text or a ${...} variable"
 	}
-	return tagFault(tag)
+	return checkTag(tag)
 }
 
 func readStackParameters(s setting) []StackParameter {
@@ -156,7 +155,7 @@ func readRollback(s setting) *Rollback {
 }
 
 func readPrune(s setting, unknown severity) Prune {
-	// Anything may stand under "custom", so another kind of value is not meant for us.
+	// "custom" is free-form, so a value of another kind is meant for some other tool.
 	if s.value.kind != mappingKind {
 		return Prune{}
 	}
@@ -175,7 +174,7 @@ func readPrune(s setting, unknown severity) Prune {
 }
 
 func refuseLayers(top setting) {
-	// Only their presence matters, which is no reason to ask AWS.
+	// Only the key's presence matters, so its variables are not looked up on AWS.
 	if s := top.withoutAWS().get("layers"); !s.absent() && !s.value.isEmptyCollection() {
 		s.refuse("sandpit does not support layers, and to deploy without them would delete any that the stack has; " +
 			"move them to a service of their own, or use Serverless Framework for this one")

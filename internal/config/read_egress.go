@@ -6,7 +6,7 @@ import (
 	"github.com/sandpit/sandpit/internal/egress/rules"
 )
 
-// readEgress must be given a strict setting: a rule that was ignored would leave the network open.
+// readEgress needs a strict setting, because ignoring a bad rule would leave the network open.
 func readEgress(s setting) rules.Rules {
 	if s.value.kind != mappingKind {
 		if !strings.EqualFold(s.value.text, "none") {
@@ -68,7 +68,7 @@ func (s setting) listOfAtMost(limit int) []setting {
 	return s.list()
 }
 
-// checkedText returns required text without the space around it, such as a file's last newline, or else "".
+// checkedText returns required text that passes check, or else "". It trims spaces, such as a file's last newline.
 func (s setting) checkedText(check func(string) error) string {
 	text, ok := s.required().text()
 	text = strings.TrimSpace(text)

@@ -18,14 +18,14 @@ const (
 // them: they are meant for functions, and a sandbox runs untrusted code.
 func readEnvironment(sandbox, provider setting) ([]Pair, Inheritance) {
 	own := sandbox.get("environment")
-	pairs := own.pairs(variableFault)
+	pairs := own.pairs(checkVariable)
 
 	provider.severity, provider.notNeeded = sandbox.severity, sandbox.notNeeded
 	inherit := sandbox.get("inheritEnvironment")
 	_, decided := parseBool(inherit.value.text)
 	inheritance := Inheritance{Decided: decided}
 	if inherit.boolean(false) {
-		shared := provider.get("environment").pairs(variableFault)
+		shared := provider.get("environment").pairs(checkVariable)
 		inheritance.Inherited = namesNotIn(pairs, pairKeys(shared))
 		pairs = overlay(shared, pairs)
 	} else if shared := provider.onlyForAWS().get("environment"); shared.value.kind == mappingKind {
@@ -64,7 +64,7 @@ func namesNotIn(pairs []Pair, names []string) []string {
 	return others
 }
 
-// overlay lays top over base. A name that both have keeps its place in base.
+// overlay merges top into base. A name that both have keeps its position in base, and takes its value from top.
 func overlay(base, top []Pair) []Pair {
 	places := make(map[string]int, len(base))
 	for i, pair := range base {
@@ -80,8 +80,8 @@ func overlay(base, top []Pair) []Pair {
 	return base
 }
 
-// variableFault never shows the value, which may be a secret.
-func variableFault(pair Pair) string {
+// checkVariable never shows the value, which may be a secret.
+func checkVariable(pair Pair) string {
 	name, value := pair.Key, pair.Value.Text
 	switch {
 	case name == "AWS_REGION" || strings.HasPrefix(name, "AWS_LAMBDA_MICROVM_"):

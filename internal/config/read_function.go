@@ -24,7 +24,7 @@ var (
 	functionKeys = strings.Fields(`
 		handler runtime name description architecture memorySize timeout reservedConcurrency environment tags
 		role vpc logRetentionInDays versionFunction package events url`)
-	// unsupportedProviderKeys make Serverless Framework deploy functions otherwise than sandpit would.
+	// unsupportedProviderKeys change how Serverless Framework deploys functions, and sandpit does not implement them.
 	unsupportedProviderKeys = strings.Fields(`
 		runtimeManagement layers kmsKeyArn tracing logs logDataProtectionPolicy ecr s3 alb cloudFront eventBridge
 		httpApi domain domains apiGateway apiKeys usagePlan resourcePolicy
@@ -48,8 +48,8 @@ var (
 	resourceID       = regexp.MustCompile(`^[A-Za-z0-9]+$`)
 )
 
-// readFunctions refuses what it does not know whatever configValidationMode
-// says: to skip a key could delete live resources from a stack that is taken over.
+// readFunctions refuses unknown keys whatever configValidationMode says. Skipping one could delete live resources from a
+// stack that Serverless Framework deployed.
 func (l *loader) readFunctions(service *Service, top setting) {
 	functions, provider := top.get("functions"), top.get("provider")
 	namesOnly := len(l.options.Only) > 0
@@ -65,7 +65,7 @@ func (l *loader) readFunctions(service *Service, top setting) {
 	}
 }
 
-// warnOfFunctions is for local runs.
+// warnOfFunctions tells the user that a local run ignores functions.
 func warnOfFunctions(top setting) {
 	if top.has("functions") && !top.value.child("functions").isEmptyCollection() {
 		top.key("functions").warn("they are deployed, but not run locally; only sandboxes are")
@@ -81,7 +81,7 @@ func readFunctionSettings(service *Service, provider, packaging setting) Functio
 		}
 	}
 	for _, key := range []string{"include", "exclude"} {
-		// To skip these would upload the files that they keep out.
+		// Ignoring these keys would upload the files that they exclude.
 		if packaging.has(key) {
 			packaging.key(key).refuse(`sandpit does not support this older key; move its entries to package.patterns, with "!" before those to exclude`)
 		}
@@ -92,14 +92,15 @@ func readFunctionSettings(service *Service, provider, packaging setting) Functio
 		RESTEndpointType:    cmp.Or(provider.get("endpointType").oneOf("EDGE", "REGIONAL"), "EDGE"),
 		KeepDevDependencies: !packaging.get("excludeDevDependencies").boolean(true),
 	}
-	role := provider.get("iam").supporting("role", "deploymentRole").get("role")
+	role := provider.get("iam").allowSupported("role", "deploymentRole").get("role")
 	if role.isPlainMapping() {
-		role.supporting("name", "statements", "managedPolicies", "permissionsBoundary")
+		role.allowSupported("name", "statements", "managedPolicies", "permissionsBoundary")
 		settings.Role = readRoleAdditions(role)
 		settings.RoleName = cmp.Or(role.get("name").matching(notEmpty, "a role's name"), settings.RoleName)
 	}
 	if len(settings.RoleName) > maxRoleName && slices.ContainsFunc(service.Functions, func(f Function) bool { return f.Role == nil }) {
-		role.get("name").refuse("the functions' role would be called %q, which is over IAM's limit of %d characters; set a shorter name", clip(settings.RoleName), maxRoleName)
+		role.get("name").refuse("the functions' role would be called %q, which is over IAM's limit of %d characters; set a shorter name",
+			truncate(settings.RoleName), maxRoleName)
 	}
 	return settings
 }
@@ -112,7 +113,7 @@ func (l *loader) readFunction(service *Service, f *Function, s, top setting) {
 		s.required().expected(`a mapping of settings, such as "handler: ./launcher"`)
 		return
 	}
-	s.supporting(functionKeys...)
+	s.allowSupported(functionKeys...)
 	provider := top.get("provider")
 	inherited := func(key string) setting {
 		if own := s.get(key); !own.absent() {
@@ -124,7 +125,8 @@ func (l *loader) readFunction(service *Service, f *Function, s, top setting) {
 	f.DeployedName = readFunctionName(s.get("name"), service.Name+"-"+service.Stage+"-"+f.Name)
 	f.Description = s.get("description").textOrIntrinsic()
 	runtime := inherited("runtime")
-	f.Runtime = cmp.Or(runtime.matching(runtimeName, "a Lambda runtime, such as nodejs24.x, or provided.al2023 for Go"), clip(runtime.value.text), defaultRuntime)
+	f.Runtime = cmp.Or(runtime.matching(runtimeName, "a Lambda runtime, such as nodejs24.x, or provided.al2023 for Go"),
+		truncate(runtime.value.text), defaultRuntime)
 	l.readCode(f, s, top.get("package"), service.Dir)
 
 	f.Architecture = cmp.Or(Architecture(inherited("architecture").oneOf(string(ARM64), string(X8664))), X8664)
@@ -133,8 +135,8 @@ func (l *loader) readFunction(service *Service, f *Function, s, top setting) {
 	if reserved := s.get("reservedConcurrency"); reserved.given() {
 		f.ReservedConcurrency = new(reserved.integerBetween("a whole number", 0, maxCount, 0))
 	}
-	f.Environment = overlay(provider.get("environment").pairs(functionVariableFault), s.get("environment").pairs(functionVariableFault))
-	f.Tags = overlay(provider.get("tags").pairs(tagFault), s.get("tags").pairs(tagFault))
+	f.Environment = overlay(provider.get("environment").pairs(checkFunctionVariable), s.get("environment").pairs(checkFunctionVariable))
+	f.Tags = overlay(provider.get("tags").pairs(checkTag), s.get("tags").pairs(checkTag))
 	f.LogRetentionDays = inherited("logRetentionInDays").integerAmong(retentionDays, "days", 0)
 	f.Versioned = s.get("versionFunction").boolean(provider.get("versionFunctions").boolean(true))
 
@@ -160,7 +162,7 @@ func readFunctionName(s setting, generated string) string {
 		return s.matching(functionName, `at most 64 letters, digits, "-" and "_"`)
 	}
 	if len(generated) > maxImageName {
-		s.refuse("missing, and %q is over Lambda's limit of 64 characters; set a shorter name", clip(generated))
+		s.refuse("missing, and %q is over Lambda's limit of 64 characters; set a shorter name", truncate(generated))
 	}
 	return generated
 }
@@ -172,12 +174,12 @@ func (l *loader) claimFunctionIDs(service *Service, f *Function, s setting) {
 	l.claim(s, "log group", "/aws/lambda/"+f.DeployedName)
 	for _, sandbox := range service.Sandboxes {
 		if sandbox.LogicalID == f.LogicalID && sandbox.Observability.Logs.Enabled {
-			s.refuse("its CloudFormation id %sLogGroup is also that of %s; rename one of the two", clip(f.LogicalID), childPath("sandboxes", sandbox.Name))
+			s.refuse("its CloudFormation id %sLogGroup is also that of %s; rename one of the two", truncate(f.LogicalID), childPath("sandboxes", sandbox.Name))
 		}
 	}
 }
 
-// readExistingRole takes a bare word for the logical id of a role in the template.
+// readExistingRole reads an ARN, or the logical id of a role in the template.
 func readExistingRole(s setting) *Value {
 	if s.value.isScalar() && resourceID.MatchString(s.value.text) {
 		return &Value{Intrinsic: fmt.Appendf(nil, `{"Fn::GetAtt":[%q,"Arn"]}`, s.value.text)}
@@ -189,11 +191,11 @@ func readFunctionVPC(s setting) *VPC {
 	if enabled, isBool := parseBool(s.value.text); !s.given() || (isBool && !enabled) {
 		return nil
 	}
-	s.supporting("subnetIds", "securityGroupIds")
+	s.allowSupported("subnetIds", "securityGroupIds")
 	return &VPC{SubnetIDs: readIDs(s.get("subnetIds"), "subnet"), SecurityGroupIDs: readIDs(s.get("securityGroupIds"), "security group")}
 }
 
-func functionVariableFault(pair Pair) string {
+func checkFunctionVariable(pair Pair) string {
 	switch {
 	case slices.Contains(reservedVariables, pair.Key):
 		return "Lambda sets this variable for a function; remove it or use another name"
@@ -205,8 +207,8 @@ func functionVariableFault(pair Pair) string {
 
 const unsupportedAdvice = `remove it, write what it does under "resources", or deploy this service with Serverless Framework`
 
-// supporting is like allow, for mappings in which Serverless Framework knows more keys than sandpit.
-func (s setting) supporting(supported ...string) setting {
+// allowSupported is like allow, but its message says that sandpit does not support the key. Serverless Framework may.
+func (s setting) allowSupported(supported ...string) setting {
 	for _, key := range s.keys() {
 		if !slices.Contains(supported, key) && s.has(key) && !s.loader.report.full(s.severity) {
 			if near := nearest(key, supported); near != "" {

@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	// Compiled on use: so long a repeat would slow the start of every command.
+	// It is compiled on first use, because its long repeat would slow the start of every command.
 	handlerName  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\S{1,128}$`) })
 	explicitPath = regexp.MustCompile(`^\.\.?(/|$)`)
 )
@@ -20,9 +20,9 @@ var (
 // HasCustomRuntime reports whether Lambda starts the function by running its "bootstrap".
 func (f *Function) HasCustomRuntime() bool { return strings.HasPrefix(f.Runtime, "provided") }
 
-// readCode sets the function's Handler and Code. Shared is the service's "package".
+// readCode sets the function's Handler and Code. shared is the service's "package" setting.
 func (l *loader) readCode(f *Function, s, shared setting, serviceDir string) {
-	handler, own := s.get("handler"), s.get("package").supporting("artifact", "individually", "patterns")
+	handler, own := s.get("handler"), s.get("package").allowSupported("artifact", "individually", "patterns")
 	if handler.absent() && !s.has("image") { // which is refused already
 		handler.refuse("missing; name a file and its export, such as index.handler, or a Go program's directory, such as ./launcher")
 	}
@@ -30,13 +30,13 @@ func (l *loader) readCode(f *Function, s, shared setting, serviceDir string) {
 	individual := own.get("individually").boolean(false)
 	f.Code.Individual = individual || shared.get("individually").boolean(false)
 
-	ready, patterns := own.get("artifact"), own.get("patterns")
-	if ready.absent() && !individual {
-		ready = shared.get("artifact")
+	prebuilt, patterns := own.get("artifact"), own.get("patterns")
+	if prebuilt.absent() && !individual {
+		prebuilt = shared.get("artifact")
 	}
 	switch dir := absolute(serviceDir, f.Handler); {
-	case !ready.absent():
-		f.Code.Zip = l.readZipPath(ready, serviceDir)
+	case !prebuilt.absent():
+		f.Code.Zip = l.readZipPath(prebuilt, serviceDir)
 	case f.Handler == "":
 	case f.HasCustomRuntime() && namesGoPackage(f.Handler, dir):
 		if !l.options.SkipArtifactCheck && !hasGoFiles(dir) {
@@ -49,7 +49,7 @@ func (l *loader) readCode(f *Function, s, shared setting, serviceDir string) {
 	case explicitPath.MatchString(f.Handler) && hasGoFiles(dir):
 		handler.refuse(`this is a Go package, and the runtime is %s; set "runtime: provided.al2023"`, f.Runtime)
 	case strings.HasPrefix(f.Runtime, "nodejs") && filepath.Ext(f.Handler) == "":
-		handler.refuse("it names no export; write the file and the function that it exports, such as %s.handler", clip(f.Handler))
+		handler.refuse("it names no export; write the file and the function that it exports, such as %s.handler", truncate(f.Handler))
 	case f.Code.Individual:
 		f.Code.Patterns = readPatterns(patterns)
 	case patterns.given():
@@ -70,7 +70,7 @@ func (l *loader) readZipPath(s setting, serviceDir string) string {
 	return path
 }
 
-// namesGoPackage tells a program to compile from a handler that a ready bootstrap is given.
+// namesGoPackage reports whether the handler is a Go package to compile, and not an argument for a prebuilt bootstrap.
 func namesGoPackage(handler, path string) bool {
 	return hasGoFiles(path) || (explicitPath.MatchString(handler) && !isFile(path))
 }

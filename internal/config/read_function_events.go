@@ -77,7 +77,7 @@ func (l *loader) readEvent(f *Function, event setting, kind string) {
 		if s.value.text != "*" && s.get("path").value.text != "*" {
 			route, ok = readRoute(s)
 		} else if s.value.kind == mappingKind {
-			s.supporting("method", "path").get("method").oneOf("*")
+			s.allowSupported("method", "path").get("method").oneOf("*")
 		}
 		if ok && l.claim(s, "CloudFormation id", route.HTTPAPIID()) {
 			f.HTTPAPI = append(f.HTTPAPI, route)
@@ -87,7 +87,8 @@ func (l *loader) readEvent(f *Function, event setting, kind string) {
 	}
 }
 
-// claimRESTPath lets routes share a level of their paths, but not different paths an id.
+// claimRESTPath reserves the logical id of each level of a path. Routes may share a level, but two paths may not share an
+// id.
 func (l *loader) claimRESTPath(s setting, segments []string) {
 	for i := range segments {
 		level := segments[:i+1]
@@ -108,7 +109,7 @@ func (l *loader) claimRESTVariable(s setting, level []string) {
 	}
 	place := "variable under " + strings.Join(parent, "/")
 	if other := l.claimed[place]; other != "" {
-		s.refuse("another route has %s where this has %s, and a REST API allows one variable there; use the same name", clip(other), clip(last))
+		s.refuse("another route has %s where this has %s, and a REST API allows one variable there; use the same name", truncate(other), truncate(last))
 		return
 	}
 	l.claimed[place] = last
@@ -120,7 +121,7 @@ func readRoute(s setting) (route Route, ok bool) {
 	if words := strings.Fields(s.value.text); len(words) == 2 {
 		method, path = words[0], words[1]
 	} else if s.value.kind == mappingKind {
-		s.supporting("method", "path")
+		s.allowSupported("method", "path")
 		var hasMethod, hasPath bool
 		method, hasMethod = s.get("method").required().text()
 		path, hasPath = s.get("path").required().text()
@@ -142,11 +143,11 @@ func readRoute(s setting) (route Route, ok bool) {
 	greedy := slices.IndexFunc(route.Segments, func(segment string) bool { return strings.HasSuffix(segment, "+}") })
 	switch {
 	case !slices.Contains(routeMethods, route.Method):
-		s.refuse("%q is not a method; use %s", clip(method), sentenceList(routeMethods, "or"))
+		s.refuse("%q is not a method; use %s", truncate(method), sentenceList(routeMethods, "or"))
 	case slices.ContainsFunc(route.Segments, func(segment string) bool { return !pathSegment.MatchString(segment) }):
-		s.refuse("%q is not a path; between slashes, write letters, digits and _ . : ~ -, or one {variable}", clip(path))
+		s.refuse("%q is not a path; between slashes, write letters, digits and _ . : ~ -, or one {variable}", truncate(path))
 	case greedy >= 0 && greedy < len(route.Segments)-1:
-		s.refuse("%s takes the rest of the path, so it must come last", clip(route.Segments[greedy]))
+		s.refuse("%s takes the rest of the path, so it must come last", truncate(route.Segments[greedy]))
 	case len(PathID(route.Segments)) > maxRouteID:
 		s.refuse("the path is too long for a CloudFormation id, in which it can have %d characters; shorten it", maxRouteID)
 	default:
@@ -157,7 +158,7 @@ func readRoute(s setting) (route Route, ok bool) {
 
 func readFunctionURL(s setting) *FunctionURL {
 	if s.value.kind == mappingKind {
-		s.supporting("authorizer", "invokeMode")
+		s.allowSupported("authorizer", "invokeMode")
 	} else if !s.boolean(false) {
 		return nil
 	}

@@ -30,7 +30,7 @@ const (
 var (
 	retentionDays = []int{1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653}
 	comparisons   = []string{defaultComparison, "GreaterThanOrEqualToThreshold", "LessThanThreshold", "LessThanOrEqualToThreshold"}
-	// Compiled on use: so long a repeat would slow the start of every command.
+	// It is compiled on first use, because its long repeat would slow the start of every command.
 	logGroupName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w/.#-]{1,512}$`) })
 )
 
@@ -66,12 +66,12 @@ func readObservability(s setting, sandbox *Sandbox) Observability {
 	return o
 }
 
-// readFilters also says whether it could tell the keys of all filters.
+// readFilters returns the filters, and whether none was dropped for a mistake.
 func readFilters(s setting, sandboxID string) (filters []Filter, complete bool) {
 	pairs := []Pair{{Key: defaultFilterKey, Value: Value{Text: defaultFilterPattern}}}
 	complete = s.absent()
 	if s.value.kind == mappingKind {
-		pairs = s.pairs(filterFault)
+		pairs = s.pairs(checkFilter)
 		checkPatterns(s, pairs)
 		complete = len(pairs) == len(s.value.keys)
 	} else {
@@ -87,7 +87,7 @@ func readFilters(s setting, sandboxID string) (filters []Filter, complete bool) 
 	return filters, complete
 }
 
-// checkPatterns drops none, so that with configValidationMode: warn CloudWatch has the last word.
+// checkPatterns reports bad patterns but keeps them, so that with configValidationMode: warn CloudWatch decides.
 func checkPatterns(s setting, filters []Pair) {
 	withRegex := 0
 	for _, pair := range filters[:min(len(filters), maxFilters)] {
@@ -103,7 +103,7 @@ func checkPatterns(s setting, filters []Pair) {
 	}
 }
 
-func filterFault(filter Pair) string {
+func checkFilter(filter Pair) string {
 	switch id := logicalIDPart(filter.Key); {
 	case id == "":
 		return "a filter's name needs an ASCII letter or digit; rename it"

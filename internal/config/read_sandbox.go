@@ -76,13 +76,13 @@ func (l *loader) readSandbox(service *Service, name string, s, provider setting)
 	sandbox.VPC = readVPC(s.get("vpc"))
 	sandbox.IAM = readIAM(s.get("iam"))
 	sandbox.Observability = readObservability(s.get("observability"), &sandbox)
-	sandbox.Tags = s.get("tags").pairs(tagFault)
+	sandbox.Tags = s.get("tags").pairs(checkTag)
 	l.claimSandboxIDs(s, &sandbox)
 	return sandbox
 }
 
 func (l *loader) claimSandboxIDs(s setting, sandbox *Sandbox) {
-	// If the images collide then so does all the rest, and one message will do.
+	// If the image ids collide, all the other ids do too, so one message is enough.
 	const id = "CloudFormation id"
 	if !l.claim(s, id, sandbox.LogicalID+"Image") {
 		return

@@ -40,8 +40,7 @@ var (
 		role iamRoleStatements iamManagedPolicies rolePermissionsBoundary`)
 )
 
-// readService goes in the order in which settings may depend on one another:
-// the stage, dotenv files, the region, and then the rest.
+// readService reads settings in dependency order: the stage, dotenv files, the region, and then the rest.
 func (l *loader) readService(file string, top setting) *Service {
 	service := &Service{File: file, Dir: filepath.Dir(file)}
 	provider := top.get("provider")
@@ -148,7 +147,7 @@ func readValidationMode(s setting) (outside, inside severity) {
 	}
 }
 
-// checkKeys points out unknown keys. Those that start with "x-" are, by custom, places for anchors.
+// checkKeys reports unknown keys. It allows those that start with "x-", which by convention hold YAML anchors.
 func checkKeys(s setting, known []string, level severity) {
 	for _, key := range s.keys() {
 		if slices.Contains(known, key) || strings.HasPrefix(key, "x-") || s.loader.report.full(level) {
@@ -171,7 +170,7 @@ func (l *loader) checkProviderName(provider setting) {
 	name.oneOf("aws")
 }
 
-// checkCompatibility points out what would make Serverless Framework act otherwise.
+// checkCompatibility reports the settings that Serverless Framework treats differently.
 func checkCompatibility(top setting) {
 	version := top.get("frameworkVersion")
 	if text, ok := version.text(); ok {

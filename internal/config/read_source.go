@@ -21,7 +21,7 @@ var (
 	remoteArtifact = regexp.MustCompile(`://|^[^/]+\.amazonaws\.com(\.cn)?/`)
 )
 
-// readSource reads what a sandbox is made from. Only if it is for building must that be there.
+// readSource reads a sandbox's image or artifact. It checks that the artifact exists only if building is set.
 func readSource(s setting, serviceDir string, building bool, sandbox *Sandbox) {
 	if image := s.get("image"); !image.absent() {
 		sandbox.Image = readImage(image)
@@ -64,7 +64,7 @@ func readSource(s setting, serviceDir string, building bool, sandbox *Sandbox) {
 		switch info, statErr := os.Stat(sandbox.ArtifactDir); {
 		case statErr == nil && info.IsDir() && sandbox.Dockerfile != "":
 			place = dockerfile
-			s.loader.files.note(sandbox.Dockerfile)
+			s.loader.files.addInput(sandbox.Dockerfile)
 		case statErr != nil && taggedImage.MatchString(sandbox.Artifact):
 			err = fmt.Errorf("%w %s", err, imageHint)
 		}

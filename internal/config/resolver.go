@@ -11,8 +11,7 @@ import (
 // bytesPerValue is how much text counts as one value towards maxValues.
 const bytesPerValue = 64
 
-// resolver evaluates variables on demand. A value that nothing reads is never
-// evaluated, so it may need things that are not at hand, such as AWS.
+// resolver evaluates variables on demand. A value that nothing reads is never evaluated, so it cannot fail a load.
 type resolver struct {
 	options Options
 	files   *fileReader
@@ -25,10 +24,10 @@ type resolver struct {
 	defaultName   string // of a service that states none
 	params        map[string]string
 	dotenv        map[string]string
-	dotenvFiles   map[string][]string // those that define each name, whether or not their value wins
-	session       *Session            // nil until all that it depends on is known
+	dotenvFiles   map[string][]string // by name, every file that defines it, even if overridden
+	session       *Session            // nil until the stage, region and profile are known
 
-	offline bool     // the setting being read is not worth asking AWS for
+	offline bool     // AWS is not asked for the setting being read
 	at      position // of the text being evaluated
 	depth   int
 	spent   int
@@ -38,8 +37,8 @@ type resolver struct {
 	answers   map[string]answer      // of AWS and git, by question
 }
 
-// evaluation identifies a result. A value that was had without AWS may be a
-// fallback, which must not reach a setting that needs the real one.
+// evaluation is the cache key of a result. Offline results are kept apart, because one may be a fallback, which must not
+// reach a setting that needs the real value.
 type evaluation struct {
 	node    *node
 	offline bool
@@ -50,7 +49,7 @@ type answer struct {
 	err   error
 }
 
-// once returns what find returned the first time that question came up.
+// once calls find the first time that a question is asked, and caches its result.
 func once[T any](r *resolver, question string, find func() (T, error)) (T, error) {
 	known, ok := r.answers[question]
 	if !ok {
@@ -76,27 +75,27 @@ func (e *variableError) Unwrap() error { return e.error }
 
 // noValueError is the one kind of failure after which a fallback is tried.
 type noValueError struct {
-	remedy string // what would give it one
-	unread error  // instead: why AWS, which may have one, did not say
+	hint   string // how to give the variable a value
+	awsErr error  // why AWS could not be asked; set instead of hint
 }
 
 func (e *noValueError) Error() string {
-	if e.unread != nil {
-		return e.unread.Error()
+	if e.awsErr != nil {
+		return e.awsErr.Error()
 	}
-	return e.remedy
+	return e.hint
 }
 
 func noValue(format string, args ...any) error {
-	return &noValueError{remedy: fmt.Sprintf(format, args...)}
+	return &noValueError{hint: fmt.Sprintf(format, args...)}
 }
 
 func (r *resolver) warn(format string, args ...any) {
 	r.files.report.add(warning, r.at, "", format, args...)
 }
 
-// spend bounds the work that variables can cause by repeating one another. It
-// reports the first time that the budget runs out.
+// spend charges values against maxValues, which bounds the expansion of variables that repeat one another. It returns false
+// once the budget is used up, and reports that once.
 func (r *resolver) spend(at position, values int) bool {
 	if r.spent > maxValues {
 		return false
@@ -122,7 +121,7 @@ func (r *resolver) resolve(n *node) (*node, *variableError) {
 	key := evaluation{n, r.offline}
 	res, seen := r.results[key]
 	if seen && res == nil {
-		return unknownNode, &variableError{n.at, fmt.Errorf("%s refers back to itself; break the cycle", clip(n.text))}
+		return unknownNode, &variableError{n.at, fmt.Errorf("%s refers back to itself; break the cycle", truncate(n.text))}
 	}
 	if !seen {
 		r.results[key] = nil
@@ -194,7 +193,7 @@ func (r *resolver) interpolate(t template) (*node, error) {
 	return literalNode(text.String(), slices.Compact(origins)...), nil
 }
 
-// required evaluates v, for which having no value is a mistake.
+// required evaluates v, and fails if it has no value.
 func (r *resolver) required(v *variable) (*node, error) {
 	value, err := r.firstValue(v)
 	missing, ok := errors.AsType[*noValueError](err)
@@ -202,10 +201,10 @@ func (r *resolver) required(v *variable) (*node, error) {
 		return value, err
 	}
 	withFallback := strings.TrimSuffix(v.text, "}") + ", 'value'}"
-	if missing.unread != nil {
-		return nil, fmt.Errorf("%s has no value: %w; give it a fallback, as in %s", v.text, missing.unread, withFallback)
+	if missing.awsErr != nil {
+		return nil, fmt.Errorf("%s has no value: %w; give it a fallback, as in %s", v.text, missing.awsErr, withFallback)
 	}
-	return nil, fmt.Errorf("%s has no value: %s, or give it a fallback, as in %s", v.text, missing.remedy, withFallback)
+	return nil, fmt.Errorf("%s has no value: %s, or give it a fallback, as in %s", v.text, missing.hint, withFallback)
 }
 
 func (r *resolver) firstValue(v *variable) (*node, error) {
@@ -214,12 +213,12 @@ func (r *resolver) firstValue(v *variable) (*node, error) {
 		value, err := r.choose(c)
 		missing, ok := errors.AsType[*noValueError](err)
 		switch {
-		case ok && (first == nil || missing.unread != nil):
+		case ok && (first == nil || missing.awsErr != nil):
 			first = missing
 		case ok:
 		case err != nil || value.kind != nullKind || i == len(v.choices)-1:
-			if err == nil && first != nil && r.surprises(first.unread) {
-				r.warn("%s takes its fallback: %v", v.text, first.unread)
+			if err == nil && first != nil && r.shouldWarn(first.awsErr) {
+				r.warn("%s takes its fallback: %v", v.text, first.awsErr)
 			}
 			return value, err
 		}
@@ -227,11 +226,10 @@ func (r *resolver) firstValue(v *variable) (*node, error) {
 	return nil, first
 }
 
-// surprises reports whether the user should hear that AWS gave no answer. A
-// local run without AWS is expected to live on fallbacks.
-func (r *resolver) surprises(unread error) bool {
+// shouldWarn reports whether to warn that AWS gave no answer. A local run without AWS is expected to use fallbacks.
+func (r *resolver) shouldWarn(awsErr error) bool {
 	expected := r.offline || r.options.Local && r.options.AWS == nil
-	return unread != nil && !expected
+	return awsErr != nil && !expected
 }
 
 func (r *resolver) choose(c choice) (*node, error) {

@@ -53,7 +53,7 @@ func TestSandboxMistakes(t *testing.T) {
 		{"package: {patterns: ['[a']}", `package.patterns.0: "[a" is not a valid pattern…`},
 		{"package: {individually: true}", `package.individually: unknown key; use "patterns"`},
 	} {
-		t.Run(clip(tc.setting), func(t *testing.T) {
+		t.Run(truncate(tc.setting), func(t *testing.T) {
 			wantProblems(t, mustFail(t, local, yml(app(tc.setting))).Problems, "serverless.yml:4: sandboxes.app."+tc.want)
 		})
 	}

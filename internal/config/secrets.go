@@ -10,11 +10,11 @@ import (
 
 const (
 	hiddenValue = "(hidden)"
-	// telltaleLength is the least text that is taken for a part of a secret, and not for chance.
-	telltaleLength = 8
+	// minSecretMatch is the shortest match that counts as part of a secret, and not as a coincidence.
+	minSecretMatch = 8
 )
 
-// buildSecretValues returns those of all sandboxes, without the space around them.
+// buildSecretValues returns the build secrets of all sandboxes, with spaces trimmed.
 func buildSecretValues(service *Service) (values []string) {
 	for _, sandbox := range service.Sandboxes {
 		for _, secret := range sandbox.Build.Secrets {
@@ -26,7 +26,7 @@ func buildSecretValues(service *Service) (values []string) {
 	return values
 }
 
-// secretValues returns those of egress and build secrets.
+// secretValues returns the values of all egress secrets and build secrets.
 func secretValues(service *Service) []string {
 	values := buildSecretValues(service)
 	for _, sandbox := range service.Sandboxes {
@@ -37,7 +37,7 @@ func secretValues(service *Service) []string {
 	return values
 }
 
-// secretFiles returns the inputs that gave a build secret or a part of one, and any other that has a copy.
+// secretFiles returns the input files that supplied any part of a build secret, or that contain a copy of one.
 func (l *loader) secretFiles(service *Service) (paths []string) {
 	secrets := buildSecretValues(service)
 	if len(secrets)+len(l.secretOrigins) == 0 {
@@ -46,30 +46,31 @@ func (l *loader) secretFiles(service *Service) (paths []string) {
 	for _, path := range l.files.inputs {
 		data, _ := readLimited(path) // one that cannot be read gave no secret
 		text, _ := decodeText(data)
-		if slices.Contains(l.secretOrigins, l.files.shortName(path)) || slices.ContainsFunc(secrets, func(secret string) bool { return holds(text, secret) }) {
+		if slices.Contains(l.secretOrigins, l.files.shortName(path)) ||
+			slices.ContainsFunc(secrets, func(secret string) bool { return containsSecret(text, secret) }) {
 			paths = append(paths, path)
 		}
 	}
 	return paths
 }
 
-// holds reports whether a file's text has a secret, perhaps quoted, indented, or with its line breaks escaped.
-func holds(text, secret string) bool {
+// containsSecret reports whether a file's text has a secret, perhaps quoted, indented, or with its line breaks escaped.
+func containsSecret(text, secret string) bool {
 	for line := range strings.Lines(secret) {
 		line = strings.TrimSpace(line)
-		if len(line) >= telltaleLength && strings.Contains(text, line) {
+		if len(line) >= minSecretMatch && strings.Contains(text, line) {
 			return true
 		}
 	}
-	// A short one counts only as a word of its own.
+	// A short secret counts only as a whole word.
 	words := func(text string) string {
 		return " " + strings.Join(strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" \t\n=:,{}\"'`", r) }), " ") + " "
 	}
 	return text != "" && strings.Contains(words(text), words(secret))
 }
 
-// hideSecrets returns value without the secrets, wherever they are: one may come from
-// a param or from `custom`, whole or as the token in "Bearer ${param:token}".
+// hideSecrets masks secrets anywhere in value. A secret may also appear under params or `custom`, whole or in part, like the
+// token in "Bearer ${param:token}".
 func hideSecrets(value jsontree.Value, secrets []string) jsontree.Value {
 	switch value := value.(type) {
 	case *jsontree.Map:
@@ -82,13 +83,13 @@ func hideSecrets(value jsontree.Value, secrets []string) jsontree.Value {
 		}
 	default:
 		text := strings.TrimSpace(fmt.Sprint(value))
-		if slices.ContainsFunc(secrets, func(secret string) bool { return givesAway(text, secret) }) {
+		if slices.ContainsFunc(secrets, func(secret string) bool { return reveals(text, secret) }) {
 			return hiddenValue
 		}
 	}
 	return value
 }
 
-func givesAway(text, secret string) bool {
-	return text == secret || min(len(text), len(secret)) >= telltaleLength && (strings.Contains(text, secret) || strings.Contains(secret, text))
+func reveals(text, secret string) bool {
+	return text == secret || min(len(text), len(secret)) >= minSecretMatch && (strings.Contains(text, secret) || strings.Contains(secret, text))
 }

@@ -91,8 +91,7 @@ type Sandbox struct {
 	Dockerfile      string // absolute; empty for the one at the top of the artifact
 	HasPackage      bool   // it has a "package" key, even an empty one
 	PackagePatterns []string
-	// Build has "command" and the rest of "build". If the sandbox was not
-	// loaded to be built, a secret that could not be had is empty.
+	// Build holds "command" and the rest of "build". If the sandbox was not loaded for building, a missing secret is empty.
 	Build buildspec.Spec
 
 	Architecture     Architecture // on AWS
@@ -132,8 +131,7 @@ const (
 	X8664 Architecture = "x86_64"
 )
 
-// Inheritance says what became of provider.environment for one sandbox. Names
-// that the sandbox sets itself are in neither list.
+// Inheritance says which variables of provider.environment a sandbox gets. Names that it sets itself are in neither list.
 type Inheritance struct {
 	Decided   bool     // inheritEnvironment is set, to either value
 	Inherited []string // the names in Environment that came from the provider
@@ -199,8 +197,8 @@ type Role struct {
 	PermissionsBoundary *Value
 }
 
-// Observability says what is logged and measured. An Enabled field gives the
-// outcome: metrics and the dashboard are off whenever logs are.
+// Observability says what is logged and measured. Each Enabled field is the effective value: metrics and the dashboard are
+// off whenever logs are.
 type Observability struct {
 	Logs      Logs
 	Metrics   Metrics

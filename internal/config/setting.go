@@ -19,14 +19,14 @@ type setting struct {
 
 	variable  string   // as written, if the value came from one
 	severity  severity // of mistakes in it and below it
-	notNeeded bool     // by this run, so AWS is not asked for its variables, and they may lack a value
+	notNeeded bool     // this run does not use it, so its AWS variables are not looked up
 }
 
 // child resolves the variables of n, which is found under key.
 func (s setting) child(key string, at position, n *node) setting {
 	s.path, s.at, s.variable = childPath(s.path, key), at, ""
 	if n.isTemplate {
-		s.variable = clip(n.text)
+		s.variable = truncate(n.text)
 	}
 	var err *variableError
 	s.loader.variables.offline = s.notNeeded
@@ -100,7 +100,7 @@ func (s setting) refuse(format string, args ...any) {
 	s.loader.report.add(s.severity, s.at, s.path, format, args...)
 }
 
-// check refuses the value with err's words, unless err is nil.
+// check refuses the value with err's message, unless err is nil.
 func (s setting) check(err error) {
 	if err != nil {
 		s.refuse("%v", err)
@@ -111,7 +111,7 @@ func (s setting) warn(format string, args ...any) {
 	s.loader.report.add(warning, s.at, s.path, format, args...)
 }
 
-// expected refuses the value, if there is one, and says what would do.
+// expected refuses the value, if there is one, and says what is expected instead.
 func (s setting) expected(format string, args ...any) {
 	if !s.given() {
 		return

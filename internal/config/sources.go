@@ -10,7 +10,7 @@ import (
 
 var sourceNames = []string{"self", "env", "opt", "sls", "param", "file", "strToBool", "aws", "ssm", "cf", "s3", "git"}
 
-// lookUp asks a source for a value. It never returns null: that is a noValueError.
+// lookUp asks a source for a value. It returns a noValueError in place of null.
 func (r *resolver) lookUp(l *lookup) (*node, error) {
 	var texts []string
 	for _, t := range append([]template{l.address}, l.arguments...) {
@@ -32,7 +32,7 @@ func (r *resolver) lookUp(l *lookup) (*node, error) {
 		if value, ok := r.env(address); ok {
 			return literalNode(value, r.dotenvFiles[address]...), nil
 		}
-		return nil, noValue("set %s in the environment or in .env", clip(address))
+		return nil, noValue("set %s in the environment or in .env", truncate(address))
 	case "opt":
 		return r.option(address)
 	case "sls":
@@ -54,7 +54,7 @@ func (r *resolver) lookUp(l *lookup) (*node, error) {
 	case "git":
 		return r.git(address)
 	}
-	return nil, fmt.Errorf("unknown variable source %q; %s", clip(l.source), suggest(l.source, sourceNames))
+	return nil, fmt.Errorf("unknown variable source %q; %s", truncate(l.source), suggest(l.source, sourceNames))
 }
 
 func (r *resolver) env(name string) (value string, ok bool) {
@@ -69,7 +69,7 @@ func (r *resolver) env(name string) (value string, ok bool) {
 func (r *resolver) valueAt(document *node, address, where string) (*node, error) {
 	value, err := r.walk(document, pathKeys(address)...)
 	if err == nil && value.kind == nullKind {
-		return nil, noValue("set %s in %s", clip(address), where)
+		return nil, noValue("set %s in %s", truncate(address), where)
 	}
 	return value, err
 }
@@ -87,7 +87,7 @@ func (r *resolver) option(name string) (*node, error) {
 	}[name]
 	switch {
 	case !known:
-		return nil, noValue("use ${param:%s} with --param %[1]s=value", clip(name))
+		return nil, noValue("use ${param:%s} with --param %[1]s=value", truncate(name))
 	case value == "":
 		return nil, noValue("pass --%s", name)
 	}
@@ -99,7 +99,7 @@ func (r *resolver) sls(address string) (*node, error) {
 	case address == "instanceId":
 		return literalNode(strconv.FormatInt(r.started.UnixMilli(), 10)), nil
 	case address != "stage":
-		return nil, fmt.Errorf("${sls:%s} is unknown; %s", clip(address), suggest(address, []string{"stage", "instanceId"}))
+		return nil, fmt.Errorf("${sls:%s} is unknown; %s", truncate(address), suggest(address, []string{"stage", "instanceId"}))
 	case r.stage == "":
 		return nil, errors.New("${sls:stage} cannot help to decide the stage; use ${opt:stage, 'dev'}")
 	}
@@ -121,14 +121,14 @@ func (r *resolver) param(name string) (*node, error) {
 			}
 		}
 	}
-	return nil, noValue("pass --param %s=value, set stages.%s.params.%[1]s", clip(name), stages[0])
+	return nil, noValue("pass --param %s=value, set stages.%s.params.%[1]s", truncate(name), stages[0])
 }
 
 func (r *resolver) file(arguments []string, address string) (*node, error) {
 	if len(arguments) != 1 || arguments[0] == "" {
 		return nil, errors.New("the file source takes one path, as in ${file(./settings.yml):key}")
 	}
-	name := clip(arguments[0])
+	name := truncate(arguments[0])
 	path := absolute(r.dir, arguments[0])
 	if hasExtension(path, scriptExtensions) {
 		return nil, fmt.Errorf("sandpit does not run %s; put the value in a YAML or JSON file", name)
@@ -148,7 +148,7 @@ func strToBool(arguments []string) (*node, error) {
 	text := strings.Join(arguments, ",")
 	value, ok := parseBool(text)
 	if !ok {
-		return nil, fmt.Errorf("strToBool expected true, false, 1 or 0, found %q", clip(text))
+		return nil, fmt.Errorf("strToBool expected true, false, 1 or 0, found %q", truncate(text))
 	}
 	return &node{kind: boolKind, text: strconv.FormatBool(value)}, nil
 }

@@ -16,7 +16,7 @@ func (r *resolver) aws(address string) (*node, error) {
 	case address == "accountId":
 		return r.accountID()
 	case address != "region" && address != "partition":
-		return nil, fmt.Errorf("${aws:%s} is unknown; %s", clip(address), suggest(address, []string{"accountId", "region", "partition"}))
+		return nil, fmt.Errorf("${aws:%s} is unknown; %s", truncate(address), suggest(address, []string{"accountId", "region", "partition"}))
 	case r.region == "":
 		return nil, fmt.Errorf("${aws:%s} cannot help to decide the stage or the region; use ${opt:region, 'us-east-1'}", address)
 	case address == "partition":
@@ -25,7 +25,7 @@ func (r *resolver) aws(address string) (*node, error) {
 	return literalNode(r.region), nil
 }
 
-// accountID always has a value in a local run, where there is an account to stand in.
+// accountID never fails in a local run, which falls back to the local account.
 func (r *resolver) accountID() (*node, error) {
 	local := literalNode(arn.LocalAccount)
 	if r.options.Local && (r.session == nil || r.offline || r.options.AWS == nil) {
@@ -55,7 +55,7 @@ func (r *resolver) ssm(arguments []string, name string) (*node, error) {
 		case regionPattern.MatchString(argument):
 			region = argument
 		default:
-			return nil, fmt.Errorf(`the ssm source takes a region, "raw" and "noDecrypt", but found %q`, clip(argument))
+			return nil, fmt.Errorf(`the ssm source takes a region, "raw" and "noDecrypt", but found %q`, truncate(argument))
 		}
 	}
 	if name == "" {
@@ -109,7 +109,7 @@ func (r *resolver) stackOutput(arguments []string, address string) (*node, error
 	}
 	value, ok := outputs[key]
 	if !ok {
-		return nil, noValue("add the output %s to the stack %s", clip(key), clip(stack))
+		return nil, noValue("add the output %s to the stack %s", truncate(key), truncate(stack))
 	}
 	return literalNode(value), nil
 }
@@ -130,14 +130,14 @@ func (r *resolver) object(arguments []string, address string) (*node, error) {
 	})
 }
 
-// ask puts a question about subject to AWS, once. An empty region means the service's.
+// ask looks subject up on AWS, and caches the answer. An empty region means the service's.
 func ask[T any](r *resolver, subject, region string, question func(AWS, Session) (T, error)) (T, error) {
 	var none T
 	switch {
 	case r.session == nil:
 		return none, errors.New("the service's name, stage, region, profile and dotenv files decide how AWS is reached, so none of them can come from AWS")
 	case r.offline || r.options.AWS == nil:
-		return none, &noValueError{unread: errNeedsAWS}
+		return none, &noValueError{awsErr: errNeedsAWS}
 	}
 	session := *r.session
 	if region != "" {
@@ -148,12 +148,12 @@ func ask[T any](r *resolver, subject, region string, question func(AWS, Session)
 	case err == nil:
 		return answer, nil
 	case errors.Is(err, ErrNotFound):
-		return none, noValue("create %s in %s", clip(subject), session.Region)
+		return none, noValue("create %s in %s", truncate(subject), session.Region)
 	}
-	err = fmt.Errorf("reading %s in %s failed: %w", clip(subject), session.Region, err)
-	// A deployment must not take a fallback for want of a permission or a network.
+	err = fmt.Errorf("reading %s in %s failed: %w", truncate(subject), session.Region, err)
+	// Only a local run may use the fallback when a permission or the network is missing. A deployment must fail.
 	if r.options.Local {
-		return none, &noValueError{unread: err}
+		return none, &noValueError{awsErr: err}
 	}
 	return none, err
 }

@@ -32,7 +32,7 @@ var gitCommands = map[string]string{
 func (r *resolver) git(address string) (*node, error) {
 	command, known := gitCommands[address]
 	if !known {
-		return nil, fmt.Errorf("${git:%s} is unknown; %s", clip(address), suggest(address, slices.Sorted(maps.Keys(gitCommands))))
+		return nil, fmt.Errorf("${git:%s} is unknown; %s", truncate(address), suggest(address, slices.Sorted(maps.Keys(gitCommands))))
 	}
 	output, err := once(r, "git "+command, func() (string, error) { return runGit(r.dir, command) })
 	switch {
@@ -50,7 +50,7 @@ func (r *resolver) git(address string) (*node, error) {
 	return literalNode(output), nil
 }
 
-// runGit counts any failure as no value, so that a fallback serves where there is no checkout.
+// runGit treats any failure as a missing value, so that the fallback applies outside a checkout.
 func runGit(dir, command string) (string, error) {
 	// Without the flag, "status" writes to the repository.
 	git := exec.Command("git", append([]string{"--no-optional-locks"}, strings.Fields(command)...)...)
@@ -59,9 +59,9 @@ func runGit(dir, command string) (string, error) {
 	if err == nil {
 		return strings.TrimSpace(string(output)), nil
 	}
-	said := ""
+	stderr := ""
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		said, _, _ = strings.Cut(string(exit.Stderr), "\n")
+		stderr, _, _ = strings.Cut(string(exit.Stderr), "\n")
 	}
-	return "", noValue(`make "git %s" work here (%s)`, command, cmp.Or(said, err.Error()))
+	return "", noValue(`make "git %s" work here (%s)`, command, cmp.Or(stderr, err.Error()))
 }

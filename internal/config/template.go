@@ -133,9 +133,9 @@ func (p *templateParser) variable() (*variable, error) {
 		return nil, errors.New(`a variable is not closed; add the missing "}"`)
 	}
 	if !p.skip("}") {
-		return nil, fmt.Errorf(`a variable has %q where "," or "}" should be`, clip(p.rest))
+		return nil, fmt.Errorf(`a variable has %q where "," or "}" should be`, truncate(p.rest))
 	}
-	v.text = clip(start[:len(start)-len(p.rest)])
+	v.text = truncate(start[:len(start)-len(p.rest)])
 	return v, nil
 }
 
@@ -177,7 +177,7 @@ func (p *templateParser) literal() (*node, error) {
 	case word == "[]":
 		return &node{kind: listKind}, nil
 	case value.kind == stringKind:
-		return nil, fmt.Errorf("the fallback %s needs quotes; write '%[1]s'", clip(word))
+		return nil, fmt.Errorf("the fallback %s needs quotes; write '%[1]s'", truncate(word))
 	default:
 		return value, nil
 	}

@@ -91,7 +91,7 @@ func TestVariableMistakes(t *testing.T) {
 
 		strings.Repeat("${env:A", 101): here + "variables are nested more than 100 levels deep",
 	} {
-		t.Run(clip(expression), func(t *testing.T) {
+		t.Run(truncate(expression), func(t *testing.T) {
 			wantProblems(t, mustFail(t, local, withVariable(expression)).Problems, want)
 		})
 	}

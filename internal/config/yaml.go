@@ -151,15 +151,15 @@ func (c *yamlConverter) tagged(y *yaml.Node, path string, n *node) *node {
 	}
 	if !slices.Contains(shortTags, y.Tag) {
 		if near := nearest(y.Tag, shortTags); near != "" {
-			return c.refuse(y, path, "unknown tag %s; did you mean %s?", clip(y.Tag), near)
+			return c.refuse(y, path, "unknown tag %s; did you mean %s?", truncate(y.Tag), near)
 		}
-		return c.refuse(y, path, `unknown tag %s; put quotes around text that starts with "!"`, clip(y.Tag))
+		return c.refuse(y, path, `unknown tag %s; put quotes around text that starts with "!"`, truncate(y.Tag))
 	}
 	return expandShortTag(y.Tag, n)
 }
 
-// mapping puts merged keys where their "<<" stands. The mapping's own keys win
-// over them, and an earlier alias over a later one.
+// mapping inserts merged keys at the position of their "<<". The mapping's own keys win over merged ones, and an earlier
+// alias wins over a later one.
 func (c *yamlConverter) mapping(y *yaml.Node, path string) *node {
 	own := mappingNode(c.position(y))
 	var parts []*node // whose keys make up the result, in order

@@ -15,7 +15,7 @@ import (
 const (
 	tooDeep = "values are nested more than %d levels deep; flatten them"
 
-	// maxSearchedBytes bounds the files for which firstFailingLine is worth its repeated parsing.
+	// maxSearchedBytes is the size of the largest file for firstFailingLine, which parses it many times.
 	maxSearchedBytes = 256 << 10
 )
 
@@ -42,7 +42,7 @@ func explainYAMLError(text string, err error) (line int, message string) {
 		line = firstFailingLine(lines, err)
 	}
 	line = min(max(line, 1), len(lines))
-	culprit := lines[line-1]
+	badLine := lines[line-1]
 
 	if first := findLine(text, noBreakSpaceAfterKey.MatchString); first > 0 && first <= line {
 		return first, "a no-break space follows the colon, as in text copied from a web page; retype it as a plain space"
@@ -50,13 +50,13 @@ func explainYAMLError(text string, err error) (line int, message string) {
 
 	advice := "check the indentation here, and put quotes around a value that holds \": \" or starts with a symbol"
 	switch name := unknownAnchor.FindStringSubmatch(cause); {
-	case indentedWithTab.MatchString(culprit):
+	case indentedWithTab.MatchString(badLine):
 		return line, "this line is indented with a tab, which YAML does not allow; use spaces"
-	case strings.HasPrefix(culprit, "```"):
+	case strings.HasPrefix(badLine, "```"):
 		return line, "this line is a Markdown code fence; remove it"
 	case name != nil:
-		return line, fmt.Sprintf(`*%s names no anchor; define &%[1]s above it, or put quotes around text that starts with "*"`, clip(name[1]))
-	case strings.Contains(cause, "','") && strings.Contains(culprit, "${"):
+		return line, fmt.Sprintf(`*%s names no anchor; define &%[1]s above it, or put quotes around text that starts with "*"`, truncate(name[1]))
+	case strings.Contains(cause, "','") && strings.Contains(badLine, "${"):
 		advice = "inside { } or [ ], put quotes around a ${...} variable"
 	case strings.Contains(cause, "','"):
 		advice = "check that each { or [ is closed"

@@ -115,7 +115,7 @@ func yamlNode(value Value) *yaml.Node {
 		}
 		return list
 	case string:
-		// The tag brings quotes wherever the text would be read as something else.
+		// With the tag, the encoder quotes text that would otherwise be read as another type.
 		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: value}
 	case nil:
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: "null"}

@@ -2,8 +2,8 @@ package jsontree
 
 import "strings"
 
-// Merge lays over on m. Mappings merge by key and lists by position; anything
-// else in over wins, null included. Afterwards the two share nothing.
+// Merge merges over into m. Mappings merge by key and lists by position. Any other value in over wins, even null. Afterwards
+// the two share no memory.
 func (m *Map) Merge(over *Map) {
 	for key, value := range over.All() {
 		m.Set(key, merge(m.Get(key), value))
@@ -35,9 +35,8 @@ func merge(base, over Value) Value {
 	}
 }
 
-// replaces reports whether over is a CloudFormation function that base does
-// not call. A function must be the only key of its mapping, except for the two
-// that expand into keys.
+// replaces reports whether over is a CloudFormation function that base does not call, and so must replace base. A function
+// must be the only key of its mapping, except for Fn::Transform and Fn::ForEach.
 func replaces(over, base *Map) bool {
 	if over.Len() != 1 {
 		return false

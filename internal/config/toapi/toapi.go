@@ -1,4 +1,4 @@
-// Package toapi turns a sandbox of serverless.yml into what a sandpit server is told of it, under dev and serve alike.
+// Package toapi converts a sandbox of serverless.yml to the API's settings, for both dev and serve.
 package toapi
 
 import (
@@ -10,7 +10,7 @@ import (
 	"github.com/sandpit/sandpit/internal/monitor/observability"
 )
 
-// Image returns what a sandbox's image is wherever it is built. The caller adds its artifact, role and environment.
+// Image returns the image settings that dev and serve share. The caller adds the artifact, role and environment.
 func Image(sandbox *config.Sandbox, region string) wire.Config {
 	image := wire.Config{
 		BaseImageARN:     arn.BaseImage(region),
@@ -25,7 +25,7 @@ func Image(sandbox *config.Sandbox, region string) wire.Config {
 	return image
 }
 
-// hooks is nil if none is enabled.
+// hooks returns nil if no hook is enabled.
 func hooks(given config.Hooks) *wire.Hooks {
 	var image wire.ImageHooks
 	image.Ready, image.ReadySeconds = hook(given.Ready)
@@ -51,7 +51,7 @@ func hook(given config.Hook) (state *string, seconds *int) {
 	return new("ENABLED"), seconds
 }
 
-// Observability also returns a warning for each filter that it has to leave out.
+// Observability returns a sandbox's log settings, and a warning for each filter that it has to leave out.
 func Observability(sandbox *config.Sandbox) (settings observability.Settings, warnings []string) {
 	o := sandbox.Observability
 	settings.RetentionDays = o.Logs.RetentionDays
@@ -67,7 +67,7 @@ func Observability(sandbox *config.Sandbox) (settings observability.Settings, wa
 		settings.Filters = append(settings.Filters, next)
 		if err := settings.Check(); err != nil { // configValidationMode has let it through
 			settings.Filters = settings.Filters[:len(settings.Filters)-1]
-			warnings = append(warnings, fmt.Sprintf("sandbox %s does without a filter: %v", sandbox.Name, err))
+			warnings = append(warnings, fmt.Sprintf("sandbox %s does not get a filter: %v", sandbox.Name, err))
 		}
 	}
 	return settings, warnings

@@ -1,4 +1,4 @@
-// Package bounded ends the wait for work that must not itself be cut short, such as a call that changes a guest's state.
+// Package bounded lets a caller stop waiting for work that must run to its end, such as a call that changes a guest's state.
 package bounded
 
 import (
@@ -17,8 +17,8 @@ type Queue struct {
 	busy chan struct{}
 }
 
-// Do runs step after the earlier ones, and returns early if ctx ends. A step
-// that has begun runs on to its end, so the next one knows what state it left.
+// Do runs step after the earlier ones, and returns early if ctx ends. A step that has begun always finishes before the next
+// one starts.
 func (q *Queue) Do(ctx context.Context, step func() error) error {
 	q.once.Do(func() { q.busy = make(chan struct{}, 1) })
 	if ctx.Err() != nil {
@@ -58,7 +58,7 @@ func WaitFor[T any](ctx context.Context, work func() (T, error)) (zero T, _ erro
 	}
 }
 
-// Release is Wait for the freeing of a guest, which has no context.
+// Release is Wait with a fixed timeout, for freeing a guest.
 func Release(work func() error) error {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), releaseTimeout, fmt.Errorf("the guest was not freed within %s: is the disk stuck?", releaseTimeout))
 	defer cancel()

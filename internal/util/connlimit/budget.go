@@ -7,20 +7,20 @@ import (
 )
 
 const (
-	// allowance is what an account may hold outside its budget, so that large requests never evict an ordinary one.
+	// allowance is how many bytes of an account are exempt from the budget, so that large requests never evict a small one.
 	allowance    = 16 << 10
 	pollInterval = 5 * time.Millisecond
 )
 
-// budget bounds the sum of its accounts, by evicting the one that has been over its allowance for longest.
+// budget bounds the sum of its accounts. It evicts the account that has been over its allowance the longest.
 type budget struct {
 	limit int
-	// grace is how long an account is safe from eviction. Younger ones wait for it meanwhile.
+	// grace is how long an account is safe from eviction. Meanwhile, newer accounts wait for it to finish.
 	grace time.Duration
 
 	mu    sync.Mutex
 	total int
-	// draining is what evicted accounts have yet to let go of. On a busy machine readers would outrun them.
+	// draining is the memory that evicted accounts have not freed yet. On a busy machine, new reads could outpace that.
 	draining int
 	// finished is when a large account last closed without being evicted.
 	finished time.Time
@@ -73,7 +73,7 @@ func (b *budget) shrink(a *account, bytes int) {
 	b.setLocked(a, min(a.bytes, bytes))
 }
 
-// close is for when an account's memory has been let go. It reports whether the account was evicted.
+// close ends an account whose memory has been freed. It reports whether the account was evicted.
 func (b *budget) close(a *account) (evicted bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

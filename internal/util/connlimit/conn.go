@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	// evictTimeout is how long an evicted client has to take its refusal.
+	// evictTimeout is how long an evicted client has to read its 503 reply.
 	evictTimeout = 100 * time.Millisecond
 
-	refusal = "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nRetry-After: 1\r\nContent-Type: text/plain\r\n\r\n" +
+	evictedReply = "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nRetry-After: 1\r\nContent-Type: text/plain\r\n\r\n" +
 		"The server holds too many unfinished requests, and this was the oldest. Send it again.\n"
 )
 
-// errEvicted is of the kind to which net/http makes no reply of its own.
+// errEvicted is a read error, because net/http sends no reply of its own for those.
 var errEvicted = &net.OpError{Op: "read", Err: net.ErrClosed}
 
 type connKey struct{}
@@ -31,16 +31,16 @@ type conn struct {
 	socket   net.Conn
 	listener *Listener
 	account  account
-	// http2 is for the goroutine that reads. It is nil once there is nothing to learn from it.
+	// http2 belongs to the reading goroutine. It is nil once the connection is authenticated, or is known not to be HTTP/2.
 	http2 *http2Meter
 	ahead readAhead
 
-	// authenticated counts such requests under way. While there is one, nothing is charged.
+	// authenticated counts the authenticated requests in progress. While there is one, nothing is charged.
 	authenticated atomic.Int32
-	// handlers counts all its requests under way.
+	// handlers counts all requests in progress.
 	handlers atomic.Int32
-	// known is set once there has been one.
-	known atomic.Bool
+	// wasAuthenticated is set once any request has been authenticated.
+	wasAuthenticated atomic.Bool
 	// busy is set from when a handler gets an HTTP/1 request until its reply has been sent.
 	busy atomic.Bool
 	// handshaking is set until TLS is ready.
@@ -75,7 +75,7 @@ func connOf(c net.Conn) *conn {
 func (c *conn) charge(cost int) bool {
 	if cost != 0 && c.authenticated.Load() == 0 {
 		c.listener.headers.add(&c.account, cost)
-		if c.authenticated.Load() > 0 { // one of its streams was meanwhile
+		if c.authenticated.Load() > 0 { // a stream was authenticated meanwhile
 			c.listener.headers.shrink(&c.account, 0)
 		}
 	}
@@ -94,14 +94,14 @@ func (c *conn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// parsedCost is what net/http will make of some bytes, beyond their own length.
+// parsedCost estimates the memory that net/http needs to parse p, beyond p's own length.
 func (c *conn) parsedCost(p []byte) int {
 	if c.http2 != nil {
 		cost, mayBeHTTP2 := c.http2.measure(p)
 		if c.http2.started() {
 			c.isHTTP2.Store(true)
 		}
-		if mayBeHTTP2 && !c.known.Load() {
+		if mayBeHTTP2 && !c.wasAuthenticated.Load() {
 			return cost
 		}
 		c.http2 = nil
@@ -112,7 +112,7 @@ func (c *conn) parsedCost(p []byte) int {
 	return fieldBytes * bytes.Count(p, []byte("\n"))
 }
 
-// becameIdle is for when net/http has let go of all its requests.
+// becameIdle is called when net/http has finished all of the connection's requests.
 func (c *conn) becameIdle() {
 	if c.isHTTP2.Load() {
 		c.ahead.reset(false)
@@ -132,14 +132,14 @@ func (c *conn) evict() {
 	}()
 }
 
-// Close tells an evicted client why, if the protocol has a place for that.
+// Close sends an evicted client a 503, if the protocol allows one at this point.
 func (c *conn) Close() error {
 	if c.closing.Swap(true) {
 		return nil
 	}
 	c.ahead.reset(false)
-	if c.evicted.Load() && c.canRefuse() {
-		_, _ = io.WriteString(c.Conn, refusal) // it is closed all the same
+	if c.evicted.Load() && c.canSend503() {
+		_, _ = io.WriteString(c.Conn, evictedReply) // it is closed either way
 	}
 	err := c.Conn.Close()
 	c.listener.mu.Lock()
@@ -148,9 +148,10 @@ func (c *conn) Close() error {
 	return err
 }
 
-// canRefuse is false for a known connection too, since a client's pool expects a silent close.
-func (c *conn) canRefuse() bool {
-	return !c.handshaking.Load() && !c.isHTTP2.Load() && !c.busy.Load() && !c.known.Load()
+// canSend503 reports whether a 503 may be sent. A connection that was authenticated is in a client's pool, which expects a
+// silent close.
+func (c *conn) canSend503() bool {
+	return !c.handshaking.Load() && !c.isHTTP2.Load() && !c.busy.Load() && !c.wasAuthenticated.Load()
 }
 
 // CloseWrite lets net/http finish a reply before it closes, and a proxy pass on a half-close.
@@ -165,7 +166,7 @@ func (c *conn) CloseWrite() error {
 	return half.CloseWrite()
 }
 
-// tlsConn has the methods by which net/http knows TLS.
+// tlsConn has the methods by which net/http recognises a TLS connection.
 type tlsConn struct{ *conn }
 
 func (c tlsConn) ConnectionState() tls.ConnectionState { return c.Conn.(*tls.Conn).ConnectionState() }

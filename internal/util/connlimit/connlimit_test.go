@@ -23,7 +23,7 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
-var small = Limits{Strangers: 8, Idle: 4, HeaderBytes: 2 << 20, BodyBytes: 1 << 20, OwnerRequests: 20, OwnerBytes: 8 << 20}
+var small = Limits{Unauthenticated: 8, Idle: 4, HeaderBytes: 2 << 20, BodyBytes: 1 << 20, OwnerRequests: 20, OwnerBytes: 8 << 20}
 
 var serverTLS = func() *tls.Config {
 	server := httptest.NewTLSServer(nil)
@@ -87,7 +87,7 @@ func (r *rig) open() int {
 	synctest.Wait()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.strangers.Len() + r.idle.Len() + r.active.Len()
+	return r.unauthenticated.Len() + r.idle.Len() + r.active.Len()
 }
 
 func (r *rig) socket() net.Conn {
@@ -126,29 +126,29 @@ func post(path, key string, length, sent int) string {
 	return fmt.Sprintf("POST %s HTTP/1.1\r\nHost: x\r\nKey: %s\r\nContent-Length: %d\r\n\r\n%s", path, key, length, strings.Repeat("b", sent))
 }
 
-func TestNewConnectionsEvictOnlyTheOldestStrangers(t *testing.T) {
+func TestNewConnectionsEvictOnlyTheOldestUnauthenticated(t *testing.T) {
 	eachTransport(t, func(t *testing.T, r *rig) {
 		for range small.OwnerRequests {
 			r.send(post("/hold", "a", 0, 0))
 		}
 		oldest := r.send("GET / HT")
-		for range 5 * small.Strangers {
+		for range 5 * small.Unauthenticated {
 			r.socket()
 		}
 		testkit.Contains(t, oldest(), "503", "Send it again")
-		if got, want := r.open(), small.OwnerRequests+small.Strangers; got != want {
+		if got, want := r.open(), small.OwnerRequests+small.Unauthenticated; got != want {
 			t.Errorf("%d connections are open, want %d", got, want)
 		}
 		testkit.Contains(t, r.send(post("/", "b", 0, 0))(), "200")
 	})
 }
 
-func TestAnUpgradedConnectionIsNoStranger(t *testing.T) {
+func TestAnUpgradedConnectionStaysAuthenticated(t *testing.T) {
 	eachTransport(t, func(t *testing.T, r *rig) {
 		conn := r.dial("http/1.1")
 		testkit.Must(io.WriteString(conn, post("/echo", "a", 0, 0)))(t)
 		synctest.Wait()
-		for range 2 * small.Strangers {
+		for range 2 * small.Unauthenticated {
 			r.socket()
 		}
 		sent := make([]byte, 2*small.HeaderBytes)
@@ -291,7 +291,7 @@ func TestBodiesKeepTheirTurnWhileOthersFinish(t *testing.T) {
 	})
 }
 
-func TestAStrangersBodyDoesNotCostAProxyItsConnection(t *testing.T) {
+func TestAnUnauthenticatedBodyDoesNotCostAProxyItsConnection(t *testing.T) {
 	eachTransport(t, func(t *testing.T, r *rig) {
 		proxy := r.client(true)
 		testkit.Contains(t, status(proxy, "/hold", "a", nil), "200")
@@ -357,7 +357,7 @@ func TestTLSHandshakesCount(t *testing.T) {
 		record := append([]byte{22, 3, 1, 0x40, 0}, make([]byte, 0x4000)...)
 		hello := bytes.Repeat(record, 3)
 		copy(hello[5:], []byte{1, 0, 0xff, 0xff}) // which is longer than what follows
-		for range small.Strangers {
+		for range small.Unauthenticated {
 			_, _ = r.socket().Write(hello) // it may be cut
 		}
 		if got := r.open(); got != 3 {
@@ -368,7 +368,7 @@ func TestTLSHandshakesCount(t *testing.T) {
 
 func TestCloseDoesNotWaitForClients(t *testing.T) {
 	eachTransport(t, func(t *testing.T, r *rig) {
-		for range small.Strangers {
+		for range small.Unauthenticated {
 			r.dial("http/1.1") // and never read
 		}
 		synctest.Wait()

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maxFrameBytes is the least that HTTP/2 allows, and so what every client can do.
+	// maxFrameBytes is the smallest limit that HTTP/2 allows, so every client supports it.
 	maxFrameBytes    = 16 << 10
 	frameHeaderBytes = 9
 	headerTableBytes = 4096 // the protocol's default, which net/http keeps
@@ -20,9 +20,9 @@ const (
 	http2RetainedBytes = 2 << 20
 )
 
-// http2Meter works out what the frames from a client cost beyond their own length.
-// A few hundred bytes can open a stream and decompress to 1 MiB of headers. That cannot be counted
-// in a handler, since net/http answers some streams itself, and waits without end for a client to take the answer.
+// http2Meter estimates the memory that a client's frames cost beyond their own length. A few hundred bytes can open a stream
+// and decompress to 1 MiB of headers. A handler cannot count that, because net/http answers some streams itself, and waits
+// indefinitely for the client to read the answer.
 type http2Meter struct {
 	prefaceSeen int
 	unparsed    bytes.Buffer

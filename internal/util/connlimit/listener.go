@@ -1,8 +1,8 @@
-// Package connlimit bounds what callers can make an HTTP server hold.
+// Package connlimit bounds the connections and memory that callers can make an HTTP server hold.
 //
-// Until a handler calls [Authenticated], a connection and all that it has sent count
-// against limits that all strangers share. Past one, the oldest stranger is evicted, and never
-// the newcomer, so idle or slow connections cannot keep anyone out. Addresses play no part, since all callers may share a proxy's.
+// Until a handler calls [Authenticated], a connection and all that it has sent count against limits that all unauthenticated
+// callers share. Past a limit, the oldest of them is evicted, never the newest, so idle or slow connections cannot keep
+// anyone out. Addresses are ignored, since all callers may be behind one proxy.
 package connlimit
 
 import (
@@ -20,13 +20,13 @@ import (
 
 // Limits are for one listener.
 type Limits struct {
-	// Strangers is the number of connections that have never carried an authenticated request.
-	Strangers int
-	// Idle is the number that have, but carry none now.
+	// Unauthenticated is the number of connections that have never carried an authenticated request.
+	Unauthenticated int
+	// Idle is the number of connections that have carried an authenticated request, but carry none now.
 	Idle int
-	// HeaderBytes is for all that those two kinds have sent, but for what [ReadAll] has taken. That is BodyBytes.
+	// BodyBytes bounds what [ReadAll] has read from those two kinds of connection. HeaderBytes bounds all their other bytes.
 	HeaderBytes, BodyBytes int
-	// OwnerRequests and OwnerBytes are for the requests under way of each owner that is named to [Authenticated].
+	// OwnerRequests and OwnerBytes bound the requests in progress of each owner that is passed to [Authenticated].
 	OwnerRequests, OwnerBytes int
 }
 
@@ -34,7 +34,7 @@ type Limits struct {
 func DefaultLimits() Limits {
 	files := maxOpenFiles()
 	return Limits{
-		Strangers: int(min(4096, files/4)), Idle: int(min(8192, files/4)),
+		Unauthenticated: int(min(4096, files/4)), Idle: int(min(8192, files/4)),
 		HeaderBytes: 24 << 20, BodyBytes: 48 << 20,
 		OwnerRequests: 8192, OwnerBytes: 512 << 20,
 	}
@@ -43,7 +43,7 @@ func DefaultLimits() Limits {
 const (
 	// bodyGrace lets a burst of large bodies take turns, instead of evicting each other.
 	bodyGrace = 2 * time.Second
-	// maxGraces is how many of those a body can have, since each other body that finishes renews it.
+	// maxGraces bounds how often a body's grace period is renewed, which happens whenever another body finishes.
 	maxGraces = 10
 )
 
@@ -58,11 +58,11 @@ type Listener struct {
 
 	mu sync.Mutex
 	// Each open connection is in one of these, oldest first.
-	strangers, idle, active list.List
-	owners                  map[string]usage
+	unauthenticated, idle, active list.List
+	owners                        map[string]usage
 }
 
-// NewListener also ends TLS, unless config is nil.
+// NewListener wraps inner. It also terminates TLS, unless config is nil.
 func NewListener(inner net.Listener, config *tls.Config, limits Limits, log *slog.Logger) *Listener {
 	if config != nil {
 		config = config.Clone()
@@ -104,20 +104,20 @@ func (l *Listener) Accept() (net.Conn, error) {
 	c := newConn(l, socket)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.moveLocked(c, &l.strangers)
+	l.moveLocked(c, &l.unauthenticated)
 	if l.tls != nil {
 		return tlsConn{c}, nil
 	}
 	return c, nil
 }
 
-// Close also cuts every connection. [http.Server.Close] alone would wait, for
-// each TLS client in turn that does not read, 5 seconds to send it an alert.
+// Close also closes every connection. [http.Server.Close] alone would wait 5 seconds for each TLS client that does not read
+// its alert.
 func (l *Listener) Close() error {
 	err := l.Listener.Close()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, conns := range []*list.List{&l.strangers, &l.idle, &l.active} {
+	for _, conns := range []*list.List{&l.unauthenticated, &l.idle, &l.active} {
 		for place := conns.Front(); place != nil; place = place.Next() {
 			place.Value.(*conn).socket.Close()
 		}
@@ -125,7 +125,8 @@ func (l *Listener) Close() error {
 	return err
 }
 
-// moveLocked puts a connection at the end of a list, or with nil in none, and evicts the oldest of too many.
+// moveLocked moves a connection to the end of a list, or out of all lists if to is nil. If the list is then too long, it
+// evicts the oldest.
 func (l *Listener) moveLocked(c *conn, to *list.List) {
 	if c.list != nil {
 		c.list.Remove(c.place)
@@ -135,7 +136,7 @@ func (l *Listener) moveLocked(c *conn, to *list.List) {
 		return
 	}
 	c.place = to.PushBack(c)
-	if (to == &l.strangers && to.Len() > l.limits.Strangers) || (to == &l.idle && to.Len() > l.limits.Idle) {
+	if (to == &l.unauthenticated && to.Len() > l.limits.Unauthenticated) || (to == &l.idle && to.Len() > l.limits.Idle) {
 		oldest := to.Front().Value.(*conn)
 		l.moveLocked(oldest, nil)
 		oldest.evict()

@@ -8,11 +8,12 @@ import (
 // maxReadAhead is a whole frame, and room for the framing of those before it.
 const maxReadAhead = maxFrameBytes + 4<<10
 
-// readAhead has a stranger's HTTP/2 connection read no faster than its bodies are, as with HTTP/1.
-// net/http would buffer 1 MiB for each that waits its turn, and a smaller window would slow authenticated uploads too.
-// It only spares evictions: all that is read is charged as ever.
+// readAhead slows the reads of an unauthenticated HTTP/2 connection to the pace at which handlers read its bodies, as
+// happens with HTTP/1. Otherwise net/http would buffer 1 MiB for each waiting body, and a smaller window would slow
+// authenticated uploads too. It only avoids evictions: every byte that is read is still charged.
 type readAhead struct {
-	// active is set from when an idle connection opens a stream, until that is authenticated, has company, or leaves its bytes unread.
+	// active is set when an idle connection opens a stream. It is cleared when the stream is authenticated, a second stream
+	// opens, or no handler reads the bytes.
 	active atomic.Bool
 	// bytes estimates what net/http has read and no handler has.
 	bytes atomic.Int64
@@ -27,8 +28,8 @@ func (a *readAhead) reset(active bool) {
 	a.wake()
 }
 
-// took is for each read of a body. One that is short has emptied net/http's buffer.
-func (a *readAhead) took(bytes int, short bool) {
+// consumed records a read of a body. A short read means that net/http's buffer is empty.
+func (a *readAhead) consumed(bytes int, short bool) {
 	if left := a.bytes.Add(-int64(bytes)); short || left < 0 {
 		a.bytes.Store(0)
 	}
@@ -42,7 +43,7 @@ func (a *readAhead) wake() {
 	}
 }
 
-// wait is for the goroutine that reads the connection.
+// wait blocks the goroutine that reads the connection while it is too far ahead.
 func (a *readAhead) wait() {
 	for a.active.Load() && a.bytes.Load() > maxReadAhead {
 		select {

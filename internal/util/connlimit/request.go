@@ -55,9 +55,9 @@ func headerBytes(r *http.Request) int {
 	return size
 }
 
-// Authenticated moves the request of ctx from the strangers' limits to those of an owner,
-// such as "the key ci", until its handler returns. It fails with [fault.Throttled] if the owner is at a limit.
-// A second call does nothing, and nor does one for a request that came through no [Listener].
+// Authenticated moves the request of ctx from the shared limits to those of an owner, such as "the key ci", until its
+// handler returns. It fails with [fault.Throttled] if the owner is at a limit. It does nothing on a second call, or for a
+// request that did not come through a [Listener].
 func Authenticated(ctx context.Context, owner string) error {
 	r, ok := ctx.Value(requestKey{}).(*request)
 	if !ok {
@@ -76,7 +76,7 @@ func Authenticated(ctx context.Context, owner string) error {
 		return err
 	}
 	r.owner, r.authenticated = owner, true
-	c.known.Store(true)
+	c.wasAuthenticated.Store(true)
 	c.authenticated.Add(1)
 	c.ahead.reset(false)
 	l.headers.shrink(&c.account, 0)
@@ -94,7 +94,7 @@ func (r *request) end() {
 		return
 	}
 	r.authenticated = false
-	_ = l.useLocked(r.owner, -1, -r.bytes) // less is never too much
+	_ = l.useLocked(r.owner, -1, -r.bytes) // a decrease cannot exceed a limit
 	if left := c.authenticated.Add(-1); left == 0 && c.list != nil {
 		l.moveLocked(c, &l.idle)
 	}
@@ -119,8 +119,8 @@ func errOwnerFull(owner, limit string) error {
 	return fault.Throttled.Errorf("The limit for %s is %s at once. Try again when some have ended.", owner, limit)
 }
 
-// ReadAll reads up to limit bytes of a request's body, and counts them against its
-// owner or, if it has none yet, the strangers. It fails with [fault.Throttled] past their limit.
+// ReadAll reads up to limit bytes of a request's body. It counts them against the request's owner or, before authentication,
+// against the shared limit. It fails with [fault.Throttled] past either limit.
 func ReadAll(r *http.Request, limit int64) ([]byte, error) {
 	body := io.LimitReader(r.Body, limit)
 	tracked, ok := r.Context().Value(requestKey{}).(*request)
@@ -159,9 +159,9 @@ type meteredBody struct {
 func (b *meteredBody) Read(p []byte) (int, error) {
 	p = p[:min(len(p), 4*allowance)] // bytes are charged once they are here
 	n, err := b.Reader.Read(p)
-	b.request.conn.ahead.took(n, n < len(p))
-	if refusal := b.charge(n); refusal != nil {
-		return 0, refusal
+	b.request.conn.ahead.consumed(n, n < len(p))
+	if chargeErr := b.charge(n); chargeErr != nil {
+		return 0, chargeErr
 	}
 	return n, err
 }
@@ -172,7 +172,7 @@ func (b *meteredBody) charge(bytes int) error {
 	if authenticated {
 		return err
 	}
-	r.conn.charge(-bytes) // it has paid for them so far
+	r.conn.charge(-bytes) // move the bytes from the connection's account to the body's
 	more := total - b.charged
 	b.charged = total
 	r.conn.ahead.queued.Add(1)

@@ -1,4 +1,4 @@
-// Package console is a server's standard error.
+// Package console writes a server's standard error without letting a slow reader block the server.
 package console
 
 import (
@@ -14,7 +14,7 @@ import (
 const ReadyLine = "MicroVMs API ready — Ctrl-C to stop"
 
 const (
-	// maxQueuedBytes bounds what waits for the reader. Output may have only half, which leaves room for the server's own messages.
+	// maxQueuedBytes bounds the queue. Guests' output may fill only half, which leaves room for the server's own messages.
 	maxQueuedBytes, maxOutputBytes = 8 << 20, 4 << 20
 	// pacedBytes is how far output may be ahead of a reader that is reading.
 	pacedBytes = 64 << 10
@@ -26,11 +26,11 @@ const (
 	flushTimeout = 5 * time.Second
 )
 
-// Console writes whole messages, cleaned of whatever a guest or a file name has put in
-// them. A slow reader slows only guests' output. One that stops, as a script may
-// once it has seen the ready line, only loses messages. It is safe for concurrent use.
+// Console writes whole messages, without the control characters that a guest or a file name may have put in them. A slow
+// reader slows only guests' output. If the reader stops, as a script may after the ready line, messages are dropped. It is
+// safe for concurrent use.
 type Console struct {
-	// wake holds a token when there may be something to do.
+	// wake signals the writing goroutine that the queue may have messages.
 	wake chan struct{}
 
 	mu    sync.Mutex
@@ -40,7 +40,7 @@ type Console struct {
 	written chan struct{}
 	// dropped counts the messages that were lost after the last in the queue.
 	dropped int
-	// stalled lasts until the reader next takes a message.
+	// stalled is set from when the reader stops until it next takes a message.
 	stalled, closed bool
 }
 
@@ -99,7 +99,7 @@ func (c *Console) send(message string, limit int) {
 		c.dropped++
 		return
 	}
-	c.noteLossLocked()
+	c.reportDroppedLocked()
 	c.pushLocked(message)
 	select {
 	case c.wake <- struct{}{}:
@@ -112,7 +112,7 @@ func (c *Console) pushLocked(message string) {
 	c.bytes += len(message) + messageBytes
 }
 
-func (c *Console) noteLossLocked() {
+func (c *Console) reportDroppedLocked() {
 	if c.dropped > 0 {
 		c.pushLocked(fmt.Sprintf("(%d messages were dropped while nothing read them)\n", c.dropped))
 		c.dropped = 0
@@ -130,13 +130,13 @@ func (c *Console) take() (message string, ok bool) {
 	return message, true
 }
 
-// release follows the writing of a message.
+// release frees the queue space of a message that has been written.
 func (c *Console) release(message string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.bytes -= len(message) + messageBytes
 	if len(c.queue) == 0 {
-		c.noteLossLocked()
+		c.reportDroppedLocked()
 	}
 	c.stalled = false
 	if c.written != nil {

@@ -26,7 +26,7 @@ const (
 	defaultContext = "default"
 )
 
-// Engine says how to reach an engine. It holds no secret, so it can be saved as JSON.
+// Engine says how to reach a Docker engine. It holds no secret, so it can be saved as JSON.
 type Engine struct {
 	// Host is an address in the form of DOCKER_HOST.
 	Host string `json:"host"`
@@ -46,7 +46,7 @@ func Config() (*configfile.ConfigFile, error) {
 	return config.Load(dir)
 }
 
-// configDir is empty for a user with no home. Unlike [config.Dir], it follows changes of the variable.
+// configDir is empty for a user with no home. Unlike [config.Dir], it reads DOCKER_CONFIG at each call.
 func configDir() string {
 	dir := os.Getenv(config.EnvOverrideConfigDir)
 	if home, err := os.UserHomeDir(); dir == "" && err == nil {

@@ -5,8 +5,8 @@ import (
 	"syscall"
 )
 
-// Conceal returns what a caller who is not the operator is told of a failure of the server's own.
-// The error itself, which may hold host paths, belongs in the log with the same id.
+// Conceal returns the message that an API caller gets for an internal error. The error itself may hold host paths, so it
+// belongs only in the log, with the same request id.
 func Conceal(err error, requestID string) string {
 	message := "The server failed, and its log has the cause."
 	if known, ok := errors.AsType[*Error](err); ok && known.Kind == Unavailable {

@@ -1,4 +1,4 @@
-// Package fault is the ways in which AWS refuses a call, apart from how each is sent.
+// Package fault defines the kinds of error with which the API refuses a call. It knows no wire format.
 package fault
 
 import (
@@ -18,7 +18,7 @@ const (
 	NotFound
 	// Conflict is a resource that is in the wrong state.
 	Conflict
-	// Unavailable is a failure of the server's own that it can explain to the caller, so the message has no host paths.
+	// Unavailable is a server failure whose message may be shown to the caller, so it must hold no host paths.
 	Unavailable
 	// Throttled is a call past a limit, which may be repeated later.
 	Throttled

@@ -6,7 +6,7 @@ import (
 	"os"
 )
 
-// CheckFile wants a regular file that can be opened, of at least that size.
+// CheckFile fails unless path is a regular file that can be opened and has at least that many bytes.
 func CheckFile(path string, bytes int64) error {
 	info, err := os.Stat(path)
 	if err != nil {

@@ -8,25 +8,25 @@ import (
 	"syscall"
 )
 
-// maxRemembered bounds the cache, which simply starts again when it is full.
-const maxRemembered = 1 << 15
+// maxCached bounds the cache, which is emptied when it is full.
+const maxCached = 1 << 15
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Checksum finds damage, not forgery: it is chosen to keep up with the disk. Its JSON is a stored format.
+// Checksum detects damage, but not forgery: CRC-32C was chosen for its speed. Its JSON is a stored format.
 type Checksum struct {
 	Bytes  int64  `json:"bytes"`
 	CRC32C uint32 `json:"crc32c"`
 }
 
-// Checksums reads a file only once for as long as nothing writes to it. The zero value is ready for concurrent use.
+// Checksums caches the checksum of each file until the file is written. The zero value is ready for concurrent use.
 type Checksums struct {
 	mu    sync.Mutex
-	known map[stamp]Checksum
+	known map[fileVersion]Checksum
 }
 
-// stamp has the time of the last write. The inode's own time would also change with each link to it.
-type stamp struct {
+// fileVersion identifies a file's content. It uses mtime, because ctime also changes with each new hard link.
+type fileVersion struct {
 	device, inode uint64
 	size          int64
 	written       syscall.Timespec
@@ -35,8 +35,8 @@ type stamp struct {
 // Of returns the checksum of the file at path.
 func (c *Checksums) Of(path string) (Checksum, error) { return c.of(path, nil) }
 
-// Expect is Of, but reads the file again rather than report from memory that it differs from want.
-// It may have been put right since by a copy that keeps its time.
+// Expect is Of, but reads the file again if the cached checksum is not want. A copy that keeps the mtime may have repaired
+// the file since.
 func (c *Checksums) Expect(path string, want Checksum) (Checksum, error) { return c.of(path, &want) }
 
 func (c *Checksums) of(path string, want *Checksum) (Checksum, error) {
@@ -52,7 +52,7 @@ func (c *Checksums) of(path string, want *Checksum) (Checksum, error) {
 	if stat.Mode&syscall.S_IFMT != syscall.S_IFREG {
 		return Checksum{}, fmt.Errorf("%s is not a regular file", path)
 	}
-	key := stamp{stat.Dev, stat.Ino, stat.Size, stat.Mtim}
+	key := fileVersion{stat.Dev, stat.Ino, stat.Size, stat.Mtim}
 	c.mu.Lock()
 	sum, known := c.known[key]
 	c.mu.Unlock()
@@ -65,14 +65,14 @@ func (c *Checksums) of(path string, want *Checksum) (Checksum, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.known == nil || len(c.known) >= maxRemembered {
-		c.known = map[stamp]Checksum{}
+	if c.known == nil || len(c.known) >= maxCached {
+		c.known = map[fileVersion]Checksum{}
 	}
 	c.known[key] = sum
 	return sum, nil
 }
 
-// checksum does not read holes, but gives what it would if they were filled with zeros.
+// checksum skips holes, and computes the result as if they were zeros.
 func checksum(file *os.File, size int64) (sum Checksum, err error) {
 	buffer := make([]byte, 256<<10)
 	err = Extents(file, func(offset, length int64) error {

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Extents calls each for every run of a file that is no hole, in order. It moves the file's offset.
+// Extents calls each for every range of a file that holds data, in order. It moves the file's offset.
 func Extents(file *os.File, each func(offset, length int64) error) error {
 	for end := int64(0); ; {
 		start, err := file.Seek(end, unix.SEEK_DATA)

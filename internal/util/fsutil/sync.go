@@ -1,4 +1,4 @@
-// Package fsutil gets files safely onto disk, and finds out when they have changed there.
+// Package fsutil syncs, copies, measures and checksums files.
 package fsutil
 
 import (

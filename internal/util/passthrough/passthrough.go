@@ -1,5 +1,4 @@
-// Package passthrough undoes what [httputil.ReverseProxy] and net/http change
-// on their own, for proxies that must leave requests and replies as they are.
+// Package passthrough undoes the changes that [httputil.ReverseProxy] and net/http make to requests and replies.
 package passthrough
 
 import (
@@ -8,11 +7,10 @@ import (
 	"strings"
 )
 
-// Restore is for a proxy's Rewrite. It puts back the path as it was spelled,
-// the query, and the caller's forwarding headers.
+// Restore is called from a proxy's Rewrite. It restores the original path, query and forwarding headers.
 func Restore(pr *httputil.ProxyRequest) {
-	// Go spells a whole path anew if it dislikes one character, and %2F becomes a slash.
-	// An opaque path that starts with two slashes would be taken for a host.
+	// Go re-encodes the whole path if one character needs escaping, which turns %2F into a slash. An opaque path avoids
+	// that, but one that starts with two slashes would be taken for a host.
 	if path, _, _ := strings.Cut(pr.In.RequestURI, "?"); strings.HasPrefix(path, "/") && !strings.HasPrefix(path, "//") {
 		pr.Out.URL.Opaque = path
 	}
@@ -24,14 +22,13 @@ func Restore(pr *httputil.ProxyRequest) {
 	}
 }
 
-// Prepare comes before the proxy serves a request. It lets the reply begin while the body is still arriving.
+// Prepare is called before the proxy serves a request. It lets the reply begin while the body is still arriving.
 func Prepare(w http.ResponseWriter) {
-	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
+	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 is always full duplex
 	w.Header()["Content-Type"] = nil                     // or net/http would guess one
 }
 
-// Abandon is for a proxy's ErrorHandler. The rest of an unread body stands in
-// the way of a next request, so it tells the caller not to send one.
+// Abandon is called from a proxy's ErrorHandler. An unread body blocks the next request, so it closes the connection.
 func Abandon(w http.ResponseWriter, r *http.Request) {
 	if r.ProtoMajor == 1 && r.ContentLength != 0 {
 		w.Header().Set("Connection", "close")

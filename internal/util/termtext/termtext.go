@@ -30,7 +30,7 @@ func Clean(text string) string {
 
 // EscapeJSON escapes, in encoded JSON, the control characters that an encoder leaves as they are.
 func EscapeJSON(encoded []byte) []byte {
-	if bytes.IndexByte(encoded, 0x7f) < 0 && bytes.IndexByte(encoded, 0xc2) < 0 { // each of the others begins so
+	if bytes.IndexByte(encoded, 0x7f) < 0 && bytes.IndexByte(encoded, 0xc2) < 0 { // U+0080 to U+009F begin with 0xc2
 		return encoded
 	}
 	return unescaped.ReplaceAllFunc(encoded, func(control []byte) []byte { return fmt.Appendf(nil, `\u%04x`, []rune(string(control))[0]) })

@@ -13,7 +13,7 @@ import (
 // maxShown is how many bytes of a key or value a message repeats.
 const maxShown = 100
 
-// nearest returns the candidate that word is most likely a slip for, or "".
+// nearest returns the candidate of which word is most likely a typo, or "".
 func nearest(word string, candidates []string) string {
 	if len(word) > maxShown {
 		return ""
@@ -25,7 +25,7 @@ func nearest(word string, candidates []string) string {
 	}
 	best, bestDistance := "", math.MaxInt
 	for _, candidate := range candidates {
-		lower := strings.ToLower(clip(candidate))
+		lower := strings.ToLower(truncate(candidate))
 		distance := levenshtein.Distance(word, lower, nil)
 		overlaps := min(len(word), len(lower)) >= 3 && (strings.Contains(lower, word) || strings.HasPrefix(word, lower))
 		swapped := distance == 2 && sortedLetters(word) == sortedLetters(lower)
@@ -54,7 +54,7 @@ func suggest(word string, valid []string) string {
 func quotedList(words []string, conjunction string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
-		quoted[i] = strconv.Quote(clip(word))
+		quoted[i] = strconv.Quote(truncate(word))
 	}
 	return sentenceList(quoted, conjunction)
 }
@@ -72,7 +72,7 @@ func sentenceList[T any](items []T, conjunction string) string {
 	return strings.Join(words[:last], ", ") + " " + conjunction + " " + words[last]
 }
 
-func clip(text string) string {
+func truncate(text string) string {
 	if len(text) <= maxShown {
 		return text
 	}
@@ -81,7 +81,7 @@ func clip(text string) string {
 
 // childPath returns the key path of key inside parent, quoted if it would not show.
 func childPath(parent, key string) string {
-	key = clip(key)
+	key = truncate(key)
 	if quoted := strconv.Quote(key); key == "" || quoted != `"`+key+`"` {
 		key = quoted
 	}

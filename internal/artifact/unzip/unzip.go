@@ -1,4 +1,4 @@
-// Package unzip unpacks an artifact's zip, which is hostile.
+// Package unzip unpacks an artifact's zip, which it does not trust.
 package unzip
 
 import (
@@ -36,7 +36,7 @@ const (
 	entryBytes = 4096
 )
 
-// InvalidError is a fault of the zip. Its text is a sentence.
+// InvalidError says what is wrong with a zip, in a full sentence.
 type InvalidError struct {
 	Reason string
 }
@@ -50,10 +50,9 @@ func invalid(format string, args ...any) error {
 // ErrTooLarge is a zip of more than MaxZipBytes.
 var ErrTooLarge = invalid("is larger than %d GiB", MaxZipBytes>>30)
 
-// Unpack writes a zip's files, links and directories under dir, which must be
-// empty. It checks the zip's list of entries before it writes anything. Unless it is nil,
-// checkRoom is asked then, and now and again, whether the disk has room for the rest.
-func Unpack(ctx context.Context, file io.ReaderAt, size int64, dir string, checkRoom func(bytes int64) error) error {
+// Unpack writes a zip's files, links and directories under dir, which must be empty. It checks the zip's list of entries
+// before it writes anything. If checkSpace is not nil, Unpack calls it periodically with the bytes left to write.
+func Unpack(ctx context.Context, file io.ReaderAt, size int64, dir string, checkSpace func(bytes int64) error) error {
 	source := &meteredReader{file, maxIndexBytes}
 	reader, err := zip.NewReader(source, size)
 	switch {
@@ -78,7 +77,7 @@ func Unpack(ctx context.Context, file io.ReaderAt, size int64, dir string, check
 		return err
 	}
 	defer root.Close()
-	p := &progress{ctx: ctx, checkRoom: checkRoom, unchecked: chunkBytes}
+	p := &progress{ctx: ctx, checkSpace: checkSpace, unchecked: chunkBytes}
 	for _, e := range entries {
 		p.left += entryBytes
 		if e.mode.IsRegular() {
@@ -99,14 +98,14 @@ func Unpack(ctx context.Context, file io.ReaderAt, size int64, dir string, check
 // progress ends an unpacking that is cancelled or runs out of room, even within one large file.
 type progress struct {
 	ctx             context.Context
-	checkRoom       func(bytes int64) error
+	checkSpace      func(bytes int64) error
 	left, unchecked int64
 }
 
 func (p *progress) advance(bytes int64) error {
-	if p.unchecked >= chunkBytes && p.checkRoom != nil {
+	if p.unchecked >= chunkBytes && p.checkSpace != nil {
 		p.unchecked = 0
-		if err := p.checkRoom(p.left); err != nil {
+		if err := p.checkSpace(p.left); err != nil {
 			return err
 		}
 	}
@@ -120,8 +119,8 @@ type entry struct {
 	file *zip.File // nil for a directory that the zip only implies
 }
 
-// check returns the entries with each directory before its contents, and
-// none below a link or a file. So nothing is ever written through a link.
+// check validates the entries, and returns them with each directory before its contents. It refuses an entry below a link or
+// a file, so nothing is ever written through a link.
 func check(files []*zip.File) ([]*entry, error) {
 	var entries []*entry
 	byName := map[string]*entry{}
@@ -207,7 +206,7 @@ func (e *entry) write(root *os.Root, p *progress) error {
 	if e.mode.IsDir() {
 		return errors.Join(root.Mkdir(e.name, 0o700), root.Chmod(e.name, e.mode.Perm()))
 	}
-	// It fails if there is more than the zip declared, so the sizes that were checked hold.
+	// The reader fails past the declared size, so the checked sizes cannot be exceeded.
 	opened, err := e.file.Open()
 	if err != nil {
 		return invalid("has the entry %.200q in a form that cannot be read", e.name)
@@ -245,7 +244,7 @@ func (e *entry) writeLink(root *os.Root, content io.Reader) error {
 	return err
 }
 
-// entryReader tells the zip's faults from those of the disk being written.
+// entryReader reports a read error as an InvalidError, to tell it from a failure to write to the disk.
 type entryReader struct {
 	io.Reader
 	name     string
