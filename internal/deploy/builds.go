@@ -18,9 +18,8 @@ import (
 	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
-// buildWatch finds out why an image failed, of which CloudFormation says only
-// "NotStabilized". It looks while the build runs, since the rollback of a new
-// stack deletes both the image and its log.
+// buildWatch finds out why an image failed, since CloudFormation says only "NotStabilized". It polls while the build runs,
+// because the rollback of a new stack deletes both the image and its log.
 type buildWatch struct {
 	images *images.Client
 	builds map[string]*build // by the image's logical id
@@ -34,8 +33,8 @@ type build struct {
 
 	failure images.FailedBuild
 	log     []string
-	// obstacle is why the failure or the log could not be read.
-	obstacle error
+	// readErr is why the failure or the log could not be read.
+	readErr error
 }
 
 func (d *Deployer) newBuildWatch() *buildWatch {
@@ -65,7 +64,7 @@ func (w *buildWatch) observe(ctx context.Context, events []stack.Event) {
 		}
 	}
 	for _, b := range w.builds {
-		if b.started.IsZero() || b.ended || b.obstacle != nil {
+		if b.started.IsZero() || b.ended || b.readErr != nil {
 			continue
 		}
 		if found := w.findFailure(ctx, b); found {
@@ -76,7 +75,7 @@ func (w *buildWatch) observe(ctx context.Context, events []stack.Event) {
 
 func (w *buildWatch) findFailure(ctx context.Context, b *build) (found bool) {
 	failure, err := w.images.FindFailedBuild(ctx, b.image, b.started)
-	b.noteObstacle(err)
+	b.keepReadErr(err)
 	if failure != nil && b.failure.Reason == "" {
 		b.failure = *failure
 	}
@@ -86,16 +85,16 @@ func (w *buildWatch) findFailure(ctx context.Context, b *build) (found bool) {
 func (w *buildWatch) readLog(ctx context.Context, b *build) {
 	if logs := b.sandbox.Observability.Logs; logs.Enabled {
 		lines, err := w.images.BuildLog(ctx, logs.LogGroup, b.failure.Version, b.started)
-		b.noteObstacle(err)
+		b.keepReadErr(err)
 		if len(lines) > 0 {
 			b.log = lines
 		}
 	}
 }
 
-func (b *build) noteObstacle(err error) {
+func (b *build) keepReadErr(err error) {
 	if err != nil && !images.IsMissing(err) {
-		b.obstacle = err
+		b.readErr = err
 	}
 }
 
@@ -120,8 +119,8 @@ func (w *buildWatch) explain(failed *stack.FailedError) string {
 	case !logs.Enabled:
 		text.WriteString("\nIt has no build log, since its observability.logs.enabled is false")
 	}
-	if b.obstacle != nil {
-		fmt.Fprintf(&text, "\nNot all of the build could be read: %s", account.Explain(b.obstacle))
+	if b.readErr != nil {
+		fmt.Fprintf(&text, "\nNot all of the build could be read: %s", account.Explain(b.readErr))
 	}
 	return text.String()
 }

@@ -33,7 +33,7 @@ type Deployer struct {
 	note     func(format string, args ...any)
 }
 
-// New makes no call. Progress and warnings go to note, which must make AWS's text safe to show.
+// New returns a Deployer, and does not call AWS. Progress and warnings go to note, which must make AWS's text safe to show.
 func New(settings aws.Config, service *config.Service, note func(format string, args ...any)) *Deployer {
 	return &Deployer{service, settings, stack.New(settings, service, note), images.New(settings), note}
 }
@@ -41,7 +41,7 @@ func New(settings aws.Config, service *config.Service, note func(format string, 
 // Options says what to deploy, and which checks to waive.
 type Options struct {
 	Package PackageOptions
-	// Packaged deploys what is in Package.Dir, instead of packaging anew.
+	// Packaged deploys what is in Package.Dir, instead of packaging again.
 	Packaged bool
 	// Force updates the stack even if nothing seems to have changed, or it is another stage's.
 	Force bool
@@ -64,9 +64,9 @@ func (d *Deployer) Deploy(ctx context.Context, options Options) (changed bool, e
 		return false, nil
 	}
 
-	if p.husk != nil {
-		d.note("Deleting the stack %s, which was left in %s with no resources", d.service.StackName, p.husk.StackStatus)
-		if err := d.stack.Delete(ctx, p.husk); err != nil {
+	if p.emptyStack != nil {
+		d.note("Deleting the stack %s, which was left in %s with no resources", d.service.StackName, p.emptyStack.StackStatus)
+		if err := d.stack.Delete(ctx, p.emptyStack); err != nil {
 			return false, err
 		}
 	}
@@ -84,7 +84,7 @@ func (d *Deployer) Deploy(ctx context.Context, options Options) (changed bool, e
 	if err := d.stack.SetPolicy(ctx); err != nil {
 		return false, fmt.Errorf("the stack is deployed, but its policy was not set: %w\n`sandpit deploy --force` tries again", err)
 	}
-	d.tidy(ctx, store, p.bundle.Template)
+	d.cleanUp(ctx, store, p.bundle.Template)
 	return changed, nil
 }
 
@@ -102,7 +102,7 @@ func (d *Deployer) noteArchitectures() {
 	}
 }
 
-// prepareBucket makes the bucket that the plan names, if need be, and brings the plan up to date with that.
+// prepareBucket creates the plan's bucket if necessary, and updates the plan to match.
 func (d *Deployer) prepareBucket(ctx context.Context, p *plan) (*bucket.Bucket, error) {
 	if p.bucket == "" {
 		d.note("Creating the stack with its deployment bucket")
@@ -177,7 +177,7 @@ func (d *Deployer) apply(ctx context.Context, store *bucket.Bucket, p *plan) (ch
 	builds := d.newBuildWatch()
 	operation, err := d.stack.Start(ctx, p.stack, stack.Template{URL: folder.TemplateURL, HasTransform: p.wanted.hasTransform()}, builds.observe)
 	if err != nil {
-		// A folder stands for a deployment: its settings would pass for applied.
+		// If the folder stayed, the next deploy would take its settings as applied.
 		d.discardFolder(ctx, store, folder)
 		if errors.Is(err, stack.ErrNoChanges) {
 			return false, nil
@@ -197,8 +197,8 @@ func (d *Deployer) discardFolder(ctx context.Context, store *bucket.Bucket, fold
 	d.warn("an unused template was not deleted", store.DeleteFolder(ctx, folder))
 }
 
-// tidy only warns, since the deployment has succeeded.
-func (d *Deployer) tidy(ctx context.Context, store *bucket.Bucket, deployed []byte) {
+// cleanUp deletes old folders, zips and versions. Its failures are only warnings, since the deployment has succeeded.
+func (d *Deployer) cleanUp(ctx context.Context, store *bucket.Bucket, deployed []byte) {
 	d.warn("old deployment folders were not deleted", store.SweepFolders(ctx))
 	d.warn("old zips were not deleted", d.sweepZips(ctx, store, deployed, false))
 	if prune := d.service.Prune; prune.Automatic {

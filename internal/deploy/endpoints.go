@@ -57,7 +57,7 @@ func (o outline) endpoints(rest, httpAPI string) (lines []string) {
 }
 
 func (o outline) restPath(id string) (path string) {
-	for range o.Resources { // which bounds a chain that runs in a circle
+	for range o.Resources { // bounded, in case the parents form a cycle
 		level, ok := o.Resources[id]
 		if !ok {
 			break

@@ -11,7 +11,7 @@ import (
 	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
-// guard stops a deployment that would take away something which the user may not know to be at stake.
+// guard stops a deployment that would delete resources or variables that the user may not expect to lose.
 func (d *Deployer) guard(p *plan, options Options) error {
 	if err := d.checkOwner(p.stack); err != nil && !options.Force {
 		return fmt.Errorf("%w, or replace what it holds with --force", err)
@@ -19,12 +19,13 @@ func (d *Deployer) guard(p *plan, options Options) error {
 	return errors.Join(d.guardResources(p, options.AllowDelete), d.guardVariables(p))
 }
 
-// checkOwner fails if s, which may be nil, was deployed as another service or stage, as a fixed provider.stackName allows.
+// checkOwner fails if s was deployed as another service or stage, which a fixed provider.stackName makes possible. s may be
+// nil.
 func (d *Deployer) checkOwner(s *stack.Stack) error {
 	export := s.ExportName(template.BucketOutput)
 	owner, hasPrefix := strings.CutPrefix(export, "sls-")
 	owner, hasSuffix := strings.CutSuffix(owner, "-"+template.BucketOutput)
-	// A name of the user's own making tells nothing.
+	// A custom export name does not identify the owner.
 	if ours := d.service.Name + "-" + d.service.Stage; hasPrefix && hasSuffix && owner != ours {
 		return fmt.Errorf("the stack %s belongs to the service and stage %s, not %s: it exports %s\n"+
 			"Nothing was changed. Check --stage, or give each stage its own provider.stackName", d.service.StackName, owner, ours, export)
@@ -59,19 +60,20 @@ func (p *plan) deletes(resource stack.Resource) bool {
 	return declared.DeletionPolicy != "Retain" && declared.DeletionPolicy != "RetainExceptOnCreate"
 }
 
-// owns reports whether the resource's absence from the template can only be the user's own doing.
+// owns reports whether sandpit created the resource. If so, only the user can have removed it from the template.
 func (p *plan) owns(resource stack.Resource) bool {
 	return (slices.Contains(template.SandboxTypes(), resource.Type) && p.deployed.generated(resource.LogicalID)) ||
 		slices.ContainsFunc(p.history, func(r bucket.Record) bool { return slices.Contains(r.Resources, resource.LogicalID) })
 }
 
-// republishes reports whether the resource is a REST API's deployment that gives way to another, as at each change of routes.
+// republishes reports whether the resource is a REST API deployment that a new one replaces, as at each change of routes.
 func (p *plan) republishes(resource stack.Resource) bool {
 	isGenerated := func(id string) bool { return strings.HasPrefix(id, template.RESTDeploymentPrefix) }
 	return resource.Type == template.TypeRESTDeployment && isGenerated(resource.LogicalID) && slices.ContainsFunc(p.wanted.logicalIDs(), isGenerated)
 }
 
-// guardVariables is for stacks from the releases of Serverless Framework that pass provider.environment on unasked.
+// guardVariables protects stacks from those releases of Serverless Framework that always pass provider.environment to
+// sandboxes.
 func (d *Deployer) guardVariables(p *plan) error {
 	var failures []error
 	for i := range d.service.Sandboxes {

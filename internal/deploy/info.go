@@ -85,13 +85,13 @@ func (d *Deployer) Info(ctx context.Context) (*Info, error) {
 	return info, nil
 }
 
-// deployedStack fails if there is none.
+// deployedStack returns the stack and its resources. It fails if the stack is not deployed.
 func (d *Deployer) deployedStack(ctx context.Context) (*stack.Stack, []stack.Resource, error) {
 	s, err := d.stack.Describe(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	if s == nil || s.Husk() {
+	if s == nil || s.IsEmpty() {
 		return nil, nil, fmt.Errorf("the stack %s is not deployed in %s\nCheck --stage and --region, or run `sandpit deploy`", d.service.StackName, d.service.Region)
 	}
 	resources, err := d.stack.Resources(ctx, s)

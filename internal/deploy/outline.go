@@ -11,9 +11,8 @@ import (
 	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
-// outline is the little that a deployment reads of a template. Any tool may have
-// written it, so a part with another shape counts as absent, as does all of a
-// template in YAML.
+// outline holds the few parts of a template that a deployment reads. Any tool may have written the template, so a part with
+// an unexpected shape counts as absent. A YAML template counts as empty.
 type outline struct {
 	Transform json.RawMessage
 	Resources map[string]outlinedResource
@@ -28,7 +27,7 @@ type outlinedResource struct {
 		EnvironmentVariables []struct{ Key string }
 		LogGroupName         struct{ Ref string }
 
-		// Of API Gateway's routes. Keys match in any case.
+		// These belong to API Gateway's routes. JSON keys match them in any case.
 		RestAPIID, APIID, ResourceID, ParentID struct{ Ref string }
 		HTTPMethod, PathPart, RouteKey         string
 	}
@@ -53,12 +52,12 @@ func (o outline) hasVariable(imageID, name string) bool {
 	return slices.Contains(o.Resources[imageID].Properties.EnvironmentVariables, struct{ Key string }{name})
 }
 
-// sandboxParts follow a sandbox's logical id in those of its resources.
+// sandboxParts are the suffixes of the logical ids of a sandbox's resources.
 var sandboxParts = []string{"Image", "ImageBuildRole", "ExecutionRole", "Connector", "ConnectorOperatorRole", "LogGroup"}
 
-// generated reports whether id is one that sandpit would give a resource, for the template's images.
+// generated reports whether sandpit would generate a resource of this id for one of the template's images.
 func (o outline) generated(id string) bool {
-	// A filter's name is the user's choice, so it and its alarm are known by the log group that it reads.
+	// The user chooses a filter's name, so a filter and its alarm are recognised by the filter's log group.
 	filter := id
 	if name, ok := strings.CutSuffix(id, "Alarm"); ok {
 		filter = name + "MetricFilter"

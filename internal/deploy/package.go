@@ -10,7 +10,7 @@ import (
 	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
-// PackageOptions says where a package goes, and what need not be asked of AWS.
+// PackageOptions says where a package goes, and supplies values that would otherwise be looked up on AWS.
 type PackageOptions struct {
 	Dir string // absolute
 	// Bucket wins over the configuration's.
@@ -36,7 +36,7 @@ func (d *Deployer) writeBundle(ctx context.Context, options PackageOptions) (b *
 		Bucket: cmp.Or(options.Bucket, d.service.Deployment.Bucket.Name), BaseImageVersion: options.BaseImageVersion,
 	}
 	if inputs.Bucket == "" {
-		if inputs.Bucket, err = d.unnamedBucket(ctx); err != nil {
+		if inputs.Bucket, err = d.defaultBucket(ctx); err != nil {
 			return nil, err
 		}
 		inputs.SharedBucket = inputs.Bucket != ""
@@ -49,8 +49,9 @@ func (d *Deployer) writeBundle(ctx context.Context, options PackageOptions) (b *
 	return bundle.Write(ctx, d.service, inputs)
 }
 
-// unnamedBucket returns the shared bucket's name, which may be only planned, or "" for a bucket in the stack.
-func (d *Deployer) unnamedBucket(ctx context.Context) (name string, err error) {
+// defaultBucket chooses the bucket when none is configured. It returns the shared bucket, which may not exist yet, or "" for
+// a bucket in the stack.
+func (d *Deployer) defaultBucket(ctx context.Context) (name string, err error) {
 	if d.service.Deployment.Bucket.InStack {
 		return "", nil
 	}

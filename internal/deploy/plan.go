@@ -12,7 +12,7 @@ import (
 	"github.com/sandpit/sandpit/internal/deploy/stack"
 )
 
-// plan is what is wanted beside what is there. Making one changes nothing on AWS.
+// plan holds the wanted state and the deployed state. Making a plan changes nothing on AWS.
 type plan struct {
 	bundle *bundle.Bundle
 	wanted outline
@@ -21,8 +21,8 @@ type plan struct {
 	// bucket is empty if it is to be created with the stack.
 	bucket string
 
-	// At most one of these is set. A husk must be deleted before the stack is created.
-	stack, husk *stack.Stack
+	// At most one of these is set. An empty stack must be deleted before the stack is created again.
+	stack, emptyStack *stack.Stack
 
 	// These are zero without a stack.
 	resources []stack.Resource
@@ -30,7 +30,7 @@ type plan struct {
 	history   []bucket.Record
 }
 
-// plan leaves the bundle for the caller to release.
+// plan returns a plan whose bundle the caller must release.
 func (d *Deployer) plan(ctx context.Context, options Options) (_ *plan, err error) {
 	p := &plan{}
 	defer func() {
@@ -43,7 +43,7 @@ func (d *Deployer) plan(ctx context.Context, options Options) (_ *plan, err erro
 			return nil, err
 		}
 	}
-	if err := d.survey(ctx, p); err != nil {
+	if err := d.readDeployed(ctx, p); err != nil {
 		return nil, err
 	}
 	if !options.Packaged {
@@ -60,17 +60,17 @@ func (d *Deployer) plan(ctx context.Context, options Options) (_ *plan, err erro
 	return p, err
 }
 
-// survey fills in what is deployed.
-func (d *Deployer) survey(ctx context.Context, p *plan) error {
-	s, err := d.stack.Settled(ctx)
+// readDeployed fills in what is deployed.
+func (d *Deployer) readDeployed(ctx context.Context, p *plan) error {
+	s, err := d.stack.DescribeWhenIdle(ctx)
 	if err != nil || s == nil {
 		return err
 	}
 	if err := d.stack.CheckDeployable(ctx, s); err != nil {
 		return err
 	}
-	if s.Husk() {
-		p.husk = s
+	if s.IsEmpty() {
+		p.emptyStack = s
 		return nil
 	}
 	p.stack = s
@@ -118,14 +118,15 @@ func (d *Deployer) settingsDigest() (string, error) {
 	return fmt.Sprintf("%x", sha256.Sum256(text)), err
 }
 
-// unchanged asks the stack itself for its template, so a change made by other means is not missed.
+// unchanged reports whether there is nothing to deploy. It compares the stack's own template, so it notices changes by other
+// tools.
 func (p *plan) unchanged() bool {
 	return p.stack != nil && p.stack.Healthy() && p.deployed.equal(p.wanted) &&
 		len(p.history) > 0 && p.history[0].Settings == p.record.Settings
 }
 
-// renameBucket is for a shared bucket that has come to have another name than the
-// packaged one. That name is random, so the template has it nowhere by chance.
+// renameBucket replaces the packaged name of the shared bucket with its real name. The packaged name is random, so it cannot
+// occur in the template by chance.
 func (p *plan) renameBucket(name string) {
 	p.bundle.Template = bytes.ReplaceAll(p.bundle.Template, []byte(p.bucket), []byte(name))
 	p.bucket = name

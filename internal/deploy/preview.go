@@ -42,7 +42,7 @@ func (d *Deployer) previewUpdate(ctx context.Context, p *plan) ([]stack.Change, 
 		wanted.Body = compact.String()
 		return d.stack.Preview(ctx, p.stack, wanted)
 	}
-	// The record is empty, so that the folder cannot pass for a deployment if it is left behind.
+	// The record is empty, so that a leftover folder is not taken for a deployment.
 	store := d.bucket(p.bucket)
 	folder, err := store.AddFolder(ctx, p.bundle.Template, bucket.Record{})
 	if err != nil {

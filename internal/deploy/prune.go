@@ -65,12 +65,13 @@ func (d *Deployer) Prune(ctx context.Context, options PruneOptions) error {
 }
 
 // PruneImage deletes the old versions of one sandbox's image, on AWS or on a sandpit server.
-func PruneImage(ctx context.Context, api *client.Client, imageAPI *images.Client, sandbox, image string, options PruneOptions, note func(string, ...any)) error {
+func PruneImage(ctx context.Context, api *client.Client, imageAPI *images.Client, sandbox, image string,
+	options PruneOptions, note func(string, ...any)) error {
 	microVMs, err := api.List(ctx, image)
 	if err != nil {
 		return err
 	}
-	versions, err := imageAPI.Surplus(ctx, image, options.Keep, microVMs)
+	versions, err := imageAPI.PrunableVersions(ctx, image, options.Keep, microVMs)
 	if err != nil {
 		return err
 	}

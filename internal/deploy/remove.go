@@ -21,7 +21,7 @@ import (
 // Remove deletes the stack and the stage's objects. Live MicroVMs stop it, unless
 // terminate is set. A stack that does not exist counts as removed.
 func (d *Deployer) Remove(ctx context.Context, terminate bool) error {
-	s, err := d.stack.Settled(ctx)
+	s, err := d.stack.DescribeWhenIdle(ctx)
 	if err != nil {
 		return err
 	}
@@ -39,11 +39,11 @@ func (d *Deployer) Remove(ctx context.Context, terminate bool) error {
 	if err != nil {
 		return err
 	}
-	if err := d.endMicroVMs(ctx, resources, terminate); err != nil {
+	if err := d.terminateMicroVMs(ctx, resources, terminate); err != nil {
 		return err
 	}
 
-	// The objects go last if they can, so that a stack which stays keeps its zips.
+	// The objects are deleted last if possible, so that a stack whose deletion fails keeps its zips.
 	if bucketInStack(resources) != "" {
 		if err := store.Empty(ctx, d.note); err != nil {
 			return err
@@ -58,7 +58,7 @@ func (d *Deployer) Remove(ctx context.Context, terminate bool) error {
 	if store == nil {
 		return nil
 	}
-	if s == nil || s.Husk() { // so nothing shows that the objects were this stack's
+	if s == nil || s.IsEmpty() { // the objects may belong to another stack
 		user, err := d.otherUser(ctx, store)
 		if err != nil {
 			return fmt.Errorf("the stage's objects were kept, since another stack may use them: %w", err)
@@ -92,8 +92,8 @@ func (d *Deployer) otherUser(ctx context.Context, store *bucket.Bucket) (string,
 	return "", nil
 }
 
-// endMicroVMs returns once no MicroVM holds one of the stack's images.
-func (d *Deployer) endMicroVMs(ctx context.Context, resources []stack.Resource, terminate bool) error {
+// terminateMicroVMs returns once no MicroVM holds one of the stack's images.
+func (d *Deployer) terminateMicroVMs(ctx context.Context, resources []stack.Resource, terminate bool) error {
 	api, err := client.New(d.settings, "")
 	if err != nil {
 		return err
@@ -133,7 +133,7 @@ func (d *Deployer) endMicroVMs(ctx context.Context, resources []stack.Resource, 
 	return nil
 }
 
-// liveMicroVMs goes by the stack, which may have sandboxes that the configuration no longer does.
+// liveMicroVMs lists the MicroVMs of the stack's images. The stack may have sandboxes that the configuration no longer has.
 func liveMicroVMs(ctx context.Context, api *client.Client, resources []stack.Resource) (live []types.MicrovmItem, err error) {
 	for _, resource := range resources {
 		if resource.Type != template.TypeImage || resource.PhysicalID == "" {
@@ -152,7 +152,7 @@ func liveMicroVMs(ctx context.Context, api *client.Client, resources []stack.Res
 	return live, nil
 }
 
-// blockedBy names the MicroVMs that are not ending by themselves.
+// blockedBy returns an error that lists the MicroVMs that are not already terminating, or nil.
 func blockedBy(live []types.MicrovmItem) error {
 	var lines []string
 	for _, item := range live {

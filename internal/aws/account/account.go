@@ -1,4 +1,4 @@
-// Package account is what several commands need of an AWS account.
+// Package account loads AWS settings, explains AWS errors, and has the calls that several commands share.
 package account
 
 import (

@@ -26,8 +26,8 @@ func IsDenied(err error) bool {
 	return HasCode(err, "AccessDenied", "AccessDeniedException", "UnauthorizedOperation", http.StatusText(http.StatusForbidden))
 }
 
-// Explain returns an error's text without the SDK's account of how it travelled,
-// and with the next step where there is one. What callers wrapped around it stays.
+// Explain returns an error's text without the SDK's transport details, and with the next step if there is one. It keeps the
+// text that callers wrapped around the error.
 func Explain(err error) string {
 	text := err.Error()
 	for _, failure := range failedCalls(err) {
@@ -62,7 +62,7 @@ func explainCall(failure *smithy.OperationError) string {
 		for _, inner := range failedCalls(failure.Err) {
 			cause = explainCall(inner)
 		}
-		return fmt.Sprintf("the AWS credentials could not be had: %s\n%s", cause, signIn)
+		return fmt.Sprintf("the AWS credentials could not be retrieved: %s\n%s", cause, signIn)
 	}
 	refusal, ok := errors.AsType[smithy.APIError](failure)
 	if !ok {

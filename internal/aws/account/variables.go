@@ -15,11 +15,10 @@ import (
 	"github.com/sandpit/sandpit/internal/config"
 )
 
-// variableLimit bounds the lookup of one variable, with its retries.
-const variableLimit = 30 * time.Second
+// variableTimeout bounds the lookup of one variable, with its retries.
+const variableTimeout = 30 * time.Second
 
-// Variables answers a configuration's ${ssm:...} and its kin. It reads no AWS
-// setting until one of them is asked for.
+// Variables looks up a configuration's AWS variables, such as ${ssm:...}. It reads no AWS setting until the first lookup.
 func Variables(ctx context.Context) config.AWS { return variables{ctx} }
 
 type variables struct {
@@ -28,7 +27,7 @@ type variables struct {
 
 // ask runs one lookup. The configuration keeps only an error's text, so that is made readable here.
 func ask[T any](ctx context.Context, session config.Session, lookup func(context.Context, aws.Config) (T, error)) (answer T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, variableLimit)
+	ctx, cancel := context.WithTimeout(ctx, variableTimeout)
 	defer cancel()
 	settings, err := Load(ctx, session.Region, session.Profile, session.Dotenv)
 	if err != nil {
@@ -99,7 +98,7 @@ func (b objectBody) Close() error {
 	return b.ReadCloser.Close()
 }
 
-// NoVariables refuses every such variable with err, where a nil [config.AWS] would let it take its fallback.
+// NoVariables fails every AWS variable with err. With a nil [config.AWS], they would take their fallbacks.
 func NoVariables(err error) config.AWS { return noVariables{err} }
 
 type noVariables struct {

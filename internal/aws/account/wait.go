@@ -8,20 +8,20 @@ import (
 )
 
 const (
-	firstPause   = 100 * time.Millisecond
-	cleanupLimit = 15 * time.Second
+	firstInterval  = 100 * time.Millisecond
+	cleanupTimeout = 15 * time.Second
 )
 
-// Poller spaces out looks at something that may end at once or take minutes.
+// Poller paces the polling of something that may end at once or take minutes.
 type Poller struct {
 	next, longest time.Duration
 }
 
-// NewPoller returns one whose pauses double until they are longest.
-func NewPoller(longest time.Duration) *Poller { return &Poller{min(firstPause, longest), longest} }
+// NewPoller returns a Poller whose interval doubles up to longest.
+func NewPoller(longest time.Duration) *Poller { return &Poller{min(firstInterval, longest), longest} }
 
-// Pause waits until the next look is due, or fails with the reason that ctx ended.
-func (p *Poller) Pause(ctx context.Context) error {
+// Wait waits until the next poll is due. It fails if ctx ends.
+func (p *Poller) Wait(ctx context.Context) error {
 	if !bounded.Sleep(ctx, p.next) {
 		return context.Cause(ctx)
 	}
@@ -31,5 +31,5 @@ func (p *Poller) Pause(ctx context.Context) error {
 
 // CleanupContext is for a short call that must be made even after Ctrl-C.
 func CleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), cleanupLimit)
+	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 }

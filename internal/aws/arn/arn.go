@@ -1,4 +1,4 @@
-// Package arn spells the names that AWS gives to MicroVM resources.
+// Package arn builds and parses the ARNs of MicroVM resources.
 package arn
 
 import (
@@ -9,7 +9,7 @@ import (
 const (
 	// LocalAccount owns everything that sandpit runs itself.
 	LocalAccount = "000000000000"
-	// ManagedAccount stands in the ARNs of what AWS provides.
+	// ManagedAccount is the account field in the ARNs of resources that AWS provides.
 	ManagedAccount = "aws"
 )
 

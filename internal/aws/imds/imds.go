@@ -35,7 +35,7 @@ type Credentials struct {
 	Expiration      time.Time `json:"Expiration"`
 }
 
-// Source gives credentials that will last a while yet. It is called concurrently.
+// Source returns credentials that are not about to expire. It is called concurrently.
 type Source func(context.Context) (Credentials, error)
 
 // sessions signs tokens instead of storing them, since a guest may ask for any number.
@@ -84,7 +84,7 @@ func New(source Source) http.Handler {
 	})
 }
 
-// serveRoleName names no role that has no credentials, which SDKs would take for a fault and retry.
+// serveRoleName answers 404 for a role that has no credentials. If it named the role, SDKs would retry.
 func serveRoleName(w http.ResponseWriter, r *http.Request, source Source) {
 	if _, err := source(r.Context()); err != nil {
 		http.NotFound(w, r)

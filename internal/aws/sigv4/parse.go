@@ -55,7 +55,7 @@ func invalid(format string, args ...any) error {
 	return &Error{http.StatusForbidden, "InvalidSignatureException", fmt.Sprintf(format, args...)}
 }
 
-// Claim is what a request says of its signature. None of it is true until [Claim.Verify] has passed.
+// Claim is a request's parsed signature. Do not trust any of it until [Claim.Verify] has passed.
 type Claim struct {
 	AccessKeyID, Region, Service string
 	// Payload is the declared hash of the body, UnsignedPayload, or empty.

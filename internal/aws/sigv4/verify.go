@@ -28,7 +28,8 @@ func Hash(body []byte) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Check refuses a signature that is for another service or another time. The SDKs know these words, and correct their clocks.
+// Check refuses a signature that is for another service or another time. The SDKs match these messages to correct their
+// clocks.
 func (c *Claim) Check(service string, now time.Time) error {
 	stamp := func(t time.Time) string { return t.UTC().Format(timeLayout) }
 	lasts := cmp.Or(c.expiry, MaxSkew)

@@ -35,7 +35,7 @@ type Bucket struct {
 	service *config.Service
 }
 
-// New makes no call.
+// New returns a Bucket. It does not call AWS.
 func New(settings aws.Config, service *config.Service, name string) *Bucket {
 	return &Bucket{Name: name, api: account.S3(settings), service: service}
 }
@@ -78,7 +78,7 @@ func (b *Bucket) List(ctx context.Context) (Objects, error) {
 	return objects, nil
 }
 
-// Put uploads an object with the configured encryption, unless its SHA-256 is not sum.
+// Put uploads an object with the configured encryption. It fails if the body's SHA-256 is not sum.
 func (b *Bucket) Put(ctx context.Context, key, contentType string, body io.ReadSeeker, sum []byte) error {
 	if err := verify(body, sum); err != nil {
 		return fmt.Errorf("uploading s3://%s/%s: %w", b.Name, key, err)
@@ -99,7 +99,7 @@ func (b *Bucket) Put(ctx context.Context, key, contentType string, body io.ReadS
 	return nil
 }
 
-// verify matters because a zip is uploaded once: a wrong one would keep its key for good.
+// verify checks the hash first, because a key is uploaded only once: a wrong zip would never be replaced.
 func verify(body io.ReadSeeker, sum []byte) error {
 	hash := sha256.New()
 	if _, err := io.Copy(hash, body); err != nil {
@@ -154,7 +154,7 @@ func (b *Bucket) url(ctx context.Context, key string) (string, error) {
 	return endpoint.URI.String() + (&url.URL{Path: "/" + key}).EscapedPath(), err
 }
 
-// Empty deletes the stage's objects, having said how many.
+// Empty deletes the stage's objects, after printing how many there are.
 func (b *Bucket) Empty(ctx context.Context, note func(format string, args ...any)) error {
 	objects, err := b.choose(ctx, func(string) bool { return true })
 	if err != nil || len(objects) == 0 {
@@ -168,19 +168,19 @@ func (b *Bucket) Empty(ctx context.Context, note func(format string, args ...any
 	return b.deleteAll(ctx, objects)
 }
 
-func (b *Bucket) deleteWhere(ctx context.Context, doomed func(key string) bool) error {
-	objects, err := b.choose(ctx, doomed)
+func (b *Bucket) deleteWhere(ctx context.Context, shouldDelete func(key string) bool) error {
+	objects, err := b.choose(ctx, shouldDelete)
 	if err != nil {
 		return err
 	}
 	return b.deleteAll(ctx, objects)
 }
 
-// choose spares any object that the configuration names as an s3:// artifact.
-func (b *Bucket) choose(ctx context.Context, doomed func(key string) bool) ([]types.ObjectIdentifier, error) {
+// choose lists the objects to delete. It keeps any that the configuration names as an s3:// artifact.
+func (b *Bucket) choose(ctx context.Context, shouldDelete func(key string) bool) ([]types.ObjectIdentifier, error) {
 	objects, err := b.deletable(ctx)
 	return slices.DeleteFunc(objects, func(object types.ObjectIdentifier) bool {
-		return !doomed(*object.Key) || slices.ContainsFunc(b.service.Sandboxes, func(s config.Sandbox) bool {
+		return !shouldDelete(*object.Key) || slices.ContainsFunc(b.service.Sandboxes, func(s config.Sandbox) bool {
 			return s.Artifact == "s3://"+b.Name+"/"+*object.Key
 		})
 	}), err
@@ -201,7 +201,7 @@ func (b *Bucket) deleteAll(ctx context.Context, objects []types.ObjectIdentifier
 	return nil
 }
 
-// deletable lists every version where the bucket is known to have them, since hidden ones are still paid for.
+// deletable lists the stage's objects. In a versioned bucket it lists every version, since old ones are still billed.
 func (b *Bucket) deletable(ctx context.Context) (found []types.ObjectIdentifier, err error) {
 	if !b.service.Deployment.Bucket.Versioning && !strings.HasPrefix(b.Name, sharedPrefix) {
 		objects, err := b.List(ctx)

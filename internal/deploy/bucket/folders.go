@@ -19,7 +19,7 @@ const (
 	templateObject = "compiled-cloudformation-template.json"
 	stateObject    = "serverless-state.json"
 
-	// zipGrace spares the zips of a deployment that has not yet written its folder.
+	// zipGrace protects the new zips of a deployment that has not yet written its folder.
 	zipGrace = time.Hour
 )
 
@@ -32,7 +32,7 @@ var (
 type Record struct {
 	// Stack is the name of the stack that was deployed.
 	Stack string `json:"stack,omitempty"`
-	// Settings is a digest of what went into the stack's calls beside the template.
+	// Settings is a digest of the stack's settings other than its template.
 	Settings string `json:"settingsDigest"`
 	// Resources holds the template's logical ids.
 	Resources []string `json:"resources"`
@@ -66,7 +66,7 @@ func (b *Bucket) AddFolder(ctx context.Context, body []byte, record Record) (Fol
 	return Folder{prefix, address}, err
 }
 
-// DeleteFolder takes back a folder that was not deployed.
+// DeleteFolder deletes the folder of a deployment that did not start.
 func (b *Bucket) DeleteFolder(ctx context.Context, folder Folder) error {
 	return b.deleteWhere(ctx, func(key string) bool { return b.folderOf(key) == folder.prefix })
 }
@@ -91,7 +91,7 @@ func (b *Bucket) folders(objects Objects) []string {
 	return slices.SortedFunc(maps.Keys(found), func(a, b string) int { return strings.Compare(b, a) })
 }
 
-// History returns the record of each deployment folder, newest first. That of another tool's is empty.
+// History returns the record of each deployment folder, newest first. Another tool's folder gives an empty record.
 func (b *Bucket) History(ctx context.Context) ([]Record, error) {
 	objects, err := b.List(ctx)
 	if err != nil {
@@ -120,7 +120,7 @@ func (b *Bucket) SweepFolders(ctx context.Context) error {
 	return b.deleteWhere(ctx, func(key string) bool { return slices.Contains(folders[kept:], b.folderOf(key)) })
 }
 
-// UnusedZips returns the keys of the old zips to which neither the deployed template nor any folder's refers.
+// UnusedZips returns the keys of the old zips that neither the deployed template nor any folder's template refers to.
 func (b *Bucket) UnusedZips(ctx context.Context, deployed []byte) ([]string, error) {
 	objects, err := b.List(ctx)
 	if err != nil {

@@ -37,18 +37,18 @@ func FindShared(ctx context.Context, settings aws.Config) (string, error) {
 	}
 	var record sharedRecord
 	if json.Unmarshal([]byte(aws.ToString(found.Parameter.Value)), &record) != nil || record.Name == "" {
-		return "", fmt.Errorf("the SSM parameter %s does not hold JSON with a bucketName\nMend it, or set provider.deploymentBucket", sharedParameter)
+		return "", fmt.Errorf("the SSM parameter %s does not hold JSON with a bucketName\nFix it, or set provider.deploymentBucket", sharedParameter)
 	}
 	return record.Name, nil
 }
 
-// PlanShared picks a name for the shared bucket. It is random, so that no stranger can make that bucket first.
+// PlanShared picks a name for the shared bucket. It is random, so that no other account can create that bucket first.
 func PlanShared(region string) string {
 	return fmt.Sprintf("%s%s-%.13s", sharedPrefix, region, uuid.NewString())
 }
 
-// EnsureShared returns the shared bucket's name, having made it if need be. The
-// name is planned, unless another has been recorded.
+// EnsureShared creates the shared bucket if necessary, and returns its name. That is planned, unless another deployment has
+// already recorded a name.
 func EnsureShared(ctx context.Context, settings aws.Config, planned string) (name string, err error) {
 	if name, err = FindShared(ctx, settings); err == nil && name == "" {
 		name, err = recordShared(ctx, settings, planned)

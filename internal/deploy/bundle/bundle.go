@@ -62,7 +62,7 @@ type Target struct {
 	SharedBucket bool `json:"sharedBucket,omitempty"`
 }
 
-// state leaves out the resolved configuration, which can hold secrets.
+// state is the content of stateFile. It omits the resolved configuration, which can hold secrets.
 type state struct {
 	Target       *Target `json:"sandpit"`
 	FunctionZips []Zip   `json:"sandpitFunctionZips,omitempty"`
@@ -131,7 +131,7 @@ func (b *Bundle) readJSON(name string, into any) ([]byte, error) {
 	return text, nil
 }
 
-// verify matters because an upload is never repeated: a wrong zip would keep its key for good.
+// verify checks a zip's hash, because a key is uploaded only once: a wrong zip would never be replaced.
 func (b *Bundle) verify(zip *Zip, keyPrefix string) error {
 	if !filepath.IsLocal(filepath.FromSlash(zip.File)) {
 		return fmt.Errorf("it names the zip %q, which is outside it", zip.File)

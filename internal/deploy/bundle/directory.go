@@ -50,7 +50,7 @@ func prepare(dir string, service *config.Service) (string, error) {
 	return filepath.EvalSymlinks(dir)
 }
 
-// foreignEntry returns a name which shows that dir has another use than packages, or "".
+// foreignEntry returns the name of a file that shows dir is not a package directory, or "".
 func foreignEntry(dir string) (foreign string, err error) {
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {

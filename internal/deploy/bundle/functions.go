@@ -49,7 +49,7 @@ func (b *Bundle) zipFunctions(ctx context.Context, service *config.Service, note
 	return zips, nil
 }
 
-// sourceOf also returns what the zip is named after.
+// sourceOf returns where a function's code comes from, and the name of its zip.
 func sourceOf(service *config.Service, f *config.Function) (source codeSource, name string) {
 	switch {
 	case f.Code.Zip != "":

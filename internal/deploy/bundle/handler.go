@@ -79,7 +79,7 @@ func checkPythonHandler(handler string, paths []string) error {
 		if (stem == module || stem == module+"/__init__") && slices.Contains([]string{".py", ".pyc", ".so"}, path.Ext(name)) {
 			return nil
 		}
-		// A ready zip may have a link in place of one of the module's directories.
+		// A prebuilt zip may have a link in place of one of the module's directories.
 		if strings.HasPrefix(module+"/", name+"/") && !slices.ContainsFunc(paths, func(other string) bool { return strings.HasPrefix(other, name+"/") }) {
 			return nil
 		}

@@ -32,7 +32,7 @@ func lockDir(ctx context.Context, dir string, note func(string, ...any)) (*flock
 			return nil, errors.Join(ctx.Err(), lock.Close())
 		}
 	}
-	// Some network file systems cannot lock a directory. Uploads are checked all the same.
+	// Some network file systems cannot lock a directory. Uploads are still checked.
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		note("Warning: %s cannot be locked, so run one sandpit in it at a time: %v", dir, err)
 	}

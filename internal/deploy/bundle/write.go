@@ -84,7 +84,7 @@ func (b *Bundle) write(ctx context.Context, service *config.Service, options Opt
 	if err := errors.Join(b.writeFile(templateFile, b.Template), b.writeJSON(uploadsFile, b.Zips)); err != nil {
 		return err
 	}
-	// This goes last, so that a package cut short cannot be read.
+	// The state file is written last, so that an incomplete package cannot be read.
 	return b.writeJSON(stateFile, state{&b.Target, b.FunctionZips})
 }
 

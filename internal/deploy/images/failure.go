@@ -21,7 +21,7 @@ type FailedBuild struct {
 	Version, Reason string
 }
 
-// FindFailedBuild returns the image's newest version, if that was begun after since and has failed, and otherwise nil.
+// FindFailedBuild returns the image's newest version if it was created after since and has failed. Otherwise it returns nil.
 func (c *Client) FindFailedBuild(ctx context.Context, image string, since time.Time) (*FailedBuild, error) {
 	versions, err := c.versions(ctx, image)
 	if err != nil || len(versions) == 0 {
@@ -51,7 +51,7 @@ func (c *Client) FindFailedBuild(ctx context.Context, image string, since time.T
 // streamVersion finds the image version in the name of a MicroVM's log stream.
 var streamVersion = regexp.MustCompile(`\[([\d.]+)\]`)
 
-// BuildLog returns the last lines in a log group, without those of MicroVMs of other versions, which share it.
+// BuildLog returns the last lines of a log group. It skips the streams of other versions, which share the group.
 func (c *Client) BuildLog(ctx context.Context, group, version string, since time.Time) (lines []string, err error) {
 	input := &cloudwatchlogs.FilterLogEventsInput{LogGroupName: &group, StartTime: aws.Int64(since.UnixMilli())}
 	for pages := cloudwatchlogs.NewFilterLogEventsPaginator(cloudwatchlogs.NewFromConfig(c.settings), input); pages.HasMorePages(); {

@@ -23,7 +23,7 @@ type Client struct {
 	api      *lambdamicrovms.Client
 }
 
-// New makes no call.
+// New returns a Client. It does not call AWS.
 func New(settings aws.Config) *Client {
 	return &Client{settings, lambdamicrovms.NewFromConfig(settings)}
 }

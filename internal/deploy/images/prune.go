@@ -14,44 +14,44 @@ import (
 	"github.com/sandpit/sandpit/internal/aws/account"
 )
 
-// deletionLimit is far beyond the 40 seconds that deleting a version has been seen to take.
-const deletionLimit = 10 * time.Minute
+// deletionTimeout is far more than the 40 seconds that deleting a version can take.
+const deletionTimeout = 10 * time.Minute
 
-// Surplus returns the versions of an image that may go, oldest first. Beside the
-// live one, keep older ones stay, and those of the given MicroVMs.
-func (c *Client) Surplus(ctx context.Context, image string, keep int, microVMs []types.MicrovmItem) ([]string, error) {
+// PrunableVersions returns the versions of an image that may be deleted, oldest first. It keeps the live version, the keep versions
+// before it, and any that the given MicroVMs use.
+func (c *Client) PrunableVersions(ctx context.Context, image string, keep int, microVMs []types.MicrovmItem) ([]string, error) {
 	found, err := c.api.GetMicrovmImage(ctx, &lambdamicrovms.GetMicrovmImageInput{ImageIdentifier: &image})
 	if err != nil {
 		return nil, err
 	}
 	versions, err := c.versions(ctx, image)
-	return surplus(versions, aws.ToString(found.LatestActiveImageVersion), keep, microVMs), err
+	return prunable(versions, aws.ToString(found.LatestActiveImageVersion), keep, microVMs), err
 }
 
-// surplus takes versions newest first.
-func surplus(versions []types.MicrovmImageVersionSummary, live string, keep int, microVMs []types.MicrovmItem) (doomed []string) {
+// prunable expects versions newest first.
+func prunable(versions []types.MicrovmImageVersionSummary, live string, keep int, microVMs []types.MicrovmItem) (old []string) {
 	for _, summary := range versions {
-		version, spare := aws.ToString(summary.ImageVersion), false
+		version, mayDelete := aws.ToString(summary.ImageVersion), false
 		switch summary.State {
 		case types.MicrovmImageVersionStateFailed, types.MicrovmImageVersionStateDeleteFailed:
-			spare = version != live
+			mayDelete = version != live
 		case types.MicrovmImageVersionStateSuccessful:
-			if live == "" { // none is active: the newest stands in
+			if live == "" { // no version is active, so the newest counts as live
 				live = version
 			}
 			if compareVersions(version, live) < 0 {
-				spare, keep = keep <= 0, keep-1
+				mayDelete, keep = keep <= 0, keep-1
 			}
 		}
-		if spare && !inUse(version, microVMs) {
-			doomed = append(doomed, version)
+		if mayDelete && !inUse(version, microVMs) {
+			old = append(old, version)
 		}
 	}
-	if len(doomed) > 0 && len(doomed) == len(versions) { // AWS refuses to delete the last
-		doomed = doomed[1:]
+	if len(old) > 0 && len(old) == len(versions) { // AWS refuses to delete the last
+		old = old[1:]
 	}
-	slices.Reverse(doomed)
-	return doomed
+	slices.Reverse(old)
+	return old
 }
 
 func inUse(version string, microVMs []types.MicrovmItem) bool {
@@ -63,7 +63,7 @@ func inUse(version string, microVMs []types.MicrovmItem) bool {
 
 // DeleteVersion deletes one version, and waits until it is gone.
 func (c *Client) DeleteVersion(ctx context.Context, image, version string) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, deletionLimit, fmt.Errorf("it was still there after %s", deletionLimit))
+	ctx, cancel := context.WithTimeoutCause(ctx, deletionTimeout, fmt.Errorf("it was still there after %s", deletionTimeout))
 	defer cancel()
 	poller := account.NewPoller(2 * time.Second)
 	for {
@@ -72,7 +72,7 @@ func (c *Client) DeleteVersion(ctx context.Context, image, version string) error
 			break
 		}
 		if account.HasCode(err, "ConflictException") { // the image is locked, as by the deletion before
-			err = poller.Pause(ctx)
+			err = poller.Wait(ctx)
 		}
 		if err != nil {
 			return err
@@ -88,7 +88,7 @@ func (c *Client) DeleteVersion(ctx context.Context, image, version string) error
 		case found.State == types.MicrovmImageVersionStateDeleteFailed:
 			return errors.New("AWS could not delete it: " + aws.ToString(found.StateReason))
 		}
-		if err := poller.Pause(ctx); err != nil {
+		if err := poller.Wait(ctx); err != nil {
 			return err
 		}
 	}

@@ -71,7 +71,7 @@ func (c Change) writeTo(spool *os.File) (caller.Payload, error) {
 		if err := errors.Join(c.files.WriteZip(out), out.Flush()); err != nil {
 			return caller.Payload{}, err
 		}
-		// Or the server would keep these files under the fingerprint of others.
+		// Otherwise the server would store these files under the digest of the earlier ones.
 		if uri, err := uploadURI(c.files); err != nil || uri != c.deployment.Image.CodeArtifact.URI {
 			return caller.Payload{}, errors.New("its files changed during the deploy\nRun it again")
 		}
@@ -92,8 +92,8 @@ func (s *Stage) follow(ctx context.Context, build wire.Build) error {
 		if err != nil {
 			return err
 		}
-		// Also after the end, by when the last lines will have been stored.
-		if err := poller.Pause(ctx); err != nil {
+		// It waits after the build has ended too, so that the last lines are stored by then.
+		if err := poller.Wait(ctx); err != nil {
 			return err
 		}
 		if err := s.show(ctx, output); err != nil {

@@ -31,7 +31,7 @@ type Change struct {
 	removed wire.Image
 }
 
-// Plan returns what Apply must do, and changes nothing. The server has accepted every sandbox's settings by then.
+// Plan returns what Apply must do, and changes nothing. The server validates every sandbox's settings.
 func (s *Stage) Plan(ctx context.Context, force bool) ([]Change, error) {
 	s.noteWhatIsLeftOut()
 	deployed, err := s.Images(ctx)
@@ -100,14 +100,14 @@ func (s *Stage) planSandbox(ctx context.Context, sandbox *config.Sandbox, force 
 // whileBusy repeats a call for as long as the image is locked, as by the build of another deploy.
 func (s *Stage) whileBusy(ctx context.Context, image string, call func() error) error {
 	poller := account.NewPoller(time.Second)
-	for said := false; ; said = true {
+	for announced := false; ; announced = true {
 		if err := call(); !account.HasCode(err, "ConflictException") {
 			return err
 		}
-		if !said {
+		if !announced {
 			s.note("Waiting for an earlier change to %s to end. If it is a build that is stuck, `sandpit cancel` ends it.", image)
 		}
-		if err := poller.Pause(ctx); err != nil {
+		if err := poller.Wait(ctx); err != nil {
 			return err
 		}
 	}
@@ -118,7 +118,7 @@ func (s *Stage) Apply(ctx context.Context, changes []Change) error {
 	for _, change := range changes {
 		var err error
 		if change.Action == ActionRemove {
-			err = s.drop(ctx, change.removed)
+			err = s.removeImage(ctx, change.removed)
 		} else {
 			err = s.build(ctx, change)
 		}
@@ -132,14 +132,14 @@ func (s *Stage) Apply(ctx context.Context, changes []Change) error {
 	return nil
 }
 
-// drop leaves an image that is in use for a later deploy.
-func (s *Stage) drop(ctx context.Context, image wire.Image) error {
-	living, err := s.living(ctx, image)
+// removeImage deletes an image. If the image has MicroVMs, it is left for a later deploy.
+func (s *Stage) removeImage(ctx context.Context, image wire.Image) error {
+	live, err := s.liveMicroVMs(ctx, image)
 	if err != nil {
 		return err
 	}
-	if len(living) > 0 {
-		s.note("Warning: the file no longer has sandbox %s, but its image stays while it has MicroVMs (%d)", image.Sandbox, len(living))
+	if len(live) > 0 {
+		s.note("Warning: the file no longer has sandbox %s, but its image stays while it has MicroVMs (%d)", image.Sandbox, len(live))
 		return nil
 	}
 	return s.deleteImage(ctx, image)

@@ -12,7 +12,7 @@ import (
 	"github.com/sandpit/sandpit/internal/monitor/logs"
 )
 
-// LogReader is a [logs.Reader] from afar.
+// LogReader is a [logs.Reader] for a remote server.
 type LogReader struct {
 	server *Server
 	query  logs.Query

@@ -26,14 +26,14 @@ type Server struct {
 	images   *images.Client
 }
 
-// New makes no call.
+// New returns a Server. It sends no request.
 func New(settings aws.Config, endpoint string) (*Server, error) {
 	settings.RetryMaxAttempts = 3 // so that a full server's refusal is seen before a launch times out
 	microVMs, err := client.New(settings, endpoint)
 	if err != nil {
 		return nil, err
 	}
-	// With no sources, no AWS_ENDPOINT_URL_LAMBDA_MICROVMS can aim a deletion elsewhere.
+	// ConfigSources is cleared so that AWS_ENDPOINT_URL_LAMBDA_MICROVMS cannot send a deletion elsewhere.
 	settings.BaseEndpoint, settings.ConfigSources = &endpoint, nil
 	if settings.HTTPClient == nil {
 		settings.HTTPClient = awshttp.NewBuildableClient()

@@ -13,7 +13,7 @@ import (
 
 type deployment = wire.Deployment[wire.ImageSettings]
 
-// describe returns a sandbox as the server is told of it.
+// describe returns the deployment request for a sandbox.
 func (s *Stage) describe(sandbox *config.Sandbox, artifactURI string) deployment {
 	settings := toapi.Image(sandbox, s.service.Region)
 	settings.BuildRoleARN = "arn:aws:iam::" + arn.LocalAccount + ":role/sandpit-deploy"

@@ -29,7 +29,7 @@ type Stage struct {
 	note    func(format string, args ...any)
 }
 
-// Stage makes no call. Note tells the user of progress.
+// Stage returns a Stage that prints progress with note. It sends no request.
 func (s *Server) Stage(service *config.Service, note func(format string, args ...any)) *Stage {
 	return &Stage{s, service, "/services/" + url.PathEscape(service.Name) + "/stages/" + url.PathEscape(service.Stage), note}
 }
@@ -57,18 +57,18 @@ func (s *Stage) Remove(ctx context.Context, terminate bool) error {
 	if err != nil {
 		return err
 	}
-	var living []string
+	var live []string
 	for _, image := range deployed {
-		ids, err := s.living(ctx, image)
+		ids, err := s.liveMicroVMs(ctx, image)
 		if err != nil {
 			return err
 		}
-		living = append(living, ids...)
+		live = append(live, ids...)
 	}
-	if len(living) > 0 && !terminate {
-		return fmt.Errorf("the stage still has MicroVMs (%d), so nothing was removed\nAdd --terminate to end them", len(living))
+	if len(live) > 0 && !terminate {
+		return fmt.Errorf("the stage still has MicroVMs (%d), so nothing was removed\nAdd --terminate to end them", len(live))
 	}
-	if err := s.terminate(ctx, living); err != nil {
+	if err := s.terminate(ctx, live); err != nil {
 		return err
 	}
 	for _, image := range deployed {
@@ -79,7 +79,7 @@ func (s *Stage) Remove(ctx context.Context, terminate bool) error {
 	return nil
 }
 
-func (s *Stage) living(ctx context.Context, image wire.Image) (ids []string, err error) {
+func (s *Stage) liveMicroVMs(ctx context.Context, image wire.Image) (ids []string, err error) {
 	microVMs, err := s.MicroVMs.List(ctx, image.ARN)
 	for _, vm := range microVMs {
 		if vm.State != types.MicrovmStateTerminated {
@@ -125,7 +125,7 @@ func (s *Stage) deleteImage(ctx context.Context, image wire.Image) error {
 		case found.State != types.MicrovmImageStateDeleting:
 			return errors.New("the server could not delete its image; the server's log says why")
 		}
-		if err := poller.Pause(ctx); err != nil {
+		if err := poller.Wait(ctx); err != nil {
 			return err
 		}
 	}

@@ -57,7 +57,7 @@ func (o *Operation) Wait(ctx context.Context) (*Stack, error) {
 	return s, err
 }
 
-// Bootstrap creates the stack from a small first template, to which the settings meant for the real one do not apply.
+// Bootstrap creates the stack from a small first template, without the settings that are meant for the real one.
 func (c *Client) Bootstrap(ctx context.Context, body []byte) (*Stack, error) {
 	plain := *c
 	plain.deployment.ChangeSets, plain.deployment.Parameters, plain.deployment.StackPolicy, plain.deployment.Rollback = false, nil, nil, nil
@@ -68,7 +68,7 @@ func (c *Client) Bootstrap(ctx context.Context, body []byte) (*Stack, error) {
 	return operation.Wait(ctx)
 }
 
-// SetPolicy sets the configured stack policy, if there is one. Neither a change set nor an empty update does.
+// SetPolicy sets the configured stack policy, if there is one. Change sets and empty updates do not set it.
 func (c *Client) SetPolicy(ctx context.Context) error {
 	if c.deployment.StackPolicy == nil {
 		return nil
@@ -104,14 +104,14 @@ func (c *Client) update(ctx context.Context, s *Stack, template Template) error 
 	if err != nil && saysNoChanges(err.Error()) {
 		return ErrNoChanges
 	}
-	return unlessRepeated(err)
+	return ignoreDuplicateToken(err)
 }
 
 // newToken lets CloudFormation tell the SDK's retry of a call from a second call.
 func newToken() *string { return aws.String("sandpit-" + uuid.NewString()) }
 
-// unlessRepeated drops the refusal of a retry whose first attempt was accepted.
-func unlessRepeated(err error) error {
+// ignoreDuplicateToken ignores the error that a retry gets when its first attempt was accepted.
+func ignoreDuplicateToken(err error) error {
 	if account.HasCode(err, "TokenAlreadyExistsException") {
 		return nil
 	}
@@ -130,7 +130,8 @@ func (t Template) capabilities() []types.Capability {
 	return capabilities
 }
 
-// parameters leaves to its default a parameter that is to keep a value which s does not have.
+// parameters returns the stack's parameters. It omits one with UsePreviousValue if s has no previous value, so that the
+// default applies.
 func (c *Client) parameters(s *Stack) (parameters []types.Parameter) {
 	for _, p := range c.deployment.Parameters {
 		switch {
@@ -152,7 +153,7 @@ func (c *Client) tags() (tags []types.Tag) {
 
 func (c *Client) policy() *string { return account.Optional(string(c.deployment.StackPolicy)) }
 
-// notifications is empty rather than nil to clear those of s, since CloudFormation keeps what a call leaves out.
+// notifications returns an empty list, not nil, to clear those of s. CloudFormation keeps what a call omits.
 func (c *Client) notifications(s *Stack) []string {
 	if len(c.deployment.NotificationARNs) == 0 && s != nil && len(s.NotificationARNs) > 0 {
 		return []string{}
@@ -160,7 +161,7 @@ func (c *Client) notifications(s *Stack) []string {
 	return c.deployment.NotificationARNs
 }
 
-// rollback likewise clears what s has and the configuration does not.
+// rollback returns the rollback configuration. It returns an empty one to clear that of s.
 func (c *Client) rollback(s *Stack) *types.RollbackConfiguration {
 	configuration := &types.RollbackConfiguration{MonitoringTimeInMinutes: aws.Int32(0), RollbackTriggers: []types.RollbackTrigger{}}
 	rollback := c.deployment.Rollback
@@ -182,7 +183,7 @@ func (s *Stack) hasRollbackConfiguration() bool {
 		(len(s.RollbackConfiguration.RollbackTriggers) > 0 || aws.ToInt32(s.RollbackConfiguration.MonitoringTimeInMinutes) > 0)
 }
 
-// disableRollback is true or nil. A stack that failed without a rollback takes no other kind of update.
+// disableRollback returns true or nil. A stack that failed without a rollback accepts updates only with rollback disabled.
 func (c *Client) disableRollback(s *Stack) *bool {
 	if c.deployment.DisableRollback || (s != nil && (s.StackStatus == types.StackStatusCreateFailed || s.StackStatus == types.StackStatusUpdateFailed)) {
 		return aws.Bool(true)

@@ -23,7 +23,7 @@ type Change struct {
 
 // Preview returns what updating s would change, and leaves no change set behind.
 func (c *Client) Preview(ctx context.Context, s *Stack, template Template) ([]Change, error) {
-	// Under a name of its own, one left by a killed process is in nobody's way.
+	// The name is unique, so that a change set left by a killed process blocks nothing.
 	created, err := c.createChangeSet(ctx, s, fmt.Sprintf("sandpit-dry-run-%d", time.Now().UnixMilli()), template)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (c *Client) executeChangeSet(ctx context.Context, s *Stack, template Templa
 		_, err = c.api.ExecuteChangeSet(ctx, &cloudformation.ExecuteChangeSetInput{
 			ChangeSetName: created.Id, DisableRollback: c.disableRollback(s), ClientRequestToken: newToken(),
 		})
-		err = unlessRepeated(err)
+		err = ignoreDuplicateToken(err)
 	}
 	if err != nil {
 		c.discardChangeSet(ctx, created.Id)
@@ -86,7 +86,7 @@ func (c *Client) awaitChangeSet(ctx context.Context, id *string) (changes []Chan
 		}
 		switch reason := aws.ToString(page.StatusReason); {
 		case page.Status == types.ChangeSetStatusCreatePending || page.Status == types.ChangeSetStatusCreateInProgress:
-			if err := poller.Pause(ctx); err != nil {
+			if err := poller.Wait(ctx); err != nil {
 				return nil, err
 			}
 			continue

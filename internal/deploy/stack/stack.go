@@ -22,7 +22,7 @@ type Client struct {
 	note       func(format string, args ...any)
 }
 
-// New makes no call. Progress goes to note.
+// New returns a Client that prints progress with note. It does not call AWS.
 func New(settings aws.Config, service *config.Service, note func(format string, args ...any)) *Client {
 	return &Client{cloudformation.NewFromConfig(settings), service.StackName, service.Deployment, note}
 }
@@ -54,8 +54,9 @@ func (s *Stack) Healthy() bool {
 	return s.StackStatus == types.StackStatusCreateComplete || s.StackStatus == types.StackStatusUpdateComplete
 }
 
-// Husk reports whether the stack never came to be. It then has no resources, and cannot be updated.
-func (s *Stack) Husk() bool {
+// IsEmpty reports whether the stack's creation was rolled back or never executed. Such a stack has no resources, and cannot be
+// updated.
+func (s *Stack) IsEmpty() bool {
 	return s.StackStatus == types.StackStatusRollbackComplete || s.StackStatus == types.StackStatusReviewInProgress
 }
 
@@ -69,7 +70,7 @@ func (c *Client) Describe(ctx context.Context) (*Stack, error) { return c.descri
 // Exists reports whether the region has a stack of that name, with resources.
 func (c *Client) Exists(ctx context.Context, name string) (bool, error) {
 	s, err := c.describe(ctx, name)
-	return s != nil && !s.Husk(), err
+	return s != nil && !s.IsEmpty(), err
 }
 
 func (c *Client) describe(ctx context.Context, nameOrID string) (*Stack, error) {
@@ -85,10 +86,10 @@ func (c *Client) describe(ctx context.Context, nameOrID string) (*Stack, error) 
 	return &Stack{found.Stacks[0]}, nil
 }
 
-// Settled is Describe, after any operation that is under way has ended.
-func (c *Client) Settled(ctx context.Context) (*Stack, error) {
+// DescribeWhenIdle is Describe, but first waits for any operation in progress to end.
+func (c *Client) DescribeWhenIdle(ctx context.Context) (*Stack, error) {
 	s, err := c.Describe(ctx)
-	if err != nil || s == nil || s.Husk() || !inProgress(s.StackStatus) {
+	if err != nil || s == nil || s.IsEmpty() || !inProgress(s.StackStatus) {
 		return s, err
 	}
 	c.note("Waiting for the stack %s, which is in %s", c.name, s.StackStatus)
@@ -100,13 +101,14 @@ func (c *Client) Settled(ctx context.Context) (*Stack, error) {
 	return w.wait(ctx)
 }
 
-// CheckDeployable reports why a settled stack can be neither updated nor replaced.
+// CheckDeployable fails if an idle stack can be neither updated nor replaced.
 func (c *Client) CheckDeployable(ctx context.Context, s *Stack) error {
 	switch s.StackStatus {
 	case types.StackStatusRollbackFailed, types.StackStatusDeleteFailed:
 		return fmt.Errorf("the stack %s is in %s, and can only be deleted\nRun `sandpit remove`, and deploy again", c.name, s.StackStatus)
 	case types.StackStatusUpdateRollbackFailed:
-		return fmt.Errorf("the stack %[1]s is in %[2]s\nMend the cause that its events show, run `aws cloudformation continue-update-rollback --stack-name %[1]s`, and deploy again",
+		return fmt.Errorf("the stack %[1]s is in %[2]s\n"+
+			"Fix the cause that its events show, run `aws cloudformation continue-update-rollback --stack-name %[1]s`, and deploy again",
 			c.name, s.StackStatus)
 	case types.StackStatusReviewInProgress:
 		return c.checkNoReview(ctx, s)
@@ -121,7 +123,7 @@ type Resource struct {
 
 // Resources returns none if s is nil.
 func (c *Client) Resources(ctx context.Context, s *Stack) (resources []Resource, err error) {
-	if s == nil || s.Husk() {
+	if s == nil || s.IsEmpty() {
 		return nil, nil
 	}
 	input := &cloudformation.ListStackResourcesInput{StackName: s.StackId}
@@ -148,14 +150,14 @@ func (c *Client) Template(ctx context.Context, s *Stack) ([]byte, error) {
 	return []byte(aws.ToString(found.TemplateBody)), nil
 }
 
-// Delete deletes a settled stack, and waits.
+// Delete deletes an idle stack, and waits until it is gone.
 func (c *Client) Delete(ctx context.Context, s *Stack) error {
 	w, err := c.newWatch(ctx, s, nil)
 	if err != nil {
 		return err
 	}
 	input := &cloudformation.DeleteStackInput{StackName: s.StackId, RoleARN: account.Optional(c.deployment.RoleARN), ClientRequestToken: newToken()}
-	if _, err := c.api.DeleteStack(ctx, input); unlessRepeated(err) != nil {
+	if _, err := c.api.DeleteStack(ctx, input); ignoreDuplicateToken(err) != nil {
 		return err
 	}
 	left, err := w.wait(ctx)

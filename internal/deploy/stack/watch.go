@@ -37,10 +37,10 @@ func (e Event) String() string {
 	return text
 }
 
-// Observer is given the new events, oldest first, after each look at the stack, even if there are none.
+// Observer receives the new events, oldest first, after each poll of the stack, even if there are none.
 type Observer func(ctx context.Context, events []Event)
 
-// FailedError is an operation that began, and did not end well.
+// FailedError is a stack operation that started and then failed.
 type FailedError struct {
 	Stack  string
 	Status types.StackStatus
@@ -84,12 +84,12 @@ func (c *Client) newWatch(ctx context.Context, s *Stack, observer Observer) (*wa
 // wait shows the operation's events until it ends. It returns the stack, or nil if that is gone.
 func (w *watch) wait(ctx context.Context) (*Stack, error) {
 	for poller := newPoller(); ; {
-		s, ended, err := w.look(ctx)
+		s, ended, err := w.poll(ctx)
 		if err == nil && ended {
 			return s, nil
 		}
 		if err == nil {
-			err = poller.Pause(ctx)
+			err = poller.Wait(ctx)
 		}
 		if err != nil {
 			w.note("CloudFormation carries on with the stack %s. The next deploy or remove waits for it.", w.name)
@@ -98,7 +98,7 @@ func (w *watch) wait(ctx context.Context) (*Stack, error) {
 	}
 }
 
-func (w *watch) look(ctx context.Context) (s *Stack, ended bool, err error) {
+func (w *watch) poll(ctx context.Context) (s *Stack, ended bool, err error) {
 	if err := w.showEvents(ctx); err != nil {
 		return nil, false, err
 	}
@@ -109,7 +109,7 @@ func (w *watch) look(ctx context.Context) (s *Stack, ended bool, err error) {
 }
 
 func (w *watch) showEvents(ctx context.Context) error {
-	fresh, err := w.freshEvents(ctx)
+	fresh, err := w.newEvents(ctx)
 	if err != nil {
 		return err
 	}
@@ -138,8 +138,8 @@ func (w *watch) repeats(event Event) bool {
 	return false
 }
 
-// freshEvents returns those not yet seen, newest first.
-func (w *watch) freshEvents(ctx context.Context) (fresh []types.StackEvent, err error) {
+// newEvents returns those not yet seen, newest first.
+func (w *watch) newEvents(ctx context.Context) (fresh []types.StackEvent, err error) {
 	input := &cloudformation.DescribeStackEventsInput{StackName: &w.stackID}
 	for pages := cloudformation.NewDescribeStackEventsPaginator(w.api, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
@@ -159,7 +159,7 @@ func (w *watch) freshEvents(ctx context.Context) (fresh []types.StackEvent, err 
 	return fresh, nil
 }
 
-// failure explains an operation that left s, which may be nil.
+// failure explains a failed operation. s is the stack afterwards, or nil if it was deleted.
 func (w *watch) failure(s *Stack) error {
 	failed := &FailedError{Stack: w.name, Status: types.StackStatusDeleteComplete}
 	if s != nil {
@@ -177,7 +177,7 @@ func (w *watch) failure(s *Stack) error {
 	return failed
 }
 
-// newPoller honours Serverless Framework's variable for the milliseconds between looks.
+// newPoller honours Serverless Framework's variable for the polling interval.
 func newPoller() *account.Poller {
 	if millis, err := strconv.Atoi(os.Getenv("SLS_AWS_MONITORING_FREQUENCY")); err == nil && millis > 0 {
 		return account.NewPoller(time.Duration(millis) * time.Millisecond)

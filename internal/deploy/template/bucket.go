@@ -37,7 +37,7 @@ func (s *stack) bucketName() string {
 	if s.inputs.BucketInStack {
 		return "${" + BucketID + "}"
 	}
-	return verbatim(s.inputs.Bucket)
+	return escapeSub(s.inputs.Bucket)
 }
 
 // addBucket adds the deployment bucket's output and, if it is in the stack, its resources.

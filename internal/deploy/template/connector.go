@@ -20,8 +20,7 @@ type vpcEgress struct {
 	AssociatedComputeResourceTypes []string
 }
 
-// addConnector adds the way into a sandbox's VPC. It is not on the image:
-// whoever launches a MicroVM passes it.
+// addConnector adds the connector to a sandbox's VPC. It is passed at launch, and is not a property of the image.
 func (s *stack) addConnector(sandbox *config.Sandbox) {
 	egress := vpcEgress{
 		SubnetIDs:                      listOf(sandbox.VPC.SubnetIDs),
@@ -32,7 +31,7 @@ func (s *stack) addConnector(sandbox *config.Sandbox) {
 	if sandbox.VPC.DualStack {
 		egress.NetworkProtocol = "DualStack"
 	}
-	id := fit(sandbox.LogicalID, "Connector")
+	id := fitName(sandbox.LogicalID, "Connector")
 	s.addResource(id, resource{Type: TypeConnector, Properties: connectorProperties{
 		Name:          sandbox.ImageName,
 		Configuration: connectorConfiguration{egress},

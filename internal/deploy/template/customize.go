@@ -75,8 +75,8 @@ func asList(value jsontree.Value) []jsontree.Value {
 	return []jsontree.Value{value}
 }
 
-// removeNulls is how a user deletes a generated property. It changes mappings in
-// place, and returns the value because a list may shrink.
+// removeNulls deletes null values, which is how a user deletes a generated property. It changes mappings in place, and
+// returns the value because a list may shrink.
 func removeNulls(value jsontree.Value) jsontree.Value {
 	switch value := value.(type) {
 	case *jsontree.Map:

@@ -30,7 +30,7 @@ func references(value jsontree.Value) []string {
 	return ids
 }
 
-// namedBy returns the logical ids that one function names itself.
+// namedBy returns the logical ids that one function refers to, without those of nested functions.
 func namedBy(function string, arguments []jsontree.Value) []string {
 	if len(arguments) == 0 {
 		return nil
@@ -86,7 +86,7 @@ func (d dependencies) path(starts []string, goal string, seen map[string]bool) [
 	return nil
 }
 
-// cycle is an environment variable whose value waits for the image that it is part of.
+// cycle is an environment variable whose value depends on the image that holds it.
 type cycle struct {
 	sandbox  *config.Sandbox
 	variable string

@@ -74,7 +74,7 @@ func (s *stack) addDashboard() {
 		// The other names in a section cannot hold a "$".
 		heading := "## " + plainMarkdown(shown[i].Name)
 		if substituted {
-			heading = verbatim(heading)
+			heading = escapeSub(heading)
 		}
 		body.Widgets = append(body.Widgets, widget{"text", fullWidth, 1, widgetProperties{Markdown: heading}})
 		body.Widgets = append(body.Widgets, section{&shown[i], s.service.Region}.widgets()...)
@@ -138,7 +138,7 @@ func (s section) widgets() []widget {
 func (s section) alarmStates() widget {
 	var alarms []string
 	for _, threshold := range thresholdsOf(s.sandbox) {
-		name := verbatim(metricName(s.sandbox, threshold.Filter))
+		name := escapeSub(metricName(s.sandbox, threshold.Filter))
 		alarms = append(alarms, "arn:${AWS::Partition}:cloudwatch:"+s.region+":${AWS::AccountId}:alarm:"+name)
 	}
 	return widget{"alarm", fullWidth, 2, widgetProperties{Title: "Alarms", Alarms: alarms}}

@@ -25,8 +25,8 @@ type sub struct {
 
 func arnOf(id string) getAtt { return getAtt{[2]string{id, "Arn"}} }
 
-// verbatim returns what a [sub] turns back into text.
-func verbatim(text string) string { return strings.ReplaceAll(text, "${", "${!") }
+// escapeSub escapes text for use in a [sub].
+func escapeSub(text string) string { return strings.ReplaceAll(text, "${", "${!") }
 
 func valueOf(value config.Value) expression {
 	if value.IsIntrinsic() {

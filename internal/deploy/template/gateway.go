@@ -22,7 +22,7 @@ const (
 	TypeRESTDeployment = "AWS::ApiGateway::Deployment"
 	TypeHTTPAPIRoute   = "AWS::ApiGatewayV2::Route"
 
-	// DefaultRoute is the key of the route that takes what no other does, and the name of an HTTP API's stage.
+	// DefaultRoute is the key of the catch-all route, and the name of an HTTP API's stage.
 	DefaultRoute = "$default"
 )
 
@@ -119,7 +119,7 @@ func (s *stack) addRESTPath(segments []string) expression {
 	return parent
 }
 
-// instanceDeployment matches ApiGatewayDeployment${sls:instanceId}, by which files refer to Serverless Framework's.
+// instanceDeployment matches ApiGatewayDeployment${sls:instanceId}, the id that Serverless Framework gives the deployment.
 var instanceDeployment = regexp.MustCompile(RESTDeploymentPrefix + `\d{13}\b`)
 
 // restDeploymentID changes with the API, since only a new deployment publishes

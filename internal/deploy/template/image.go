@@ -109,7 +109,7 @@ func (s *stack) artifactURI(sandbox *config.Sandbox) expression {
 	}
 	key := ArtifactKey(s.service, sandbox, s.inputs.ArtifactHashes[sandbox.Name])
 	if s.inputs.BucketInStack {
-		return sub{"s3://" + s.bucketName() + "/" + verbatim(key)}
+		return sub{"s3://" + s.bucketName() + "/" + escapeSub(key)}
 	}
 	return "s3://" + s.inputs.Bucket + "/" + key
 }

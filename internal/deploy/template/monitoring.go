@@ -6,7 +6,7 @@ import (
 	"github.com/sandpit/sandpit/internal/config"
 )
 
-// metricNamespace is kept so that a stack that is taken over keeps its metrics' history.
+// metricNamespace is Serverless Framework's, so that a stack that is taken over keeps its metrics' history.
 const metricNamespace = "ServerlessFramework/Sandboxes"
 
 type logGroupProperties struct {
@@ -41,11 +41,11 @@ type alarmProperties struct {
 	Tags               []pair       `json:",omitempty"`
 }
 
-func logGroupID(sandbox *config.Sandbox) string { return fit(sandbox.LogicalID, "LogGroup") }
+func logGroupID(sandbox *config.Sandbox) string { return fitName(sandbox.LogicalID, "LogGroup") }
 
 // filterID cuts the sandbox's part of an id that is too long, never the filter's.
 func filterID(sandbox *config.Sandbox, filter config.Filter, suffix string) string {
-	return fit(sandbox.LogicalID, strings.TrimPrefix(filter.LogicalID, sandbox.LogicalID)+suffix)
+	return fitName(sandbox.LogicalID, strings.TrimPrefix(filter.LogicalID, sandbox.LogicalID)+suffix)
 }
 
 // metricName is also the name of the alarm on that metric.

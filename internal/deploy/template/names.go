@@ -41,8 +41,8 @@ const (
 	hashDigits    = 7
 )
 
-// fit returns name+suffix. If that is too long, a hash replaces the end of name.
-func fit(name, suffix string) string {
+// fitName returns name+suffix. If that is too long, a hash replaces the end of name.
+func fitName(name, suffix string) string {
 	if len(name)+len(suffix) <= maxNameLength {
 		return name + suffix
 	}
@@ -51,20 +51,20 @@ func fit(name, suffix string) string {
 }
 
 // ImageID returns the logical id of a sandbox's image.
-func ImageID(s *config.Sandbox) string { return fit(s.LogicalID, "Image") }
+func ImageID(s *config.Sandbox) string { return fitName(s.LogicalID, "Image") }
 
 // ExecutionRoleID returns the logical id of a sandbox's execution role, if that is generated.
-func ExecutionRoleID(s *config.Sandbox) string { return fit(s.LogicalID, "ExecutionRole") }
+func ExecutionRoleID(s *config.Sandbox) string { return fitName(s.LogicalID, "ExecutionRole") }
 
 // ImageOutput returns the key of the output that holds the image's ARN.
-func ImageOutput(s *config.Sandbox) string { return fit(s.LogicalID, "ImageIdentifier") }
+func ImageOutput(s *config.Sandbox) string { return fitName(s.LogicalID, "ImageIdentifier") }
 
 // ExecutionRoleOutput returns the key of the output that holds the execution role's ARN.
-func ExecutionRoleOutput(s *config.Sandbox) string { return fit(s.LogicalID, "ExecutionRoleArn") }
+func ExecutionRoleOutput(s *config.Sandbox) string { return fitName(s.LogicalID, "ExecutionRoleArn") }
 
 // ConnectorOutput returns the key of the output that holds the connector's ARN.
 // Only a sandbox with a VPC has it.
-func ConnectorOutput(s *config.Sandbox) string { return fit(s.LogicalID, "ConnectorArn") }
+func ConnectorOutput(s *config.Sandbox) string { return fitName(s.LogicalID, "ConnectorArn") }
 
 // StagePrefix returns what the S3 keys of one stage begin with. It ends in a
 // slash, so that "dev" does not match "dev2".
@@ -88,7 +88,7 @@ func HasDashboard(service *config.Service) bool {
 
 // DashboardName returns the name of the service's dashboard.
 func DashboardName(service *config.Service) string {
-	return fit(service.Name+"-"+service.Stage, "-sandboxes")
+	return fitName(service.Name+"-"+service.Stage, "-sandboxes")
 }
 
 // DashboardURL returns the dashboard's address in the AWS console.

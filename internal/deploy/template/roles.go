@@ -64,7 +64,7 @@ func s3ARN(path string) sub { return sub{"arn:${AWS::Partition}:s3:::" + path} }
 
 // ownARN names a resource in the stack's own account and region.
 func ownARN(service, resource string) sub {
-	return sub{"arn:${AWS::Partition}:" + service + ":${AWS::Region}:${AWS::AccountId}:" + verbatim(resource)}
+	return sub{"arn:${AWS::Partition}:" + service + ":${AWS::Region}:${AWS::AccountId}:" + escapeSub(resource)}
 }
 
 // generatedRole is a role as it is before the user's additions.
@@ -99,12 +99,12 @@ func (s *stack) addBuildRole(sandbox *config.Sandbox) expression {
 	var readable expression = deployed
 	if sandbox.InS3() {
 		bucket, _, _ := strings.Cut(strings.TrimPrefix(sandbox.Artifact, "s3://"), "/")
-		if other := s3ARN(verbatim(bucket) + "/*"); other != deployed {
+		if other := s3ARN(escapeSub(bucket) + "/*"); other != deployed {
 			readable = []sub{deployed, other}
 		}
 	}
 	return s.addRole(sandbox, sandbox.IAM.BuildRole, generatedRole{
-		id: fit(sandbox.LogicalID, "ImageBuildRole"), policyName: "sandboxes-build-policy", trust: trustLambda(),
+		id: fitName(sandbox.LogicalID, "ImageBuildRole"), policyName: "sandboxes-build-policy", trust: trustLambda(),
 		statements: slices.Concat([]expression{allow(readable, "s3:GetObject")}, allowLogging(sandbox), allowPull(sandbox.Image)),
 	})
 }
@@ -145,7 +145,7 @@ func (s *stack) addOperatorRole(sandbox *config.Sandbox) expression {
 	tagging := allow(interfaces, "ec2:CreateTags")
 	tagging.Condition = condition{"StringEquals": {"ec2:ManagedResourceOperator": connectorService}}
 	return s.addRole(sandbox, sandbox.IAM.OperatorRole, generatedRole{
-		id: fit(sandbox.LogicalID, "ConnectorOperatorRole"), policyName: "sandboxes-network-connector-policy",
+		id: fitName(sandbox.LogicalID, "ConnectorOperatorRole"), policyName: "sandboxes-network-connector-policy",
 		// This service cannot assume a role that requires aws:SourceAccount.
 		trust: trust(connectorService, nil),
 		statements: []expression{

@@ -42,7 +42,7 @@ type stack struct {
 func (s *stack) addResource(id string, r resource) { s.add(&s.resources, id, r) }
 
 func (s *stack) addOutput(key, description string, value expression) {
-	name := fit("sls-"+s.service.Name+"-"+s.service.Stage+"-"+key, "")
+	name := fitName("sls-"+s.service.Name+"-"+s.service.Stage+"-"+key, "")
 	s.add(&s.outputs, key, output{Value: value, Description: description, Export: export{name}})
 }
 

@@ -9,8 +9,7 @@ import (
 	"github.com/sandpit/sandpit/internal/config/jsontree"
 )
 
-// refuseUndeclared finds each Ref and Fn::GetAtt that CloudFormation is certain to refuse.
-// So it passes over what a condition may leave out.
+// refuseUndeclared reports each Ref and Fn::GetAtt that CloudFormation is certain to refuse. It skips conditional parts.
 func refuseUndeclared(root *jsontree.Map) error {
 	if mayDeclareMore(root) {
 		return nil

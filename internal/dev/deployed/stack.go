@@ -1,6 +1,7 @@
-// Package deployed reads what a local run needs to know of a service's stack on
-// AWS. It asks each question at most once, only when it is needed, and gives up
-// soon, because a local run must also work with no credentials and no network.
+// Package deployed reads what a local run needs to know of a service's stack on AWS.
+//
+// It makes each call at most once, on demand, and with a short timeout, because a local run must also work with no
+// credentials and no network.
 package deployed
 
 import (
@@ -20,9 +21,9 @@ import (
 )
 
 const (
-	// contactTimeout bounds the first call, which shows whether AWS is there at all.
+	// contactTimeout bounds the first call, which shows whether AWS is reachable.
 	contactTimeout = 5 * time.Second
-	// timeout bounds all the pages of a later question.
+	// timeout bounds each later query, with all of its pages.
 	timeout  = 30 * time.Second
 	attempts = 3
 )
@@ -31,7 +32,7 @@ const (
 type Stack struct {
 	Name, Region string
 
-	// Settings returns the developer's own, and makes no call.
+	// Settings returns the developer's AWS settings, and does not call AWS.
 	Settings func() (aws.Config, error)
 	// Caller returns whose credentials those are.
 	Caller func() (Caller, error)
@@ -54,14 +55,14 @@ type Resource struct {
 	Type, PhysicalID string
 }
 
-// Open makes no call. Later ones end with ctx.
+// Open returns a Stack, and does not call AWS. Its later calls are cancelled with ctx.
 func Open(ctx context.Context, service *config.Service) *Stack {
 	s := &Stack{Name: service.StackName, Region: service.Region, profile: service.Profile}
 	s.Settings = sync.OnceValues(func() (aws.Config, error) { return loadSettings(ctx, service) })
 	s.Caller = sync.OnceValues(func() (Caller, error) { return s.identify(ctx) })
-	s.Outputs = question(ctx, s, s.readOutputs)
-	s.Resources = question(ctx, s, s.readResources)
-	s.exports = question(ctx, s, readExports)
+	s.Outputs = cachedQuery(ctx, s, s.readOutputs)
+	s.Resources = cachedQuery(ctx, s, s.readResources)
+	s.exports = cachedQuery(ctx, s, readExports)
 	return s
 }
 
@@ -89,7 +90,7 @@ func (s *Stack) identify(ctx context.Context) (Caller, error) {
 	retrieving, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if _, err := settings.Credentials.Retrieve(retrieving); err != nil {
-		return Caller{}, fmt.Errorf("your AWS credentials cannot be had: %w", err)
+		return Caller{}, fmt.Errorf("your AWS credentials cannot be retrieved: %w", err)
 	}
 	calling, cancel := context.WithTimeout(ctx, contactTimeout)
 	defer cancel()
@@ -103,8 +104,8 @@ func (s *Stack) identify(ctx context.Context) (Caller, error) {
 	return Caller{ARN: aws.ToString(found.Arn), Account: aws.ToString(found.Account)}, nil
 }
 
-// question is asked once, and not at all if AWS has proved to be out of reach.
-func question[T any](ctx context.Context, s *Stack, ask func(context.Context, aws.Config) (T, error)) func() (T, error) {
+// cachedQuery returns a function that calls ask once and caches the result. It skips the call if AWS is unreachable.
+func cachedQuery[T any](ctx context.Context, s *Stack, ask func(context.Context, aws.Config) (T, error)) func() (T, error) {
 	return sync.OnceValues(func() (answer T, err error) {
 		if _, err := s.Caller(); err != nil {
 			return answer, err

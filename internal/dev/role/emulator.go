@@ -1,8 +1,7 @@
-// Package role lets a local guest act as its sandbox's deployed execution role.
+// Package role lets a local guest act as its sandbox's deployed execution role. If the role does not trust the developer,
+// its trust policy is edited for as long as it is in use.
 //
-// A role that does not trust the developer has its trust policy edited for as
-// long as it is in use. All of the work with AWS happens in the background.
-// Where the role cannot be had, the guest gets nothing.
+// All calls to AWS happen in the background. If the role cannot be assumed, the guest gets no credentials.
 package role
 
 import (
@@ -21,15 +20,15 @@ import (
 	"github.com/sandpit/sandpit/internal/dev/deployed"
 )
 
-// Mode says whose credentials guests get, and which roles may be edited to that end.
+// Mode says whose credentials guests get, and which roles' trust policies may be edited.
 type Mode int
 
 const (
-	// EditOwnRoles gives the execution role's, and edits only a role that the stack created.
+	// EditOwnRoles gives the execution role's credentials, and edits only a role that the stack created.
 	EditOwnRoles Mode = iota
 	// EditAnyRole is EditOwnRoles, for a role from anywhere in the account.
 	EditAnyRole
-	// DeveloperCredentials gives the developer's own, and edits nothing.
+	// DeveloperCredentials gives the developer's own credentials, and edits nothing.
 	DeveloperCredentials
 )
 
@@ -44,21 +43,21 @@ type Reporter interface {
 // Emulator gets and renews the credentials of sandboxes. Only the sources that
 // it returns are safe for concurrent use.
 type Emulator struct {
-	mode   Mode
-	report Reporter
-	ledger *ledger
+	mode    Mode
+	report  Reporter
+	journal *journal
 
 	ctx     context.Context
 	cancel  context.CancelFunc
 	working sync.WaitGroup
-	// recovered deals with the edits of dead processes, before any new one is made.
+	// recovered undoes the edits of dead processes, before any new edit is made.
 	recovered sync.Once
 	leases    []*lease
 }
 
-// New returns an Emulator that writes its edits down in dir. It must be closed.
+// New returns an Emulator that records its edits in dir. It must be closed.
 func New(mode Mode, dir string, report Reporter) *Emulator {
-	e := &Emulator{mode: mode, report: report, ledger: &ledger{dir: dir, report: report}}
+	e := &Emulator{mode: mode, report: report, journal: &journal{dir: dir, report: report}}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e
 }
@@ -68,17 +67,17 @@ func (e *Emulator) Source(stack *deployed.Stack, sandbox *config.Sandbox) imds.S
 	l := newLease()
 	e.leases = append(e.leases, l)
 	e.working.Go(func() {
-		e.recovered.Do(func() { e.ledger.undoAbandoned(stack) })
+		e.recovered.Do(func() { e.journal.undoAbandoned(stack) })
 		got, err := e.obtain(stack, sandbox, l)
 		if err != nil {
 			if e.ctx.Err() == nil && !errors.Is(err, context.Canceled) {
 				e.report.Notice(fmt.Sprintf("IAM emulation unavailable for %q, whose MicroVMs get no AWS credentials: %s", sandbox.Name, account.Explain(err)))
 			}
-			l.settle(imds.Credentials{})
+			l.setFirst(imds.Credentials{})
 			return
 		}
 		e.report.Identity(sandbox.Name, got.identity, stack.Region)
-		l.settle(got.first)
+		l.setFirst(got.first)
 		l.renew(e.ctx, got.renew, func(err error) {
 			e.report.Warning(fmt.Sprintf("the credentials of %q could not be renewed, and sandpit keeps trying: %s", sandbox.Name, account.Explain(err)))
 		})
@@ -86,7 +85,7 @@ func (e *Emulator) Source(stack *deployed.Stack, sandbox *config.Sandbox) imds.S
 	return l.credentials
 }
 
-// grant is whom a sandbox acts as.
+// grant is the identity that a sandbox acts as, with its credentials.
 type grant struct {
 	identity string
 	first    imds.Credentials
@@ -99,7 +98,7 @@ func (e *Emulator) obtain(stack *deployed.Stack, sandbox *config.Sandbox, l *lea
 		return grant{}, err
 	}
 	if e.mode == DeveloperCredentials {
-		fetch := developersOwn(settings.Credentials)
+		fetch := developerCredentials(settings.Credentials)
 		first, err := fetch(e.ctx)
 		return grant{"your own AWS credentials", first, fetch}, err
 	}
@@ -118,12 +117,12 @@ func (e *Emulator) obtain(stack *deployed.Stack, sandbox *config.Sandbox, l *lea
 	}
 	first, err := r.assume(e.ctx)
 	if err != nil {
-		r.giveUp()
+		r.abandon()
 	}
 	return grant{roleARN, first, r.assume}, err
 }
 
-func developersOwn(provider aws.CredentialsProvider) fetcher {
+func developerCredentials(provider aws.CredentialsProvider) fetcher {
 	const untilAskedAgain = time.Hour // for keys that never expire
 	return func(ctx context.Context) (imds.Credentials, error) {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -143,8 +142,8 @@ func developersOwn(provider aws.CredentialsProvider) fetcher {
 	}
 }
 
-// Await waits for every outcome, since an edit can take longer to spread than a
-// guest's SDK will wait. It gives up soon on a role that AWS has not even named.
+// Await waits until every sandbox has credentials or has failed, since an edit can take longer to propagate than a guest's
+// SDK will wait. It gives up early on a role that has not been found yet.
 func (e *Emulator) Await(ctx context.Context) {
 	const searchTimeout = 2 * time.Second
 	searching, cancel := context.WithTimeout(ctx, searchTimeout)
@@ -156,11 +155,10 @@ func (e *Emulator) Await(ctx context.Context) {
 	}
 }
 
-// Close stops renewing, and undoes the edits that no other process still needs.
-// It reports each, and what it cannot undo stays written down. The context of
-// the stacks should have ended, or it waits for their answers.
+// Close stops renewing, and undoes the edits that no other process still needs. An edit that cannot be undone stays
+// recorded. Cancel the stacks' context first, or Close waits for their calls.
 func (e *Emulator) Close() {
 	e.cancel()
 	e.working.Wait()
-	e.ledger.releaseAll()
+	e.journal.releaseAll()
 }

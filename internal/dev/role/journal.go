@@ -27,13 +27,12 @@ const (
 	lockRetry  = 20 * time.Millisecond
 )
 
-// ledger is the directory in which edits of trust policies are written down.
+// journal is the directory that records edits of trust policies.
 //
-// For each pair of role and principal it has a lock, which every process that
-// relies on that trust shares and the kernel frees however they end, and a file
-// while the principal is in the policy by our doing. Whoever finds that file
-// and can have the lock alone undoes the edit.
-type ledger struct {
+// Each pair of role and principal has a lock and an edit file. Every process that relies on the trust shares the lock, which
+// the operating system frees when the process ends. The file exists while sandpit's edit is in the policy. A process that
+// finds the file, and can take the lock exclusively, undoes the edit.
+type journal struct {
 	dir    string
 	report Reporter
 
@@ -41,32 +40,32 @@ type ledger struct {
 	held []*claim
 }
 
-// edit is the file's content.
+// edit is the content of an edit file.
 type edit struct {
 	Role      string    `json:"role"`
 	Principal string    `json:"principal"`
 	Time      time.Time `json:"time"`
 }
 
-// claim is this process's reliance on a role's trust in a principal.
+// claim records that this process relies on a role's trust in a principal.
 type claim struct {
-	ledger          *ledger
+	journal         *journal
 	iam             *iam.Client
 	role, principal string
 	file            string
 	users           *flock.Flock
 }
 
-func (l *ledger) path(key, suffix string) string {
+func (l *journal) path(key, suffix string) string {
 	return filepath.Join(l.dir, fmt.Sprintf("%.12x%s", sha256.Sum256([]byte(key)), suffix))
 }
 
 func usersOf(editFile string) *flock.Flock { return flock.New(editFile + ".users") }
 
 // hold keeps any process from undoing the pair's edit until releaseAll.
-func (l *ledger) hold(client *iam.Client, role, principal string) (*claim, error) {
+func (l *journal) hold(client *iam.Client, role, principal string) (*claim, error) {
 	file := l.path(role+" "+principal, editSuffix)
-	c := &claim{ledger: l, iam: client, role: role, principal: principal, file: file, users: usersOf(file)}
+	c := &claim{journal: l, iam: client, role: role, principal: principal, file: file, users: usersOf(file)}
 	if err := os.MkdirAll(l.dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -79,9 +78,9 @@ func (l *ledger) hold(client *iam.Client, role, principal string) (*claim, error
 	return c, nil
 }
 
-// withPolicy runs change while no other process on this machine edits the role.
-// Ctrl-C does not cut it short, or a write might land after its own undoing.
-func (l *ledger) withPolicy(client *iam.Client, role string, change func(context.Context, *trustPolicy) error) error {
+// withPolicy runs change while no other process on this machine edits the role. It ignores Ctrl-C, because a cancelled write
+// could take effect after it was undone.
+func (l *journal) withPolicy(client *iam.Client, role string, change func(context.Context, *trustPolicy) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	editing := flock.New(l.path(role, ".editing"))
@@ -96,13 +95,13 @@ func (l *ledger) withPolicy(client *iam.Client, role string, change func(context
 	return change(ctx, policy)
 }
 
-// trust puts the principal in the role's trust policy. It reports false if that
-// has it already, and not by an edit that may still be spreading.
+// trust adds the principal to the role's trust policy. It reports whether an edit, by this process or another, may still be
+// propagating.
 func (c *claim) trust(ctx context.Context) (edited bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
-	err = c.ledger.withPolicy(c.iam, c.role, func(ctx context.Context, policy *trustPolicy) error {
+	err = c.journal.withPolicy(c.iam, c.role, func(ctx context.Context, policy *trustPolicy) error {
 		principal := withPath(ctx, c.iam, c.principal)
 		if !policy.add(principal) {
 			_, err := os.Stat(c.file)
@@ -114,13 +113,13 @@ func (c *claim) trust(ctx context.Context) (edited bool, err error) {
 			return err
 		}
 		err := writeTrustPolicy(ctx, c.iam, c.role, policy)
-		// After most other failures, it may have been written all the same.
+		// After most other failures, the policy may still have been written.
 		if account.IsDenied(err) || account.HasCode(err, "MalformedPolicyDocument", "LimitExceeded", "UnmodifiableEntity") {
 			return errors.Join(err, os.Remove(c.file))
 		}
 		if err == nil {
 			edited = true
-			c.ledger.report.Notice(fmt.Sprintf("Added %s to the trust policy of %s, until sandpit stops.", principal, c.role))
+			c.journal.report.Notice(fmt.Sprintf("Added %s to the trust policy of %s, until sandpit stops.", principal, c.role))
 		}
 		return err
 	})
@@ -130,18 +129,18 @@ func (c *claim) trust(ctx context.Context) (edited bool, err error) {
 // release undoes the edit, or returns it if another claim still needs it.
 func (c *claim) release() (kept *edit) {
 	c.users.Close()
-	return c.ledger.undoUnused(c.file, func(edit) (*iam.Client, error) { return c.iam, nil })
+	return c.journal.undoUnused(c.file, func(edit) (*iam.Client, error) { return c.iam, nil })
 }
 
-// giveUp is for a claim that has proved to be of no use.
-func (c *claim) giveUp() {
-	c.ledger.mu.Lock()
-	c.ledger.held = slices.DeleteFunc(c.ledger.held, func(held *claim) bool { return held == c })
-	c.ledger.mu.Unlock()
+// abandon releases a claim whose role could not be assumed.
+func (c *claim) abandon() {
+	c.journal.mu.Lock()
+	c.journal.held = slices.DeleteFunc(c.journal.held, func(held *claim) bool { return held == c })
+	c.journal.mu.Unlock()
 	c.release()
 }
 
-func (l *ledger) releaseAll() {
+func (l *journal) releaseAll() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	byFile := map[string]*claim{} // sandboxes may share a role
@@ -157,7 +156,7 @@ func (l *ledger) releaseAll() {
 }
 
 // undoAbandoned undoes the edits of processes that were killed. With none, it makes no call.
-func (l *ledger) undoAbandoned(stack *deployed.Stack) {
+func (l *journal) undoAbandoned(stack *deployed.Stack) {
 	connect := func(e edit) (*iam.Client, error) {
 		caller, err := stack.Caller()
 		if err != nil {
@@ -179,7 +178,7 @@ func (l *ledger) undoAbandoned(stack *deployed.Stack) {
 
 // undoUnused undoes the edit in file, if there is one, and reports how that
 // went. If another process still relies on the edit, it returns that instead.
-func (l *ledger) undoUnused(file string, connect func(edit) (*iam.Client, error)) (kept *edit) {
+func (l *journal) undoUnused(file string, connect func(edit) (*iam.Client, error)) (kept *edit) {
 	users := usersOf(file)
 	defer users.Close()
 	alone, lockErr := users.TryLock()
@@ -206,14 +205,14 @@ func (l *ledger) undoUnused(file string, connect func(edit) (*iam.Client, error)
 	return nil
 }
 
-func (l *ledger) undo(client *iam.Client, file string, e edit) error {
+func (l *journal) undo(client *iam.Client, file string, e edit) error {
 	err := l.withPolicy(client, e.Role, func(ctx context.Context, policy *trustPolicy) error {
 		if policy.remove(e.Principal) {
 			if err := writeTrustPolicy(ctx, client, e.Role, policy); err != nil {
 				return err
 			}
 			l.report.Notice(fmt.Sprintf("Restored the trust policy of %s.", e.Role))
-		} else if time.Since(e.Time) < spreadTimeout {
+		} else if time.Since(e.Time) < propagationTimeout {
 			return errors.New("IAM does not show the edit yet")
 		}
 		return nil

@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// renewWithin is more than the 15 minutes before expiry at which the keenest SDKs ask again.
+	// renewWithin must exceed 15 minutes, which is how long before expiry some SDKs ask for new credentials.
 	renewWithin = 20 * time.Minute
-	// lookInterval is short because timers stand still while a laptop sleeps.
-	lookInterval = 5 * time.Second
-	// renewalPause separates one attempt at renewal from the next.
-	renewalPause = 30 * time.Second
+	// checkInterval is short because timers stop while a laptop sleeps.
+	checkInterval = 5 * time.Second
+	// renewalInterval separates one attempt at renewal from the next.
+	renewalInterval = 30 * time.Second
 )
 
 var errNoCredentials = errors.New("there are no credentials")
@@ -28,21 +28,21 @@ type fetcher func(context.Context) (imds.Credentials, error)
 // a guest's SDK allows the credentials service as little as a second.
 type lease struct {
 	roleFound atomic.Bool
-	settled   chan struct{}
+	ready     chan struct{}
 	current   atomic.Pointer[imds.Credentials]
 }
 
-func newLease() *lease { return &lease{settled: make(chan struct{})} }
+func newLease() *lease { return &lease{ready: make(chan struct{})} }
 
-// settle takes the outcome of the first attempt, which is zero if that failed.
-func (l *lease) settle(first imds.Credentials) {
+// setFirst stores the result of the first attempt, which is zero if that failed.
+func (l *lease) setFirst(first imds.Credentials) {
 	l.current.Store(&first)
-	close(l.settled)
+	close(l.ready)
 }
 
 func (l *lease) await(ctx context.Context) error {
 	select {
-	case <-l.settled:
+	case <-l.ready:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -60,13 +60,13 @@ func (l *lease) credentials(ctx context.Context) (imds.Credentials, error) {
 	return *l.current.Load(), nil
 }
 
-// remaining goes by the wall clock.
+// remaining is the time until the credentials expire, by the wall clock.
 func (l *lease) remaining() time.Duration { return time.Until(l.current.Load().Expiration.Round(0)) }
 
 // renew runs until ctx ends. It calls failing for the first of each run of failures.
 func (l *lease) renew(ctx context.Context, fetch fetcher, failing func(error)) {
-	for pause, healthy := lookInterval, true; bounded.Sleep(ctx, pause); {
-		pause = lookInterval
+	for pause, healthy := checkInterval, true; bounded.Sleep(ctx, pause); {
+		pause = checkInterval
 		if l.remaining() > renewWithin {
 			continue
 		}
@@ -76,6 +76,6 @@ func (l *lease) renew(ctx context.Context, fetch fetcher, failing func(error)) {
 		} else if healthy && ctx.Err() == nil {
 			failing(err)
 		}
-		pause, healthy = renewalPause, err == nil
+		pause, healthy = renewalInterval, err == nil
 	}
 }

@@ -20,7 +20,7 @@ func TestRenewal(t *testing.T) {
 		var down atomic.Bool
 		var fetches, warnings atomic.Int32
 		l := newLease()
-		l.settle(forAnHour())
+		l.setFirst(forAnHour())
 		go l.renew(t.Context(), func(context.Context) (imds.Credentials, error) {
 			if down.Load() {
 				return imds.Credentials{}, errors.New("down")
@@ -60,7 +60,7 @@ func TestARequestWaitsForTheOutcome(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, first := range []imds.Credentials{forAnHour(), {}} {
 			l := newLease()
-			time.AfterFunc(time.Minute, func() { l.settle(first) })
+			time.AfterFunc(time.Minute, func() { l.setFirst(first) })
 			if got, err := l.credentials(t.Context()); got != first || (err == nil) != (first.AccessKeyID != "") {
 				t.Errorf("got %+v, %v; want %+v", got, err, first)
 			}

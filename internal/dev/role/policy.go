@@ -16,7 +16,7 @@ import (
 // statementID is Serverless Framework's too, so that a team shares one statement whichever tool it uses.
 const statementID = "ServerlessSandboxesLocalDevPolicy"
 
-// object keeps the members that are not ours to change exactly as they came.
+// object is a JSON object whose members stay byte for byte as they were, unless they are set.
 type object map[string]json.RawMessage
 
 // get leaves value alone if there is no such member.
@@ -36,7 +36,7 @@ func (o object) is(name, want string) bool {
 	return o.get(name, &text) == nil && text == want
 }
 
-// list is what IAM also lets be written as its one item.
+// list is a JSON array. IAM also allows a single item in its place.
 type list[T any] []T
 
 func (l *list[T]) UnmarshalJSON(data []byte) error {
@@ -47,13 +47,13 @@ func (l *list[T]) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, &(*l)[0])
 }
 
-// trustPolicy is a role's, opened at the statement that developers share.
+// trustPolicy is a role's trust policy, with the statement that developers share parsed.
 //
 // https://docs.aws.amazon.com/IAM/latest/UserGuide/reference_policies_grammar.html
 type trustPolicy struct {
 	document   object
 	statements list[object]
-	// shared is the index of that statement, and principals its member of that name.
+	// shared is the index of that statement, and principals is its Principal member.
 	shared     int
 	principals object
 	developers list[string]
@@ -95,7 +95,7 @@ func (p *trustPolicy) remove(principal string) bool {
 	return len(p.developers) < before
 }
 
-// text leaves out the shared statement if that names no one.
+// text returns the policy's JSON. It omits the shared statement if that has no principals.
 func (p *trustPolicy) text() string {
 	delete(p.principals, "AWS")
 	if len(p.developers) > 0 {

@@ -25,8 +25,8 @@ const (
 	// callTimeout bounds one step with AWS.
 	callTimeout = 15 * time.Second
 	// An edit takes some seconds to reach STS.
-	spreadTimeout = time.Minute
-	spreadPause   = time.Second
+	propagationTimeout  = time.Minute
+	propagationInterval = time.Second
 )
 
 // role is an execution role that the developer wants to act as.
@@ -42,8 +42,8 @@ func (e *Emulator) openRole(stack *deployed.Stack, settings aws.Config, roleARN 
 	if err != nil {
 		return nil, err
 	}
-	// Held even if no edit is needed, since that may be thanks to another process's.
-	held, err := e.ledger.hold(iam.NewFromConfig(settings), roleARN, principalOf(caller.ARN))
+	// The claim is held even if no edit is needed, since the trust may come from another process's edit.
+	held, err := e.journal.hold(iam.NewFromConfig(settings), roleARN, principalOf(caller.ARN))
 	return &role{claim: held, stack: stack, sts: sts.NewFromConfig(settings), editAny: e.mode == EditAnyRole}, err
 }
 
@@ -60,8 +60,8 @@ func (r *role) assume(ctx context.Context) (imds.Credentials, error) {
 	if editErr != nil {
 		return credentials, fmt.Errorf("you may not assume %s, and its trust policy could not be edited: %w", r.role, editErr)
 	}
-	for deadline := time.Now().Add(spreadTimeout); edited && account.IsDenied(err) && time.Now().Before(deadline); {
-		if !bounded.Sleep(ctx, spreadPause) {
+	for deadline := time.Now().Add(propagationTimeout); edited && account.IsDenied(err) && time.Now().Before(deadline); {
+		if !bounded.Sleep(ctx, propagationInterval) {
 			return credentials, ctx.Err()
 		}
 		credentials, err = r.try(ctx)
@@ -103,7 +103,7 @@ func (r *role) checkEditable() error {
 			return nil
 		}
 	}
-	return fmt.Errorf("it does not belong to the stack %s; --assume-role lets sandpit edit its trust policy all the same", r.stack.Name)
+	return fmt.Errorf("it does not belong to the stack %s; --assume-role lets sandpit edit its trust policy anyway", r.stack.Name)
 }
 
 // principalOf turns a session of a role into that role, though without its path.
