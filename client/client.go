@@ -20,9 +20,9 @@ import (
 
 const (
 	// Polling starts fast for a local launch, and slows down for one on AWS.
-	firstPoll   = 2 * time.Millisecond
-	slowestPoll = 500 * time.Millisecond
-	stateLimit  = 5 * time.Minute
+	firstPoll    = 2 * time.Millisecond
+	slowestPoll  = 500 * time.Millisecond
+	awaitTimeout = 5 * time.Minute
 	// cleanupTimeout bounds a call that goes on after its context has ended.
 	cleanupTimeout = 20 * time.Second
 	defaultRegion  = "us-east-1"
@@ -36,7 +36,7 @@ type Client struct {
 	isDev bool
 	// onServer is set if a sandpit server was asked for by its URL.
 	onServer bool
-	// scheme and http reach an endpoint that is a bare host.
+	// scheme and http are used for an endpoint that is only a host name.
 	scheme string
 	http   *http.Transport
 }
@@ -99,19 +99,19 @@ func (c *Client) Run(ctx context.Context, input *lambdamicrovms.RunMicrovmInput)
 	return c.microVM(aws.ToString(output.MicrovmId), aws.ToString(output.ImageArn), aws.ToString(output.Endpoint)), nil
 }
 
-// marked is an error made to match a sentinel, in its own words.
-type marked struct {
+// sentinelError is an error that keeps its own message, and also matches a sentinel.
+type sentinelError struct {
 	error
 	sentinel error
 }
 
-func (e marked) Is(target error) bool { return target == e.sentinel }
-func (e marked) Unwrap() error        { return e.error }
+func (e sentinelError) Is(target error) bool { return target == e.sentinel }
+func (e sentinelError) Unwrap() error        { return e.error }
 
-// markUnknown is for the SDK's calls that name a MicroVM.
+// markUnknown makes the SDK's error for an unknown MicroVM match [ErrNotFound].
 func markUnknown(err error) error {
 	if _, unknown := errors.AsType[*types.ResourceNotFoundException](err); unknown {
-		return marked{err, ErrNotFound}
+		return sentinelError{err, ErrNotFound}
 	}
 	return err
 }

@@ -67,7 +67,7 @@ func (vm *MicroVM) Download(ctx context.Context, guestPath, localPath string) er
 	return unpackAs(bufio.NewReaderSize(archive, copyBufferBytes), tree.TopName(guestPath), localPath)
 }
 
-// unpackAs takes from an archive only top, and what is below it.
+// unpackAs unpacks top and its contents from an archive, and refuses any other entry.
 func unpackAs(archive io.Reader, top, localPath string) error {
 	dir, name, err := placeOf(top, localPath)
 	if err != nil {

@@ -32,7 +32,7 @@ type Command struct {
 	Dir, User string
 	// Timeout is when the MicroVM kills the whole process group. Zero means never.
 	Timeout time.Duration
-	// Stdin is nil for no input. A read that blocks may outlast the call.
+	// Stdin is nil for no input. A read that blocks may continue after the call returns.
 	Stdin io.Reader
 	// Stdout and Stderr are nil to drop the output. They are never written at the
 	// same time, and the command waits for a slow one.
@@ -86,7 +86,7 @@ func (c Command) request(openStdin bool) (wire.Command, error) {
 		TimeoutSeconds: c.Timeout.Seconds(), OpenStdin: openStdin, TTY: (*wire.TerminalSize)(c.TTY),
 	}
 	for _, text := range slices.Concat(c.Args, []string{c.Dir, c.User}) {
-		if !utf8.ValidString(text) { // JSON would change it in silence
+		if !utf8.ValidString(text) { // JSON would silently change it
 			return request, fmt.Errorf("%.100q is not UTF-8; pass such bytes on stdin, or in a file", text)
 		}
 	}
@@ -134,8 +134,8 @@ func (vm *MicroVM) Start(ctx context.Context, command Command) (id string, err e
 	return status.ID, err
 }
 
-// Attach passes on the output that is kept of a command, and follows it to its
-// end. Of streams it uses only Stdin, Stdout, Stderr and Resize. If ctx ends first, the command runs on.
+// Attach writes a command's buffered output, and follows it until the command ends. It uses only the Stdin, Stdout, Stderr
+// and Resize of streams. If ctx ends first, the command keeps running.
 func (vm *MicroVM) Attach(ctx context.Context, id string, streams Command) (ExecResult, error) {
 	info, err := vm.follow(ctx, http.MethodGet, vm.commandPath(id, "?follow=true"), caller.Payload{}, streams)
 	return info.ExecResult, err
@@ -160,7 +160,7 @@ func (c *counter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Commands lists those that run, and the latest detached ones that have ended, oldest first.
+// Commands lists the running commands, and the latest detached ones that have ended, oldest first.
 func (vm *MicroVM) Commands(ctx context.Context) ([]CommandInfo, error) {
 	var list wire.Commands
 	err := vm.client.call(ctx, http.MethodGet, vm.path("/commands"), nil, &list)
@@ -171,7 +171,7 @@ func (vm *MicroVM) Commands(ctx context.Context) ([]CommandInfo, error) {
 	return infos, err
 }
 
-// Signal sends a signal, such as "KILL" or "TERM", to a command's process group. To one that has ended it does nothing.
+// Signal sends a signal, such as "KILL" or "TERM", to a command's process group. It does nothing if the command has ended.
 func (vm *MicroVM) Signal(ctx context.Context, id, signal string) error {
 	return vm.client.call(ctx, http.MethodPost, vm.commandPath(id, "/signal"), wire.Signal{Signal: signal}, nil)
 }
@@ -215,7 +215,8 @@ func (vm *MicroVM) follow(ctx context.Context, method, path string, payload call
 	return CommandInfo{}, err
 }
 
-// serveInput fails the call if input is lost, unless that is because the command or the MicroVM has ended.
+// serveInput sends stdin and resizes in the background. Lost input fails the call, unless the command or the MicroVM has
+// ended.
 func (vm *MicroVM) serveInput(ctx context.Context, fail context.CancelCauseFunc, id string, streams Command) {
 	if streams.Stdin != nil {
 		go func() {

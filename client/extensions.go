@@ -47,7 +47,7 @@ var sentinels = map[string][]error{
 
 var awsDomains = []string{".amazonaws.com", ".amazonaws.com.cn", ".api.aws", ".on.aws"}
 
-// refusal is the server's, made to match its sentinel.
+// refusal is a server's error that also matches the sentinel for its code.
 type refusal struct{ *caller.Refusal }
 
 func (r refusal) Is(target error) bool { return slices.Contains(sentinels[r.Code], target) }
@@ -105,5 +105,5 @@ func (c *Client) stream(ctx context.Context, method, path string, payload caller
 	return response, withSentinel(err)
 }
 
-// path returns that of one of the MicroVM's own routes, such as "/exec".
+// path returns the path of one of the MicroVM's routes, such as "/exec".
 func (vm *MicroVM) path(route string) string { return "/microvms/" + url.PathEscape(vm.ID) + route }

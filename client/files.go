@@ -23,7 +23,7 @@ type FileInfo struct {
 	// Mode has the type and the permissions. A device, a socket or a pipe is [fs.ModeIrregular].
 	Mode    fs.FileMode
 	ModTime time.Time
-	// Target is a symbolic link's.
+	// Target is the target of a symbolic link.
 	Target string
 }
 
@@ -63,7 +63,7 @@ func (vm *MicroVM) Stat(ctx context.Context, path string) (FileInfo, error) {
 	return fileInfoOf(file), err
 }
 
-// ListFiles describes what is in a directory, in order of name. Of a file, it describes that.
+// ListFiles describes the entries of a directory, sorted by name. Given a file, it describes that file.
 func (vm *MicroVM) ListFiles(ctx context.Context, path string) ([]FileInfo, error) {
 	var directory wire.Directory
 	if err := vm.client.call(ctx, http.MethodGet, vm.filePath("/directory", path), nil, &directory); err != nil {
@@ -84,7 +84,7 @@ func (vm *MicroVM) put(ctx context.Context, path string, write func(io.Writer) e
 	defer reader.Close()
 	go func() {
 		err := write(writer)
-		if err != nil && err != io.ErrClosedPipe { // that one means that the reply has the reason
+		if err != nil && err != io.ErrClosedPipe { // after ErrClosedPipe, the reply has the reason
 			cancel(err)
 		}
 		writer.CloseWithError(err)

@@ -10,7 +10,7 @@ import (
 	"github.com/sandpit/sandpit/internal/api/wire"
 )
 
-// forkTimeout is beyond the server's own limit for a reply.
+// forkTimeout is longer than the server's own timeout for a reply.
 const forkTimeout = 3 * time.Minute
 
 // ErrNoSnapshots is a fork or a save on a server whose runtime, Docker, cannot make one.
@@ -26,9 +26,9 @@ type Fork struct {
 	Suspended bool
 }
 
-// Fork makes new MicroVMs from the memory and disk of this one, running or
-// suspended, and waits until they run. This one goes on, though its open connections are cut.
-// Either all are made or none, even if ctx ends. They have this one's settings, and lifetimes of their own.
+// Fork makes new MicroVMs from the memory and disk of this one, running or suspended, and waits until they run. This one
+// continues, but its open connections are closed. Either all are made or none, even if ctx ends. They have this one's
+// settings, and their own lifetimes.
 func (vm *MicroVM) Fork(ctx context.Context, fork Fork) ([]*MicroVM, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -37,10 +37,10 @@ func (vm *MicroVM) Fork(ctx context.Context, fork Fork) ([]*MicroVM, error) {
 	if fork.Count != 0 {
 		input.Count = &fork.Count
 	}
-	lasting, cancel := context.WithTimeout(context.WithoutCancel(ctx), forkTimeout) // as in Launch
+	uncancelled, cancel := context.WithTimeout(context.WithoutCancel(ctx), forkTimeout) // as in Launch
 	defer cancel()
 	var output wire.Forks
-	if err := vm.copy(lasting, "/forks", input, &output); err != nil {
+	if err := vm.copy(uncancelled, "/forks", input, &output); err != nil {
 		return nil, err
 	}
 	var children []*MicroVM
@@ -67,9 +67,9 @@ type SavedImage struct {
 	Temporary bool `json:"temporary"`
 }
 
-// Save makes the MicroVM's memory and disk the latest version of an image, which
-// must be new or hold only saves. The MicroVM goes on, as after a fork. With
-// no name, it is that of the MicroVM's own image, with "-saved" added unless that is a saved one.
+// Save makes the MicroVM's memory and disk the latest version of an image, which must be new or hold only saves. The MicroVM
+// continues, as after a fork. The default name is that of the MicroVM's image, with "-saved" added unless that is already a
+// saved image.
 func (vm *MicroVM) Save(ctx context.Context, imageName string) (SavedImage, error) {
 	var saved wire.Saved
 	err := vm.copy(ctx, "/saves", wire.Save{ImageName: imageName}, &saved)
@@ -79,7 +79,7 @@ func (vm *MicroVM) Save(ctx context.Context, imageName string) (SavedImage, erro
 func (vm *MicroVM) copy(ctx context.Context, route string, input, output any) error {
 	err := vm.client.call(ctx, http.MethodPost, vm.path(route), input, output)
 	if refused, ok := errors.AsType[*caller.Refusal](err); ok && refused.Code == wire.NoSnapshots {
-		return marked{err, ErrNoSnapshots}
+		return sentinelError{err, ErrNoSnapshots}
 	}
 	return err
 }

@@ -12,8 +12,8 @@ const (
 	// DefaultPort is the app's, unless it chooses another.
 	DefaultPort = 8080
 
-	retryPause   = 250 * time.Millisecond
-	retryTimeout = 15 * time.Second
+	retryInterval = 250 * time.Millisecond
+	retryTimeout  = 15 * time.Second
 )
 
 // HTTPClient sends every request to the app's [DefaultPort], so a URL needs only
@@ -26,14 +26,14 @@ func (vm *MicroVM) HTTPClientAt(port uint16) *http.Client {
 	if vm.client.onServer { // which holds a request until it can be delivered
 		return &http.Client{Transport: vm.Transport(port)}
 	}
-	return &http.Client{Transport: redelivering{vm.Transport(port)}}
+	return &http.Client{Transport: retryTransport{vm.Transport(port)}}
 }
 
-// redelivering repeats a request that AWS's endpoint could not deliver, as is
-// normal just after a launch. A 502 of the app's own is an answer.
-type redelivering struct{ http.RoundTripper }
+// retryTransport retries a request that AWS's endpoint could not deliver, as is normal just after a launch. It does not retry
+// a 502 from the app itself.
+type retryTransport struct{ http.RoundTripper }
 
-func (r redelivering) RoundTrip(request *http.Request) (*http.Response, error) {
+func (r retryTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx, hasBody := request.Context(), request.Body != nil && request.Body != http.NoBody
 	for started := time.Now(); ; {
 		response, err := r.RoundTripper.RoundTrip(request)
@@ -42,7 +42,7 @@ func (r redelivering) RoundTrip(request *http.Request) (*http.Response, error) {
 			return response, err
 		}
 		response.Body.Close()
-		if !bounded.Sleep(ctx, retryPause) {
+		if !bounded.Sleep(ctx, retryInterval) {
 			return nil, context.Cause(ctx)
 		}
 		if hasBody {

@@ -23,7 +23,7 @@ const awsLifetime = 8 * time.Hour
 type Launch struct {
 	// Sandbox is its name in serverless.yml.
 	Sandbox string
-	// Service and Stage say whose sandbox that is, unless the client is for dev. Stage is "dev" by default.
+	// Service and Stage locate the sandbox. A client for dev ignores them. Stage is "dev" by default.
 	Service, Stage string
 	// Stack is for a service on AWS that sets provider.stackName.
 	Stack string
@@ -35,19 +35,19 @@ type Launch struct {
 
 	// Payload goes to the run hook.
 	Payload string
-	// Idle, from a minute up, suspends the MicroVM after so long without traffic. The next request wakes it.
+	// Idle suspends the MicroVM after this long without traffic, and must be at least a minute. The next request resumes it.
 	Idle time.Duration
 	// MaxDuration ends it, even while suspended. By default it is the longest allowed: 8 hours, on AWS.
 	MaxDuration time.Duration
 	// Shell allows [MicroVM.Shell].
 	Shell bool
-	// Role and EgressConnectors are ARNs. On AWS, a Sandbox has those that were deployed with it by default.
+	// Role and EgressConnectors are ARNs. On AWS, they default to those that were deployed with the Sandbox.
 	Role             string
 	EgressConnectors []string
 }
 
-// Launch starts a MicroVM and waits until it runs. If that fails, or ctx ends
-// first, the MicroVM is terminated. Otherwise ctx has no hold on it.
+// Launch starts a MicroVM and waits until it runs. If that fails, or ctx ends first, the MicroVM is terminated. After Launch
+// has returned, ctx does not affect the MicroVM.
 func (c *Client) Launch(ctx context.Context, launch Launch) (*MicroVM, error) {
 	name := launch.Image
 	if err := c.findImage(ctx, &launch); err != nil {
@@ -56,10 +56,10 @@ func (c *Client) Launch(ctx context.Context, launch Launch) (*MicroVM, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	// A call cut short might succeed all the same, with no one to terminate its MicroVM.
-	lasting, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	// A cancelled call could still launch a MicroVM that nothing would terminate.
+	uncancelled, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	vm, err := c.Run(lasting, launch.input(c.settings.Region))
+	vm, err := c.Run(uncancelled, launch.input(c.settings.Region))
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (c *Client) Launch(ctx context.Context, launch Launch) (*MicroVM, error) {
 	return vm, nil
 }
 
-// awaitRunning terminates them all unless all come to run.
+// awaitRunning waits until all the MicroVMs run. If one fails, it terminates them all.
 func awaitRunning(ctx context.Context, microVMs ...*MicroVM) (err error) {
 	for _, vm := range microVMs {
 		if err = vm.Await(ctx, Running); err != nil {

@@ -36,7 +36,7 @@ const (
 	Terminated = types.MicrovmStateTerminated
 )
 
-// EndedError is a MicroVM that terminated when it should not have. It matches [ErrTerminated].
+// EndedError reports that a MicroVM terminated unexpectedly. It matches [ErrTerminated].
 type EndedError struct {
 	Reason string
 }
@@ -63,7 +63,7 @@ func (vm *MicroVM) Await(ctx context.Context, want ...types.MicrovmState) error 
 
 // AwaitAny is Await that says which state it found.
 func (vm *MicroVM) AwaitAny(ctx context.Context, want ...types.MicrovmState) (types.MicrovmState, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, stateLimit, fmt.Errorf("%s was not %s after %s", vm.ID, want, stateLimit))
+	ctx, cancel := context.WithTimeoutCause(ctx, awaitTimeout, fmt.Errorf("%s was not %s after %s", vm.ID, want, awaitTimeout))
 	defer cancel()
 	for started := time.Now(); ; {
 		found, err := vm.client.api.GetMicrovm(ctx, &lambdamicrovms.GetMicrovmInput{MicrovmIdentifier: &vm.ID})
@@ -94,10 +94,10 @@ func (vm *MicroVM) Resume(ctx context.Context) error {
 	return markEnded(err)
 }
 
-// markEnded goes by the words of the refusal, since AWS gives it no code of its own.
+// markEnded matches the error's text, since AWS has no error code for a terminated MicroVM.
 func markEnded(err error) error {
 	if invalid, ok := errors.AsType[*types.ValidationException](err); ok && strings.Contains(invalid.ErrorMessage(), "has been terminated") {
-		return marked{err, ErrTerminated}
+		return sentinelError{err, ErrTerminated}
 	}
 	return markUnknown(err)
 }
@@ -108,7 +108,7 @@ func (vm *MicroVM) Terminate(ctx context.Context) error {
 	return markUnknown(err)
 }
 
-// Close is Terminate for a defer. It needs no context, which may have ended by then.
+// Close is Terminate with its own timeout, for use in a defer, when the caller's context may have ended.
 func (vm *MicroVM) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
 	defer cancel()

@@ -16,7 +16,7 @@ import (
 	"github.com/sandpit/sandpit/internal/api/wire"
 )
 
-// findSandbox asks where the sandbox was deployed for its image.
+// findSandbox looks up a sandbox's image on the server, or in the stack on AWS.
 func (c *Client) findSandbox(ctx context.Context, launch *Launch) (err error) {
 	stage := cmp.Or(launch.Stage, "dev")
 	switch {

@@ -25,7 +25,7 @@ type Shell struct {
 
 // Shell opens a terminal that lasts until ctx ends. The MicroVM needs the SHELL_INGRESS connector.
 func (vm *MicroVM) Shell(ctx context.Context) (*Shell, error) {
-	carrier := &transport{vm: vm, port: shellPort, issue: func(ctx context.Context) (map[string]string, error) {
+	shellTransport := &transport{vm: vm, port: shellPort, issue: func(ctx context.Context) (map[string]string, error) {
 		issued, err := vm.client.api.CreateMicrovmShellAuthToken(ctx, &lambdamicrovms.CreateMicrovmShellAuthTokenInput{
 			MicrovmIdentifier: &vm.ID, ExpirationInMinutes: aws.Int32(tokenMinutes),
 		})
@@ -34,10 +34,10 @@ func (vm *MicroVM) Shell(ctx context.Context) (*Shell, error) {
 		}
 		return issued.AuthToken, nil
 	}}
-	if _, err := carrier.currentToken(ctx); err != nil { // first, so that a refusal is not buried in the dial's error
+	if _, err := shellTransport.currentToken(ctx); err != nil { // first, so that a refusal is not buried in the dial's error
 		return nil, err
 	}
-	socket, response, err := websocket.Dial(ctx, vm.URL().JoinPath("shell").String(), &websocket.DialOptions{HTTPClient: &http.Client{Transport: carrier}})
+	socket, response, err := websocket.Dial(ctx, vm.URL().JoinPath("shell").String(), &websocket.DialOptions{HTTPClient: &http.Client{Transport: shellTransport}})
 	if err != nil && response != nil && response.Body != nil {
 		reason, _ := io.ReadAll(response.Body) // the library has cut it short
 		return nil, fmt.Errorf("the MicroVM gave no shell (%s): %s", response.Status, cmp.Or(string(reason), "if it is suspended, resume it first"))
@@ -71,7 +71,7 @@ func (s *Shell) WriteTo(w io.Writer) (total int64, err error) {
 	}
 }
 
-// Write types.
+// Write sends keystrokes to the terminal.
 func (s *Shell) Write(keys []byte) (int, error) {
 	return len(keys), s.socket.Write(s.ctx, websocket.MessageBinary, keys)
 }
@@ -85,5 +85,5 @@ func (s *Shell) Resize(columns, rows int) error {
 	}{"resize", columns, rows})
 }
 
-// Close hangs up.
+// Close closes the connection.
 func (s *Shell) Close() error { return s.socket.CloseNow() }

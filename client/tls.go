@@ -8,7 +8,7 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 )
 
-// trustedRoots returns those of AWS_CA_BUNDLE or a profile's ca_bundle, or nil for the system's.
+// trustedRoots returns the roots of AWS_CA_BUNDLE or a profile's ca_bundle, or nil for the system's.
 func trustedRoots(settings aws.Config) *x509.CertPool {
 	if built, ok := settings.HTTPClient.(*awshttp.BuildableClient); ok {
 		if config := built.GetTransport().TLSClientConfig; config != nil {
@@ -18,8 +18,8 @@ func trustedRoots(settings aws.Config) *x509.CertPool {
 	return nil
 }
 
-// asServer takes a certificate for the server's own name as well as one for the
-// endpoint's, since the server is whom we dial. So it needs no wildcard certificate.
+// asServer accepts a certificate for either the server's name or the endpoint's, since the connection goes to the server.
+// The server then needs no wildcard certificate.
 func asServer(name string, roots *x509.CertPool) *tls.Config {
 	return &tls.Config{
 		InsecureSkipVerify: true, // VerifyConnection does it

@@ -17,7 +17,7 @@ import (
 const (
 	tokenHeader = "X-aws-proxy-auth"
 	portHeader  = "X-aws-proxy-port"
-	// ErrorHeader is on the answers that are the endpoint's own and not the app's.
+	// ErrorHeader marks a reply that comes from the endpoint, and not from the app.
 	ErrorHeader = "X-aws-proxy-error"
 
 	tokenMinutes = 30
@@ -66,7 +66,7 @@ type transport struct {
 func (t *transport) currentToken(ctx context.Context) (string, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	// By the wall clock, which runs on while a laptop sleeps.
+	// Round(0) selects the wall clock, which keeps running while a laptop sleeps.
 	if now := time.Now().Round(0); now.After(t.renewAt) {
 		headers, err := t.issue(ctx)
 		if err != nil {

@@ -22,8 +22,8 @@ func TestHTTPClientKeepsItsTokenAndThenRenewsIt(t *testing.T) {
 		t.Fatal(err)
 	}
 	vm, issued := c.microVM("microvm-1", "", endpoint.URL), 0
-	carrier := vm.Transport(DefaultPort).(*transport)
-	carrier.issue = func(context.Context) (map[string]string, error) {
+	shellTransport := vm.Transport(DefaultPort).(*transport)
+	shellTransport.issue = func(context.Context) (map[string]string, error) {
 		issued++
 		return map[string]string{tokenHeader: fmt.Sprint(issued)}, nil
 	}
@@ -37,7 +37,7 @@ func TestHTTPClientKeepsItsTokenAndThenRenewsIt(t *testing.T) {
 
 	get("/first")
 	get("/moved")
-	carrier.renewAt = carrier.renewAt.Add(-(tokenMinutes - 1) * time.Minute) // a minute before it expires
+	shellTransport.renewAt = shellTransport.renewAt.Add(-(tokenMinutes - 1) * time.Minute) // a minute before it expires
 	get("/late")
 	if got, want := fmt.Sprint(seen), "[/first 1 /moved 1 /elsewhere 1 /late 2]"; got != want {
 		t.Errorf("the endpoint saw %s, want %s", got, want)

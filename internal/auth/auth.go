@@ -1,4 +1,4 @@
-// Package auth keeps a server's access keys, and finds out who has made a request.
+// Package auth stores a server's access keys, and authenticates requests.
 package auth
 
 import (
@@ -50,10 +50,10 @@ func (c Caller) Owner() string {
 
 // Body says how a route takes a request's body.
 type Body struct {
-	// MaxBuffered bounds a body that has to be read before the request is let in.
+	// MaxBuffered bounds a body that must be read before the request can be authenticated.
 	MaxBuffered int64
-	// Streamed lets in a request that declares its body's hash, or UNSIGNED-PAYLOAD,
-	// at once. A wrong hash then fails the last read, so the route must not act before that.
+	// Streamed authenticates a request without reading its body, if it declares the body's hash or UNSIGNED-PAYLOAD. A wrong
+	// hash then fails the last read, so the route must not act before that read.
 	Streamed bool
 }
 
@@ -101,7 +101,7 @@ func verify(r *http.Request, claim *sigv4.Claim, secret string, body Body) error
 		return errUnsigned
 	case claim.Payload != "":
 		return nil
-	case len(data) == 0 && claim.Verify(secret, sigv4.UnsignedPayload) == nil: // as some presigners have it, without saying so
+	case len(data) == 0 && claim.Verify(secret, sigv4.UnsignedPayload) == nil: // some presigners use it without declaring it
 		return nil
 	}
 	return claim.Verify(secret, sigv4.Hash(data))

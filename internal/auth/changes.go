@@ -13,8 +13,8 @@ import (
 	"github.com/sandpit/sandpit/internal/state"
 )
 
-// Change is the making or revoking of a key. Other processes than the server do
-// that, so each leaves a file for the server to put in its audit. Its JSON is a stored format.
+// Change is the creation or revocation of a key. `sandpit keys` runs in another process, so it leaves each change in a file
+// for the server's audit log. Its JSON is a stored format.
 type Change struct {
 	Operation string `json:"operation"`
 	// Key has only its ID if its file was damaged.
@@ -24,12 +24,12 @@ type Change struct {
 	User string `json:"user"`
 }
 
-// ErrUnaudited is matched by the error of a revocation that holds all the same.
+// ErrUnaudited means that the change was not recorded. A revocation with this error has still taken effect.
 var ErrUnaudited = errors.New("the change could not be noted for the server's audit")
 
 func (k *Keys) changesDir() string { return filepath.Join(k.dir, "changes") }
 
-func (k *Keys) note(operation string, key Key) error {
+func (k *Keys) recordChange(operation string, key Key) error {
 	change := Change{operation, key, time.Now().UTC(), os.Getenv("SUDO_USER")}
 	if current, err := user.Current(); err == nil && change.User == "" {
 		change.User = current.Username

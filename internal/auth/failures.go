@@ -7,11 +7,11 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// Failures counts failed sign-ins by address. It is asked only after a credential has
-// been found wrong, so a stranger cannot lock out a caller at the same address. It is safe for concurrent use.
+// Failures counts failed sign-ins by address. It is consulted only after a credential has proved wrong, so an attacker
+// cannot lock out a caller at the same address. It is safe for concurrent use.
 type Failures struct {
 	seed maphash.Seed
-	// Addresses share a fixed number of counters, so that no number of them takes more memory.
+	// Addresses share a fixed number of counters, which bounds the memory.
 	counters [1024]*rate.Limiter
 }
 

@@ -31,7 +31,7 @@ var (
 type Key struct {
 	Name string `json:"name"`
 	ID   string `json:"accessKeyId"`
-	// Images are the names of those that it is limited to. With none, it may do anything.
+	// Images are the names of the images that the key is limited to. If it is empty, the key has no limit.
 	Images    []string  `json:"images"`
 	CreatedAt time.Time `json:"createdAt"`
 }
@@ -99,11 +99,11 @@ func (k *Keys) Create(name string, images []string) (key SecretKey, err error) {
 			return key, fmt.Errorf("--image %q is not an image's name, such as shop-agent-prod\n`sandpit info` shows the names", image)
 		}
 	}
-	naming, err := state.Lock(context.Background(), filepath.Join(k.dir, "lock"))
+	lock, err := state.Lock(context.Background(), filepath.Join(k.dir, "lock"))
 	if err != nil {
 		return key, err
 	}
-	defer naming.Close()
+	defer lock.Close()
 	existing, err := k.List()
 	if err != nil {
 		return key, err
@@ -115,8 +115,8 @@ func (k *Keys) Create(name string, images []string) (key SecretKey, err error) {
 		Key{name, idPrefix + rand.Text()[:13], append([]string{}, images...), time.Now().UTC().Truncate(time.Second)},
 		(rand.Text() + rand.Text())[:40],
 	}
-	data, _ := json.Marshal(key)                         // a plain struct
-	if err := k.note("CreateKey", key.Key); err != nil { // first, so that no key goes unaudited
+	data, _ := json.Marshal(key)                                 // a plain struct
+	if err := k.recordChange("CreateKey", key.Key); err != nil { // first, so that no key goes unaudited
 		return SecretKey{}, err
 	}
 	return key, errors.Join(state.WriteFile(k.path(key.ID), data), fsutil.Sync(k.dir))
@@ -124,7 +124,7 @@ func (k *Keys) Create(name string, images []string) (key SecretKey, err error) {
 
 // Revoke deletes the key of that name or id, and returns its id.
 func (k *Keys) Revoke(nameOrID string) (id string, err error) {
-	keys, listErr := k.List() // one damaged key must not protect the others
+	keys, listErr := k.List() // one damaged key must not block revoking the others
 	revoked := Key{ID: nameOrID}
 	if i := slices.IndexFunc(keys, func(key Key) bool { return key.Name == nameOrID || key.ID == nameOrID }); i >= 0 {
 		revoked = keys[i]
@@ -140,5 +140,5 @@ func (k *Keys) Revoke(nameOrID string) (id string, err error) {
 	if err := errors.Join(err, fsutil.Sync(k.dir)); err != nil {
 		return id, err
 	}
-	return id, k.note("RevokeKey", revoked) // last, so that a full disk protects no key
+	return id, k.recordChange("RevokeKey", revoked) // last, so that a full disk cannot block a revocation
 }

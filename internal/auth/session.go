@@ -11,14 +11,14 @@ import (
 	"time"
 )
 
-// The refusals of a sign-in and of a session. Neither tells whether a key exists.
+// These are the errors of a sign-in and of a session. Neither reveals whether a key exists.
 var (
 	ErrWrongKey     = errors.New("no key has that id and secret")
 	ErrSessionEnded = errors.New("the session has ended, or its key has been revoked")
 )
 
-// SignIn trades a key for a session, so that a browser need not keep the secret.
-// The server stores nothing of it, so it outlasts a restart.
+// SignIn exchanges a key for a session, so that a browser need not keep the secret. The server does not store the session,
+// so it survives a restart.
 func (k *Keys) SignIn(id, secret string, expires time.Time) (session string, err error) {
 	key, err := k.find(id)
 	if errors.Is(err, fs.ErrNotExist) || (err == nil && !hmac.Equal([]byte(secret), []byte(key.Secret))) {

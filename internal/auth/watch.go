@@ -52,7 +52,8 @@ func (k *Keys) Watch(ctx context.Context, id string) (_ context.Context, stop fu
 	}
 }
 
-// checkLaterLocked wants a key gone twice running, since a tool may replace a file in two steps.
+// checkLaterLocked polls for the key's file. It must be missing twice in a row, since a tool may replace a file in two
+// steps.
 func (k *Keys) checkLaterLocked(id string, w *watch, wasGone bool) {
 	w.timer = time.AfterFunc(watchInterval, func() {
 		gone := k.isGone(id)
@@ -69,8 +70,8 @@ func (k *Keys) checkLaterLocked(id string, w *watch, wasGone bool) {
 	})
 }
 
-// isGone is false for a file that is damaged or unreadable, or whose whole directory
-// is away. Those are no revocation, and to cut an exec kills its command.
+// isGone is false if the file is damaged or unreadable, or the whole directory is missing. Those are not revocations, and
+// ending an exec call kills its command.
 func (k *Keys) isGone(id string) bool {
 	_, fileErr := os.Lstat(k.path(id))
 	_, dirErr := os.Stat(k.dir)

@@ -18,13 +18,6 @@ import (
 // exitIncomplete is the exit code of a backup that was written, but lacks something.
 const exitIncomplete = 3
 
-func oneArchive(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 || args[0] == "" {
-		return fmt.Errorf("name one file, as in `%s sandpit.tar`", cmd.CommandPath())
-	}
-	return nil
-}
-
 func newBackup(a *app) *cobra.Command {
 	var (
 		options       backup.Options
@@ -44,7 +37,7 @@ after a restore.
 The exit code is 3 if the archive was written but something could not be copied.`,
 		Example: `  sudo SANDPIT_HOME=/var/lib/sandpit sandpit backup /backups/sandpit.tar
   sandpit backup --skip-running - | zstd > sandpit.tar.zst`,
-		Args: oneArchive,
+		Args: oneName("file", "sandpit.tar"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			home, err := state.Locate()
 			if err != nil {
@@ -75,7 +68,7 @@ The exit code is 3 if the archive was written but something could not be copied.
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&force, "force", false, "replace FILE if it exists")
-	flags.BoolVar(&options.SkipRunning, "skip-running", false, "leave running MicroVMs undisturbed, and out of the backup")
+	flags.BoolVar(&options.SkipRunning, "skip-running", false, "leave running MicroVMs out of the backup, so that none is paused")
 	flags.DurationVar(&options.Timeout, "timeout", backup.DefaultTimeout, "leave out a MicroVM that cannot be copied within this `time`")
 	flags.BoolVar(&asJSON, "json", false, "print the summary as JSON")
 	return cmd
@@ -97,7 +90,7 @@ Run as root, it gives the files to the owner of SANDPIT_HOME. Each MicroVM gets 
 time that it had left when the backup was made.`,
 		Example: `  sudo SANDPIT_HOME=/var/lib/sandpit sandpit restore /backups/sandpit.tar
   zstd -dc sandpit.tar.zst | sandpit restore --check -`,
-		Args: oneArchive,
+		Args: oneName("file", "sandpit.tar"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in, err := a.openArchive(args[0])
 			if err != nil {
@@ -109,7 +102,7 @@ time that it had left when the backup was made.`,
 				if err != nil {
 					return err
 				}
-				return a.printSummary("The backup is sound, and holds", summary, summary, asJSON)
+				return a.printSummary("The backup is intact, and holds", summary, summary, asJSON)
 			}
 			home, err := state.Locate()
 			if err != nil {
@@ -125,7 +118,7 @@ time that it had left when the backup was made.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&check, "check", false, "only read the archive, and say whether it is sound")
+	flags.BoolVar(&check, "check", false, "only read the archive, and say whether it is intact")
 	flags.BoolVar(&options.KeepDeadlines, "keep-deadlines", false, "count the time since the backup towards MicroVMs' lifetimes and idle policies")
 	flags.BoolVar(&asJSON, "json", false, "print the summary as JSON")
 	return cmd

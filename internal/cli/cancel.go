@@ -18,7 +18,7 @@ func newCancel(a *app) *cobra.Command {
 	var options cancelOptions
 	cmd := &cobra.Command{
 		Use:   "cancel --endpoint URL",
-		Short: "End builds on a sandpit server",
+		Short: "Cancel builds on a sandpit server",
 		Long: `Cancel ends the builds of this service's stage, waiting or running. Each version
 ends FAILED, and its image can be deployed again at once. Any earlier version
 stays the live one. AWS cannot cancel a build.`,

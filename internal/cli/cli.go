@@ -65,7 +65,7 @@ type app struct {
 // Run runs one command, and returns its exit code: 0 for success, and otherwise 1, but for exec and backup.
 func Run(ctx context.Context, args []string, streams Streams) int {
 	a := &app{Streams: streams, config: config.Options{AWS: account.Variables(ctx)}}
-	// A service is the same one by whichever link its directory was entered.
+	// Links are resolved, so that a service has the same identity through every path to its directory.
 	if dir, err := os.Getwd(); err == nil {
 		a.config.Dir, _ = filepath.EvalSymlinks(dir)
 	}
@@ -80,7 +80,7 @@ func Run(ctx context.Context, args []string, streams Streams) int {
 	}
 	switch {
 	case err == nil:
-	case errors.Is(err, errOutputClosed): // as with `| head`, which wants no complaint
+	case errors.Is(err, errOutputClosed): // as with `| head`, which is not an error
 	case ctx.Err() != nil:
 		streams.note("Interrupted.")
 	default:
@@ -107,7 +107,7 @@ func asOutputError(err error) error {
 	return err
 }
 
-// explain words an error for the user.
+// explain returns an error's message for the user.
 func explain(err error) string {
 	if problems, ok := errors.AsType[*config.Error](err); ok && len(problems.Problems) > 1 {
 		return fmt.Sprintf("the configuration has %d mistakes:\n%v", len(problems.Problems), err)
@@ -192,4 +192,24 @@ func version() string {
 		name = info.Main.Version
 	}
 	return fmt.Sprintf("%s (%s, %s/%s)", cmp.Or(name, "(devel)"), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+// needs replaces cobra's message for a wrong number of arguments with one that says what to give.
+func needs(what string, check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if check(cmd, args) != nil {
+			return fmt.Errorf("give %s\nUsage: %s", what, cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// oneName requires exactly one argument, and its message shows an example.
+func oneName(noun, example string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 || args[0] == "" {
+			return fmt.Errorf("name one %s, as in `%s %s`", noun, cmd.CommandPath(), example)
+		}
+		return nil
+	}
 }

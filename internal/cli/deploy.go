@@ -41,7 +41,7 @@ func newDeploy(a *app) *cobra.Command {
 	return cmd
 }
 
-// ignoreFlags accepts switches of Serverless Framework's that change nothing here.
+// ignoreFlags accepts Serverless Framework's flags that have no effect here.
 func ignoreFlags(cmd *cobra.Command, names ...string) {
 	for _, name := range names {
 		cmd.Flags().Bool(name, false, "")

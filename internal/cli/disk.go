@@ -20,7 +20,7 @@ func newDisk(a *app) *cobra.Command {
 		Long: `Disk shows what the state directory holds. Two parts of it are caches, from which
 sandpit removes the least recently used to stay within a budget of 10GiB each.
 Set others with ` + state.SnapshotBudgetVariable + ` and ` + state.BuildCacheBudgetVariable + `.
-Damaged files are set aside within as much, or ` + state.DamagedBudgetVariable + `.`,
+Damaged files are kept within the same budget, or ` + state.DamagedBudgetVariable + `.`,
 		Example: `  sandpit disk
   sandpit disk --json | jq .totalBytes`,
 		Args: cobra.NoArgs,

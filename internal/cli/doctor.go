@@ -16,10 +16,10 @@ func newDoctor(a *app) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Try what sandpit needs of this machine, and say how to mend the rest",
+		Short: "Check that this machine has what sandpit needs, and say how to fix problems",
 		Long: `Doctor tries user namespaces, AppArmor's limit on them, id ranges, cgroups, disk
 space, KVM and AWS credentials. With each runtime it also builds a tiny image,
-launches a MicroVM and sends it a request. It prints the command that mends each
+launches a MicroVM and sends it a request. It prints the command that fixes each
 problem, and runs none of them. It fails only if no runtime works.`,
 		Example: `  sandpit doctor
   sandpit doctor --json | jq -r '.runtimes[]'`,

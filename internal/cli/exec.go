@@ -38,7 +38,7 @@ func newExec(a *app) *cobra.Command {
 or with 124 if it timed out, 127 if there is no such program, and 125 if sandpit
 failed. Ctrl-C kills its process group. AWS has no such call.
 
-A command started with --detach runs on by itself, and the MicroVM keeps the
+A command started with --detach keeps running, and the MicroVM keeps the
 last MiB of its output. As with ssh, what it prints reaches your terminal unfiltered.`,
 		Example: `  sandpit exec $ID --timeout 5m --workdir /src -- make test
   sandpit exec $ID --tty -- sh

@@ -37,7 +37,8 @@ func (a *app) listCommands(ctx context.Context, vm *client.MicroVM, asJSON bool)
 		} else if c.TimedOut {
 			state = "timed out"
 		}
-		table = append(table, fmt.Sprintf("%s\t%s\t%s\t%.100s", oneLine(c.ID), state, time.Since(c.StartedAt).Round(time.Second), oneLine(strings.Join(c.Args, " "))))
+		age := time.Since(c.StartedAt).Round(time.Second)
+		table = append(table, fmt.Sprintf("%s\t%s\t%s\t%.100s", oneLine(c.ID), state, age, oneLine(strings.Join(c.Args, " "))))
 	}
 	return a.printTable(table)
 }

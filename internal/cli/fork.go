@@ -17,7 +17,7 @@ func newFork(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "fork ID",
 		Short: "Copy a MicroVM's memory and disk into new MicroVMs, and print their ids",
-		Long: `Fork makes new MicroVMs from a running or suspended one, which goes on. Each has
+		Long: `Fork makes new MicroVMs from a running or suspended one, which continues. Each has
 the parent's processes, files and settings, and its own endpoint, lifetime and
 run hook. AWS and the docker runtime cannot do this.`,
 		Example: `  sandpit fork 3f9c2a71 --count 4
@@ -51,7 +51,7 @@ func (a *app) fork(ctx context.Context, where targetFlags, id string, fork clien
 	}
 	if _, err = fmt.Fprintln(a.Out, strings.Join(ids, "\n")); err != nil {
 		for _, child := range children {
-			a.terminate(child) // no one has learnt its id
+			a.terminate(child) // its id could not be printed
 		}
 	}
 	return asOutputError(err)

@@ -79,7 +79,7 @@ func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 		defer func() { err = errors.Join(err, own.Close()) }()
 		t, err = localTarget(about, own.Endpoint)
 	} else {
-		a.warnOfIdleFlags(options.engine, options.roles)
+		a.warnOfIgnoredFlags(options.engine, options.roles)
 	}
 	if err != nil {
 		return err
@@ -89,7 +89,7 @@ func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	// So that it ends by itself if we are killed.
+	// The idle policy ends the MicroVM if this process is killed.
 	input.IdlePolicy = &types.IdlePolicy{MaxIdleDurationSeconds: aws.Int32(60), SuspendedDurationSeconds: aws.Int32(0), AutoResumeEnabled: aws.Bool(false)}
 	if options.payload != "" {
 		input.RunHookPayload = &options.payload
@@ -107,7 +107,7 @@ func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 	return err
 }
 
-func (a *app) warnOfIdleFlags(flags engineFlags, roles roleFlags) {
+func (a *app) warnOfIgnoredFlags(flags engineFlags, roles roleFlags) {
 	if len(flags.hostPorts) > 0 || roles != (roleFlags{}) {
 		a.note("Warning: --allow-host, --assume-role and --no-assume-role have no effect, since this command starts no engine")
 	}
@@ -158,7 +158,7 @@ func (a *app) exchange(ctx context.Context, vm *client.MicroVM, request *http.Re
 	return nil
 }
 
-// whyUnanswered allows a moment for an app that has just died to be reported.
+// whyUnanswered explains a request that got no answer. It waits briefly, in case the app has just exited.
 func whyUnanswered(ctx context.Context, vm *client.MicroVM, response *http.Response, port uint16) error {
 	ctx, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
 	defer cancel()
@@ -172,7 +172,7 @@ func whyUnanswered(ctx context.Context, vm *client.MicroVM, response *http.Respo
 	return fmt.Errorf("the endpoint answered %s %s", response.Status, reason)
 }
 
-// terminate runs after Ctrl-C too.
+// terminate terminates a MicroVM even after Ctrl-C, and only warns of a failure.
 func (a *app) terminate(vm *client.MicroVM) {
 	if err := vm.Close(); err != nil {
 		a.note("Warning: %s could not be terminated: %s", vm.ID, explain(err))

@@ -18,7 +18,7 @@ func newKeys(a *app) *cobra.Command {
 		Use:   "keys",
 		Short: "Manage the access keys of this machine's `sandpit serve`",
 		Long: `Keys are kept in the state directory, so run this as the server's user and with
-its SANDPIT_HOME. A change holds at once, also while the server runs.`,
+its SANDPIT_HOME. A change takes effect at once, even while the server runs.`,
 		Example: `  sudo -u sandpit SANDPIT_HOME=/var/lib/sandpit sandpit keys create ci`,
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
@@ -42,13 +42,6 @@ func withKeys(run func(keys *auth.Keys, home state.Home, args []string) error) f
 	}
 }
 
-func oneKey(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return fmt.Errorf("name one key, as in `%s ci`", cmd.CommandPath())
-	}
-	return nil
-}
-
 func newKeysCreate(a *app) *cobra.Command {
 	var (
 		images []string
@@ -61,7 +54,7 @@ func newKeysCreate(a *app) *cobra.Command {
 launch those images, read them and their logs, and act on their MicroVMs.`,
 		Example: `  sandpit keys create admin
   sandpit keys create web --image shop-agent-prod --json`,
-		Args: oneKey,
+		Args: oneName("key", "ci"),
 		RunE: withKeys(func(keys *auth.Keys, home state.Home, args []string) error {
 			key, err := keys.Create(args[0], images)
 			if err != nil {
@@ -72,7 +65,7 @@ launch those images, read them and their logs, and act on their MicroVMs.`,
 			} else {
 				_, err = fmt.Fprintf(a.Out, "AWS_ACCESS_KEY_ID=%s\nAWS_SECRET_ACCESS_KEY=%s\n", key.ID, key.Secret)
 			}
-			if err != nil { // no one has learnt its secret
+			if err != nil { // the secret could not be printed
 				_, revokeErr := keys.Revoke(key.ID)
 				return errors.Join(err, revokeErr)
 			}
@@ -104,7 +97,8 @@ func newKeysList(a *app) *cobra.Command {
 			}
 			table := []string{"NAME\tACCESS KEY ID\tCREATED\tIMAGES"}
 			for _, key := range all {
-				table = append(table, fmt.Sprintf("%s\t%s\t%s\t%s", key.Name, key.ID, key.CreatedAt.Format(time.RFC3339), cmp.Or(strings.Join(key.Images, ","), "(all)")))
+				images := cmp.Or(strings.Join(key.Images, ","), "(all)")
+				table = append(table, fmt.Sprintf("%s\t%s\t%s\t%s", key.Name, key.ID, key.CreatedAt.Format(time.RFC3339), images))
 			}
 			return errors.Join(err, a.printTable(table))
 		}),
@@ -117,9 +111,9 @@ func newKeysRevoke(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "revoke NAME",
 		Short:   "Delete a key, by its name or its access key id",
-		Long:    `The key's MicroVMs run on, and the endpoint tokens that it made last until they expire.`,
+		Long:    `The key's MicroVMs keep running, and the endpoint tokens that it made last until they expire.`,
 		Example: `  sandpit keys revoke ci`,
-		Args:    oneKey,
+		Args:    oneName("key", "ci"),
 		RunE: withKeys(func(keys *auth.Keys, _ state.Home, args []string) error {
 			id, err := keys.Revoke(args[0])
 			if errors.Is(err, auth.ErrUnaudited) {

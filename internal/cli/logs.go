@@ -39,7 +39,7 @@ func newLogs(a *app) *cobra.Command {
 		Long: `Logs prints what a sandbox's builds and MicroVMs have written, oldest first.
 
 It reads this machine's logs while "sandpit dev" serves the sandbox, or with
---local, which needs no dev. Otherwise it reads CloudWatch Logs, and turns to this
+--local, which needs no dev. Otherwise it reads CloudWatch Logs, and falls back to this
 machine's only if there are no credentials, no answer or no such log group. With
 --endpoint it reads a sandpit server's.`,
 		Example: `  sandpit logs --sandbox agent --tail
@@ -54,7 +54,7 @@ machine's only if there are no credentials, no answer or no such log group. With
 	flags.StringVar(&options.image, "image", "", "the `name` or ARN of an image made through the API, instead of a sandbox")
 	flags.StringVar(&options.startTime, "startTime", "10m", "the `time` to start from: an age such as 30s, 2h or 7d, or a date and time in UTC")
 	flags.BoolVarP(&options.tail, "tail", "t", false, "keep printing new lines until Ctrl-C")
-	flags.Uint32VarP(&options.intervalMillis, "interval", "i", 0, "the `milliseconds` between looks for new lines (default 200; 500 on a server, 1000 on AWS)")
+	flags.Uint32VarP(&options.intervalMillis, "interval", "i", 0, "the `milliseconds` between polls for new lines (default 200; 500 on a server, 1000 on AWS)")
 	flags.BoolVar(&options.json, "json", false, "print each line as JSON, with its time, MicroVM and stream")
 	flags.StringVar(&options.filter, "filter", "", "print only the lines that match this filter `pattern` of CloudWatch Logs")
 	flags.StringVar(&options.microVM, "microvm", "", "print only the lines of the MicroVM with this `id`, or start of one")
@@ -93,7 +93,7 @@ func (a *app) logs(ctx context.Context, options logsOptions) error {
 	if !options.tail {
 		source = source.until(end)
 	}
-	if source, err = source.narrowed(options); err != nil {
+	if source, err = source.filtered(options); err != nil {
 		return err
 	}
 
@@ -155,7 +155,7 @@ func printLines(out io.Writer, lines []logs.Line, asJSON bool) error {
 	return buffered.Flush()
 }
 
-// lastOutput returns the end of what a terminating MicroVM of a sandpit printed, or as much as can be had.
+// lastOutput returns the last lines that a terminating MicroVM printed, under dev or serve. It ignores errors.
 func (t *target) lastOutput(ctx context.Context, vm *client.MicroVM, launched time.Time) []string {
 	const kept = 20
 	if vm.Await(ctx, types.MicrovmStateTerminated) != nil {

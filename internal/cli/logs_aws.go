@@ -22,23 +22,22 @@ import (
 const (
 	// maxLateness is how long after a newer event an older one may arrive, and still be shown by --tail.
 	maxLateness = 2 * time.Minute
-	// probeTimeout is how long local logs wait for AWS to show that it has better ones.
+	// probeTimeout is how long to wait for CloudWatch before falling back to the local logs.
 	probeTimeout = 5 * time.Second
 )
 
 // microVMInStream finds the id in a stream's default name, YYYY/MM/DD[version]id.
 var microVMInStream = regexp.MustCompile(idPrefix + `[0-9a-f-]{36}`)
 
-// groupReader follows a log group of CloudWatch. Each MicroVM sends its events
-// when it will, so each pass starts a while before the newest event of the last,
-// and skips those that it has seen.
+// groupReader follows a CloudWatch log group. Events can arrive late, so each pass starts somewhat before the newest event
+// of the previous pass, and skips those that it has seen.
 type groupReader struct {
 	api   *cloudwatchlogs.Client
 	query cloudwatchlogs.FilterLogEventsInput
 	// seen holds the time of each event, by id, that another pass would return.
 	seen   map[string]int64
 	newest int64
-	// passEnded says that the last page has been returned, and the caller not yet told.
+	// passEnded is set once the last page has been returned, until Next reports the end of the pass.
 	passEnded bool
 }
 
@@ -86,9 +85,9 @@ func (r *groupReader) unseen(events []types.FilteredLogEvent) (lines []logs.Line
 	return lines
 }
 
-// absence says why AWS has no logs to offer: there are no credentials, no
-// answer or no such group. It is nil otherwise, even if AWS refuses to show them.
-func (r *groupReader) absence(ctx context.Context) error {
+// unavailable returns why AWS has no logs: there are no credentials, no answer or no such group. Otherwise it returns nil, even
+// if AWS denies access.
+func (r *groupReader) unavailable(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	if _, err := r.api.Options().Credentials.Retrieve(ctx); err != nil {

@@ -39,8 +39,8 @@ type lineSource struct {
 // wholeID is empty unless --microvm has a whole id, which a store can look up.
 func (o logsOptions) wholeID() string { return microVMInStream.FindString(o.microVM) }
 
-// until ends the lines once the reader has caught up, or has come to a later one than end.
-// Else a guest that keeps printing would keep the command from ending. A pass over AWS's ends by itself.
+// until stops the source when it has caught up, or has passed end. Otherwise a guest that keeps printing would keep the
+// command running. A pass over CloudWatch ends by itself.
 func (s lineSource) until(end time.Time) lineSource {
 	if s.place == awsPlace {
 		return s
@@ -51,14 +51,14 @@ func (s lineSource) until(end time.Time) lineSource {
 			return nil, nil
 		}
 		lines, err := next(ctx)
-		ended = !logs.FillsAPage(lines) || lines[len(lines)-1].Time.After(end)
+		ended = !logs.IsFullPage(lines) || lines[len(lines)-1].Time.After(end)
 		return lines, err
 	}
 	return s
 }
 
-// narrowed applies --microvm, and --filter unless AWS has.
-func (s lineSource) narrowed(options logsOptions) (lineSource, error) {
+// filtered applies --microvm. It also applies --filter, unless CloudWatch does that.
+func (s lineSource) filtered(options logsOptions) (lineSource, error) {
 	if s.place == awsPlace {
 		options.filter = ""
 	}
@@ -85,7 +85,7 @@ func (s lineSource) narrowed(options logsOptions) (lineSource, error) {
 	return s, nil
 }
 
-// logSubject is whose logs are wanted, and what they are kept under in each place.
+// logSubject is the sandbox or image whose logs are wanted, with its local source and its CloudWatch log group.
 type logSubject struct {
 	subject
 	localSource, group string
@@ -112,7 +112,7 @@ func (a *app) findLogSubject(options logsOptions) (logSubject, error) {
 	return logSubject{about, dev.SandboxID(about.service, about.sandbox), about.sandbox.Observability.Logs.LogGroup}, nil
 }
 
-// chooseLogs says on stderr where it has chosen, unless the user did.
+// chooseLogs picks the local store or CloudWatch. It prints its choice, unless a flag made it.
 func (a *app) chooseLogs(ctx context.Context, options logsOptions, store *logs.Store, since time.Time) (lineSource, error) {
 	about, err := a.findLogSubject(options)
 	if err != nil {
@@ -131,17 +131,17 @@ func (a *app) chooseLogs(ctx context.Context, options logsOptions, store *logs.S
 		return local, nil
 	}
 
-	settings, absence := a.awsSettings(ctx, about.service)
+	settings, unavailable := a.awsSettings(ctx, about.service)
 	mayFallBack := !options.target.aws && (about.keepsNoLogs() || hasLines(ctx, store, about.localSource))
-	if absence != nil && !mayFallBack {
-		return lineSource{}, absence
+	if unavailable != nil && !mayFallBack {
+		return lineSource{}, unavailable
 	}
 	group := newGroupReader(settings, a.deployedGroup(about), options.filter, since)
-	if absence == nil && mayFallBack {
-		absence = group.absence(ctx)
+	if unavailable == nil && mayFallBack {
+		unavailable = group.unavailable(ctx)
 	}
-	if absence != nil {
-		a.note("Using the local logs, since %v", absence)
+	if unavailable != nil {
+		a.note("Using the local logs, since %v", unavailable)
 		return local, nil
 	}
 	if !options.target.aws {
@@ -169,8 +169,7 @@ func (a *app) serverLogs(ctx context.Context, options logsOptions, since time.Ti
 	return lineSource{server.NewLogReader(logs.Query{Source: image, Since: since, MicroVM: options.wholeID()}).Next, "server", serverInterval}, nil
 }
 
-// deployedGroup reads the configuration again, with the sandbox's variables,
-// since the group's name may be one that only AWS can answer.
+// deployedGroup loads the configuration again with the sandbox's AWS variables, since the group's name may come from one.
 func (a *app) deployedGroup(about logSubject) string {
 	if about.sandbox == nil {
 		return about.group

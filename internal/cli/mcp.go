@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// mcpIdle is when a MicroVM whose agent is quiet, or was killed, gives up its memory.
+	// mcpIdle is how long the MicroVM may be idle before it is suspended, as when its agent is quiet or was killed.
 	mcpIdle = 10 * time.Minute
-	// holdEngineFlag makes the command the engine of the one that started it.
+	// holdEngineFlag is the hidden flag with which mcp starts its engine in a child process.
 	holdEngineFlag = "hold-engine"
 )
 
@@ -126,7 +126,7 @@ func (l *mcpLauncher) locate(ctx context.Context) (*target, error) {
 		t, err := l.app.locate(ctx, where, l.about)
 		switch {
 		case !errors.Is(err, errNoDev):
-			l.warnOfIdleFlags(l.options.engine, l.options.roles)
+			l.warnOfIgnoredFlags(l.options.engine, l.options.roles)
 			return t, err
 		case l.about.sandbox == nil:
 			return nil, fmt.Errorf("%w, or name a server with --endpoint", err)

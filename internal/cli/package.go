@@ -40,7 +40,7 @@ var (
 	baseVersion = regexp.MustCompile(`^\d+(\.\d+)*$`)
 )
 
-// load reads the configuration with the flags laid over it, and makes Dir absolute.
+// load reads the configuration, applies the flags to it, and makes Dir absolute.
 func (f *packageFlags) load(a *app, options config.Options) (*config.Service, error) {
 	if f.Bucket != "" && !bucketName.MatchString(f.Bucket) {
 		return nil, fmt.Errorf("--bucket %q is not a bucket's name, such as my-deployments", f.Bucket)
@@ -110,5 +110,5 @@ func (a *app) packageService(ctx context.Context, flags packageFlags) error {
 	return nil
 }
 
-// elapsed ends the last line of a command.
+// elapsed formats the time that a command took, for its last line.
 func elapsed(started time.Time) string { return fmt.Sprintf("(%ds)", time.Since(started)/time.Second) }

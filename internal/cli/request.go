@@ -77,7 +77,7 @@ func (f *requestFlags) body(stdin io.Reader) (io.Reader, int64, error) {
 	case f.dataFile == "":
 		return nil, 0, nil
 	case f.dataFile == "-":
-		return sized(stdin)
+		return bufferStream(stdin)
 	}
 	file, err := os.Open(f.dataFile) // stays open until the command ends
 	if err != nil {
@@ -86,11 +86,11 @@ func (f *requestFlags) body(stdin io.Reader) (io.Reader, int64, error) {
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
 		return file, info.Size(), nil
 	}
-	return sized(file)
+	return bufferStream(file)
 }
 
-// sized reads a stream into memory, up to a point, to learn its length.
-func sized(stream io.Reader) (io.Reader, int64, error) {
+// bufferStream reads a stream into memory, up to a point, to learn its length.
+func bufferStream(stream io.Reader) (io.Reader, int64, error) {
 	const most = 64 << 20
 	var start strings.Builder
 	switch _, err := io.CopyN(&start, stream, most); {

@@ -27,7 +27,7 @@ func newRun(a *app) *cobra.Command {
 	var options runOptions
 	cmd := &cobra.Command{
 		Use:   "run --sandbox NAME",
-		Short: "Launch a MicroVM that lasts, and print its id",
+		Short: "Launch a MicroVM, leave it running, and print its id",
 		Long: `Run launches a MicroVM, waits until it runs, and prints its id. Other commands
 take that id, or its first characters as "sandpit dev" prints them.`,
 		Example: `  id=$(sandpit run --sandbox agent --idle 10m)
@@ -40,7 +40,7 @@ take that id, or its first characters as "sandpit dev" prints them.`,
 	flags.StringVar(&options.image, "image", "", "an image's `ARN`, or on a sandpit server its name, instead of a sandbox")
 	flags.StringVar(&options.role, "role", "", "the execution role's `ARN` (default: the sandbox's own, on AWS)")
 	flags.StringVar(&options.payload, "payload", "", "`text` for the run hook")
-	flags.DurationVar(&options.idle, "idle", 0, "suspend it after this `time` without traffic, and wake it on the next request")
+	flags.DurationVar(&options.idle, "idle", 0, "suspend it after this `time` without traffic, and resume it on the next request")
 	flags.DurationVar(&options.lifetime, "max-duration", 0, "terminate it after this `time` (default: the longest allowed, which is 8h unless the server says otherwise)")
 	flags.BoolVar(&options.noShell, "no-shell", false, "do not allow a shell in it")
 	options.target.register(cmd)
@@ -80,12 +80,12 @@ func (a *app) run(ctx context.Context, options runOptions) error {
 	}
 	a.warnOfOtherImage(options.image, vm)
 	if _, err = fmt.Fprintln(a.Out, vm.ID); err != nil {
-		a.terminate(vm) // no one has learnt its id
+		a.terminate(vm) // its id could not be printed
 	}
 	return err
 }
 
-// warnOfOtherImage is needed since dev takes any name for its only sandbox.
+// warnOfOtherImage warns if the MicroVM is not of the image asked for. If dev has one sandbox, any image name launches it.
 func (a *app) warnOfOtherImage(image string, vm *client.MicroVM) {
 	if asked, got := arn.ImageName(image), arn.ImageName(vm.ImageARN); asked != "local" && !strings.Contains(got, asked) {
 		a.note("Warning: no image here is named %s, so this MicroVM is of %s", asked, got)

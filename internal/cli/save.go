@@ -21,7 +21,7 @@ func newSave(a *app) *cobra.Command {
 		Use:   "save ID",
 		Short: "Save a MicroVM as a version of an image, and print the image's name",
 		Long: `Save makes a MicroVM's memory and disk the latest version of an image, to launch
-from later. The MicroVM goes on. The image must be new, or hold only saves.
+from later. The MicroVM continues. The image must be new, or hold only saves.
 
 A server keeps it until it is deleted, and dev only until it stops. AWS and the
 docker runtime cannot do this.`,

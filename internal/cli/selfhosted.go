@@ -41,8 +41,7 @@ func registerEndpoint(cmd *cobra.Command, url *string, awsOnly ...string) {
 	}
 }
 
-// serverSettings are those for a sandpit server. They leave out
-// provider.profile, whose key is AWS's.
+// serverSettings returns the AWS settings for a sandpit server. It ignores provider.profile, which holds a key for AWS.
 func (a *app) serverSettings(ctx context.Context, service *config.Service) (aws.Config, error) {
 	if service != nil && a.config.Profile == "" {
 		withoutProfile := *service
@@ -90,7 +89,7 @@ type deployment interface {
 	Prune(context.Context, deploy.PruneOptions) error
 }
 
-// deployedAt means AWS by an empty endpoint.
+// deployedAt returns the stage on the server at endpoint, or on AWS if endpoint is empty.
 func (a *app) deployedAt(ctx context.Context, endpoint string) (*config.Service, deployment, error) {
 	if endpoint == "" {
 		return a.deployedService(ctx)
@@ -138,7 +137,7 @@ func (a *app) deployToServer(ctx context.Context, options deployOptions) error {
 	return err
 }
 
-// serverInfo has the paths of [deploy.Info], as far as they apply.
+// serverInfo has the same JSON keys as [deploy.Info], where they apply.
 type serverInfo struct {
 	Summary serverSummary `json:"info"`
 }

@@ -28,7 +28,7 @@ func newServe(a *app) *cobra.Command {
 		Short: "Serve the MicroVMs API to callers with keys, on your own machine",
 		Long: `Serve builds the images that "sandpit deploy --endpoint" or CreateMicrovmImage ask
 for, and runs their MicroVMs. Callers sign with a key from "sandpit keys create".
-Images, records and MicroVMs outlast it.
+Images, records and MicroVMs survive a restart.
 
 It reads S3 and assumes roles with its own AWS settings, and needs none otherwise.`,
 		Example: `  sandpit serve
@@ -58,7 +58,7 @@ It reads S3 and assumes roles with its own AWS settings, and needs none otherwis
 	flags.StringVar(&options.Domain, "domain", serve.DefaultDomain, "the `domain` that endpoints are hosts under")
 	flags.StringVar(&options.TLSCert, "tls-cert", "", "the PEM `file` of the certificate and its chain; read again when it changes")
 	flags.StringVar(&options.TLSKey, "tls-key", "", "the PEM `file` of the certificate's private key")
-	flags.BoolVar(&options.BehindTLSProxy, "behind-tls-proxy", false, "allow plain HTTP beyond the loopback, since a proxy in front ends TLS")
+	flags.BoolVar(&options.BehindTLSProxy, "behind-tls-proxy", false, "allow plain HTTP beyond the loopback, since a proxy in front terminates TLS")
 	flags.BoolVar(&options.NoAuth, "no-auth", false, "serve anyone who can connect (only on the loopback)")
 	flags.StringSliceVar(&options.ArtifactBuckets, "artifact-bucket", nil, "an S3 `bucket` that zips may be read from; may be repeated")
 	flags.StringArrayVar(&options.Roles, "allow-role", nil, "give credentials to guests launched with the execution role of this `ARN`; may be repeated")
@@ -66,7 +66,8 @@ It reads S3 and assumes roles with its own AWS settings, and needs none otherwis
 	flags.DurationVar(&options.MaxLifetime, "max-lifetime", engine.MaxLifetime, "the longest `time` that a MicroVM may last, and the default")
 	flags.BoolVar(&acceptNoLimits, "accept-no-limits", false, "start even if guests' memory and CPU cannot be limited")
 	flags.BoolVar(&acceptEmulation, "accept-emulation", false, "start the vm runtime even without KVM, which is slow and is no hardware boundary")
-	flags.StringSliceVar(&lost, "accept-loss", nil, "start although this `file` is gone for good: records.db, secrets.key, tokens.key or egress-ca.key; may be repeated")
+	flags.StringSliceVar(&lost, "accept-loss", nil,
+		"start although this `file` is permanently lost: records.db, secrets.key, tokens.key or egress-ca.key; may be repeated")
 	flags.IntVar(&reserveMiB, "memory-reserve", 0, "refuse launches that would leave less than this many `MiB` free (default: by the machine's size)")
 	flags.BoolVar(&options.TerminateOnStop, "terminate-on-stop", false, "terminate every MicroVM on Ctrl-C or SIGTERM, instead of leaving them running")
 	flags.StringVar(&options.AlarmWebhook, "alarm-webhook", "", "post each change of an alarm to this `URL`, as JSON (default $SANDPIT_ALARM_WEBHOOK)")

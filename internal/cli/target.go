@@ -54,7 +54,7 @@ func (a *app) findSubject(sandboxName string) (found subject, err error) {
 	return a.loadSubject(sandboxName, "") // no sandbox's variables matter
 }
 
-// loadSubject asks AWS for the variables of only the sandbox named by resolved.
+// loadSubject loads the configuration. It looks up AWS variables only for the sandbox that resolved names.
 func (a *app) loadSubject(sandboxName, resolved string) (found subject, err error) {
 	options := a.config
 	options.Local, options.SkipArtifactCheck = true, true
@@ -65,7 +65,7 @@ func (a *app) loadSubject(sandboxName, resolved string) (found subject, err erro
 	return found, err
 }
 
-// needSandbox is findSubject for a command that cannot do without one.
+// needSandbox is findSubject for a command that requires a sandbox.
 func (a *app) needSandbox(name string) (subject, error) {
 	found, err := a.findSubject(name)
 	if err != nil || name != "" {
@@ -113,9 +113,9 @@ type target struct {
 	// clients are several if the service's sandboxes are spread over several `dev` processes.
 	clients []*client.Client
 	region  string
-	// settings are set on AWS alone.
+	// settings is nil unless the target is AWS.
 	settings *aws.Config
-	// server is set with --endpoint alone.
+	// server is nil without --endpoint.
 	server *selfhosted.Server
 	// implied says that AWS was chosen only because no `dev` is running.
 	implied bool
@@ -136,7 +136,7 @@ func localTarget(about subject, endpoints ...string) (*target, error) {
 	return t, nil
 }
 
-// locate says on stderr where it has chosen, unless the user did.
+// locate picks a server, a running dev or AWS. It prints its choice, unless a flag made it.
 func (a *app) locate(ctx context.Context, flags targetFlags, about subject) (*target, error) {
 	if flags.endpoint != "" {
 		return a.serverTarget(ctx, about, flags.endpoint)
@@ -198,7 +198,7 @@ func (t *target) launchInput(ctx context.Context) (*lambdamicrovms.RunMicrovmInp
 	return input, err
 }
 
-// launch outlasts Ctrl-C. A call cut short might succeed all the same, with no one to terminate its MicroVM.
+// launch ignores Ctrl-C, because a cancelled call could still launch a MicroVM that nothing would terminate.
 func (t *target) launch(ctx context.Context, input *lambdamicrovms.RunMicrovmInput) (*client.MicroVM, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), launchTimeout)
 	defer cancel()

@@ -22,9 +22,9 @@ type transition struct {
 }
 
 var transitions = []transition{
-	{"suspend", "Save MicroVMs to disk, and wait for that; it fails if traffic wakes one first", (*client.MicroVM).Suspend, types.MicrovmStateSuspended},
-	{"resume", "Wake suspended MicroVMs, and wait for that", (*client.MicroVM).Resume, types.MicrovmStateRunning},
-	{"terminate", "End MicroVMs, and wait for that", (*client.MicroVM).Terminate, types.MicrovmStateTerminated},
+	{"suspend", "Suspend MicroVMs to disk, and wait; it fails if traffic resumes one first", (*client.MicroVM).Suspend, types.MicrovmStateSuspended},
+	{"resume", "Resume suspended MicroVMs, and wait until they run", (*client.MicroVM).Resume, types.MicrovmStateRunning},
+	{"terminate", "Terminate MicroVMs, and wait until they have ended", (*client.MicroVM).Terminate, types.MicrovmStateTerminated},
 }
 
 func (tr transition) command(a *app) *cobra.Command {
@@ -67,7 +67,7 @@ func (tr transition) apply(ctx context.Context, a *app, t *target, id string) er
 	return nil
 }
 
-// await notices a change that is undone before a poll finds it done.
+// await waits for the outcome. It fails if the MicroVM returns to its earlier state between two polls.
 func (tr transition) await(ctx context.Context, vm *client.MicroVM) error {
 	passing, before, undone := types.MicrovmStateSuspending, types.MicrovmStateRunning, "a request has woken it, or it could not be saved"
 	switch tr.outcome {
@@ -85,14 +85,4 @@ func (tr transition) await(ctx context.Context, vm *client.MicroVM) error {
 		return fmt.Errorf("it is %s again: %s; its logs would say why", before, undone)
 	}
 	return err
-}
-
-// needs words a wrong number of arguments by what is wanted.
-func needs(what string, check cobra.PositionalArgs) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if check(cmd, args) != nil {
-			return fmt.Errorf("give %s\nUsage: %s", what, cmd.UseLine())
-		}
-		return nil
-	}
 }

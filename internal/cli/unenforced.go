@@ -7,7 +7,7 @@ import (
 	"github.com/sandpit/sandpit/internal/config"
 )
 
-// checkUnenforcedEgress keeps a sandbox from going to AWS without its rules unnoticed.
+// checkUnenforcedEgress refuses to deploy egress rules to AWS, which ignores them, unless the user has accepted that.
 func (a *app) checkUnenforcedEgress(service *config.Service, accepted bool) error {
 	var names []string
 	for _, sandbox := range service.Sandboxes {

@@ -24,7 +24,7 @@ type Activity struct {
 	Resume   Latency `json:"resume"`
 }
 
-// Latency sums up some launches or resumes, with their hooks. Without a Count there were none.
+// Latency summarises the times of launches or resumes, including their hooks.
 type Latency struct {
 	Count      int     `json:"count"`
 	MeanMillis float64 `json:"meanMillis"`
@@ -54,7 +54,7 @@ func (m *Monitor) Activity() []Activity {
 	return series
 }
 
-// ActivityOf is Activity for some MicroVMs alone. It has only what their timelines still do.
+// ActivityOf is Activity for the given MicroVMs only. It covers only what their timelines still hold.
 func (m *Monitor) ActivityOf(microVMs []string) []Activity {
 	var moments []Moment
 	for _, id := range microVMs {

@@ -12,8 +12,8 @@ import (
 
 const (
 	seriesPoints = 60
-	// plainPeriod is that of the series of a filter with no alarm.
-	plainPeriod = time.Minute
+	// defaultPeriod is the period of the series of a filter with no alarm.
+	defaultPeriod = time.Minute
 	// longestSeries shortens the series of an alarm with long periods.
 	longestSeries = 24 * time.Hour
 	keptChanges   = 20
@@ -25,7 +25,7 @@ type Filter struct {
 	Name    string `json:"name"`
 	Pattern string `json:"pattern"`
 	Total   uint64 `json:"total"`
-	// PeriodSeconds is its alarm's, so that the threshold applies to each point, or else 60.
+	// PeriodSeconds is the alarm's period, so that the threshold applies to each point. Without an alarm it is 60.
 	PeriodSeconds int `json:"period"`
 	// Series has up to 60 periods, oldest first. The last ends with the present Step.
 	Series []Point `json:"series"`
@@ -67,18 +67,18 @@ func (c AlarmChange) String() string { return string(c.To) + "  " + c.Alarm + ":
 type watchedFilter struct {
 	observability.Filter
 	pattern *filter.Pattern
-	*tally
+	*filterState
 }
 
-// tally outlasts a change of settings. The Monitor's lock guards it.
-type tally struct {
+// filterState holds a filter's counts, which survive a change of settings. The Monitor's lock guards it.
+type filterState struct {
 	total  uint64
 	counts alarm.Counts
 	status *AlarmStatus
 }
 
-// Count matches a line of an image's log against its filters, in the caller's time:
-// a guest that prints what is slow to match holds up only its own output.
+// Count matches a line of an image's log against its filters. It runs on the caller's goroutine, so a line that is slow to
+// match delays only that guest's output.
 func (m *Monitor) Count(imageARN, text string) {
 	var filters []*watchedFilter
 	m.mu.Lock()
@@ -98,7 +98,7 @@ func (m *Monitor) Count(imageARN, text string) {
 	}
 }
 
-// Filters returns those of every image, by image and then as they were written.
+// Filters returns the filters of every image, sorted by image and then in their configured order.
 func (m *Monitor) Filters() []Filter {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -122,19 +122,19 @@ func (m *Monitor) Filters() []Filter {
 
 func (f *watchedFilter) series() (period time.Duration, points int) {
 	if f.Alarm == nil {
-		return plainPeriod, seriesPoints
+		return defaultPeriod, seriesPoints
 	}
 	period = f.Alarm.Period()
-	return period, min(seriesPoints, int(max(longestSeries, f.Alarm.Reach())/period))
+	return period, min(seriesPoints, int(max(longestSeries, f.Alarm.Lookback())/period))
 }
 
-// memory is how long its counts are needed.
-func (f *watchedFilter) memory() time.Duration {
+// keepFor is how long the filter's counts must be kept.
+func (f *watchedFilter) keepFor() time.Duration {
 	period, points := f.series()
 	if f.Alarm == nil {
 		return time.Duration(points) * period
 	}
-	return max(time.Duration(points)*period, f.Alarm.Reach())
+	return max(time.Duration(points)*period, f.Alarm.Lookback())
 }
 
 func (m *Monitor) evaluate(now time.Time) {
@@ -145,7 +145,7 @@ func (m *Monitor) evaluate(now time.Time) {
 			if f.Alarm != nil && !m.images[imageARN].recounting {
 				changes = append(changes, f.evaluate(imageARN, now)...)
 			}
-			f.counts.Forget(now.Add(-f.memory()))
+			f.counts.Forget(now.Add(-f.keepFor()))
 		}
 	}
 	m.notifyLocked() // every series has moved on

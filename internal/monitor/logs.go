@@ -30,8 +30,8 @@ type LogQuery struct {
 	Search  string    `json:"search"`
 	Pattern string    `json:"pattern"`
 	Since   time.Time `json:"since"`
-	// After follows the log: given an earlier page's, it asks for the lines that came next.
-	// Without it, the page has the newest lines, or those just before an earlier page's Before.
+	// After and Before come from an earlier page, and ask for the lines just after or just before it. With neither, the page
+	// has the newest lines.
 	After  int64 `json:"after"`
 	Before int64 `json:"before"`
 	// Limit is 200 if it is zero, and at most 1000.
@@ -44,7 +44,7 @@ type LogPage struct {
 	// After and Before are for the next query. Neither is zero.
 	After  int64 `json:"after"`
 	Before int64 `json:"before"`
-	// More says that lines are left to look at, in the direction asked. A slow search may return none, and More.
+	// More says that unsearched lines remain in the direction asked. A slow search may set it and return no lines.
 	More bool `json:"more"`
 }
 
@@ -54,7 +54,7 @@ type LogLine struct {
 	Time    time.Time `json:"time"`
 	Image   string    `json:"imageArn"`
 	MicroVM string    `json:"microvmId,omitempty"`
-	// Stream is stdout, stderr, build, or sandpit for the platform's own word.
+	// Stream is stdout, stderr, build, or sandpit for the server's own messages.
 	Stream  string `json:"stream"`
 	Message string `json:"message"`
 }
@@ -140,7 +140,7 @@ func (m *Monitor) logSources(wanted string) map[string]string {
 	return imageOf
 }
 
-// ImageOf returns the image whose lines are kept under a source. Unless Watch has said otherwise, that is its ARN.
+// ImageOf returns the ARN of the image whose lines are stored under logSource. By default a source is the ARN itself.
 func (m *Monitor) ImageOf(logSource string) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()

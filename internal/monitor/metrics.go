@@ -32,7 +32,7 @@ var (
 	alarmStates = []alarm.State{alarm.OK, alarm.Alarm, alarm.InsufficientData}
 )
 
-// Metrics returns a handler for Prometheus, which lets anyone in. microVMs is [engine.Engine.List].
+// Metrics returns a Prometheus handler, which does no authentication. microVMs is [engine.Engine.List].
 func (m *Monitor) Metrics(microVMs func() []*engine.MicroVM) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{m, microVMs})
@@ -45,7 +45,7 @@ type collector struct {
 	microVMs func() []*engine.MicroVM
 }
 
-// Describe names none, which a registry takes for "whatever Collect gives".
+// Describe sends nothing, which makes this an unchecked collector.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {

@@ -1,8 +1,7 @@
-// Package monitor stands in for CloudWatch. It hears of all that a platform does,
-// counts it, evaluates alarms, and answers for a dashboard and for /metrics.
+// Package monitor stands in for CloudWatch. It counts a node's events, evaluates alarms, and serves the dashboard's queries
+// and /metrics. Apart from the logs, its data is in memory and bounded.
 //
-// Other than the logs, all that it knows is in memory, and bounded. What it returns
-// are copies. Any text in them may be a guest's. An image is named by its ARN.
+// Its methods return copies, in which any text may come from a guest. Images are named by ARN.
 package monitor
 
 import (
@@ -16,16 +15,16 @@ import (
 	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
-// expiryInterval is how often the room of expired lines is freed.
+// expiryInterval is how often expired lines are deleted.
 const expiryInterval = 10 * time.Minute
 
 // Options configure a Monitor.
 type Options struct {
 	Logs *logs.Store
-	// Alarmed hears of each change of an alarm's state, in order. It must not block, and may be nil.
+	// Alarmed is called for each change of an alarm's state, in order. It must not block, and may be nil.
 	Alarmed func(AlarmChange)
-	// Trouble hears of errors that no caller is waiting for.
-	Trouble func(error)
+	// OnError is called for errors of background work.
+	OnError func(error)
 }
 
 // Monitor is safe for concurrent use.
@@ -40,7 +39,7 @@ type Monitor struct {
 	mu        sync.Mutex
 	images    map[string]*image
 	timelines map[string]*Timeline
-	// ended has the MicroVMs whose timelines go first, oldest first.
+	// ended lists the terminated MicroVMs, oldest first. Their timelines are dropped in that order.
 	ended    []string
 	activity []Activity
 	refusals []Refusal
@@ -48,13 +47,13 @@ type Monitor struct {
 	changed chan struct{}
 }
 
-// image is what is known of one, whether or not it has been given settings.
+// image holds one image's filters and totals. It exists even before the image has settings.
 type image struct {
 	logSource string
 	// filters is replaced, never changed, so that lines can be matched without the lock.
 	filters []*watchedFilter
 	totals  totals
-	// recounting holds its alarms back until Recount is done.
+	// recounting pauses the image's alarms until Recount is done.
 	recounting bool
 }
 
@@ -72,7 +71,7 @@ func New(options Options) *Monitor {
 	return m
 }
 
-// Close comes before that of the log store, for which it does not wait long.
+// Close must be called before the log store is closed. It does not wait long for the store.
 func (m *Monitor) Close() {
 	m.stop()
 	m.work.Wait()
@@ -87,7 +86,7 @@ func every(ctx context.Context, interval time.Duration, do func(now time.Time)) 
 
 func (m *Monitor) expire(ctx context.Context) {
 	if err := m.options.Logs.Expire(ctx); err != nil && ctx.Err() == nil {
-		m.options.Trouble(err)
+		m.options.OnError(err)
 	}
 }
 
@@ -103,7 +102,7 @@ func (m *Monitor) Changed() <-chan struct{} {
 	return m.changed
 }
 
-// Notify tells those who wait on Changed of a change elsewhere.
+// Notify wakes the receivers of Changed, for a change outside the Monitor.
 func (m *Monitor) Notify() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -132,10 +131,10 @@ func (m *Monitor) Forget(imageARN string) {
 	m.notifyLocked()
 }
 
-// alarmName is the one that it has on AWS.
+// alarmName returns the name that the alarm has on AWS.
 func alarmName(imageARN, filter string) string { return arn.ImageName(imageARN) + "-" + filter }
 
-// appendRecent keeps only the last so many.
+// appendRecent appends item, and keeps only the last limit items.
 func appendRecent[T any](list []T, item T, limit int) []T {
 	return append(list[max(0, len(list)+1-limit):], item)
 }

@@ -44,7 +44,7 @@ func withRig(t *testing.T, test func(*rig)) {
 }
 
 func (r *rig) start() {
-	r.Monitor = New(Options{Logs: r.store, Trouble: func(err error) { r.t.Error(err) }, Alarmed: func(change AlarmChange) {
+	r.Monitor = New(Options{Logs: r.store, OnError: func(err error) { r.t.Error(err) }, Alarmed: func(change AlarmChange) {
 		r.heardMu.Lock()
 		defer r.heardMu.Unlock()
 		r.heard = append(r.heard, change.Time.Format("04:05 ")+string(change.To))

@@ -10,9 +10,8 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
-// Recount gives the present filters the matches that an earlier process saw, from the
-// stored lines, so that a restart neither ends an alarm nor raises one. It must come
-// before any new line. The work goes on in the background, and alarms wait for it.
+// Recount rebuilds the filters' counts from the stored lines, so that a restart neither ends an alarm nor raises one. Call
+// it before any new line is counted. It works in the background, and alarms wait for it.
 func (m *Monitor) Recount(ctx context.Context) error {
 	newest, err := m.options.Logs.Newest(ctx)
 	if err != nil {
@@ -28,7 +27,7 @@ func (m *Monitor) Recount(ctx context.Context) error {
 		image.recounting = true
 		m.work.Go(func() {
 			if err := m.recount(span, filters); err != nil && m.ctx.Err() == nil {
-				m.options.Trouble(err)
+				m.options.OnError(err)
 			}
 			m.mu.Lock()
 			defer m.mu.Unlock()
@@ -39,11 +38,11 @@ func (m *Monitor) Recount(ctx context.Context) error {
 }
 
 func (m *Monitor) recount(span logs.Range, filters []*watchedFilter) error {
-	var reach time.Duration
+	var lookback time.Duration
 	for _, f := range filters {
-		reach = max(reach, f.memory())
+		lookback = max(lookback, f.keepFor())
 	}
-	span.Since = time.Now().Add(-reach)
+	span.Since = time.Now().Add(-lookback)
 	_, err := m.scan(m.ctx, span, func(entry logs.Entry) bool {
 		line := &filter.Line{Text: entry.Text}
 		for _, f := range filters {

@@ -7,7 +7,7 @@ import (
 	"github.com/sandpit/sandpit/internal/egress/rules"
 )
 
-// One MicroVM cannot crowd out the refusals of the others.
+// The second limit is for each MicroVM, so that one cannot crowd out the refusals of the others.
 const keptRefusals, keptRefusalsEach = 500, 50
 
 // Refusal is something that a guest tried to reach, once or more, and was not allowed to.
@@ -39,11 +39,11 @@ func (m *Monitor) Refusals() []Refusal {
 	return refusals
 }
 
-// Refused takes a refusal of a MicroVM, or with no microVM of a build.
+// Refused records a refused attempt of a MicroVM or, if microVM is empty, of a build.
 func (m *Monitor) Refused(imageARN, microVM string, refused rules.Refusal) {
 	refusal := Refusal{
 		Image: imageARN, MicroVM: microVM, Attempt: string(refused.Attempt),
-		Name: clip(refused.Name), Port: refused.Destination.Port(), Reason: clip(refused.Reason), Rule: clip(refused.Rule),
+		Name: truncate(refused.Name), Port: refused.Destination.Port(), Reason: truncate(refused.Reason), Rule: truncate(refused.Rule),
 	}
 	if address := refused.Destination.Addr(); address.IsValid() {
 		refusal.Address = address.String()

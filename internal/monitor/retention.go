@@ -14,10 +14,10 @@ const (
 	retentionTimeout = time.Second
 )
 
-// retention holds the settings that the log store has yet to take. They are stored in the
-// background, since a guest's first line waits for Watch.
+// retention holds the settings that are not yet in the log store. They are stored in the background, because a guest's first
+// line waits for Watch.
 type retention struct {
-	// changed holds a token when there may be some.
+	// changed signals that pending may have entries.
 	changed chan struct{}
 
 	mu      sync.Mutex
@@ -54,7 +54,7 @@ func (r *retention) flush(ctx context.Context, store func(context.Context, strin
 
 // storeRetention runs until Close.
 func (m *Monitor) storeRetention() {
-	// It outlasts Close by a moment, for a process that ends as soon as it has begun.
+	// The context outlives Close briefly, so that a short-lived process still stores its settings.
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	defer context.AfterFunc(m.ctx, func() { time.AfterFunc(retentionTimeout, cancel) })()
@@ -69,7 +69,7 @@ func (m *Monitor) storeRetention() {
 		}
 		err := m.retention.flush(ctx, m.options.Logs.Retain)
 		if err != nil && retry == nil && m.ctx.Err() == nil {
-			m.options.Trouble(err)
+			m.options.OnError(err)
 		}
 		retry = nil
 		if err != nil {

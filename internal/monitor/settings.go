@@ -17,18 +17,18 @@ func (m *Monitor) Watch(imageARN, logSource string, settings observability.Setti
 	}
 	var filters []*watchedFilter
 	for i, given := range settings.Filters {
-		filters = append(filters, &watchedFilter{Filter: given, pattern: patterns[i], tally: &tally{}})
+		filters = append(filters, &watchedFilter{Filter: given, pattern: patterns[i], filterState: &filterState{}})
 	}
 	m.retention.set(logSource, time.Duration(settings.RetentionDays)*24*time.Hour)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	image := m.imageLocked(imageARN)
-	changed = !slices.EqualFunc(image.filters, filters, (*watchedFilter).isLike)
+	changed = !slices.EqualFunc(image.filters, filters, (*watchedFilter).sameSettings)
 	for _, next := range filters {
 		for _, old := range image.filters {
 			if old.Name == next.Name && old.Pattern == next.Pattern {
-				next.tally = old.tally
+				next.filterState = old.filterState
 			}
 		}
 		if next.Alarm == nil {
@@ -42,7 +42,7 @@ func (m *Monitor) Watch(imageARN, logSource string, settings observability.Setti
 	return changed, nil
 }
 
-func (f *watchedFilter) isLike(other *watchedFilter) bool {
+func (f *watchedFilter) sameSettings(other *watchedFilter) bool {
 	sameAlarm := f.Alarm == other.Alarm || f.Alarm != nil && other.Alarm != nil && *f.Alarm == *other.Alarm
 	return f.Name == other.Name && f.Pattern == other.Pattern && sameAlarm
 }

@@ -18,7 +18,7 @@ func TestWatchDoesNotWaitForALockedStore(t *testing.T) {
 	other := testkit.Must(sql.Open("sqlite", path+"?_txlock=immediate"))(t)
 	defer other.Close()
 	lock := testkit.Must(other.BeginTx(t.Context(), nil))(t)
-	m := New(Options{Logs: store, Trouble: func(err error) { t.Error(err) }})
+	m := New(Options{Logs: store, OnError: func(err error) { t.Error(err) }})
 
 	testkit.Must(m.Watch(app, "source", observability.Settings{RetentionDays: 1}))(t)
 	testkit.Check(t, lock.Rollback())

@@ -76,12 +76,12 @@ func (m *Monitor) Timeline(microVM string) Timeline {
 
 // Event is for [engine.Options.Observe].
 func (m *Monitor) Event(vm *engine.MicroVM, event engine.Event) {
-	moment := Moment{Time: time.Now(), Kind: kinds[event.Kind], Millis: millis(event.Took), Advice: clip(event.Advice)}
+	moment := Moment{Time: time.Now(), Kind: kinds[event.Kind], Millis: millis(event.Took), Advice: truncate(event.Advice)}
 	if moment.Kind == Suspended || moment.Kind == Resumed || moment.Kind == Terminated {
 		moment.Cause = causes[event.Cause]
 	}
 	if event.Err != nil {
-		moment.Error = clip(event.Err.Error())
+		moment.Error = truncate(event.Err.Error())
 	}
 	m.record(vm, moment)
 }
@@ -90,7 +90,7 @@ func (m *Monitor) Event(vm *engine.MicroVM, event engine.Event) {
 func (m *Monitor) Hook(vm *engine.MicroVM, call engine.HookCall) {
 	moment := Moment{Time: time.Now(), Kind: Hook, Hook: string(call.Hook), Millis: millis(call.Took)}
 	if call.Failure != nil {
-		moment.Error = clip(call.Failure.Error())
+		moment.Error = truncate(call.Failure.Error())
 	}
 	m.record(vm, moment)
 }
@@ -118,5 +118,5 @@ func (m *Monitor) record(vm *engine.MicroVM, moment Moment) {
 	m.notifyLocked()
 }
 
-// clip copies, so that nothing holds on to the rest.
-func clip(text string) string { return strings.Clone(text[:min(len(text), maxTextBytes)]) }
+// truncate truncates text. It copies, so that the rest can be garbage collected.
+func truncate(text string) string { return strings.Clone(text[:min(len(text), maxTextBytes)]) }

@@ -31,7 +31,7 @@ func newTotals() totals {
 	}
 }
 
-// zeros lets Prometheus see the first of each as an increase.
+// zeros starts each label at zero, so that Prometheus sees its first count as an increase.
 func zeros[Label ~string](labels ...Label) map[string]uint64 {
 	counts := map[string]uint64{}
 	for _, label := range labels {
@@ -79,7 +79,7 @@ func (m *Monitor) Answered(vm *engine.MicroVM, status int) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if image := m.images[vm.Version.ARN]; image != nil { // an ended MicroVM's endpoint outlasts its image
+	if image := m.images[vm.Version.ARN]; image != nil { // an ended MicroVM's endpoint outlives its image
 		image.totals.responses[label]++
 	}
 }

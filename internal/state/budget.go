@@ -19,7 +19,7 @@ const (
 
 const defaultBudget = 10 << 30
 
-// Budgets are how many bytes the two caches, and damaged files, may take. What is in use is kept beyond them.
+// Budgets are the sizes that the two caches and the damaged files may reach. Files in use are kept even over budget.
 type Budgets struct {
 	Snapshots, BuildCache, Damaged int64
 }
@@ -32,7 +32,7 @@ func ReadBudgets() (Budgets, error) {
 	return Budgets{snapshots, buildCache, damaged}, errors.Join(snapshotsErr, buildCacheErr, damagedErr)
 }
 
-// budgetPattern wants a unit, since a bare 20 is never meant as bytes. It also keeps the size within an int64.
+// budgetPattern requires a unit, since a bare 20 is never meant as bytes. It also keeps the size within an int64.
 var budgetPattern = regexp.MustCompile(`^(?i:0|\d{1,6}(\.\d+)? ?[kmgt](i?b)?)$`)
 
 func readBudget(variable string) (int64, error) {

@@ -18,7 +18,7 @@ const (
 	graceDirs   = 100
 )
 
-// Damaged is the directory of what has been set aside.
+// Damaged is the directory that damaged files are moved to.
 func (h Home) Damaged() string { return filepath.Join(string(h), "damaged") }
 
 // SetAside moves damaged files or directories into one new directory, which it returns. Those that
@@ -43,7 +43,7 @@ func (h Home) SetAside(paths ...string) (dir string, err error) {
 	return dir, nil
 }
 
-// trimDamaged leaves what it cannot measure or remove for the next time.
+// trimDamaged removes the oldest directories beyond the budget. After a failure, the next call tries again.
 func (h Home) trimDamaged(newest string) {
 	budgets, err := ReadBudgets()
 	if err != nil {

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 )
 
-// CheckFile fails unless a regular file is at path. Opening anything else could wait for ever.
-// Only if there is nothing at all, not even a broken link, does the error match [fs.ErrNotExist].
+// CheckFile fails unless path is a regular file, since opening anything else could block. The error matches [fs.ErrNotExist]
+// only if nothing is at path, not even a broken link.
 func CheckFile(path string) (fs.FileInfo, error) {
 	if _, err := os.Lstat(path); err != nil {
 		return nil, err
@@ -32,7 +32,7 @@ func ReadFile(path string) ([]byte, error) {
 	return os.ReadFile(path)
 }
 
-// WriteFile replaces a file so that no reader, and no crash, finds a part of it.
+// WriteFile replaces a file atomically, so that neither a reader nor a crash leaves or finds it half written.
 func WriteFile(path string, data []byte) error {
 	file, err := os.CreateTemp(filepath.Dir(path), ".new-")
 	if err != nil {
@@ -46,7 +46,7 @@ func WriteFile(path string, data []byte) error {
 	return os.Rename(file.Name(), path)
 }
 
-// Touch makes an empty file, unless anything is at path.
+// Touch creates an empty file, unless something is already at path.
 func Touch(path string) error {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {

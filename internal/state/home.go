@@ -105,7 +105,7 @@ func (h Home) ensureFormat() error {
 	return err
 }
 
-// hasBeenUsed tells a state directory from one of the user's own.
+// hasBeenUsed reports whether sandpit has used the directory. If not, its files may be the user's own.
 func (h Home) hasBeenUsed() bool {
 	return slices.ContainsFunc([]string{h.sessions() + ".lock", h.Logs() + ".lock", h.Server("gvisor"), h.Server("vm")}, func(path string) bool {
 		_, err := os.Lstat(path)

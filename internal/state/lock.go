@@ -24,8 +24,8 @@ func LockFile(path string) *flock.Flock {
 	return flock.New(path, flock.SetFlag(os.O_CREATE|os.O_RDONLY|syscall.O_NONBLOCK))
 }
 
-// Lock takes the lock of a file, which others hold only for a moment. If the file cannot be
-// opened or made it locks the directory instead, as every process with that trouble does.
+// Lock takes a file lock that processes hold only briefly. If the file cannot be opened or created, it locks the directory
+// instead, as every other process then does too.
 func Lock(ctx context.Context, path string) (*flock.Flock, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, lockTimeout,
 		fmt.Errorf("%s: %w, and has for %s\nEnd that process, which `fuser %[1]s` names", path, ErrLocked, lockTimeout))
@@ -43,14 +43,14 @@ func Lock(ctx context.Context, path string) (*flock.Flock, error) {
 	return lock, err
 }
 
-// LockServer makes a server's directory this process's alone, or fails with [ErrLocked].
-// It locks the directory itself, so that the loss of a file lets no second server in,
-// and also the file "lock", which is all that the first release looks at.
+// LockServer takes the exclusive lock of a server's directory, or fails with [ErrLocked]. It locks the directory itself, so
+// that deleting a file cannot let a second server in. It also locks the file "lock", because the first release checks only
+// that.
 func LockServer(dir string) (unlock func() error, err error) {
 	return lockServer(dir, (*flock.Flock).TryLock)
 }
 
-// RLockServer is [LockServer] for those that only read the directory, of which there may be several.
+// RLockServer is [LockServer] with a shared lock, for readers.
 func RLockServer(dir string) (unlock func() error, err error) {
 	return lockServer(dir, (*flock.Flock).TryRLock)
 }
@@ -58,7 +58,7 @@ func RLockServer(dir string) (unlock func() error, err error) {
 func lockServer(dir string, try func(*flock.Flock) (bool, error)) (unlock func() error, err error) {
 	file := LockFile(filepath.Join(dir, "lock"))
 	whole := flock.New(dir, flock.SetFlag(os.O_RDONLY))
-	if runtime.GOOS == "windows" { // which locks no directory, but removes no open file either
+	if runtime.GOOS == "windows" { // it cannot lock a directory, but an open file cannot be deleted there
 		whole = file
 	}
 	unlock = func() error { return errors.Join(file.Close(), whole.Close()) }

@@ -4,5 +4,5 @@ package state
 
 import "os"
 
-// move does not cross file systems, which only a server's state is spread over.
+// move cannot cross file systems. Only a server's state spans several, and servers need Linux.
 func move(from, to string) error { return os.Rename(from, to) }

@@ -17,8 +17,8 @@ const (
 	announcementFile = "dev.json"
 )
 
-// Session is the directory of one process. The process holds a lock in it,
-// which the kernel frees however the process ends.
+// Session is the directory of one process. The process holds a lock in it, which the operating system frees when the process
+// ends.
 type Session struct {
 	Dir   string
 	home  Home
@@ -41,20 +41,20 @@ func (h Home) NewSession() *Session {
 	return &Session{Dir: dir, home: h, alive: flock.New(filepath.Join(dir, aliveFile))}
 }
 
-// Open makes the session's directory. First it removes those of dead processes, each after
-// passing its directory to clear, which must end what still runs there. After a failure it may be tried again.
+// Open creates the session's directory. First it removes the directories of dead processes, after calling clear to end the
+// guests in each. It may be called again after a failure.
 func (s *Session) Open(ctx context.Context, clear func(dir string) (cleared bool)) error {
 	h := s.home
-	// Held so that no session is taken for dead before it has its lock.
-	roster, err := Lock(ctx, h.sessions()+".lock")
+	// The lock keeps a new session from being taken for dead before it has locked its own file.
+	lock, err := Lock(ctx, h.sessions()+".lock")
 	if err != nil {
 		return err
 	}
-	defer roster.Close()
+	defer lock.Close()
 
 	for _, dir := range h.sessionDirs() {
 		if dir != s.Dir && !isAlive(dir) && clear(dir) {
-			os.RemoveAll(dir) // or the next session does
+			os.RemoveAll(dir) // after a failure, the next session tries again
 		}
 	}
 
@@ -80,7 +80,7 @@ func (h Home) sessionDirs() []string {
 	return dirs
 }
 
-// isAlive errs on the side of life, since the dead have their guests killed.
+// isAlive is true when in doubt, because the guests of a dead session are killed.
 func isAlive(sessionDir string) bool {
 	probe := flock.New(filepath.Join(sessionDir, aliveFile), flock.SetFlag(os.O_RDONLY|syscall.O_NONBLOCK))
 	defer probe.Close()

@@ -29,18 +29,18 @@ func Moto(t testing.TB) (endpointURL string) {
 		"AWS_EC2_METADATA_DISABLED=true", "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test",
 		"AWS_ENDPOINT_URL=http://127.0.0.1:1", "MOTO_EC2_LOAD_DEFAULT_AMIS=false",
 	}
-	var complaints bytes.Buffer
-	cmd.Stderr = &complaints
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
 	// The server ends when this pipe closes, so even a killed test leaves none behind.
-	lifeline, err := cmd.StdinPipe()
+	stdin, err := cmd.StdinPipe()
 	Check(t, err)
 	announcement, err := cmd.StdoutPipe()
 	Check(t, err)
 	Check(t, cmd.Start())
 	t.Cleanup(func() {
-		lifeline.Close()
-		if err := cmd.Wait(); err != nil || (t.Failed() && complaints.Len() > 0) {
-			t.Logf("moto (%v) printed:\n%s", cmd.ProcessState, &complaints)
+		stdin.Close()
+		if err := cmd.Wait(); err != nil || (t.Failed() && stderr.Len() > 0) {
+			t.Logf("moto (%v) printed:\n%s", cmd.ProcessState, &stderr)
 		}
 	})
 

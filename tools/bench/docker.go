@@ -46,7 +46,7 @@ type container struct {
 	remove    func() error
 }
 
-// dockerRun goes as far as the first reply. The container must be removed even if it fails.
+// dockerRun starts a container and waits for its first reply. The container must be removed even if it fails.
 func (st *stage) dockerRun(ctx context.Context) (container, error) {
 	port := firstPort + portsUsed.Add(1)
 	address := fmt.Sprint("127.0.0.1:", port)
@@ -58,12 +58,12 @@ func (st *stage) dockerRun(ctx context.Context) (container, error) {
 	return c, c.awaitReply(ctx)
 }
 
-var unkept = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+var noKeepAlive = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 
 // awaitReply polls, since Docker does not say when an app listens.
 func (c container) awaitReply(ctx context.Context) error {
 	for began := time.Now(); ; time.Sleep(time.Millisecond + time.Since(began)/50) {
-		response, err := unkept.Get(c.url)
+		response, err := noKeepAlive.Get(c.url)
 		if err == nil {
 			_, err = io.Copy(io.Discard, response.Body)
 			response.Body.Close()

@@ -11,9 +11,9 @@ import (
 	"github.com/sandpit/sandpit/client"
 )
 
-// footprint measures what idle guests take. Ours are charged with all that dev grows by.
+// footprint measures the memory and CPU of idle guests. sandpit's figures include the growth of the dev process.
 func (st *stage) footprint(ctx context.Context) (err error) {
-	const n, settle, watch = 10, 2 * time.Second, 3 * time.Second
+	const n, warmUp, watch = 10, 2 * time.Second, 3 * time.Second
 	var undo cleanup
 	defer func() { err = errors.Join(err, undo.close()) }()
 	ours := func() processes { return processesNaming(st.project.Home + "/sessions/") }
@@ -27,7 +27,7 @@ func (st *stage) footprint(ctx context.Context) (err error) {
 		}
 	}
 	undo.later(func() error { return terminate(ctx, vms...) })
-	time.Sleep(settle)
+	time.Sleep(warmUp)
 	all := append(ours(), dev...)
 	memory, cpu := results{"sandpit": {(all.memoryMiB() - memoryBefore) / n}}, results{"sandpit": {all.cpuPercent(watch) / n}}
 	if err := together(n, func(i int) error { return suspend(ctx, vms[i]) }); err != nil {
@@ -46,7 +46,7 @@ func (st *stage) footprint(ctx context.Context) (err error) {
 			}
 			bare = append(bare, processesNaming(id)...)
 		}
-		time.Sleep(settle)
+		time.Sleep(warmUp)
 		memory["bare runsc"], cpu["bare runsc"] = []float64{bare.memoryMiB() / n}, []float64{bare.cpuPercent(watch) / n}
 	}
 

@@ -19,7 +19,7 @@ import (
 
 const (
 	hog = "github.com/sandpit/sandpit/internal/testkit/hog"
-	// ping takes nothing.
+	// ping is a request that allocates nothing.
 	ping = "/memory/0"
 )
 

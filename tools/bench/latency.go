@@ -14,7 +14,7 @@ import (
 	"github.com/sandpit/sandpit/client"
 )
 
-// untilOnDisk is longer than a suspended MicroVM's guest is kept.
+// untilOnDisk is longer than a standby guest is kept.
 const untilOnDisk = 3500 * time.Millisecond
 
 const dockerRun, bareRestore = "docker run", "bare runsc restore"
@@ -31,12 +31,12 @@ func (st *stage) latency(ctx context.Context) (err error) {
 		}
 	}
 	var vm *client.MicroVM
-	asleep := make([]*client.MicroVM, st.rounds)
-	for i := range asleep {
-		if asleep[i], _, err = launch(ctx, st.unpooled, "/"); err != nil {
+	suspended := make([]*client.MicroVM, st.rounds)
+	for i := range suspended {
+		if suspended[i], _, err = launch(ctx, st.unpooled, "/"); err != nil {
 			return err
 		}
-		if err := suspend(ctx, asleep[i]); err != nil {
+		if err := suspend(ctx, suspended[i]); err != nil {
 			return err
 		}
 	}
@@ -50,7 +50,7 @@ func (st *stage) latency(ctx context.Context) (err error) {
 		step{"terminate", timed(func(ctx context.Context) error { return terminate(ctx, vm) })},
 		step{noSpare, timeLaunch(st.unpooled, "/")},
 		step{fromDisk, func(ctx context.Context) (float64, error) {
-			vm, asleep = asleep[0], asleep[1:]
+			vm, suspended = suspended[0], suspended[1:]
 			took, err := timed(func(ctx context.Context) error { return resume(ctx, vm, "/") })(ctx)
 			return took, errors.Join(err, terminate(ctx, vm))
 		}},

@@ -26,7 +26,7 @@ type settings struct {
 	programs     string
 	rounds       int
 	groups, apps []string
-	// docker and debian are empty if those are not to be had.
+	// docker and debian are empty if they are not available.
 	docker, debian string
 }
 

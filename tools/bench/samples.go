@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// pause comes before each sample, so that none pays for the clearing up after the last.
+// pause comes before each sample, so that the previous sample's cleanup does not affect it.
 const pause = 250 * time.Millisecond
 
 // A step is something to measure. One whose take is nil cannot be measured on this machine.
@@ -29,7 +29,7 @@ type target struct {
 
 func atMost(of string, bound float64, to string) target { return target{of: of, to: to, bound: bound} }
 
-// timed takes milliseconds.
+// timed returns a step that measures run, in milliseconds.
 func timed(run func(context.Context) error) func(context.Context) (float64, error) {
 	return func(ctx context.Context) (float64, error) {
 		began := time.Now()
@@ -78,7 +78,7 @@ func newTable(heading string) *tabwriter.Writer {
 	return table
 }
 
-// judge says of each target whose steps were taken whether it is met.
+// judge prints whether each target is met. It skips those whose steps were not measured.
 func (r results) judge(targets ...target) {
 	for _, t := range targets {
 		if r[t.of] == nil || r[t.to] == nil {

@@ -159,7 +159,7 @@ func suspend(ctx context.Context, vm *client.MicroVM) error {
 	return errors.Join(vm.Suspend(ctx), vm.Await(ctx, types.MicrovmStateSuspended))
 }
 
-// resume goes as far as the first reply.
+// resume resumes a MicroVM and waits for its first reply.
 func resume(ctx context.Context, vm *client.MicroVM, path string) error {
 	err := vm.Resume(ctx)
 	if err == nil {

@@ -1,6 +1,6 @@
 import { closeSync, openSync, readSync } from "node:fs";
 
-// The kernel's generator is seeded afresh in each MicroVM. Math.random() and
+// The kernel's generator is reseeded in each MicroVM. Math.random() and
 // node:crypto keep their state in this process, and so in the snapshot.
 function randomHex(size) {
   const bytes = Buffer.alloc(size);

@@ -25,7 +25,7 @@ type launcher struct {
 	microVMs      *lambdamicrovms.Client
 	image, role   string
 	signingSecret func(context.Context) (string, error)
-	// common is every worker's assignment, less the session.
+	// common holds the fields of the assignment that are the same for every worker.
 	common assignment.Assignment
 }
 

@@ -18,7 +18,7 @@ const (
 	workspace = "/workspace"
 	// claimTimeout is how long a worker looks for its session's work.
 	claimTimeout = 2 * time.Minute
-	// crowdedFactor bounds how many times as long it looks while it is offered other sessions' work.
+	// crowdedFactor bounds the wait, as a multiple of the timeout, while the worker is offered other sessions' work.
 	crowdedFactor = 15
 	// reclaimAfter is how long an item that another worker has seen, and left, stays hidden.
 	reclaimAfter = 2 * time.Second
@@ -82,14 +82,14 @@ func claim(ctx context.Context, client anthropic.Client, l launch, timeout time.
 			deadline = start.Add(min(time.Since(start)+timeout, crowdedFactor*timeout))
 		}
 		if err != nil || work == nil {
-			// At random, so that one worker is not always the first to see an item come back.
+			// The delay is random, so that the same worker does not always see a returned item first.
 			time.Sleep(rand.N(time.Second))
 		}
 	}
 	return nil, failure
 }
 
-// isRefusal reports whether the key or the environment is wrong, which no retry mends.
+// isRefusal reports whether the key or the environment is wrong, which a retry cannot fix.
 func isRefusal(err error) bool {
 	refusal, ok := errors.AsType[*anthropic.Error](err)
 	if !ok {

@@ -34,7 +34,7 @@ type Part struct {
 	Holds       string `json:"-"`
 }
 
-// Measure changes nothing.
+// Measure returns the size of each part of the state directory.
 func Measure(ctx context.Context, home state.Home) (Usage, error) {
 	budgets, err := state.ReadBudgets()
 	if err != nil {
@@ -111,7 +111,7 @@ func FreeDamaged(home state.Home) (bytes int64, err error) {
 	return bytes, nil
 }
 
-// dockerImages frees what the Docker runtime's entries keep in the engine, to which it connects when first needed.
+// dockerImages deletes the Docker images of cache entries. It connects to Docker on first use.
 type dockerImages struct {
 	runtime *docker.Runtime
 	scratch string

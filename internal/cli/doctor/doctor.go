@@ -43,7 +43,7 @@ type Finding struct {
 	Fix string `json:"fix,omitempty"`
 }
 
-// Report is the outcome of all.
+// Report is the outcome of all checks.
 type Report struct {
 	// Runtimes are those with which a MicroVM has answered, best first.
 	Runtimes []string  `json:"runtimes"`
@@ -82,12 +82,12 @@ func Run(ctx context.Context, options Options) (Report, error) {
 	return report, nil
 }
 
-func fine(format string, args ...any) Finding {
+func passed(format string, args ...any) Finding {
 	return Finding{Status: OK, Detail: fmt.Sprintf(format, args...)}
 }
 
-// problem takes the last line of a message as its fix, which is where sandpit's errors have it.
-// One of a single line gets the fallback.
+// problem returns a failed check. sandpit's errors end with a line of advice, so the last line becomes the fix. A message of
+// one line gets fallback as its fix.
 func problem(message, fallback string) Finding {
 	message = strings.TrimSpace(message)
 	if last := strings.LastIndexByte(message, '\n'); last >= 0 {
@@ -113,7 +113,7 @@ func tryDisk(context.Context) Finding {
 	if err := tryFiles(string(home)); err != nil {
 		return problem(err.Error(), elsewhere)
 	}
-	return fine("%s", detail)
+	return passed("%s", detail)
 }
 
 func (o Options) tryAWS(ctx context.Context) Finding {
@@ -130,7 +130,7 @@ func (o Options) tryAWS(ctx context.Context) Finding {
 	caller, err := sts.NewFromConfig(settings, func(o *sts.Options) { o.RetryMaxAttempts = 1 }).GetCallerIdentity(ctx, nil)
 	switch {
 	case err == nil:
-		return fine("%s, in %s", aws.ToString(caller.Arn), settings.Region)
+		return passed("%s, in %s", aws.ToString(caller.Arn), settings.Region)
 	case ctx.Err() != nil:
 		return problem(fmt.Sprintf("%snone were confirmed within %s", scope, awsTimeout), signIn)
 	}

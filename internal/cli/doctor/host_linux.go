@@ -26,9 +26,9 @@ import (
 const appArmorSwitch = "kernel.apparmor_restrict_unprivileged_userns"
 
 var hostChecks = []check{
-	{"processor", func(context.Context) Finding { return judgeProcessor(hostcheck.Read()) }},
-	{"page size", func(context.Context) Finding { return judgePages(hostcheck.Read()) }},
-	{"ptrace", func(context.Context) Finding { return judgePtrace(hostcheck.Read()) }},
+	{"processor", func(context.Context) Finding { return checkProcessor(hostcheck.Read()) }},
+	{"page size", func(context.Context) Finding { return checkPages(hostcheck.Read()) }},
+	{"ptrace", func(context.Context) Finding { return checkPtrace(hostcheck.Read()) }},
 	{"user namespaces", tryNamespaces},
 	{"AppArmor", tryAppArmor},
 	{"id ranges", tryIDRanges},
@@ -40,25 +40,25 @@ var (
 	needsOtherHost  = Finding{Status: Skipped, Detail: "this cannot run until the processor, page size and ptrace are in order"}
 )
 
-func judgeProcessor(host hostcheck.Host) Finding {
+func checkProcessor(host hostcheck.Host) Finding {
 	if err := host.CheckProcessor(); err != nil {
 		return problem(err.Error(), "")
 	}
-	return fine("images and their programs must be for %s; no other processor is emulated", processor.Native)
+	return passed("images and their programs must be for %s; no other processor is emulated", processor.Native)
 }
 
-func judgePages(host hostcheck.Host) Finding {
+func checkPages(host hostcheck.Host) Finding {
 	if err := host.CheckPages(); err != nil {
 		return problem(err.Error(), "")
 	}
-	return fine("%d KiB", host.PageBytes>>10)
+	return passed("%d KiB", host.PageBytes>>10)
 }
 
-func judgePtrace(host hostcheck.Host) Finding {
+func checkPtrace(host hostcheck.Host) Finding {
 	if err := host.CheckPtrace(); err != nil {
 		return problem(err.Error(), "")
 	}
-	return fine("Yama does not keep gVisor from tracing its own processes")
+	return passed("Yama does not keep gVisor from tracing its own processes")
 }
 
 // enterNamespaces also makes a mount, since Ubuntu grants the namespace and then refuses its use.
@@ -77,29 +77,29 @@ func tryNamespaces(context.Context) Finding {
 	if err := enterNamespaces(); err != nil {
 		return problem(userns.ExplainNamespaceFailure(err).Error(), "Look for a seccomp filter or a security module that refuses them")
 	}
-	return fine("made one, and a mount in it")
+	return passed("made one, and a mount in it")
 }
 
 func tryAppArmor(context.Context) Finding {
 	setting, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(appArmorSwitch, ".", "/")) // only Ubuntu's kernels have it
 	self, _ := os.Executable()
-	return judgeAppArmor(strings.TrimSpace(string(setting)) == "1", enterNamespaces() == nil, self)
+	return checkAppArmor(strings.TrimSpace(string(setting)) == "1", enterNamespaces() == nil, self)
 }
 
 // plainPath means nothing special to a shell or to AppArmor.
 var plainPath = regexp.MustCompile(`^/[\w./+-]+$`)
 
-func judgeAppArmor(limits, entered bool, program string) Finding {
+func checkAppArmor(limits, entered bool, program string) Finding {
 	const detail = "it allows user namespaces only to programs that have a profile"
 	switch {
 	case !limits:
-		return fine("it does not limit user namespaces")
+		return passed("it does not limit user namespaces")
 	case entered:
-		return fine("it limits user namespaces, but not for this sandpit")
+		return passed("it limits user namespaces, but not for this sandpit")
 	case !plainPath.MatchString(program):
 		return problem(detail, "sudo sysctl -w "+appArmorSwitch+"=0")
 	}
-	// Named apart from the package's profile, which is for /usr/bin. The helpers inherit it.
+	// The name differs from that of the package's profile, which covers /usr/bin. The helpers inherit the profile.
 	return problem(detail, fmt.Sprintf("echo 'abi <abi/4.0>, profile sandpit-local %s flags=(unconfined) { userns, }' | "+
 		"sudo tee /etc/apparmor.d/sandpit-local && sudo apparmor_parser -r /etc/apparmor.d/sandpit-local", program))
 }
@@ -110,9 +110,9 @@ func tryIDRanges(ctx context.Context) Finding {
 	}
 	switch has, err := build.HasIDRanges(ctx); {
 	case err != nil:
-		return problem(err.Error(), "Mend the problems above")
+		return problem(err.Error(), "Fix the problems above")
 	case has:
-		return fine("builds can have files of other owners than root")
+		return passed("builds can have files of other owners than root")
 	}
 	owners := []string{strconv.Itoa(os.Geteuid())}
 	name := `"$USER"`
@@ -134,7 +134,7 @@ func tryIDRanges(ctx context.Context) Finding {
 	return problem("builds have only root's id, and most base images need more", strings.Join(steps, " && "))
 }
 
-// freeRange returns ids that no one has, and whether some table lacks a range for the owners.
+// freeRange returns a range of unused ids, and whether any table lacks a range for the owners.
 func freeRange(owners []string, tables ...string) (free string, needed bool) {
 	const size = 65536
 	first := uint64(100000)
@@ -157,7 +157,7 @@ func tryCgroups(context.Context) Finding {
 	if err != nil {
 		return problem(err.Error(), "Run sandpit in a cgroup that its user owns")
 	}
-	return fine("%s can limit guests' memory, CPU and processes", tree)
+	return passed("%s can limit guests' memory, CPU and processes", tree)
 }
 
 func tryGVisor(ctx context.Context) Finding {
@@ -167,7 +167,7 @@ func tryGVisor(ctx context.Context) Finding {
 	if hostcheck.Read().CheckGVisor() != nil {
 		return needsOtherHost
 	}
-	// Here, where the user sees it and no time limit applies, in case it has to be built.
+	// The helper may have to be built. Finding it here shows that to the user, and keeps it outside the trial's timeout.
 	if _, err := helpers.Find(helpers.Runsc); err != nil {
 		return problem(err.Error(), "Install sandpit again")
 	}

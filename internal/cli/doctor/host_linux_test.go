@@ -8,7 +8,7 @@ import (
 )
 
 func TestEachFaultOfTheHostHasItsOwnFinding(t *testing.T) {
-	judges := []func(hostcheck.Host) Finding{judgeProcessor, judgePages, judgePtrace}
+	judges := []func(hostcheck.Host) Finding{checkProcessor, checkPages, checkPtrace}
 	for faulty, host := range []hostcheck.Host{{Processor: "other", PageBytes: 4096}, {PageBytes: 16384}, {PageBytes: 4096, PtraceScope: 2}} {
 		for i, judge := range judges {
 			if got := judge(host); (got.Status == Problem) != (i == faulty) || (got.Fix != "") != (i == faulty) {
@@ -28,7 +28,7 @@ func TestAppArmorIsAProblemOnlyWhenItHasRefused(t *testing.T) {
 		{true, false, "/usr/local/bin/sandpit", "profile sandpit-local /usr/local/bin/sandpit flags=(unconfined) { userns, }"},
 		{true, false, "/home/o'neil/*/sandpit", "sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0"},
 	} {
-		got := judgeAppArmor(c.limits, c.entered, c.program)
+		got := checkAppArmor(c.limits, c.entered, c.program)
 		if (got.Status == Problem) != (c.fix != "") || !strings.Contains(got.Fix, c.fix) {
 			t.Errorf("%+v gives %+v", c, got)
 		}

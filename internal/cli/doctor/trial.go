@@ -18,7 +18,7 @@ import (
 const (
 	trialTimeout = 2 * time.Minute
 	trialConfig  = "service: doctor\nsandboxes:\n  trial:\n    artifact: ./image\n"
-	// The program's part in this is in cmd/sandpit-guest/trial.go.
+	// The trial program is in cmd/sandpit-guest/trial.go.
 	trialDockerfile = `FROM scratch
 COPY trial /trial
 RUN ["/trial", "trial", "step"]
@@ -30,13 +30,13 @@ func tryDocker(ctx context.Context) Finding { return tryRuntime(ctx, "docker") }
 
 // tryRuntime does what a user would: `sandpit invoke --local`, on a service of its own.
 func tryRuntime(ctx context.Context, runtime string) Finding {
-	const fallback = "Mend the problems above; docs/operate/troubleshooting.md has more"
+	const fallback = "Fix the problems above; docs/operate/troubleshooting.md has more"
 	dir, err := prepareTrial()
 	defer os.RemoveAll(dir)
 	if err != nil {
 		return problem(err.Error(), fallback)
 	}
-	// Also takes the image out of a Docker engine. If that fails, so has the trial.
+	// This also deletes the image from Docker. It can fail only if the trial has failed too.
 	defer runSelf(context.WithoutCancel(ctx), dir, "disk", "free", "--all") //nolint:errcheck
 
 	reply, err := runSelf(ctx, dir, "invoke", "--local", "--sandbox", "trial", "--runtime", runtime)
@@ -46,7 +46,7 @@ func tryRuntime(ctx context.Context, runtime string) Finding {
 	case !strings.HasPrefix(reply, "Linux "):
 		return problem(fmt.Sprintf("a MicroVM gave the wrong reply, %q", reply), fallback)
 	}
-	return fine("built an image, and a MicroVM answered from %s", reply)
+	return passed("built an image, and a MicroVM answered from %s", reply)
 }
 
 // prepareTrial writes the service into the state directory, so that the trial is on the file system of real runs.

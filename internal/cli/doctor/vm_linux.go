@@ -11,7 +11,7 @@ import (
 	"github.com/sandpit/sandpit/internal/state"
 )
 
-// withVMTools skips a check on a machine that has not been set up for the vm runtime, and says how to do that.
+// withVMTools runs try. If the vm runtime is not set up, it skips the check and says what is missing.
 func withVMTools(ctx context.Context, try func(*vm.Tools) Finding) Finding {
 	if enterNamespaces() != nil {
 		return needsNamespaces
@@ -35,7 +35,7 @@ func tryVM(ctx context.Context) Finding {
 	return withVMTools(ctx, func(*vm.Tools) Finding { return tryRuntime(ctx, "vm") })
 }
 
-// tryKVM also replaces the outcome that the runtime remembers.
+// tryKVM also updates the runtime's cached result of this check.
 func tryKVM(ctx context.Context) Finding {
 	finding := withVMTools(ctx, func(tools *vm.Tools) Finding {
 		home, err := state.Open()
@@ -51,7 +51,7 @@ func tryKVM(ctx context.Context) Finding {
 			return Finding{Status: Problem, Detail: "the vm runtime emulates, which is slow and is no hardware boundary: " + err.Error(),
 				Fix: "Turn on hardware virtualisation, give /dev/kvm the group kvm and the mode 660, and join that group"}
 		}
-		return fine("QEMU %s booted Linux %s with it", tools.Monitor.Version, tools.Kernel.Release)
+		return passed("QEMU %s booted Linux %s with it", tools.Monitor.Version, tools.Kernel.Release)
 	})
 	if finding.Status == Skipped {
 		finding.Detail = "only the vm runtime uses it"

@@ -50,7 +50,7 @@ func (m *machine) checkpoint(ctx context.Context, in checkpointInput) (checkpoin
 		}
 		copies, err := vm.Fork(m.session, client.Fork{Suspended: true})
 		if err != nil {
-			return out, m.noteLossLocked(vm, err)
+			return out, m.handleGoneLocked(vm, err)
 		}
 		if replaced >= 0 {
 			m.discard(m.checkpoints[replaced].vm)

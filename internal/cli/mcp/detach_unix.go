@@ -7,5 +7,5 @@ import (
 	"syscall"
 )
 
-// detach spares a command the signals sent to our process group.
+// detach keeps the signals that our process group gets from reaching cmd.
 func detach(cmd *exec.Cmd) { cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} }

@@ -11,18 +11,18 @@ import (
 	"strings"
 )
 
-// Engine is a process that runs MicroVMs until its input ends. Clients often
-// kill a server, and guests would outlive an engine that was killed with it.
+// Engine is a child process that runs MicroVMs until its stdin closes. It is separate because MCP clients often kill their
+// server, which would leave the guests running.
 type Engine struct {
 	Endpoint string
 	cmd      *exec.Cmd
-	lifeline io.Closer
+	stdin    io.Closer
 }
 
 // StartEngine starts a command that calls [HoldEngine], and waits until it is ready.
 func StartEngine(ctx context.Context, cmd *exec.Cmd) (*Engine, error) {
 	detach(cmd)
-	lifeline, inErr := cmd.StdinPipe()
+	stdin, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	if err := cmp.Or(inErr, outErr); err != nil {
 		return nil, err
@@ -30,15 +30,15 @@ func StartEngine(ctx context.Context, cmd *exec.Cmd) (*Engine, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	e := &Engine{cmd: cmd, lifeline: lifeline}
-	defer context.AfterFunc(ctx, func() { lifeline.Close() })()
-	said := bufio.NewReader(out)
-	first, _ := said.ReadString('\n') // at its end, Close says why
+	e := &Engine{cmd: cmd, stdin: stdin}
+	defer context.AfterFunc(ctx, func() { stdin.Close() })()
+	output := bufio.NewReader(out)
+	first, _ := output.ReadString('\n') // at its end, Close says why
 	if strings.HasPrefix(first, "http://") {
 		e.Endpoint = strings.TrimSpace(first)
 		return e, nil
 	}
-	rest, _ := io.ReadAll(said)
+	rest, _ := io.ReadAll(output)
 	err := e.Close()
 	if reason := strings.TrimSpace(first + string(rest)); reason != "" {
 		err = errors.New(reason)
@@ -48,7 +48,7 @@ func StartEngine(ctx context.Context, cmd *exec.Cmd) (*Engine, error) {
 
 // Close waits until the engine has terminated its MicroVMs.
 func (e *Engine) Close() error {
-	e.lifeline.Close()
+	e.stdin.Close()
 	if err := e.cmd.Wait(); err != nil {
 		return fmt.Errorf("the engine: %w", err)
 	}

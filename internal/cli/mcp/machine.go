@@ -26,8 +26,8 @@ func newMachine(session context.Context, options Options) *machine {
 	return &machine{options: options, session: session}
 }
 
-// locked does work that changes which MicroVMs there are. It lasts as long as
-// the session and not the call, so that a client's time limit does not undo a long build.
+// locked runs work under the machine's lock. The work continues if ctx ends, so that a client's timeout does not cancel a
+// long build.
 func locked[Out any](ctx context.Context, m *machine, work func() (Out, error)) (Out, error) {
 	return bounded.WaitFor(ctx, func() (zero Out, _ error) {
 		m.mu.Lock()
@@ -48,7 +48,7 @@ func (m *machine) currentLocked() (_ *client.MicroVM, err error) {
 	return m.current, nil
 }
 
-// use does work in the MicroVM, beside any other call's.
+// use runs work in the current MicroVM, concurrently with other calls.
 func (m *machine) use(ctx context.Context, work func(*client.MicroVM) error) error {
 	vm, err := locked(ctx, m, m.currentLocked)
 	if err != nil {
@@ -57,7 +57,7 @@ func (m *machine) use(ctx context.Context, work func(*client.MicroVM) error) err
 	if err = work(vm); !isGone(err) {
 		return err
 	}
-	_, err = locked(ctx, m, func() (struct{}, error) { return struct{}{}, m.noteLossLocked(vm, err) })
+	_, err = locked(ctx, m, func() (struct{}, error) { return struct{}{}, m.handleGoneLocked(vm, err) })
 	return err
 }
 
@@ -65,8 +65,8 @@ func isGone(err error) bool {
 	return errors.Is(err, client.ErrTerminated) || errors.Is(err, client.ErrNotFound)
 }
 
-// noteLossLocked never starts afresh in silence: the agent must learn that its work is gone.
-func (m *machine) noteLossLocked(vm *client.MicroVM, err error) error {
+// handleGoneLocked forgets a MicroVM that has ended. It returns an error, because the agent must learn that its work is gone.
+func (m *machine) handleGoneLocked(vm *client.MicroVM, err error) error {
 	if !isGone(err) {
 		return err
 	}
@@ -77,7 +77,7 @@ func (m *machine) noteLossLocked(vm *client.MicroVM, err error) error {
 	return fmt.Errorf("%w\nIts files and processes are gone. Roll back to a checkpoint, or the next call starts a fresh machine", err)
 }
 
-// replaceLocked takes nil for none.
+// replaceLocked terminates the current MicroVM, and makes next current. next may be nil.
 func (m *machine) replaceLocked(next *client.MicroVM) {
 	if m.current != nil {
 		m.discard(m.current)

@@ -25,7 +25,7 @@ type Options struct {
 	Out     io.Writer
 	// Launch returns a running MicroVM. No two calls overlap.
 	Launch func(context.Context) (*client.MicroVM, error)
-	// Warn hears of errors that no call is waiting for.
+	// Warn is called for errors that no tool call can return.
 	Warn func(error)
 }
 
@@ -50,7 +50,7 @@ func Serve(ctx context.Context, options Options) error {
 	add(server, m, m.reset, &sdk.Tool{Name: "reset",
 		Description: "Discard the machine, so that the next call starts a fresh one. Checkpoints stay usable."})
 
-	err := server.Run(ctx, &sdk.IOTransport{Reader: watchedInput{options.In, cancel}, Writer: keptOpen{options.Out}, MaxLineLength: maxMessageBytes})
+	err := server.Run(ctx, &sdk.IOTransport{Reader: watchedInput{options.In, cancel}, Writer: nopWriteCloser{options.Out}, MaxLineLength: maxMessageBytes})
 	if ctx.Err() != nil {
 		err = nil // both are ways for a session to end
 	}
@@ -69,7 +69,7 @@ func add[In, Out any](server *sdk.Server, m *machine, run func(context.Context, 
 	})
 }
 
-// watchedInput tells at once of a client that has gone, so that no call in progress is waited for.
+// watchedInput calls ended as soon as the client closes its end, so that calls in progress are cancelled.
 type watchedInput struct {
 	io.Reader
 	ended func()
@@ -85,6 +85,6 @@ func (w watchedInput) Read(p []byte) (int, error) {
 
 func (watchedInput) Close() error { return nil }
 
-type keptOpen struct{ io.Writer }
+type nopWriteCloser struct{ io.Writer }
 
-func (keptOpen) Close() error { return nil }
+func (nopWriteCloser) Close() error { return nil }

@@ -15,7 +15,7 @@ const configFile = "serverless.yml"
 
 var (
 	serviceLine = regexp.MustCompile(`(?m)^service: .*$`)
-	// optionalFiles are in many a new repository, and the project runs without ours.
+	// optionalFiles often exist in a new repository. The user's copy is kept, since the project runs without ours.
 	optionalFiles = []string{"README.md", ".gitignore"}
 	// otherConfigFiles would be hidden by a new serverless.yml.
 	otherConfigFiles = []string{"serverless.yaml", "serverless.json"}
@@ -69,7 +69,7 @@ func (e Example) Create(dir string) (Created, error) {
 	for _, f := range wanted {
 		if err := w.write(filepath.Join(absolute, f.path), f.content); err != nil {
 			w.undo()
-			return Created{}, fmt.Errorf("%w; nothing was written, so mend that or name another directory", err)
+			return Created{}, fmt.Errorf("%w; nothing was written, so fix that or name another directory", err)
 		}
 	}
 	return created, nil

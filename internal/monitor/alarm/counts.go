@@ -29,7 +29,8 @@ func (c *Counts) Forget(before time.Time) {
 	}
 }
 
-// Sums returns those of the last n periods, oldest first. They end where the Interval that has end in it begins.
+// Sums returns the counts of the last n periods, oldest first. The last period ends at the start of the Interval that
+// contains end.
 func (c *Counts) Sums(end time.Time, period time.Duration, n int) []int64 {
 	sums := make([]int64, n)
 	for _, s := range slices.Backward(c.slots) {
@@ -45,8 +46,8 @@ func (c *Counts) Sums(end time.Time, period time.Duration, n int) []int64 {
 	return sums
 }
 
-// datapoints are the Sums that an alarm judges. Their periods end at now, until one passes with no match.
-// Then they stop sliding, or the same matches would be split and joined by turns, and the alarm would flap.
+// datapoints returns the sums that an alarm evaluates. The periods slide with now until one passes with no match, and then
+// stay fixed. If they kept sliding, the same matches would fall now in one period and now in two, and the alarm would flap.
 func (c *Counts) datapoints(now time.Time, period time.Duration, n int) []int64 {
 	past := Counts{c.slots}
 	for len(past.slots) > 0 && past.slots[len(past.slots)-1].number >= slotOf(now) {

@@ -57,7 +57,7 @@ type Rule struct {
 	TreatMissingData   string  `json:"treatMissingData"`
 }
 
-// Check refuses what CloudWatch would. The other methods need a rule that has passed.
+// Check refuses a rule that CloudWatch would refuse. The other methods need a rule that has passed.
 func (r Rule) Check() error {
 	period, longest := r.PeriodSeconds, week
 	if period < hour {
@@ -86,10 +86,10 @@ func (r Rule) Period() time.Duration { return time.Duration(r.PeriodSeconds) * t
 // evaluationRange is how many periods are searched for datapoints. AWS documents only that 3 has a range of 5.
 func (r Rule) evaluationRange() int { return r.EvaluationPeriods + 2 }
 
-// Reach is how far back Evaluate looks.
-func (r Rule) Reach() time.Duration { return time.Duration(r.evaluationRange()) * r.Period() }
+// Lookback is how far back Evaluate looks.
+func (r Rule) Lookback() time.Duration { return time.Duration(r.evaluationRange()) * r.Period() }
 
-// Evaluate returns the state that follows current, and why. With no reason, the state has been left alone.
+// Evaluate returns the alarm's next state and the reason for it. An empty reason means that the state is unchanged.
 func (r Rule) Evaluate(counts *Counts, now time.Time, current State) (next State, reason string) {
 	operator := operators[r.ComparisonOperator]
 	var present, breached, oldest int

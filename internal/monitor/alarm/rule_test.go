@@ -57,7 +57,7 @@ func TestOneBurstRaisesAnAlarmOnce(t *testing.T) {
 	} {
 		var counts Counts
 		state, changes, start := OK, []State{}, time.Unix(1_800_000_000, 0)
-		for passed := time.Duration(0); passed < 2*rule.Reach(); passed += Interval {
+		for passed := time.Duration(0); passed < 2*rule.Lookback(); passed += Interval {
 			if passed < 4*Interval {
 				counts.Add(start.Add(passed))
 				counts.Add(start.Add(passed))

@@ -65,7 +65,7 @@ func (p *parser) equality() func(string) bool {
 	}
 }
 
-// wildcard takes a * at either end for any text. Elsewhere it is itself.
+// wildcard returns a test in which a * at either end matches any text. Elsewhere a * is literal.
 func wildcard(value string) func(string) bool {
 	value, anyStart := strings.CutPrefix(value, "*")
 	value, anyEnd := strings.CutSuffix(value, "*")

@@ -9,7 +9,7 @@ import (
 type layout struct {
 	// names has one for each field, in order. An unnamed field's is empty.
 	names []string
-	// gap is how many of them come before the ellipsis, or -1 if there is none.
+	// gap is the number of fields before the ellipsis, or -1 if there is none.
 	gap int
 }
 
@@ -85,10 +85,10 @@ func (l *layout) assign(line *Line) []string {
 	}
 }
 
-// split takes what is between brackets or double quotes for one field.
+// split splits a line at spaces. Text in brackets or double quotes is one field.
 func split(text string) []string {
 	fields := []string{}
-	mayClose := true // false once a search has failed, lest a line of "[ [ [" take quadratic time
+	mayClose := true // false once a search has failed, or a line of "[ [ [" would take quadratic time
 	for {
 		text = strings.TrimLeftFunc(text, isSpace)
 		if text == "" {

@@ -25,7 +25,7 @@ type Pattern struct {
 	hasRegex bool
 }
 
-// Parse refuses what CloudWatch would. The empty pattern matches every line.
+// Parse refuses a pattern that CloudWatch would refuse. The empty pattern matches every line.
 func Parse(pattern string) (*Pattern, error) {
 	if length := utf8.RuneCountInString(pattern); length > maxLength {
 		return nil, fmt.Errorf("the pattern has %d characters, and the limit is %d; shorten it", length, maxLength)
@@ -58,7 +58,7 @@ func (p *Pattern) Match(text string) bool { return p.matches(&Line{Text: text}) 
 // MatchLine is Match for a line that several patterns look at.
 func (p *Pattern) MatchLine(line *Line) bool { return p.matches(line) }
 
-// Line is taken apart only once, however many patterns need that. It is for one goroutine.
+// Line caches its parsed forms, so that several patterns can share them. It is not safe for concurrent use.
 type Line struct {
 	Text string
 

@@ -18,7 +18,7 @@ const (
 
 var errNoAnswer = errors.New("the log store does not answer; check the disk of the state directory")
 
-// await gives up on a call when ctx ends or the time is up, even if the call is stuck in the kernel.
+// await runs call, but returns when ctx ends or callTimeout passes, even if the call is stuck in a system call.
 func await[T any](ctx context.Context, s *Store, call func(context.Context) (T, error)) (none T, err error) {
 	if s.abandoned.Load() >= maxAbandoned {
 		return none, errNoAnswer
@@ -53,18 +53,18 @@ func await[T any](ctx context.Context, s *Store, call func(context.Context) (T, 
 	return none, context.Cause(ctx)
 }
 
-// change must surround every write, so that a frozen file system stops only the writer.
+// guardWrite must wrap every write, so that a frozen file system stops only the writer.
 //
-// SQLite keeps the index of its log in a mapped file, and a store to that waits for the thaw in
-// a page fault. The driver is Go code, which cannot be preempted there, so the next garbage
-// collection would stop the whole process. A freeze in the midst of a write can still do that.
-func (s *Store) change(write func() error) error {
+// SQLite keeps its log's index in a mapped file, and a write to that blocks in a page fault while the file system is frozen.
+// The driver is Go code, which cannot be preempted there, so the next garbage collection would stop the whole process. A
+// freeze in the middle of a write can still do that.
+func (s *Store) guardWrite(write func() error) error {
 	ctx := context.Background()
 	var number, name, path string
 	if err := s.db.QueryRowContext(ctx, "PRAGMA database_list").Scan(&number, &name, &path); err != nil {
 		return err
 	}
-	_ = os.Chtimes(path, time.Now(), time.Time{}) // only to wait for the thaw in a system call
+	_ = os.Chtimes(path, time.Now(), time.Time{}) // on a frozen file system, block here in a system call
 	if err := write(); err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (s *Store) change(write func() error) error {
 	return nil
 }
 
-// Close must come after that of any Writer. It does not wait long for a disk that does not answer.
+// Close must be called after every Writer is closed. It does not wait long for a stuck disk.
 func (s *Store) Close() error {
 	closed := make(chan error, 1)
 	go func() { closed <- s.db.Close() }()

@@ -13,8 +13,8 @@ const (
 	pageBytes = 1 << 20
 )
 
-// FillsAPage reports whether the lines that a Reader has returned may have had others after them at the time.
-func FillsAPage(lines []Line) bool {
+// IsFullPage reports whether the lines that a Reader returned fill a page, so that more may follow.
+func IsFullPage(lines []Line) bool {
 	bytes := 0
 	for _, line := range lines {
 		bytes += len(line.Text)
@@ -28,7 +28,7 @@ type Entry struct {
 	Line
 }
 
-// Range selects the lines between two ids, without those two.
+// Range selects the lines whose ids are strictly between After and Before.
 type Range struct {
 	Sources []string
 	// MicroVM and Since are as in a Query.
@@ -46,8 +46,8 @@ func (s *Store) newest(ctx context.Context) (id int64, err error) {
 	return id, err
 }
 
-// First returns the id of the first line that the sources have had since a time, or zero.
-// It reads the index of those lines, and nothing of earlier ones.
+// First returns the id of the sources' first line at or after since, or zero. It scans only the index entries of those
+// lines.
 func (s *Store) First(ctx context.Context, sources []string, since time.Time) (int64, error) {
 	return await(ctx, s, func(ctx context.Context) (int64, error) { return s.first(ctx, sources, since) })
 }
@@ -95,7 +95,7 @@ func (s *Store) page(ctx context.Context, r Range) (entries []Entry, more bool, 
 		entries, bytes = append(entries, entry), bytes+len(entry.Text)
 		more = len(entries) == pageLines || bytes >= pageBytes
 	}
-	s.db.Note(rows.Err())
+	s.db.ReportError(rows.Err())
 	return entries, more, rows.Err()
 }
 

@@ -8,24 +8,24 @@ import (
 )
 
 const (
-	// maxQueuedBytes bounds the lines that wait in memory, and maxQueuedBytesEach those of one author.
-	// The second is room for all that a guest can have left to pass on when it stops, unless its lines are tiny.
+	// maxQueuedBytes bounds the lines that wait in memory, and maxQueuedBytesEach those of one author. The second fits all
+	// the output that a guest can have buffered when it stops, unless its lines are tiny.
 	maxQueuedBytes, maxQueuedBytesEach = 64 << 20, 48 << 20
 	// queuedLineBytes is the size of a queuedLine, which is charged besides its text.
 	queuedLineBytes = 48
 	// batchBytes is about the most that one transaction stores, and batchBytesEach the most of one author's.
 	batchBytes, batchBytesEach = 512 << 10, 128 << 10
-	// maxAuthors bounds those of whom only a count of dropped lines is kept.
+	// maxAuthors bounds the authors that are tracked only to count their dropped lines.
 	maxAuthors = 10_000
-	// noticeStream is that of the platform's own lines.
+	// noticeStream is the stream of the server's own messages.
 	noticeStream = "sandpit"
 )
 
-// queue holds the lines that wait to be stored. Each author has an equal share
-// of each batch, so that one's backlog does not delay the lines of the others.
+// queue holds the lines that wait to be stored. An author is a MicroVM, or the builds of one source. Each has an equal share
+// of each batch, so that one author's backlog does not delay the others.
 type queue struct {
 	authors map[authorName]*backlog
-	// bytes counts a batch until it is released.
+	// bytes includes a taken batch until it is released.
 	bytes int
 	// added and released count lines.
 	added, released int64
@@ -70,7 +70,7 @@ func (q *queue) add(line Line) bool {
 		b.dropped++
 		return false
 	}
-	q.noteLoss(b)
+	q.reportDropped(b)
 	q.push(b, line.Time, line.Stream, line.Text)
 	return true
 }
@@ -82,8 +82,8 @@ func (q *queue) push(b *backlog, when time.Time, stream, text string) {
 	q.bytes += queuedBytes(text)
 }
 
-// noteLoss puts a notice in the place of the lines that were dropped.
-func (q *queue) noteLoss(b *backlog) {
+// reportDropped puts a notice in the place of the lines that were dropped.
+func (q *queue) reportDropped(b *backlog) {
 	if b.dropped > 0 {
 		q.push(b, time.Now(), noticeStream, fmt.Sprintf("%d lines were dropped here, since the log store could not take them", b.dropped))
 		b.dropped = 0
@@ -100,7 +100,7 @@ func (q *queue) take() []Line {
 	share := q.share()
 	for name, b := range q.authors {
 		if len(b.lines) == 0 {
-			q.noteLoss(b)
+			q.reportDropped(b)
 		}
 		for room := share; room >= 0 && len(b.lines) > 0; {
 			next := b.lines[0]

@@ -15,7 +15,7 @@ type Query struct {
 	Since time.Time
 	// MicroVM is an id, Builds, or empty for the lines of all MicroVMs and builds.
 	MicroVM string
-	// After is the Cursor of an earlier Reader to go on from, or zero.
+	// After is the Cursor of an earlier Reader to continue from, or zero.
 	After int64
 }
 

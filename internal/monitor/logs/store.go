@@ -55,7 +55,7 @@ type Line struct {
 	// MicroVM is empty for a line of a build.
 	MicroVM string
 	Stream  string
-	// Text is hostile: it may hold any bytes but a newline.
+	// Text is untrusted: it may hold any bytes but a newline.
 	Text string
 }
 
@@ -63,7 +63,7 @@ type Line struct {
 type Store struct {
 	db     *sqlite.Shared
 	budget int64
-	// retentions holds what Retain was told of each source, for a file that replaces this one.
+	// retentions remembers the arguments of Retain, so that they can be applied to a replacement file.
 	retentions sync.Map
 	// abandoned counts the calls that await gave up on, and that have not ended.
 	abandoned atomic.Int32
@@ -81,18 +81,18 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	return &Store{db: db, budget: budgetBytes}, nil
 }
 
-// OpenExpendable opens the state directory's store for a process that must not depend on it. A damaged
-// file is set aside, and while the file cannot be used the store has no lines and keeps none.
-func OpenExpendable(ctx context.Context, home state.Home, warn func(text string)) (*Store, error) {
+// OpenOptional opens the state directory's store for a process that must also run without it. A damaged file is set aside.
+// While the file cannot be used, the store is empty and stores nothing.
+func OpenOptional(ctx context.Context, home state.Home, warn func(text string)) (*Store, error) {
 	s, opened := &Store{budget: budgetBytes}, make(chan struct{})
 	defer close(opened)
 	var err error
-	s.db, err = sqlite.OpenExpendable(ctx, home.Logs(), migrations, sqlite.Repair{
+	s.db, err = sqlite.OpenOptional(ctx, home.Logs(), migrations, sqlite.Repair{
 		SetAside: home.SetAside,
 		Warn:     warn,
 		Reopened: func(ctx context.Context) {
 			<-opened
-			if err := s.carryOver(ctx); err != nil && ctx.Err() == nil {
+			if err := s.prepareReplacement(ctx); err != nil && ctx.Err() == nil {
 				warn("logs may be kept for longer than retentionDays, until the next start: " + err.Error())
 			}
 		},
@@ -100,8 +100,9 @@ func OpenExpendable(ctx context.Context, home state.Home, warn func(text string)
 	return s, err
 }
 
-// carryOver gives a new file the retentions, and ids beyond any of the old one's, which readers still hold.
-func (s *Store) carryOver(ctx context.Context) error {
+// prepareReplacement prepares a replacement file. It restores the retentions, and starts the ids above the old file's, because
+// readers still hold those as cursors.
+func (s *Store) prepareReplacement(ctx context.Context) error {
 	_, err := s.db.ExecContext(ctx, "DELETE FROM sqlite_sequence; INSERT INTO sqlite_sequence VALUES ('lines', ?)", time.Now().UnixMicro())
 	for source, retention := range s.retentions.Range {
 		err = cmp.Or(err, s.Retain(ctx, source.(string), retention.(time.Duration)))

@@ -34,9 +34,9 @@ func (w *warnings) String() string {
 	return w.text
 }
 
-func openExpendable(t *testing.T, home state.Home) (*Store, *warnings) {
+func openOptional(t *testing.T, home state.Home) (*Store, *warnings) {
 	var warned warnings
-	store := testkit.Must(OpenExpendable(t.Context(), home, warned.add))(t)
+	store := testkit.Must(OpenOptional(t.Context(), home, warned.add))(t)
 	t.Cleanup(func() { testkit.Check(t, store.Close()) })
 	return store, &warned
 }
@@ -74,7 +74,7 @@ func TestAnyDamagedPageGetsTheFileSetAside(t *testing.T) {
 		sound := soundFile(t)
 		for page := range len(sound) / pageSize {
 			home := homeWithDamage(t, sound, page)
-			store, warned := openExpendable(t, home)
+			store, warned := openOptional(t, home)
 			use(t, store)
 			if !use(t, store) || setAside(t, home) != 1 {
 				t.Errorf("with page %d damaged, %d files were set aside, and it said:\n%s", page, setAside(t, home), warned)
@@ -89,7 +89,7 @@ func TestAFileThatAnotherHasOpenIsNotMoved(t *testing.T) {
 		sound := soundFile(t)
 		home := homeWithDamage(t, sound, len(sound)/pageSize-1)
 		other := testkit.Must(Open(t.Context(), home.Logs()))(t)
-		store, warned := openExpendable(t, home)
+		store, warned := openOptional(t, home)
 		_ = store.Retain(t.Context(), "a", time.Hour)
 		use(t, store)
 		time.Sleep(time.Minute)
@@ -117,7 +117,7 @@ func TestALockThatIsHeldOnlyDelaysTheLogs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		home := state.Home(t.TempDir())
 		held := testkit.Must(state.Lock(t.Context(), home.Logs()+".lock"))(t)
-		store, warned := openExpendable(t, home)
+		store, warned := openOptional(t, home)
 		testkit.Contains(t, warned.String(), home.Logs()+".lock")
 		testkit.Check(t, held.Close())
 		time.Sleep(time.Minute)

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// shares divides the budget. A MicroVM may have more than one share only while there is room.
+	// shares divides the budget. A MicroVM may use more than one share only while the store is within its budget.
 	shares = 32
-	// bites divides the budget into what is dropped at once, which holds up every writer.
-	bites = 1024
+	// dropBatches divides the budget into the amount that one deletion drops. A deletion blocks every writer.
+	dropBatches = 1024
 )
 
 // Retain says how long a source's lines are kept. Zero is for as long as there is room.
@@ -28,7 +28,7 @@ func (s *Store) Retain(ctx context.Context, source string, retention time.Durati
 	return err
 }
 
-// Expire frees the room of lines that are past their retention. Readers skip them already.
+// Expire deletes the lines that are past their retention. Readers already skip them.
 func (s *Store) Expire(ctx context.Context) error {
 	for {
 		dropped, err := s.update(ctx, func(ctx context.Context, tx *sql.Tx) (bool, error) {
@@ -39,14 +39,14 @@ func (s *Store) Expire(ctx context.Context) error {
 		if err != nil || !dropped {
 			return err
 		}
-		time.Sleep(gatherTime) // or a writer might never get its turn
+		time.Sleep(batchDelay) // or a writer might never get its turn
 	}
 }
 
-// update makes a transaction that has a timeout, and passes on whether it changed anything.
+// update runs work in a transaction with a timeout, and reports whether it changed anything.
 func (s *Store) update(ctx context.Context, work func(context.Context, *sql.Tx) (changed bool, err error)) (bool, error) {
 	return await(ctx, s, func(ctx context.Context) (changed bool, err error) {
-		err = s.change(func() error {
+		err = s.guardWrite(func() error {
 			return sqlite.InTransaction(ctx, s.db, func(tx *sql.Tx) (err error) {
 				changed, err = work(ctx, tx)
 				return err
@@ -56,8 +56,8 @@ func (s *Store) update(ctx context.Context, work func(context.Context, *sql.Tx) 
 	})
 }
 
-// trim drops lines while the store is over its budget. They are the oldest of the
-// MicroVM that has most, if that is over its share, and else of the source that has most.
+// trim drops lines while the store is over its budget. It drops the oldest lines of the largest MicroVM if that is over its
+// share, and otherwise those of the largest source.
 func (s *Store) trim(ctx context.Context, tx *sql.Tx) error {
 	for {
 		var used int64
@@ -80,7 +80,7 @@ func (s *Store) trim(ctx context.Context, tx *sql.Tx) error {
 	}
 }
 
-// drop deletes the first bite of the lines whose id, author and size a query gives.
+// drop deletes one batch of the lines that query selects. The query must return each line's id, author and size.
 func (s *Store) drop(ctx context.Context, tx *sql.Tx, query string, args ...any) (dropped bool, err error) {
 	rows, err := tx.QueryContext(ctx, query, args...)
 	if err != nil {
@@ -89,7 +89,7 @@ func (s *Store) drop(ctx context.Context, tx *sql.Tx, query string, args ...any)
 	defer rows.Close()
 	var ids []int64
 	freed := map[int64]int64{}
-	for total := int64(0); total <= s.budget/bites && rows.Next(); {
+	for total := int64(0); total <= s.budget/dropBatches && rows.Next(); {
 		var id, author, bytes int64
 		if err := rows.Scan(&id, &author, &bytes); err != nil {
 			return false, err

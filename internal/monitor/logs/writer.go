@@ -9,11 +9,11 @@ import (
 )
 
 const (
-	// gatherTime lets lines share a transaction, and keeps it out of the way of a launch.
-	gatherTime = 20 * time.Millisecond
+	// batchDelay is the wait before a write, so that lines share a transaction and the write does not compete with a launch.
+	batchDelay = 20 * time.Millisecond
 	// StoredWithin is how soon readers see a line, unless the machine is overloaded.
-	StoredWithin = 10 * gatherTime
-	// stallTimeout is how long a store that takes nothing can hold up Write, once.
+	StoredWithin = 10 * batchDelay
+	// stallTimeout is how long a stuck store can block Write, once.
 	stallTimeout = 2 * time.Second
 	// retryInterval spaces out the tries at a store that fails.
 	retryInterval = time.Second
@@ -26,12 +26,12 @@ var errQueueFull = errors.New("too many lines are waiting for the log store, so 
 // Writer stores lines in the background. While the store fails or does not answer,
 // it keeps as many as it has room for, and drops and counts the rest. It is safe for concurrent use.
 type Writer struct {
-	// Stored, if it is set before the first Write, is called whenever readers have more to see.
+	// Stored is called after each batch is stored. Set it before the first Write, or leave it nil.
 	Stored func()
 
 	insert func([]Line) error
 	failed func(error)
-	// wake holds a token when there may be lines to take.
+	// wake signals the writing goroutine that the queue may have lines.
 	wake          chan struct{}
 	closing, done chan struct{}
 
@@ -39,7 +39,7 @@ type Writer struct {
 	queue queue
 	// taken is closed and replaced when a batch leaves the queue.
 	taken chan struct{}
-	// stalled lasts until a batch is next stored, and dropping until the queue is empty.
+	// stalled is cleared when a batch is next stored, and dropping when the queue is empty.
 	stalled, dropping, closed bool
 }
 
@@ -47,7 +47,7 @@ type Writer struct {
 func (s *Store) NewWriter(failed func(error)) *Writer {
 	return newWriter(func(batch []Line) error {
 		// With a context that can end, the driver would start a goroutine for each line.
-		return s.change(func() error { return s.insert(context.Background(), batch) })
+		return s.guardWrite(func() error { return s.insert(context.Background(), batch) })
 	}, failed)
 }
 
@@ -60,7 +60,7 @@ func newWriter(insert func([]Line) error, failed func(error)) *Writer {
 	return w
 }
 
-// Write is WriteNow, but slows its caller to the pace of a store that works. So no burst is too large.
+// Write is WriteNow with backpressure: while the store works, it slows its caller, so that no line is dropped.
 func (w *Writer) Write(line Line) (queued bool) {
 	w.mu.Lock()
 	mustWait, taken := !w.stalled && w.queue.hasFullShare(authorName{line.Source, line.MicroVM}), w.taken
@@ -95,7 +95,7 @@ func (w *Writer) WriteNow(line Line) (queued bool) {
 	return queued
 }
 
-// Close returns when every line has been stored, or says how many were not.
+// Close waits until every line is stored. If it times out, it reports how many were lost.
 func (w *Writer) Close() {
 	w.mu.Lock()
 	w.closed = true
@@ -125,7 +125,7 @@ func (w *Writer) run() {
 	for open := true; open; {
 		select {
 		case <-w.wake:
-			time.Sleep(gatherTime)
+			time.Sleep(batchDelay)
 		case <-w.closing:
 			open = false
 		}
@@ -135,7 +135,7 @@ func (w *Writer) run() {
 			}
 			w.release(batch)
 			if !w.isBusy() {
-				time.Sleep(gatherTime)
+				time.Sleep(batchDelay)
 			}
 		}
 	}
@@ -149,7 +149,7 @@ func (w *Writer) take() []Line {
 	return w.queue.take()
 }
 
-// store tries until it succeeds. It reports false if it has failed since Close was called.
+// store retries until it succeeds. After Close it tries only once more, and then reports false.
 func (w *Writer) store(batch []Line) bool {
 	for tries, isLast := 1, false; ; tries++ {
 		err := w.insert(batch)
@@ -182,7 +182,7 @@ func (w *Writer) release(batch []Line) {
 	w.stalled, w.dropping = false, w.dropping && len(w.queue.authors) > 0
 }
 
-// isBusy reports whether there is no time to let lines gather.
+// isBusy reports whether the next batch should be written without the usual delay.
 func (w *Writer) isBusy() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()

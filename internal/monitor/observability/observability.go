@@ -1,4 +1,4 @@
-// Package observability is a sandbox's block of that name, as a server keeps it.
+// Package observability holds a sandbox's observability settings, as a server stores them.
 package observability
 
 import (
@@ -26,7 +26,7 @@ type Filter struct {
 	Alarm   *alarm.Rule `json:"alarm,omitempty"`
 }
 
-// Check refuses settings that CloudWatch would.
+// Check refuses settings that CloudWatch would refuse.
 func (s Settings) Check() error {
 	_, err := s.Patterns()
 	return err

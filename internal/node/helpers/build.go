@@ -19,8 +19,8 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/gvisorpatch"
 )
 
-// keptUnused is how long another release's helpers stay after their last use.
-const keptUnused = 30 * 24 * time.Hour
+// unusedRetention is how long another release's helpers stay after their last use.
+const unusedRetention = 30 * 24 * time.Hour
 
 // cachedBuild returns the helper that belongs to this program's source, and builds it the first time.
 func cachedBuild(name, why string) (string, error) {
@@ -86,7 +86,7 @@ func compile(ctx context.Context, goTool, path string) error {
 	if err := build(ctx, goTool, source, filepath.Base(path), built); err != nil {
 		return err
 	}
-	// Whatever the umask, since root's guests run as nobody.
+	// The mode ignores the umask, because guests that root starts run as nobody.
 	if err := os.Chmod(built, 0o755); err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func compile(ctx context.Context, goTool, path string) error {
 
 // build compiles a helper from the source in checkout, into the file out. Both paths are absolute.
 func build(ctx context.Context, goTool, checkout, name, out string) error {
-	// Neither the commit nor the directory may show in a helper: a change to one makes every snapshot useless.
+	// Neither the commit nor the directory may affect the binary, because any change to a helper invalidates every snapshot.
 	cmd := exec.CommandContext(ctx, goTool, "build", "-buildvcs=false", "-trimpath", "-mod=readonly", "-o", out, "./cmd/"+name)
 	cmd.Dir = checkout
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+runtime.GOARCH, "GOWORK=off")
@@ -115,7 +115,7 @@ func build(ctx context.Context, goTool, checkout, name, out string) error {
 func removeUnused(parent string) {
 	entries, _ := os.ReadDir(parent) // what is left, a later build removes
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > keptUnused {
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > unusedRetention {
 			_ = os.RemoveAll(filepath.Join(parent, entry.Name()))
 		}
 	}

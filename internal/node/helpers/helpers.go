@@ -1,8 +1,7 @@
 // Package helpers finds the helper programs that come with sandpit.
 //
-// `go install` cannot give them all: it cannot patch gVisor for sandpit-runsc,
-// and on other systems it builds no Linux program. Go is then at hand too, so
-// they are built once from source that sandpit carries.
+// `go install` cannot install them all: it cannot patch gVisor for sandpit-runsc, and on other systems it builds no Linux
+// program. A user who installed that way has Go, so the helpers are built once from source that sandpit embeds.
 package helpers
 
 import (
@@ -38,18 +37,18 @@ func Find(name string) (string, error) {
 	if _, err = os.Stat(path); err != nil {
 		path, err = exec.LookPath(name)
 	}
-	var trouble string
+	var problem string
 	switch {
 	case err != nil:
-		trouble = fmt.Sprintf("%s is neither in %s nor on PATH", name, filepath.Dir(self))
+		problem = fmt.Sprintf("%s is neither in %s nor on PATH", name, filepath.Dir(self))
 	case name == Runsc && isPlaceholder(path):
-		trouble = path + " was built without sandpit's changes to gVisor, and cannot run guests"
+		problem = path + " was built without sandpit's changes to gVisor, and cannot run guests"
 	default:
 		return path, nil
 	}
-	if path, err = cachedBuild(name, trouble); err != nil {
+	if path, err = cachedBuild(name, problem); err != nil {
 		return "", fmt.Errorf("%s, and building it failed: %w\n"+
-			"Install all of sandpit's three programs, from a package or with `make install` in a clone", trouble, err)
+			"Install all of sandpit's three programs, from a package or with `make install` in a clone", problem, err)
 	}
 	return path, nil
 }

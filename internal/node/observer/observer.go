@@ -43,14 +43,14 @@ type Observer struct {
 // Open opens the log store, and starts the monitor.
 func Open(ctx context.Context, options Options) (_ *Observer, err error) {
 	o, warn := &Observer{Options: options}, options.Reporter.Warning
-	if o.Logs, err = logs.OpenExpendable(ctx, o.Home, warn); err != nil {
+	if o.Logs, err = logs.OpenOptional(ctx, o.Home, warn); err != nil {
 		return nil, err
 	}
 	o.writer = o.Logs.NewWriter(func(err error) { warn("logs are not being kept: " + err.Error()) })
 	o.Monitor = monitor.New(monitor.Options{
 		Logs:    o.Logs,
 		Alarmed: o.Alarmed,
-		Trouble: func(err error) { warn("the stored logs could not be read or tidied: " + err.Error()) },
+		OnError: func(err error) { warn("the stored logs could not be read or tidied: " + err.Error()) },
 	})
 	o.writer.Stored = o.Monitor.Notify
 	return o, nil

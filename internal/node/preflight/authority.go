@@ -15,16 +15,16 @@ import (
 	"github.com/sandpit/sandpit/internal/state/store"
 )
 
-// claimFile is in the directory of each server whose versions need the CA's key,
-// so that the other processes which share that key make no new one.
-const claimFile = "needs-egress-ca"
+// markerFile marks the directory of each server whose versions need the CA's key. It stops the other processes that share the
+// key from creating a new one.
+const markerFile = "needs-egress-ca"
 
 // AuthorityKey is the state directory's CA key, which is read once. It is safe for concurrent use.
 type AuthorityKey struct {
 	home state.Home
 	path string
-	// claim is empty for a process that is no server.
-	claim string
+	// marker is the path of markerFile. It is empty unless the process is a server.
+	marker string
 
 	mu  sync.Mutex
 	key *egress.AuthorityKey
@@ -43,10 +43,10 @@ func (a *AuthorityKey) Get() (*egress.AuthorityKey, error) {
 		return a.key, nil
 	}
 	load, next := egress.MakeAuthorityKey, "Put it back, or remove it and build the sandboxes that have secrets again"
-	if claims, _ := fs.Glob(os.DirFS(string(a.home)), "serve/*/"+claimFile); len(claims) > 0 {
+	if markers, _ := fs.Glob(os.DirFS(string(a.home)), "serve/*/"+markerFile); len(markers) > 0 {
 		load = egress.ReadAuthorityKey
 		next = fmt.Sprintf("The images in %s need it. Put it back, or start that server once with --accept-loss %s",
-			filepath.Join(string(a.home), filepath.Dir(claims[0])), authorityFile)
+			filepath.Join(string(a.home), filepath.Dir(markers[0])), authorityFile)
 	}
 	key, err := load(a.path)
 	if err != nil {
@@ -58,13 +58,13 @@ func (a *AuthorityKey) Get() (*egress.AuthorityKey, error) {
 
 func (a *AuthorityKey) keepLocked(key *egress.AuthorityKey) {
 	a.key = key
-	if a.claim != "" {
-		_ = state.Touch(a.claim) // without it, the next start still refuses another key
+	if a.marker != "" {
+		_ = state.Touch(a.marker) // without it, the next start still refuses another key
 	}
 }
 
 // roots returns the certificates that the guests of stored versions trust.
-func (s *start) roots() (roots []string) {
+func (s *checker) roots() (roots []string) {
 	for _, image := range s.images {
 		for _, version := range image.Versions {
 			if version.Result != nil && version.Result.Image.App.Root != "" {
@@ -75,22 +75,22 @@ func (s *start) roots() (roots []string) {
 	return roots
 }
 
-// checkAuthorityKey is content with the key of any version, since the first release made a new one whenever it found none.
-func (s *start) checkAuthorityKey() error {
+// checkAuthorityKey accepts a key that matches any one version, because the first release replaced a missing key silently.
+func (s *checker) checkAuthorityKey() error {
 	roots := s.roots()
 	if len(roots) == 0 {
 		return nil
 	}
 	key, err := egress.ReadAuthorityKey(s.Authority.path)
 	if err != nil || !slices.ContainsFunc(roots, key.Owns) {
-		return s.keyFault(authorityFile, "the images with egress secrets", err)
+		return s.keyError(authorityFile, "the images with egress secrets", err)
 	}
 	s.authorityKey = key
 	return nil
 }
 
-func (s *start) prepareAuthorityKey(records *store.Store) error {
-	if s.faults[authorityFile] != nil {
+func (s *checker) prepareAuthorityKey(records *store.Store) error {
+	if s.problems[authorityFile] != nil {
 		if err := s.replaceAuthorityKey(records); err != nil {
 			return err
 		}
@@ -98,17 +98,18 @@ func (s *start) prepareAuthorityKey(records *store.Store) error {
 	a := s.Authority
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.claim = s.path(claimFile)
+	a.marker = s.path(markerFile)
 	if s.authorityKey == nil {
-		os.Remove(a.claim)
+		os.Remove(a.marker)
 	} else {
 		a.keepLocked(s.authorityKey)
 	}
 	return nil
 }
 
-// replaceAuthorityKey keeps a sound key that is another's, since other processes may have come to need that.
-func (s *start) replaceAuthorityKey(records *store.Store) (err error) {
+// replaceAuthorityKey deactivates the versions that need the lost key. It keeps a valid but different key, since other
+// processes may need that one now.
+func (s *checker) replaceAuthorityKey(records *store.Store) (err error) {
 	path := s.Authority.path
 	if _, err := egress.ReadAuthorityKey(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		if _, err := s.setAside(authorityFile, path); err != nil {

@@ -17,7 +17,8 @@ import (
 
 const keyKind = "key"
 
-// keyRecord tells the key that was last used from another, where nothing else that is stored can. Its JSON is a stored format.
+// keyRecord stores a key's fingerprint, so that a replaced key is noticed even if nothing is encrypted under it. Its JSON is
+// a stored format.
 type keyRecord struct {
 	File        string `json:"file"`
 	Fingerprint string `json:"fingerprint"`
@@ -27,8 +28,8 @@ func recordOf(name string, key seal.Key) keyRecord {
 	return keyRecord{name, key.Fingerprint([]byte(name))}
 }
 
-// keyFault explains a failure to read a key that is needed, or else that it is the wrong one.
-func (s *start) keyFault(name, neededBy string, readErr error) error {
+// keyError explains why a required key cannot be read or, if readErr is nil, that it is the wrong key.
+func (s *checker) keyError(name, neededBy string, readErr error) error {
 	switch {
 	case errors.Is(readErr, fs.ErrNotExist):
 		return fmt.Errorf("%s is missing, and %s need it", s.path(name), neededBy)
@@ -38,28 +39,28 @@ func (s *start) keyFault(name, neededBy string, readErr error) error {
 	return fmt.Errorf("%s is not the key that %s need", s.path(name), neededBy)
 }
 
-// CheckKeys says, by name, what is wrong with each key that would stop a server in dir with these records. It changes nothing.
-// Without the contents of its store, which may be empty, any sound key passes for that of tokens.
+// CheckKeys returns, by file name, the problem with each key that would stop a server in dir with these records. It changes
+// nothing. If contents is empty, any valid key is accepted as the token key.
 func CheckKeys(home state.Home, dir string, images []catalog.Image, microVMs []engine.Record, contents store.Contents) map[string]error {
-	s := &start{Options: Options{Dir: dir, Authority: NewAuthorityKey(home)}, images: images, microVMs: microVMs, faults: map[string]error{}}
+	s := &checker{Options: Options{Dir: dir, Authority: NewAuthorityKey(home)}, images: images, microVMs: microVMs, problems: map[string]error{}}
 	s.keys, _ = store.Records[keyRecord](&contents, keyKind) // one that cannot be read contradicts no key
 	s.checkKeys()
-	return s.faults
+	return s.problems
 }
 
-func (s *start) checkKeys() {
-	s.faults[secretsFile], s.faults[tokensFile], s.faults[authorityFile] = s.checkSecretsKey(), s.checkTokenKey(), s.checkAuthorityKey()
+func (s *checker) checkKeys() {
+	s.problems[secretsFile], s.problems[tokensFile], s.problems[authorityFile] = s.checkSecretsKey(), s.checkTokenKey(), s.checkAuthorityKey()
 }
 
-func (s *start) checkSecretsKey() error {
+func (s *checker) checkSecretsKey() error {
 	key, err := seal.ReadKey(s.path(secretsFile))
 	if !catalog.NeedKey(s.images) || err == nil && catalog.OpenWith(s.images, key) {
 		return nil
 	}
-	return s.keyFault(secretsFile, "the settings of stored images", err)
+	return s.keyError(secretsFile, "the settings of stored images", err)
 }
 
-func (s *start) checkTokenKey() error {
+func (s *checker) checkTokenKey() error {
 	key, err := seal.ReadKey(s.path(tokensFile))
 	needed := slices.ContainsFunc(s.microVMs, func(vm engine.Record) bool { return vm.Status.State != engine.Terminated })
 	// The first release kept no record of the key.
@@ -67,14 +68,14 @@ func (s *start) checkTokenKey() error {
 	if !needed || err == nil && !another {
 		return nil
 	}
-	return s.keyFault(tokensFile, "the endpoint tokens of MicroVMs", err)
+	return s.keyError(tokensFile, "the endpoint tokens of MicroVMs", err)
 }
 
-// makeKey returns the key in a file. It makes one in place of a file that is of no use.
-func (s *start) makeKey(name string) (seal.Key, error) {
+// makeKey returns the key in a file. It sets aside an unusable file, and creates a new key.
+func (s *checker) makeKey(name string) (seal.Key, error) {
 	path := s.path(name)
 	_, err := seal.ReadKey(path)
-	if !errors.Is(err, fs.ErrNotExist) && (err != nil || s.faults[name] != nil) {
+	if !errors.Is(err, fs.ErrNotExist) && (err != nil || s.problems[name] != nil) {
 		if _, err := s.setAside(name, path); err != nil {
 			return seal.Key{}, err
 		}
@@ -86,9 +87,9 @@ func (s *start) makeKey(name string) (seal.Key, error) {
 	return key, err
 }
 
-func (s *start) prepareSecretsKey(records *store.Store) error {
+func (s *checker) prepareSecretsKey(records *store.Store) error {
 	key, err := s.makeKey(secretsFile)
-	if s.faults[secretsFile] == nil {
+	if s.problems[secretsFile] == nil {
 		if err != nil { // as on a full disk; the catalog tries again when it needs one
 			s.Warn(err.Error())
 		}
@@ -103,8 +104,8 @@ func (s *start) prepareSecretsKey(records *store.Store) error {
 	return s.changeVersions(records, func(image catalog.Image, version *catalog.Version) { version.Rekey(image, key) })
 }
 
-// copyImagesAside keeps what was sealed under a lost key, which may yet turn up.
-func (s *start) copyImagesAside() error {
+// copyImagesAside saves the records that were encrypted under a lost key, in case the key is found later.
+func (s *checker) copyImagesAside() error {
 	dir, err := s.setAside("a copy of the images' records")
 	if err != nil {
 		return err
@@ -116,7 +117,7 @@ func (s *start) copyImagesAside() error {
 	return state.WriteFile(filepath.Join(dir, "images.json"), data)
 }
 
-func (s *start) prepareTokenKey(records *store.Store) (seal.Key, error) {
+func (s *checker) prepareTokenKey(records *store.Store) (seal.Key, error) {
 	key, err := s.makeKey(tokensFile)
 	if err != nil {
 		return key, err

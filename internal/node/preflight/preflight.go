@@ -1,5 +1,5 @@
-// Package preflight checks, before a server starts, that the files which its stored state needs are
-// in place. It changes nothing unless all of them are, or the operator has accepted their loss.
+// Package preflight checks, before a server starts, that the files that its stored state needs are intact. If one is not, it
+// changes nothing unless the operator has accepted the loss.
 package preflight
 
 import (
@@ -28,8 +28,8 @@ const (
 // Files are the names that [Options.AcceptLoss] may hold.
 var Files = []string{recordsFile, secretsFile, tokensFile, authorityFile}
 
-// costs say what the operator gives up with each file.
-var costs = map[string]string{
+// lossEffects say what accepting the loss of each file does.
+var lossEffects = map[string]string{
 	recordsFile: "Only the images and MicroVMs whose records can still be read are kept. Other guests are killed, and other snapshots are set aside",
 	secretsFile: "Versions with egress, observability or build settings lose those, and become inactive: deploy them again. " +
 		"Their MicroVMs go on, with no network if they had egress rules",
@@ -42,15 +42,15 @@ type Options struct {
 	Home state.Home
 	// Dir is the server's directory, which the caller has locked.
 	Dir string
-	// Authority is given its key, if stored versions need that.
+	// Authority receives the CA's key, if stored versions need it.
 	Authority *AuthorityKey
-	// AcceptLoss names those of [Files] that are gone for good. One that is in order is left alone.
+	// AcceptLoss names those of [Files] that are permanently lost. A named file that is intact is left alone.
 	AcceptLoss []string
 	Warn       func(text string)
 }
 
-// start is what has been read of a server's state.
-type start struct {
+// checker holds what has been read of a server's state.
+type checker struct {
 	Options
 	contents store.Contents
 	images   []catalog.Image
@@ -58,18 +58,18 @@ type start struct {
 	keys     []keyRecord
 	// authorityKey is nil if no version needs it.
 	authorityKey *egress.AuthorityKey
-	// faults say, by name, what is wrong with each file that is needed and out of place.
-	faults map[string]error
+	// problems holds, by file name, the problem with each required file.
+	problems map[string]error
 }
 
 // Run returns the key of endpoint tokens. It makes the keys that no state needs yet.
 func Run(ctx context.Context, options Options) (tokenKey seal.Key, err error) {
-	s := &start{Options: options, faults: map[string]error{}}
+	s := &checker{Options: options, problems: map[string]error{}}
 	if err := s.checkRecords(ctx); err != nil {
 		return tokenKey, err
 	}
 	s.checkKeys()
-	if err := s.refusal(); err != nil {
+	if err := s.unacceptedProblems(); err != nil {
 		return tokenKey, err
 	}
 	s.warnOfLosses()
@@ -88,36 +88,36 @@ func Run(ctx context.Context, options Options) (tokenKey seal.Key, err error) {
 	return s.prepareTokenKey(records)
 }
 
-func (s *start) path(name string) string {
+func (s *checker) path(name string) string {
 	if name == authorityFile {
 		return s.Authority.path
 	}
 	return filepath.Join(s.Dir, name)
 }
 
-func (s *start) refusal() (err error) {
+func (s *checker) unacceptedProblems() (err error) {
 	for _, name := range Files {
-		if fault := s.faults[name]; fault != nil && !slices.Contains(s.AcceptLoss, name) {
+		if problem := s.problems[name]; problem != nil && !slices.Contains(s.AcceptLoss, name) {
 			err = errors.Join(err, fmt.Errorf("%w\n"+
 				"Nothing has been changed. Put the right file back and start again, or bring a backup back with `sandpit restore` (see docs/operate/backup.md).\n"+
-				"If it is gone for good, start once with --accept-loss %s. %s", fault, name, costs[name]))
+				"If it is permanently lost, start once with --accept-loss %s. %s", problem, name, lossEffects[name]))
 		}
 	}
 	return err
 }
 
-func (s *start) warnOfLosses() {
+func (s *checker) warnOfLosses() {
 	for _, name := range s.AcceptLoss {
-		if fault := s.faults[name]; fault != nil {
-			s.Warn(fmt.Sprintf("%v. Its loss has been accepted. %s", fault, costs[name]))
+		if problem := s.problems[name]; problem != nil {
+			s.Warn(fmt.Sprintf("%v. Its loss has been accepted. %s", problem, lossEffects[name]))
 		} else {
 			s.Warn(fmt.Sprintf("%s is not lost. Leave out --accept-loss %[1]s, which would accept a later loss too", name))
 		}
 	}
 }
 
-// setAside says where the files have gone.
-func (s *start) setAside(what string, paths ...string) (dir string, err error) {
+// setAside moves files to the damaged directory, and logs where they went.
+func (s *checker) setAside(what string, paths ...string) (dir string, err error) {
 	if dir, err = s.Home.SetAside(paths...); err != nil {
 		return "", fmt.Errorf("setting aside %s: %w", what, err)
 	}

@@ -24,13 +24,13 @@ import (
 // site is a server's state directory.
 type site struct {
 	t *testing.T
-	start
+	checker
 	warned string
 }
 
 func newSite(t *testing.T) *site {
 	home := state.Home(t.TempDir())
-	s := &site{t: t, start: start{Options: Options{Home: home, Dir: home.Server("gvisor")}}}
+	s := &site{t: t, checker: checker{Options: Options{Home: home, Dir: home.Server("gvisor")}}}
 	s.Warn = func(text string) { s.warned += text + "\n" }
 	testkit.Check(t, os.MkdirAll(s.Dir, 0o700))
 	testkit.Must(s.run())(t)
@@ -120,7 +120,7 @@ func TestAFileOutOfPlaceIsRefusedUntilItIsBack(t *testing.T) {
 func TestALossNeedBeAcceptedOnlyOnce(t *testing.T) {
 	eachMisplacement(t, func(s *site, name, how, _ string) {
 		testkit.Must(s.run(name))(s.t)
-		testkit.Contains(s.t, s.warned, costs[name])
+		testkit.Contains(s.t, s.warned, lossEffects[name])
 		testkit.Must(s.run())(s.t)
 		if kept := how == "missing" || how == "another's" && name == authorityFile; s.setAside(name) == kept {
 			s.t.Errorf("set aside: %t", !kept)
@@ -128,7 +128,7 @@ func TestALossNeedBeAcceptedOnlyOnce(t *testing.T) {
 		if lost := name == recordsFile; s.setAside("vm") != lost || s.setAside("id-1.0") != lost {
 			s.t.Errorf("the files are %v", slices.Sorted(maps.Keys(s.files())))
 		}
-		s.faults = map[string]error{}
+		s.problems = map[string]error{}
 		testkit.Check(s.t, s.checkRecords(s.t.Context()))
 		for _, image := range s.images {
 			if active := image.LatestActive() != ""; active != (name == tokensFile) {

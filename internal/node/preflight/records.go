@@ -15,19 +15,20 @@ import (
 	"github.com/sandpit/sandpit/internal/state/store"
 )
 
-// checkRecords returns an error only for what no flag can accept.
-func (s *start) checkRecords(ctx context.Context) error {
+// checkRecords reads the records, and notes any damage. It returns an error only for a problem that --accept-loss cannot
+// override.
+func (s *checker) checkRecords(ctx context.Context) error {
 	path := s.path(recordsFile)
-	// Every snapshot has a record, and so has every guest's image.
+	// Every snapshot and every guest needs a record, so any of these directories means that there must be records.
 	inUse := len(s.dirsIn(snapshot.VersionsDir, snapshot.SuspendedDir, "gvisor/guests", "vm")) > 0
-	var fault error
-	s.contents, fault = store.Inspect(ctx, path, inUse)
-	if errors.Is(fault, sqlite.ErrNewer) {
-		return fault
+	var problem error
+	s.contents, problem = store.Inspect(ctx, path, inUse)
+	if errors.Is(problem, sqlite.ErrNewer) {
+		return problem
 	}
 	for _, file := range []string{path, path + "-wal"} {
-		if err := sqlite.CheckFile(file, os.O_RDWR); err != nil && fault == nil {
-			fault = fmt.Errorf("%s cannot be used: %w", file, err)
+		if err := sqlite.CheckFile(file, os.O_RDWR); err != nil && problem == nil {
+			problem = fmt.Errorf("%s cannot be used: %w", file, err)
 		}
 	}
 	var errs [4]error
@@ -35,15 +36,15 @@ func (s *start) checkRecords(ctx context.Context) error {
 	s.microVMs, errs[1] = store.Records[engine.Record](&s.contents, engine.RecordKind)
 	s.keys, errs[2] = store.Records[keyRecord](&s.contents, keyKind)
 	_, errs[3] = store.Records[catalog.Connector](&s.contents, catalog.ConnectorKind)
-	if err := errors.Join(errs[:]...); err != nil && fault == nil {
-		fault = fmt.Errorf("%s is damaged: %w", path, err)
+	if err := errors.Join(errs[:]...); err != nil && problem == nil {
+		problem = fmt.Errorf("%s is damaged: %w", path, err)
 	}
-	s.faults[recordsFile] = fault
+	s.problems[recordsFile] = problem
 	return nil
 }
 
-// dirsIn returns the directories within some of the server's.
-func (s *start) dirsIn(parents ...string) (dirs []string) {
+// dirsIn returns the subdirectories of the named directories of the server.
+func (s *checker) dirsIn(parents ...string) (dirs []string) {
 	for _, parent := range parents {
 		entries, _ := os.ReadDir(s.path(parent)) // none before the first is made
 		for _, entry := range entries {
@@ -55,10 +56,10 @@ func (s *start) dirsIn(parents ...string) (dirs []string) {
 	return dirs
 }
 
-// prepareRecords leaves a store that can be opened.
-func (s *start) prepareRecords(ctx context.Context) error {
+// prepareRecords repairs the store, so that it can be opened.
+func (s *checker) prepareRecords(ctx context.Context) error {
 	path := s.path(recordsFile)
-	if s.faults[recordsFile] != nil {
+	if s.problems[recordsFile] != nil {
 		return s.contents.Replace(ctx, path, func(files []string) error {
 			_, err := s.setAside(recordsFile+" and the snapshots that have no record", append(s.unrecorded(), files...)...)
 			return err
@@ -73,7 +74,7 @@ func (s *start) prepareRecords(ctx context.Context) error {
 }
 
 // unrecorded returns the directories that the catalog and the engine would remove, or never find.
-func (s *start) unrecorded() []string {
+func (s *checker) unrecorded() []string {
 	recorded := map[string]bool{}
 	for _, image := range s.images {
 		for _, version := range image.Versions {
@@ -86,16 +87,16 @@ func (s *start) unrecorded() []string {
 	return slices.DeleteFunc(s.dirsIn(snapshot.VersionsDir, snapshot.SuspendedDir), func(dir string) bool { return recorded[filepath.Base(dir)] })
 }
 
-// prepareImages makes the next deploy build again after a loss of records, since older ones may name files that have gone.
-func (s *start) prepareImages(records *store.Store) error {
-	if s.faults[recordsFile] == nil {
+// prepareImages forces the next deploy to rebuild after records were lost, since the remaining ones may name deleted files.
+func (s *checker) prepareImages(records *store.Store) error {
+	if s.problems[recordsFile] == nil {
 		return nil
 	}
 	return s.changeVersions(records, func(_ catalog.Image, version *catalog.Version) { version.Fingerprint = "" })
 }
 
 // changeVersions stores all of its changes or none.
-func (s *start) changeVersions(records *store.Store, change func(catalog.Image, *catalog.Version)) error {
+func (s *checker) changeVersions(records *store.Store, change func(catalog.Image, *catalog.Version)) error {
 	var entries []store.Entry[catalog.Image]
 	for _, image := range s.images {
 		for i := range image.Versions {

@@ -29,7 +29,7 @@ import (
 	"github.com/sandpit/sandpit/internal/state"
 )
 
-// format must grow when an earlier release could no longer restore an archive in full.
+// format must be increased when an earlier release could no longer restore an archive in full.
 const format = 1
 
 // DefaultTimeout is how long the copy of one MicroVM may take.
@@ -84,7 +84,7 @@ type Summary struct {
 	Runtimes     []node.RuntimeName `json:"runtimes"`
 	AccessKeys   int                `json:"accessKeys"`
 	Images       int                `json:"images"`
-	// Versions counts the built ones, and MicroVMs those that can go on.
+	// Versions counts the built versions, and MicroVMs the MicroVMs that are not terminated.
 	Versions int       `json:"versions"`
 	MicroVMs int       `json:"microvms"`
 	LeftOut  []LeftOut `json:"leftOut"`
@@ -96,7 +96,7 @@ type Summary struct {
 type LeftOut struct {
 	Name   string `json:"name"`
 	Reason string `json:"reason"`
-	// Failed says that it should have been copied.
+	// Failed is set if the copy failed, and was not skipped on purpose.
 	Failed bool `json:"failed"`
 }
 
@@ -132,7 +132,7 @@ func accessKeys(home state.Home) ([]string, error) {
 	return slices.DeleteFunc(list, func(name string) bool { return filepath.Ext(name) != ".json" }), err
 }
 
-// missing is false on a doubt.
+// missing is true only if path certainly does not exist.
 func missing(path string) bool {
 	_, err := os.Lstat(path)
 	return errors.Is(err, fs.ErrNotExist)

@@ -38,7 +38,7 @@ func WriteFile(ctx context.Context, home state.Home, path string, replace bool, 
 	if err := file.Sync(); err != nil {
 		return Summary{}, err
 	}
-	// A link never replaces a file, even one made a moment ago, but not every file system has them.
+	// A hard link never replaces a file, even one created a moment ago. Not every file system supports links.
 	if os.Link(file.Name(), path) != nil {
 		if err := checkTarget(path, replace); err != nil {
 			return Summary{}, err
@@ -66,7 +66,7 @@ func checkTarget(path string, replace bool) error {
 
 // clearPartials removes what killed backups left in dir.
 func clearPartials(dir string) {
-	partials, _ := fs.Glob(os.DirFS(dir), partialPattern) // the pattern is sound
+	partials, _ := fs.Glob(os.DirFS(dir), partialPattern) // the pattern is valid
 	for _, name := range partials {
 		path := filepath.Join(dir, name)
 		info, err := os.Lstat(path)

@@ -6,8 +6,8 @@ import (
 	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
-// interruptible is a reader or a writer that gives up when ctx ends, though its
-// call may never return, as with a stalled pipe. The buffer is then still in use.
+// interruptible is a reader or writer that returns when ctx ends, even if its call is stuck on a stalled pipe. That call may
+// then still be using the buffer.
 type interruptible struct {
 	ctx  context.Context
 	call func([]byte) (int, error)

@@ -46,14 +46,14 @@ const checksumBytes = 2 * sha256.Size
 
 func (d *digest) checksum() string { return hex.EncodeToString(d.hash.Sum(nil)) }
 
-// packer writes an archive. Its methods return failures to read, after which the
-// archive is still sound. The first failure to write is kept in err.
+// packer writes an archive. Its methods return read errors, after which the archive is still valid. The first write error is
+// kept in err.
 type packer struct {
 	out    *bufio.Writer
 	tar    *tar.Writer
 	digest *digest
 	buffer []byte
-	// packed holds the member of each file that a later one may be a link to.
+	// packed holds the member name of each file that a later file may be a hard link to.
 	packed map[fileID]string
 	err    error
 }
@@ -90,8 +90,8 @@ func (p *packer) addJSON(name string, value any) {
 	p.addBytes(name, data)
 }
 
-// addTree adds the files under dir, of which there must be one. Unless they are
-// temporary they must outlast the packer, which knows them by their inodes.
+// addTree adds the files under dir, and fails if there are none. The packer finds hard links by inode, so the files must
+// outlive it unless temporary is set.
 func (p *packer) addTree(name, dir string, temporary bool) error {
 	files, err := filesUnder(dir)
 	if err != nil {

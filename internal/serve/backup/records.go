@@ -28,13 +28,13 @@ type records struct {
 
 func (r records) isEmpty() bool { return len(r.Images)+len(r.Connectors)+len(r.MicroVMs) == 0 }
 
-// versions yields those that are not being deleted.
+// versions yields the versions that are not being deleted.
 func (r records) versions() iter.Seq2[catalog.Image, catalog.Version] {
 	return func(yield func(catalog.Image, catalog.Version) bool) {
 		for _, image := range r.Images {
 			for _, version := range image.Versions {
-				going := version.State == catalog.Deleting || version.State == catalog.DeleteFailed
-				if !going && !yield(image, version) {
+				deleting := version.State == catalog.Deleting || version.State == catalog.DeleteFailed
+				if !deleting && !yield(image, version) {
 					return
 				}
 			}
@@ -44,7 +44,7 @@ func (r records) versions() iter.Seq2[catalog.Image, catalog.Version] {
 
 var plainName = regexp.MustCompile(`^\w[\w.-]*$`)
 
-// check refuses records that would lead a server out of its directory, or to a guest of this machine.
+// check refuses records that would make a server use a path outside its directory, or adopt a guest of this machine.
 func (r records) check() error {
 	for _, image := range r.Images {
 		if len(image.Versions) == 0 {
@@ -92,12 +92,12 @@ func terminated(record engine.Record, reason string) engine.Record {
 	return record
 }
 
-// readRecords reads those of a stopped server, and changes no file. It refuses what a server would.
+// readRecords reads the records of a stopped server, and changes no file. It refuses the same damage that a server would.
 func readRecords(ctx context.Context, serverDir string) (records, error) {
 	path := filepath.Join(serverDir, recordsFile)
 	contents, err := store.Inspect(ctx, path, holdsGuestFiles(serverDir))
 	if err != nil {
-		return records{}, fmt.Errorf("%w\nStart the server, which says how to mend that, and back up afterwards", err)
+		return records{}, fmt.Errorf("%w\nStart the server, which says how to fix that, and back up afterwards", err)
 	}
 	images, imagesErr := store.Records[catalog.Image](&contents, catalog.ImageKind)
 	connectors, connectorsErr := store.Records[catalog.Connector](&contents, catalog.ConnectorKind)
@@ -108,8 +108,8 @@ func readRecords(ctx context.Context, serverDir string) (records, error) {
 	return records{Images: images, Connectors: connectors, MicroVMs: microVMs, stored: contents}, nil
 }
 
-// storeIn is store for a directory within root. SQLite opens files by their paths,
-// which the owner of the state directory could redirect, so it works elsewhere.
+// storeIn is store for a directory within root. SQLite opens files by path, and the state directory's owner could redirect a
+// path with a link, so the database is built in a temporary directory.
 func (r records) storeIn(ctx context.Context, root *os.Root, serverDir string) error {
 	scratch, err := os.MkdirTemp("", "sandpit-")
 	if err != nil {

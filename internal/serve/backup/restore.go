@@ -65,24 +65,24 @@ func Restore(ctx context.Context, home state.Home, in io.Reader, options Restore
 	} else if err != nil {
 		return Restored{}, err
 	}
-	release, err := claim(ctx, home) // before the long part, and again after it
+	release, err := lockUnusedHome(ctx, home) // before the long part, and again after it
 	if err != nil {
 		return Restored{}, err
 	}
 	defer func() { release() }()
 
-	root, err := os.OpenRoot(string(home)) // so that no link of its owner's leads root out of it
+	root, err := os.OpenRoot(string(home)) // so that the owner's links cannot lead root outside it
 	if err != nil {
 		return Restored{}, err
 	}
 	defer root.Close()
-	defer func() { _ = root.RemoveAll(unpackDir) }() // or the next restore does
+	defer func() { _ = root.RemoveAll(unpackDir) }() // after a failure, the next restore removes it
 	summary, err := prepare(ctx, root, in, options)
 	if err != nil {
 		return Restored{}, err
 	}
 	release()
-	if release, err = claim(ctx, home); err != nil {
+	if release, err = lockUnusedHome(ctx, home); err != nil {
 		return Restored{}, err
 	}
 	if found := findOtherKeys(home); found != "" {
@@ -93,8 +93,9 @@ func Restore(ctx context.Context, home state.Home, in io.Reader, options Restore
 	return Restored{summary, setAside, statErr == nil && isRoots(info)}, err
 }
 
-// claim makes sure that home has no server to lose, and keeps its servers from starting until release, which is never nil.
-func claim(ctx context.Context, home state.Home) (release func(), err error) {
+// lockUnusedHome checks that home has no server data to lose, and keeps its servers from starting until release. release is never
+// nil.
+func lockUnusedHome(ctx context.Context, home state.Home) (release func(), err error) {
 	var unlocks []func() error
 	release = func() {
 		for _, unlock := range unlocks {
@@ -134,7 +135,8 @@ func errUsed(home state.Home, found string) error {
 		"Set SANDPIT_HOME to a new directory, or move this one away first: mv %[1]s %[1]s.old", home, found)
 }
 
-// findOtherKeys names keys in home that the unpacked archive lacks. Its own may be there from a restore that was killed.
+// findOtherKeys describes any keys in home that differ from the archive's. The archive's own may remain from a killed
+// restore.
 func findOtherKeys(home state.Home) string {
 	isOther := func(name string) bool {
 		present, err := state.ReadFile(filepath.Join(string(home), name))
@@ -151,7 +153,8 @@ func findOtherKeys(home state.Home) string {
 	return ""
 }
 
-// findState names something in home that is, or may be, of value. A server that was only started has left nothing such.
+// findState describes any data in home that may be valuable, or returns "". A server that was started but never used has
+// none.
 func findState(ctx context.Context, home state.Home, servers []string) string {
 	for _, name := range servers {
 		dir := home.Server(name)
@@ -173,10 +176,10 @@ func findState(ctx context.Context, home state.Home, servers []string) string {
 	return ""
 }
 
-// prepare makes unpackDir a whole state directory, safely on disk.
+// prepare unpacks the archive into unpackDir as a complete state directory, and syncs it.
 func prepare(ctx context.Context, home *os.Root, in io.Reader, options RestoreOptions) (Summary, error) {
 	dir := filepath.Join(home.Name(), unpackDir)
-	if err := home.RemoveAll(unpackDir); err != nil { // a killed restore's
+	if err := home.RemoveAll(unpackDir); err != nil { // left by a killed restore
 		return Summary{}, err
 	}
 	if err := home.Mkdir(unpackDir, 0o700); err != nil {
@@ -221,7 +224,7 @@ func install(root *os.Root) (setAside string, err error) {
 	home, aside := root.Name(), time.Now().UTC().Format("before-restore-20060102T150405Z")
 	type move struct{ from, to string }
 	var moves []move
-	// The servers come last, so that none ever finds its records without their keys.
+	// The servers come last, so that a server never finds its records without their keys.
 	for _, name := range []string{formatFile, authorityKey, keysDir, serversDir} {
 		from, taken := filepath.Join(unpackDir, name), !missing(filepath.Join(home, name))
 		if missing(filepath.Join(home, from)) || name == formatFile && taken {

@@ -23,7 +23,7 @@ type Catalog interface {
 	Export() ([]catalog.Image, []catalog.Connector)
 }
 
-// Server is what a running server lends to backups.
+// Server holds the parts of a running server that a backup uses.
 type Server struct {
 	// Dir is the server's directory, whose lock it holds.
 	Dir     string
@@ -32,10 +32,11 @@ type Server struct {
 	Log     *slog.Logger
 }
 
-// Listen helps backups until stop is called, which ends those under way. First it clears what a killed server left of them.
+// Listen serves backups until stop is called, which ends those in progress. First it removes the files that a killed server
+// left.
 //
-// Each backup is one connection to a socket in the server's directory. It is sent a listing, and
-// then asks for each MicroVM in turn. The files wait in directories that last as long as the connection.
+// Each backup is one connection to a socket in the server's directory. It receives a listing, and then asks for each MicroVM
+// in turn. The files are staged in directories that are removed when the connection closes.
 func Listen(s Server) (stop func(), err error) {
 	socket := filepath.Join(s.Dir, socketFile)
 	if err := errors.Join(os.RemoveAll(socket), os.RemoveAll(filepath.Join(s.Dir, stagingDir))); err != nil {
@@ -83,13 +84,13 @@ func (s Server) serve(ctx context.Context, conn net.Conn) {
 		}
 	}()
 
-	// MicroVMs first: one that can still be copied later has kept its version in the catalog until then.
+	// MicroVMs are listed before versions. A live MicroVM keeps its version in the catalog, so none can lack its version.
 	microVMs := s.Engine.List()
 	l := s.linkVersions(staging)
 	byID := map[string]*engine.MicroVM{}
 	for _, vm := range slices.Backward(microVMs) {
 		byID[vm.ID] = vm
-		l.Records.MicroVMs = append(l.Records.MicroVMs, outline(vm))
+		l.Records.MicroVMs = append(l.Records.MicroVMs, baseRecord(vm))
 	}
 	if replies.Encode(l) != nil {
 		return
@@ -105,7 +106,7 @@ func (s Server) serve(ctx context.Context, conn net.Conn) {
 		}
 		last = export{}
 		if vm := byID[r.MicroVM]; vm != nil {
-			last = s.export(ctx, vm, staging+"-"+vm.ID, r.Options) // beside the rest, since a copy that hangs may outlast them
+			last = s.export(ctx, vm, staging+"-"+vm.ID, r.Options) // outside staging, since a stuck copy may outlive that
 		}
 		if last.Dir != "" {
 			staged = append(staged, last.Dir)
@@ -126,8 +127,8 @@ func (s Server) newStaging() (string, error) {
 	return filepath.Join(stagingDir, filepath.Base(dir)), err
 }
 
-// linkVersions keeps versions from deletion without holding up the catalog. It reads the catalog again until
-// it finds no version that is new to it. Those that are still there were whole when they were linked.
+// linkVersions hard-links each version's files, which protects them from deletion without locking the catalog. It rereads
+// the catalog until it finds no new version. A version that is still listed then was complete when it was linked.
 func (s Server) linkVersions(to string) listing {
 	l := listing{Format: format, VersionsDir: to, Unlinked: map[string]string{}}
 	tried := map[string]bool{}
@@ -165,8 +166,8 @@ func linkTree(from, to string) error {
 	return nil
 }
 
-// outline is a MicroVM's record, without what it needs to go on.
-func outline(vm *engine.MicroVM) engine.Record {
+// baseRecord returns a MicroVM's record without its Progress.
+func baseRecord(vm *engine.MicroVM) engine.Record {
 	return engine.Record{
 		ID: vm.ID, Endpoint: vm.Endpoint, ImageARN: vm.Version.ARN, ImageVersion: vm.Version.Version,
 		StartedAt: vm.StartedAt, Launch: vm.Launch, Status: vm.Status(),
@@ -176,7 +177,7 @@ func outline(vm *engine.MicroVM) engine.Record {
 // export returns within the timeout, whatever the MicroVM does.
 func (s Server) export(ctx context.Context, vm *engine.MicroVM, dir string, options Options) export {
 	if options.SkipRunning && vm.Status().State == engine.Running {
-		return skipRunning(outline(vm))
+		return skipRunning(baseRecord(vm))
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, options.Timeout, fmt.Errorf("that took over %s, which --timeout can raise", options.Timeout))
 	defer cancel()
@@ -196,7 +197,7 @@ func (s Server) export(ctx context.Context, vm *engine.MicroVM, dir string, opti
 	case e := <-done:
 		return e
 	case <-ctx.Done():
-		return cannotCopy(outline(vm), context.Cause(ctx))
+		return cannotCopy(baseRecord(vm), context.Cause(ctx))
 	}
 }
 
@@ -206,15 +207,15 @@ func (s Server) exportNow(ctx context.Context, vm *engine.MicroVM, dir string, o
 	case err == nil:
 		return export{Record: record, Dir: dir, Temporary: paused}
 	case errors.Is(err, engine.ErrWouldPause):
-		return skipRunning(outline(vm))
+		return skipRunning(baseRecord(vm))
 	case !errors.Is(err, engine.ErrTerminated):
-		return cannotCopy(outline(vm), err)
+		return cannotCopy(baseRecord(vm), err)
 	}
 	select {
 	case <-vm.Done():
-		record = outline(vm)
+		record = baseRecord(vm)
 		return export{Record: record, LeftOut: &LeftOut{Name: vm.ID, Reason: "it ended before it was copied: " + record.Status.Reason}}
 	case <-time.After(min(time.Second, options.Timeout/2)): // its terminate hook may be slow
-		return leaveOut(outline(vm), "it was being terminated", false)
+		return leaveOut(baseRecord(vm), "it was being terminated", false)
 	}
 }

@@ -20,22 +20,22 @@ import (
 const (
 	// startTimeout is how long a server that holds its lock may take to open its socket, or to stop.
 	startTimeout = 20 * time.Second
-	// replyTimeout is how long a server may take over a reply, beyond the copy of a MicroVM.
+	// replyTimeout is how long a server may take to reply, in addition to the time for copying a MicroVM.
 	replyTimeout = time.Minute
 )
 
 // source is the state of one server, running or stopped. An error from it ends the backup.
 type source interface {
-	// list comes first.
+	// list must be called first.
 	list(ctx context.Context) (listing, error)
 	// export gives the files of a listed MicroVM that had not ended.
 	export(listed engine.Record, options Options) (export, error)
-	// confirm fails unless the files that the source has named have been there all along.
+	// confirm fails if the files that the source listed may have been removed meanwhile.
 	confirm() error
 	Close() error
 }
 
-// listing's and export's directories are relative to the server's.
+// The directories in listing and export are relative to the server's directory.
 type listing struct {
 	// Format and Error are set by a running server.
 	Format  int     `json:"format"`
@@ -48,7 +48,7 @@ type listing struct {
 
 type export struct {
 	Record engine.Record `json:"record"`
-	// Dir is empty if the record needs no files. If they are Temporary, they go at the next request.
+	// Dir is empty if the record needs no files. Temporary files are removed at the next request.
 	Dir       string   `json:"dir"`
 	Temporary bool     `json:"temporary"`
 	LeftOut   *LeftOut `json:"leftOut"`
@@ -72,7 +72,7 @@ func cannotCopy(record engine.Record, err error) export {
 	return e
 }
 
-// openSource asks the server in dir for help if one runs, and otherwise keeps one from starting.
+// openSource connects to the server in dir if one is running. Otherwise it locks dir, so that none can start.
 func openSource(ctx context.Context, dir string) (source, error) {
 	for deadline := time.Now().Add(startTimeout); ; {
 		unlock, err := lockServer(dir, state.RLockServer)
@@ -104,7 +104,7 @@ type runningServer struct {
 	stop    func() bool
 }
 
-// request asks for a MicroVM or, with none, only for a reply.
+// request asks for the copy of a MicroVM. With an empty id, it only checks that the server answers.
 type request struct {
 	MicroVM string  `json:"microvm"`
 	Options Options `json:"options"`
@@ -165,7 +165,7 @@ func (s stoppedServer) list(ctx context.Context) (listing, error) {
 	return listing{Records: r, VersionsDir: snapshot.VersionsDir}, err
 }
 
-// holdsGuestFiles reports whether a server's directory has any version or snapshot. It is true on a doubt.
+// holdsGuestFiles reports whether a server's directory has any version or snapshot. It is true when in doubt.
 func holdsGuestFiles(serverDir string) bool {
 	for _, dir := range []string{snapshot.VersionsDir, snapshot.SuspendedDir} {
 		if list, err := names(filepath.Join(serverDir, dir)); err != nil || len(list) > 0 {

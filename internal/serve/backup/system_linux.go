@@ -29,7 +29,8 @@ func extentsOf(file *os.File) (extents []extent, err error) {
 	return extents, err
 }
 
-// checkSnapshot finds a file that is missing or cut short. Reading them all twice would cost too much.
+// checkSnapshot fails if a file is missing or has the wrong size. Checksums are skipped, since reading every file twice is
+// slow.
 func checkSnapshot(dir string) error {
 	m, err := manifest.Read[struct{}](dir)
 	if err != nil {

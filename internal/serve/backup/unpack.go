@@ -28,7 +28,7 @@ func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w: %s\nUse another copy of it, or an earlier backup", errDamaged, fmt.Sprintf(format, args...))
 }
 
-// unpacker reads an archive, which may be anything.
+// unpacker reads an archive, which it does not trust.
 type unpacker struct {
 	// root takes the files. If it is nil they are only checked.
 	root *os.Root
@@ -40,7 +40,7 @@ type unpacker struct {
 	records map[node.RuntimeName]records
 }
 
-// unpack returns once it has found the archive whole and unchanged.
+// unpack reads an archive into root, and fails if it is incomplete or has been changed.
 func unpack(in io.Reader, root *os.Root) (*unpacker, error) {
 	buffered, digest := bufio.NewReaderSize(in, bufferBytes), newDigest()
 	u := &unpacker{root: root, tar: tar.NewReader(io.TeeReader(buffered, digest)), seen: map[string]bool{}, records: map[node.RuntimeName]records{}}

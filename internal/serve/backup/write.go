@@ -23,9 +23,9 @@ import (
 
 // Options say how a backup treats MicroVMs.
 type Options struct {
-	// SkipRunning leaves running MicroVMs undisturbed, and out.
+	// SkipRunning leaves running MicroVMs out of the backup, so that none is paused.
 	SkipRunning bool `json:"skipRunning"`
-	// Timeout bounds the copy of each.
+	// Timeout bounds the copy of each MicroVM.
 	Timeout time.Duration `json:"timeout"`
 }
 
@@ -34,8 +34,8 @@ type writer struct {
 	home    state.Home
 	options Options
 	summary Summary
-	// authorityFault is why some server would refuse the egress CA's key.
-	authorityFault error
+	// authorityProblem is why some server would refuse the egress CA's key.
+	authorityProblem error
 }
 
 // Write writes a backup of every server in home, running or not. What it cannot copy
@@ -82,7 +82,7 @@ type serverWriter struct {
 	*writer
 	source  source
 	runtime node.RuntimeName
-	// dir is its directory on disk, and member that in the archive.
+	// dir is the server's directory on disk, and member its directory in the archive.
 	dir, member string
 }
 
@@ -111,21 +111,21 @@ func (w *writer) addServer(ctx context.Context, name node.RuntimeName) (err erro
 	w.addJSON(path.Join(s.member, recordsMember), l.Records)
 
 	// Keys are made when first needed, so they are read after the records that need them.
-	faults := preflight.CheckKeys(w.home, s.dir, l.Records.Images, l.Records.MicroVMs, l.Records.stored)
-	w.addKey(path.Join(s.member, tokensKey), faults[tokensKey])
-	w.addKey(path.Join(s.member, secretsKey), faults[secretsKey])
-	w.authorityFault = cmp.Or(w.authorityFault, faults[authorityKey])
+	problems := preflight.CheckKeys(w.home, s.dir, l.Records.Images, l.Records.MicroVMs, l.Records.stored)
+	w.addKey(path.Join(s.member, tokensKey), problems[tokensKey])
+	w.addKey(path.Join(s.member, secretsKey), problems[secretsKey])
+	w.authorityProblem = cmp.Or(w.authorityProblem, problems[authorityKey])
 	if w.err != nil {
 		return w.err
 	}
 	return s.source.confirm()
 }
 
-// addMicroVM returns the record that goes with what it has added.
+// addMicroVM adds a MicroVM's snapshot, and returns the record to store with it.
 func (s serverWriter) addMicroVM(listed engine.Record) (_ engine.Record, err error) {
 	var e export
 	switch {
-	case s.err != nil: // no guest is paused for nothing
+	case s.err != nil: // the archive has failed, so pause no more guests
 		return listed, s.err
 	case listed.Status.State == engine.Terminated:
 		return listed, nil
@@ -225,13 +225,14 @@ func (w *writer) addHome() error {
 			w.summary.AccessKeys++
 		}
 	}
-	w.addKey(authorityKey, w.authorityFault)
+	w.addKey(authorityKey, w.authorityProblem)
 	w.addBytes(formatFile, fmt.Appendln(nil, state.Format))
 	return nil
 }
 
-// addKey reports a fault, which is why a server would refuse the key, but still copies what is there.
-func (w *writer) addKey(member string, fault error) (added bool) {
+// addKey copies a key file, if there is one. A non-nil problem says why a server would refuse the key, and goes in the
+// summary.
+func (w *writer) addKey(member string, problem error) (added bool) {
 	data, err := state.ReadFile(filepath.Join(string(w.home), member))
 	if err == nil && len(data) == 0 {
 		err = errors.New("the file is empty")
@@ -239,10 +240,10 @@ func (w *writer) addKey(member string, fault error) (added bool) {
 	if err == nil {
 		w.addBytes(member, data)
 	} else if !errors.Is(err, os.ErrNotExist) {
-		fault = cmp.Or(fault, err)
+		problem = cmp.Or(problem, err)
 	}
-	if fault != nil {
-		w.fail(member, fault)
+	if problem != nil {
+		w.fail(member, problem)
 	}
 	return err == nil
 }

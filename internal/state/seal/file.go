@@ -17,7 +17,7 @@ func NewKey() (key Key) {
 	return key
 }
 
-// ReadKey makes and locks no file. If there is none, the error matches [os.ErrNotExist].
+// ReadKey reads a key, and creates or locks nothing. For a missing file, the error matches [os.ErrNotExist].
 func ReadKey(path string) (Key, error) {
 	data, err := state.ReadFile(path)
 	if err == nil && len(data) != len(Key{}) {
@@ -29,8 +29,8 @@ func ReadKey(path string) (Key, error) {
 	return Key(data), nil
 }
 
-// MakeKey returns the key in a file, which it first makes if there is none. The caller must
-// have the directory to itself, and know that nothing needs a key that was there before.
+// MakeKey reads a key, and first creates it if the file is missing. The caller must hold the directory's lock, and must have
+// checked that nothing needs an earlier key.
 func MakeKey(path string) (Key, error) {
 	key, err := ReadKey(path)
 	if !errors.Is(err, os.ErrNotExist) {

@@ -13,7 +13,7 @@ import (
 // Key is 256 random bits.
 type Key [32]byte
 
-// derive keeps each use of the key apart.
+// derive returns a separate subkey for each use.
 func (k Key) derive(use string) []byte {
 	derived, _ := hkdf.Expand(sha256.New, k[:], use, len(k)) // fails only for a great length
 	return derived
@@ -35,7 +35,7 @@ func (k Key) Open(sealed []byte, context string) ([]byte, error) {
 	return k.aead().Open(nil, nil, sealed, []byte(context))
 }
 
-// Fingerprint tells values apart. Without the key, no guess at a value can be tried against it.
+// Fingerprint is a keyed hash of value. Without the key, it cannot be used to test guesses.
 func (k Key) Fingerprint(value []byte) string {
 	mac := hmac.New(sha256.New, k.derive("fingerprint"))
 	mac.Write(value)

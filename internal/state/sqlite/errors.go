@@ -20,7 +20,7 @@ func code(err error) int {
 	return 0
 }
 
-// IsDamage reports whether an error comes of what the file holds, and not of a fault that may pass.
+// IsDamage reports whether an error is caused by the file's content, and not by a temporary failure.
 func IsDamage(err error) bool {
 	switch code := code(err); code & 0xff {
 	case codes.SQLITE_CORRUPT, codes.SQLITE_NOTADB:
@@ -36,8 +36,8 @@ func IsDamage(err error) bool {
 // CannotOpen reports whether an error is a failure to open or make one of a database's files.
 func CannotOpen(err error) bool { return code(err)&0xff == codes.SQLITE_CANTOPEN }
 
-// CheckFile fails for one of [Files] that is there but cannot be opened with flag.
-// The process must not have the database open, since this would drop its locks.
+// CheckFile fails if one of [Files] exists but cannot be opened with flag. The process must not have the database open,
+// since closing the file would drop its locks.
 func CheckFile(path string, flag int) error {
 	_, err := state.CheckFile(path)
 	if errors.Is(err, fs.ErrNotExist) {

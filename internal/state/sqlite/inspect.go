@@ -28,7 +28,8 @@ func Inspect(ctx context.Context, path string, migrations []string, read func(*s
 	}
 	settings := url.Values{"mode": {"ro"}, "immutable": {"1"}} // which ignores the log, and so makes none
 	if size(path+"-wal") > 0 {
-		// A connection that is alone keeps the log's index in memory. One that only reads can be that only without locks.
+		// An exclusive connection keeps the log's index in memory. A read-only connection can be exclusive only with a VFS
+		// that takes no locks.
 		noLocks := "unix-none"
 		if runtime.GOOS == "windows" {
 			noLocks = "win32-none"
@@ -51,7 +52,7 @@ func Inspect(ctx context.Context, path string, migrations []string, read func(*s
 	return read(db)
 }
 
-// keepLog stops SQLite from deleting, when it closes, a log in which it found nothing sound.
+// keepLog stops SQLite from deleting, at close, a log in which it found no valid commit.
 func keepLog(ctx context.Context, db *sql.DB) error {
 	conn, err := db.Conn(ctx)
 	if err != nil {
@@ -76,8 +77,8 @@ func size(path string) int64 {
 	return info.Size()
 }
 
-// LogIsShort reports whether the index that a killed process left names commits which are
-// neither in the database nor in its log. See https://sqlite.org/walformat.html#the_wal_index_header.
+// LogIsShort reports whether the log has lost commits: the index that a killed process left lists frames that are in neither
+// the database nor the log. See https://sqlite.org/walformat.html#the_wal_index_header.
 func LogIsShort(path string) bool {
 	const (
 		version, headerBytes                 = 3007000, 48

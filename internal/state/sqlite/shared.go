@@ -17,7 +17,7 @@ import (
 	"github.com/sandpit/sandpit/internal/state"
 )
 
-// retryInterval is how often a process that goes without a file tries it again.
+// retryInterval is how often an unusable file is tried again.
 const retryInterval = 2 * time.Second
 
 // keptConnections are enough for a writer and several readers.
@@ -27,15 +27,15 @@ const keptConnections = 6
 type Shared struct {
 	path       string
 	migrations []string
-	// users is held shared while the file is open, since only a file that no one has open may be moved.
+	// users is a lock that each process shares while it has the file open. A file that is open must not be moved.
 	users   *flock.Flock
 	current atomic.Pointer[sql.DB]
 
-	// The rest is for a Shared from OpenExpendable.
+	// Only OpenOptional uses the remaining fields.
 	repair Repair
-	// standIn is empty and refuses writes. It is current while the file cannot be used.
-	standIn *sql.DB
-	// opened is the file that was last opened. damaged is the same, if damage has been found in it since.
+	// fallback is an empty, read-only database. It is current while the file cannot be used.
+	fallback *sql.DB
+	// opened is the file that was last opened. damaged is that file too, once damage has been found in it.
 	opened, damaged fs.FileInfo
 	damage          error
 	faults          chan fault
@@ -46,11 +46,11 @@ type Shared struct {
 // fault is an error after which the file must be opened again.
 type fault struct{ cause error }
 
-// Repair says how to go on without a file.
+// Repair holds the callbacks that handle an unusable file.
 type Repair struct {
 	// SetAside is [state.Home.SetAside].
 	SetAside func(paths ...string) (dir string, err error)
-	// Warn hears when the file goes out of use, is set aside, or is back.
+	// Warn is called when the file becomes unusable, is set aside, or is usable again.
 	Warn func(text string)
 	// Reopened is called, from another goroutine, when the file is back or has been replaced.
 	Reopened func(context.Context)
@@ -66,18 +66,17 @@ func OpenShared(ctx context.Context, path string, migrations []string) (*Shared,
 	return s, s.open(ctx)
 }
 
-// OpenExpendable is OpenShared for a file that can be done without. If it is damaged, now or
-// later, it is set aside for a new one as soon as no other process has it open. Until then, and
-// while it cannot be opened for another reason, the database is empty and refuses writes.
-func OpenExpendable(ctx context.Context, path string, migrations []string, repair Repair) (*Shared, error) {
+// OpenOptional is OpenShared for a file that the process can run without. A damaged file is set aside and replaced as soon
+// as no other process has it open. While the file cannot be used, the database is empty and refuses writes.
+func OpenOptional(ctx context.Context, path string, migrations []string, repair Repair) (*Shared, error) {
 	s := newShared(path, migrations)
 	s.repair, s.faults = repair, make(chan fault, 1)
 	err := s.open(ctx)
 	if err != nil {
-		if err := s.goWithout(ctx); err != nil {
+		if err := s.useFallback(ctx); err != nil {
 			return nil, err
 		}
-		s.warnWithout(err)
+		s.warnOfFallback(err)
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.work.Go(func() { s.maintain(ctx) })
@@ -112,7 +111,7 @@ func (s *Shared) open(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		damage = s.damageBehind(err)
+		damage = s.findDamage(err)
 		if damage == nil {
 			return err
 		}
@@ -123,7 +122,8 @@ func (s *Shared) open(ctx context.Context) error {
 	return connect()
 }
 
-// keepConnections opens some ahead of their use. On a frozen disk an open one can still read, but a new one waits for the thaw.
+// keepConnections opens connections in advance. On a frozen file system an open connection can still read, but a new one
+// blocks.
 func keepConnections(ctx context.Context, db *sql.DB) {
 	db.SetMaxIdleConns(keptConnections)
 	for range keptConnections {
@@ -136,8 +136,8 @@ func keepConnections(ctx context.Context, db *sql.DB) {
 	}
 }
 
-// damageBehind returns nil for a failure to open the file that may pass.
-func (s *Shared) damageBehind(err error) error {
+// findDamage returns the damage that caused a failure to open the file, or nil if the failure may be temporary.
+func (s *Shared) findDamage(err error) error {
 	if IsDamage(err) {
 		return err
 	}
@@ -164,8 +164,8 @@ func (s *Shared) setAside(damage error) error {
 	return nil
 }
 
-func (s *Shared) goWithout(ctx context.Context) error {
-	if s.standIn == nil {
+func (s *Shared) useFallback(ctx context.Context) error {
+	if s.fallback == nil {
 		db, err := sql.Open("sqlite", ":memory:")
 		if err != nil {
 			return err
@@ -177,22 +177,22 @@ func (s *Shared) goWithout(ctx context.Context) error {
 		if err != nil {
 			return errors.Join(err, db.Close())
 		}
-		s.standIn = db
+		s.fallback = db
 	}
-	if db := s.current.Swap(s.standIn); db != nil {
+	if db := s.current.Swap(s.fallback); db != nil {
 		db.Close()
 	}
 	return s.users.Close()
 }
 
-func (s *Shared) warnWithout(cause error) {
+func (s *Shared) warnOfFallback(cause error) {
 	s.repair.Warn(fmt.Sprintf("going on without %s, until it can be used: %v", s.path, cause))
 }
 
 // maintain opens the file again after each fault.
 func (s *Shared) maintain(ctx context.Context) {
 	for ctx.Err() == nil {
-		if s.current.Load() == s.standIn {
+		if s.current.Load() == s.fallback {
 			s.retry(ctx)
 			continue
 		}
@@ -208,15 +208,15 @@ func (s *Shared) replace(ctx context.Context, cause error) {
 	if IsDamage(cause) {
 		s.damage, s.damaged = cause, s.opened
 	}
-	if s.goWithout(ctx) != nil {
+	if s.useFallback(ctx) != nil {
 		return
 	}
 	if err := s.open(ctx); err != nil {
-		s.warnWithout(err)
+		s.warnOfFallback(err)
 		return
 	}
 	select {
-	case <-s.faults: // it is of the old file
+	case <-s.faults: // it concerns the old file
 	default:
 	}
 	s.repair.Reopened(ctx)
@@ -225,7 +225,7 @@ func (s *Shared) replace(ctx context.Context, cause error) {
 func (s *Shared) retry(ctx context.Context) {
 	select {
 	case <-ctx.Done():
-	case <-s.faults: // it is of the file, which is out of use already
+	case <-s.faults: // the file is already out of use
 	case <-time.After(retryInterval):
 		if s.open(ctx) == nil {
 			s.repair.Warn(s.path + " is in use again")
@@ -234,8 +234,8 @@ func (s *Shared) retry(ctx context.Context) {
 	}
 }
 
-// Note must be given the errors that s does not see, which are those of [sql.Rows].
-func (s *Shared) Note(err error) {
+// ReportError triggers a repair if err calls for one. Callers must pass it the errors of [sql.Rows], which s does not see.
+func (s *Shared) ReportError(err error) {
 	if IsDamage(err) || CannotOpen(err) {
 		select {
 		case s.faults <- fault{err}:
@@ -244,7 +244,7 @@ func (s *Shared) Note(err error) {
 	}
 }
 
-// BeginTx is for [InTransaction], which notes the transaction's errors.
+// BeginTx is called by [InTransaction], which also reports the transaction's errors.
 func (s *Shared) BeginTx(ctx context.Context, options *sql.TxOptions) (*sql.Tx, error) {
 	return s.current.Load().BeginTx(ctx, options)
 }
@@ -252,21 +252,21 @@ func (s *Shared) BeginTx(ctx context.Context, options *sql.TxOptions) (*sql.Tx, 
 // ExecContext runs a statement.
 func (s *Shared) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
 	result, err := s.current.Load().ExecContext(ctx, query, args...)
-	s.Note(err)
+	s.ReportError(err)
 	return result, err
 }
 
 // QueryContext runs a query. See [Shared.Note].
 func (s *Shared) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	rows, err := s.current.Load().QueryContext(ctx, query, args...)
-	s.Note(err)
+	s.ReportError(err)
 	return rows, err
 }
 
 // QueryRowContext runs a query for one row.
 func (s *Shared) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	row := s.current.Load().QueryRowContext(ctx, query, args...)
-	s.Note(row.Err())
+	s.ReportError(row.Err())
 	return row
 }
 
@@ -274,8 +274,8 @@ func (s *Shared) QueryRowContext(ctx context.Context, query string, args ...any)
 func (s *Shared) Close() error {
 	s.stop()
 	s.work.Wait()
-	if s.standIn != nil {
-		s.standIn.Close()
+	if s.fallback != nil {
+		s.fallback.Close()
 	}
 	return errors.Join(s.current.Load().Close(), s.users.Close())
 }

@@ -30,7 +30,7 @@ func Open(ctx context.Context, path string, migrations []string, pragmas ...stri
 	if err != nil {
 		return nil, err
 	}
-	// The file remembers this. As a pragma of the connection, the driver would put it before locking_mode.
+	// WAL mode is stored in the file. As a connection pragma, the driver would run it before locking_mode.
 	if _, err = db.ExecContext(ctx, "PRAGMA journal_mode = WAL"); err == nil {
 		err = migrate(ctx, db, migrations)
 	}
@@ -44,7 +44,7 @@ func uri(path string, settings url.Values) string {
 	return (&url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: settings.Encode()}).String()
 }
 
-// Files returns the paths of a database, its write-ahead log and the index of that.
+// Files returns the paths of a database, its write-ahead log and the log's index.
 func Files(path string) []string { return []string{path, path + "-wal", path + "-shm"} }
 
 // ErrNewer is matched by the error for a file in a later format.
@@ -86,7 +86,7 @@ type Beginner interface {
 // InTransaction commits what change does, unless it fails.
 func InTransaction(ctx context.Context, db Beginner, change func(*sql.Tx) error) (err error) {
 	if shared, ok := db.(*Shared); ok {
-		defer func() { shared.Note(err) }()
+		defer func() { shared.ReportError(err) }()
 	}
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {

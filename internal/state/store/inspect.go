@@ -19,14 +19,15 @@ import (
 // Contents are the records that [Inspect] could read.
 type Contents struct {
 	rows []row
-	// staged says that they are those of a [Contents.Replace] that was cut short.
+	// staged is set if the rows come from an interrupted [Contents.Replace].
 	staged bool
 }
 
 // stagingSuffix ends the name of a store that is to replace another.
 const stagingSuffix = ".new"
 
-// Records returns those of a kind, in the order in which they were added. Any that it cannot decode it reports, and drops from c.
+// Records returns the records of a kind, in insertion order. It drops from c any that it cannot decode, and returns an error
+// for them.
 func Records[Record any](c *Contents, kind string) (records []Record, err error) {
 	c.rows = slices.DeleteFunc(c.rows, func(r row) bool {
 		if r.kind != kind {
@@ -39,15 +40,16 @@ func Records[Record any](c *Contents, kind string) (records []Record, err error)
 	return records, err
 }
 
-// Inspect reads the store at path, which no process has open, and makes, changes and removes no file.
-// It fails unless the store has all that was committed to it, but returns what it could read even then.
-// A store that was never made is empty. With expectRecords, there are signs that this one is not.
+// Inspect reads the store at path without changing any file. No process may have the store open. It fails if any commit is
+// missing, but even then returns what it could read.
+//
+// A store that does not exist is empty. Set expectRecords if other files show that it should have records.
 func Inspect(ctx context.Context, path string, expectRecords bool) (c Contents, err error) {
 	log := path + "-wal"
 	if err := sqlite.CheckFile(path, os.O_RDONLY); err != nil {
 		return c, fmt.Errorf("%s cannot be used: %w", path, err)
 	}
-	if staging := path + stagingSuffix; lack(path) == "missing" && lack(staging) == "" {
+	if staging := path + stagingSuffix; missingOrEmpty(path) == "missing" && missingOrEmpty(staging) == "" {
 		saved, err := Inspect(ctx, staging, false) // it was finished before the old store was moved
 		saved.staged = err == nil
 		if len(saved.rows) > 0 {
@@ -69,22 +71,22 @@ func Inspect(ctx context.Context, path string, expectRecords bool) (c Contents, 
 		return c, fmt.Errorf("cannot open %s: %w", path, err)
 	case logErr != nil:
 		return c, fmt.Errorf("%s cannot be used: %w", log, logErr)
-	case err != nil && lack(log) != "":
+	case err != nil && missingOrEmpty(log) != "":
 		return c, fmt.Errorf("%s is damaged: %w", path, err)
 	case err != nil:
 		return c, fmt.Errorf("%s is damaged, or does not go with its %s: %w", path, filepath.Base(log), err)
-	case lack(path) != "" && (marked || expectRecords || lack(log) == ""):
-		return c, fmt.Errorf("%s is %s", path, lack(path))
+	case missingOrEmpty(path) != "" && (marked || expectRecords || missingOrEmpty(log) == ""):
+		return c, fmt.Errorf("%s is %s", path, missingOrEmpty(path))
 	case marked && found.mark != mark{} && found.ID != last.ID:
 		return c, fmt.Errorf("%s is not the database that was last used here", path)
 	case marked && found.Commits < last.Commits, !marked && (expectRecords || sqlite.LogIsShort(path)):
-		return c, fmt.Errorf("%s lacks its latest records: it is an older copy, or %s is %s", path, log, cmp.Or(lack(log), "cut short or damaged"))
+		return c, fmt.Errorf("%s lacks its latest records: it is an older copy, or %s is %s", path, log, cmp.Or(missingOrEmpty(log), "cut short or damaged"))
 	}
 	return c, nil
 }
 
-// lack says whether a file is missing or empty.
-func lack(path string) string {
+// missingOrEmpty returns "missing", "empty", or "" for a file with content.
+func missingOrEmpty(path string) string {
 	switch info, err := os.Stat(path); {
 	case errors.Is(err, fs.ErrNotExist):
 		return "missing"
@@ -123,8 +125,8 @@ func (c *Contents) read(db *sql.DB) (tally, error) {
 	return found, nil
 }
 
-// Replace puts a new store of these contents at path. Once that is ready, it gives setAside the old one's files.
-// If it is cut short after that, [Inspect] finds the new store, and the next Replace finishes the job.
+// Replace writes these contents to a new store, passes the old store's files to setAside, and moves the new one to path. If
+// it is interrupted after setAside, [Inspect] finds the new store, and the next Replace finishes the move.
 func (c Contents) Replace(ctx context.Context, path string, setAside func(files []string) error) error {
 	staging := path + stagingSuffix
 	if !c.staged {
@@ -152,7 +154,7 @@ func (c Contents) write(ctx context.Context, path string) error {
 	if err := errors.Join(s.commit(c.rows), s.Close()); err != nil {
 		return err
 	}
-	if lack(path+"-wal") == "" { // SQLite does not report a last checkpoint that fails
+	if missingOrEmpty(path+"-wal") == "" { // SQLite does not report a last checkpoint that fails
 		return fmt.Errorf("%s could not be written whole; free some space", path)
 	}
 	return nil

@@ -31,13 +31,14 @@ type Store struct {
 	committing sync.Mutex
 }
 
-// Open opens or creates the store in the file at path. It refuses one from
-// a newer release. Only [Inspect] tells whether one that exists is whole.
+// Open opens or creates the store at path. It refuses one from a newer release. It does not check for damage: [Inspect]
+// does.
 func Open(ctx context.Context, path string) (*Store, error) { return open(ctx, path, "NORMAL") }
 
-// OpenExclusive is Open for a server, and nothing else can open the file until Close. SQLite then keeps
-// the index of its log in memory. As a mapped file that would need room on a full disk, and on
-// a frozen one a write to it would stop every goroutine at the next garbage collection.
+// OpenExclusive is Open for a server: nothing else can open the file until Close.
+//
+// SQLite then keeps its log's index in memory, and not in a mapped file. That file would need space on a full disk. On a
+// frozen disk, a write to it would stop every goroutine at the next garbage collection.
 func OpenExclusive(ctx context.Context, path string) (*Store, error) {
 	s, err := open(ctx, path, "EXCLUSIVE")
 	if err == nil {
@@ -78,10 +79,10 @@ func (s *Store) explain(err error) error {
 	return err
 }
 
-// row is a stored record. As a change, one with an empty record deletes it.
+// row is a stored record. In a list of changes, a row with an empty record is a deletion.
 type row struct{ kind, key, record string }
 
-// selectRows returns those that it could read, even with an error.
+// selectRows returns the rows that it could read, even with an error.
 func selectRows(db querier, clauses string, args ...any) (found []row, err error) {
 	rows, err := db.Query("SELECT kind, key, record FROM records "+clauses, args...)
 	if err != nil {
@@ -169,7 +170,7 @@ func (t Table[Record]) Put(key string, record Record) error {
 	return t.PutAll(Entry[Record]{key, record})
 }
 
-// PutAll stores all of the entries, of which there is at least one, or none.
+// PutAll stores the entries in one transaction. There must be at least one.
 func (t Table[Record]) PutAll(entries ...Entry[Record]) error {
 	var changes []row
 	for _, entry := range entries {

@@ -13,22 +13,23 @@ import (
 	"github.com/sandpit/sandpit/internal/state"
 )
 
-// tallySchema is not a migration, so that the first release can still use the file and a
-// start needs no room on the disk. The triggers void the sum when anything else changes a record.
+// tallySchema is not a migration, so that the first release can still use the file, and a start needs no disk space. The
+// triggers clear the sum when another program changes a record.
 const tallySchema = `
 	CREATE TABLE tally (id BLOB NOT NULL, commits INTEGER NOT NULL, sum INTEGER);
 	CREATE TRIGGER inserted AFTER INSERT ON records BEGIN UPDATE tally SET sum = NULL; END;
 	CREATE TRIGGER updated  AFTER UPDATE ON records BEGIN UPDATE tally SET sum = NULL; END;
 	CREATE TRIGGER deleted  AFTER DELETE ON records BEGIN UPDATE tally SET sum = NULL; END`
 
-// tally is part of each commit. SQLite itself notices neither a lost log nor a changed or stale page.
+// tally is the commit count and checksum of the records, which every commit updates. SQLite itself notices neither a lost
+// log nor a changed or stale page.
 type tally struct {
 	mark
 	// sum is the exclusive or of the records' checksums.
 	sum sql.Null[int64]
 }
 
-// mark says which database it is, and how far it has got. Its bytes are a stored format.
+// mark identifies a database and counts its commits. Its bytes are a stored format.
 type mark struct {
 	ID      [16]byte
 	Commits int64
@@ -51,7 +52,7 @@ func readTally(db querier) (t tally, err error) {
 	return t, err
 }
 
-// beginTally returns the tally of the records as they are, which it first makes or mends if need be.
+// beginTally returns the current tally. It first creates the table, or recomputes the sum, if necessary.
 func beginTally(tx *sql.Tx) (tally, error) {
 	t, err := readTally(tx)
 	if err == nil && t.mark == (mark{}) {
@@ -74,14 +75,14 @@ func sumOf(rows []row) (sum int64) {
 	return sum
 }
 
-// MarkFile is the file that says how many commits the store at path has had. It can be done without.
-// Its name is unlike the store's, so that it is not put back with an older copy of that.
+// MarkFile is the file that records how many commits the store at path has had. The store works without it. Its name differs
+// from the store's, so that copying back an old records.db* does not replace it.
 func MarkFile(path string) string {
 	return filepath.Join(filepath.Dir(path), "commits-of-"+strings.TrimSuffix(filepath.Base(path), ".db"))
 }
 
-// writeMark follows a commit and is not synced, so the file may lag but never leads.
-// It writes in place, which needs no room on a full disk. A failure only makes the file lag.
+// writeMark runs after a commit and does not sync, so the file may be behind the store but never ahead. It writes in place,
+// which works on a full disk. A failure only makes the file lag.
 func writeMark(path string, m mark) {
 	file, err := os.OpenFile(MarkFile(path), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {

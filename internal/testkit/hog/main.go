@@ -59,8 +59,8 @@ func main() {
 
 func take(resource, units string) string {
 	wanted, _ := strconv.Atoi(units)
-	if gulp := gulps[resource]; gulp != nil {
-		if err := gulp(wanted << 20); err != nil {
+	if allocate := bulkAllocators[resource]; allocate != nil {
+		if err := allocate(wanted << 20); err != nil {
 			return err.Error()
 		}
 		return "got all"

@@ -11,8 +11,8 @@ import (
 
 const writable = unix.PROT_READ | unix.PROT_WRITE
 
-// gulps each take many bytes of memory at once, in a different way.
-var gulps = map[string]func(bytes int) error{
+// bulkAllocators each allocate many bytes at once, in a different way.
+var bulkAllocators = map[string]func(bytes int) error{
 	"shared":    func(bytes int) error { return mapAndTouch(bytes, unix.MAP_SHARED) },
 	"populated": func(bytes int) error { return mapAndTouch(bytes, unix.MAP_PRIVATE|unix.MAP_POPULATE) },
 	"threads": func(bytes int) error {

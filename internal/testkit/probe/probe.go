@@ -31,7 +31,7 @@ const Package = "github.com/sandpit/sandpit/internal/testkit/probe/app"
 type State struct {
 	// StartID is drawn once, when the process starts.
 	StartID string
-	// Random is fresh from the kernel.
+	// Random is read from the guest's /dev/urandom for each request.
 	Random string
 	// Requests counts the calls of /state, this one included.
 	Requests int

@@ -80,8 +80,8 @@ func (c CLI) Guests() (pids []int) {
 	return pids
 }
 
-// AwaitGuests waits until just n guests have a process. A suspended MicroVM keeps
-// its own for a moment, and is restored from the disk only once that has gone.
+// AwaitGuests waits until exactly n guests have a process. A suspended MicroVM keeps a standby guest briefly, and is
+// restored from disk only after that has gone.
 func (c CLI) AwaitGuests(n int) {
 	c.T.Helper()
 	testkit.Eventually(c.T, fmt.Sprint(n, " guests are left"), func() bool { return len(c.Guests()) == n })

@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package testrun ties package harness's projects and processes to the life of a test.
-// It is apart from testkit, which the tests of what harness imports need.
+// Package testrun ties package harness's projects and processes to the life of a test. It is separate from testkit to avoid
+// an import cycle: harness imports packages whose tests use testkit.
 package testrun
 
 import (
