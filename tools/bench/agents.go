@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -12,9 +11,7 @@ import (
 )
 
 // agents measures exec and fork.
-func (st *stage) agents(ctx context.Context) (err error) {
-	var undo cleanup
-	defer func() { err = errors.Join(err, undo.close()) }()
+func (st *stage) agents(ctx context.Context, undo *cleanup) (err error) {
 	vm, _, err := launch(ctx, st.unpooled, "/")
 	if err != nil {
 		return err

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -12,10 +11,8 @@ import (
 )
 
 // footprint measures the memory and CPU of idle guests. sandpit's figures include the growth of the dev process.
-func (st *stage) footprint(ctx context.Context) (err error) {
+func (st *stage) footprint(ctx context.Context, undo *cleanup) (err error) {
 	const n, warmUp, watch = 10, 2 * time.Second, 3 * time.Second
-	var undo cleanup
-	defer func() { err = errors.Join(err, undo.close()) }()
 	ours := func() processes { return processesNaming(st.project.Home + "/sessions/") }
 	spares, dev := ours(), processOf(st.unpooled.Cmd.Process.Pid)
 	memoryBefore, sparesCPU := spares.memoryMiB()+dev.memoryMiB(), spares.cpuPercent(time.Second)

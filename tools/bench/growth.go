@@ -24,14 +24,12 @@ const (
 )
 
 // growth shows how the times grow with what a guest holds, and with its image.
-func (s settings) growth(ctx context.Context) (err error) {
-	var undo cleanup
-	defer func() { err = errors.Join(err, undo.close()) }()
-	project, err := s.newProject(&undo, hog, noHooks)
+func (s settings) growth(ctx context.Context, undo *cleanup) (err error) {
+	project, err := s.newProject(undo, hog, noHooks)
 	if err != nil {
 		return err
 	}
-	dev, err := startDev(ctx, &undo, project, "--spares", "0")
+	dev, err := startDev(ctx, undo, project, "--spares", "0")
 	if err != nil {
 		return err
 	}
@@ -59,7 +57,7 @@ func (s settings) growth(ctx context.Context) (err error) {
 		return err
 	}
 	perUnit.judge(linear...)
-	return s.imageSize(ctx, &undo, dev)
+	return s.imageSize(ctx, undo, dev)
 }
 
 func perUnitAt(amount int, unit string) string {

@@ -19,9 +19,7 @@ const untilOnDisk = 3500 * time.Millisecond
 
 const dockerRun, bareRestore = "docker run", "bare runsc restore"
 
-func (st *stage) latency(ctx context.Context) (err error) {
-	var undo cleanup
-	defer func() { err = errors.Join(err, undo.close()) }()
+func (st *stage) latency(ctx context.Context, undo *cleanup) (err error) {
 	var paused container
 	if st.docker != "" {
 		paused, err = st.dockerRun(ctx)
@@ -87,7 +85,7 @@ func (st *stage) timeUnpause(ctx context.Context, c container) (float64, error) 
 }
 
 // edit must come last, since it stops the second dev, which would also rebuild.
-func (st *stage) edit(ctx context.Context) error {
+func (st *stage) edit(ctx context.Context, _ *cleanup) error {
 	if err := st.unpooled.Interrupt(); err != nil {
 		return err
 	}

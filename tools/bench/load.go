@@ -33,7 +33,7 @@ func together(n int, do func(i int) error) error {
 	return errors.Join(failures...)
 }
 
-func (st *stage) burst(ctx context.Context) error {
+func (st *stage) burst(ctx context.Context, _ *cleanup) error {
 	const n, ours = 50, "sandpit, no spares"
 	r, err := sample(ctx, fmt.Sprintf("%s: %d launches at once, until all have answered", st.name, n), "ms", min(st.rounds, 3),
 		step{ours, func(ctx context.Context) (float64, error) {
@@ -52,15 +52,13 @@ func (st *stage) burst(ctx context.Context) error {
 	return err
 }
 
-func (st *stage) endpoint(ctx context.Context) (err error) {
-	var undo cleanup
-	defer func() { err = errors.Join(err, undo.close()) }()
+func (st *stage) endpoint(ctx context.Context, undo *cleanup) (err error) {
 	vm, _, err := launch(ctx, st.unpooled, "/")
 	if err != nil {
 		return err
 	}
 	undo.later(func() error { return terminate(ctx, vm) })
-	g, err := st.restoreHere(ctx, &undo)
+	g, err := st.restoreHere(ctx, undo)
 	if err != nil {
 		return err
 	}

@@ -33,8 +33,8 @@ type settings struct {
 // A group of measures is taken for each app, or once.
 type group struct {
 	name   string
-	perApp func(*stage, context.Context) error
-	once   func(settings, context.Context) error
+	perApp func(*stage, context.Context, *cleanup) error
+	once   func(settings, context.Context, *cleanup) error
 }
 
 var groups = []group{
@@ -99,7 +99,8 @@ func (s settings) run(ctx context.Context, known []string) (err error) {
 		if g.once == nil {
 			continue
 		}
-		if err := g.once(s, ctx); err != nil {
+		var undo cleanup
+		if err := errors.Join(g.once(s, ctx, &undo), undo.close()); err != nil {
 			return fmt.Errorf("%s: %w", g.name, err)
 		}
 	}
@@ -126,7 +127,8 @@ func (s settings) measureApp(ctx context.Context, name string, chosen []group) (
 		if g.perApp == nil {
 			continue
 		}
-		if err := g.perApp(st, ctx); err != nil {
+		var undo cleanup
+		if err := errors.Join(g.perApp(st, ctx, &undo), undo.close()); err != nil {
 			return fmt.Errorf("%s: %w", g.name, err)
 		}
 	}

@@ -12,15 +12,13 @@ import (
 )
 
 // scale compares a server that has 10 MicroVMs with one that has 200 running and 2,000 suspended.
-func (s settings) scale(ctx context.Context) (err error) {
+func (s settings) scale(ctx context.Context, undo *cleanup) (err error) {
 	const few, running, suspended, perFork = 10, 200, 2000, 50
-	var undo cleanup
-	defer func() { err = errors.Join(err, undo.close()) }()
-	project, err := s.newProject(&undo, hog, noHooks)
+	project, err := s.newProject(undo, hog, noHooks)
 	if err != nil {
 		return err
 	}
-	dev, err := startDev(ctx, &undo, project, "--spares", "0")
+	dev, err := startDev(ctx, undo, project, "--spares", "0")
 	if err != nil {
 		return err
 	}

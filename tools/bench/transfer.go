@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,14 +13,12 @@ import (
 )
 
 // transfer shows whether the server's memory grows with what passes through it.
-func (s settings) transfer(ctx context.Context) (err error) {
-	var undo cleanup
-	defer func() { err = errors.Join(err, undo.close()) }()
-	project, err := s.newProject(&undo, probe.Package, noHooks)
+func (s settings) transfer(ctx context.Context, undo *cleanup) (err error) {
+	project, err := s.newProject(undo, probe.Package, noHooks)
 	if err != nil {
 		return err
 	}
-	dev, err := startDev(ctx, &undo, project, "--spares", "0")
+	dev, err := startDev(ctx, undo, project, "--spares", "0")
 	if err != nil {
 		return err
 	}

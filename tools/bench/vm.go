@@ -22,7 +22,7 @@ import (
 )
 
 // vm measures that runtime by itself, with no spares, on a guest of the default size.
-func (s settings) vm(ctx context.Context) error {
+func (s settings) vm(ctx context.Context, _ *cleanup) error {
 	tools, err := vm.FindTools(ctx, filepath.Join(s.programs, helpers.Guest))
 	if err != nil {
 		fmt.Printf("\nThe vm runtime is left out: %v\n", err)

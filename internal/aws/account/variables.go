@@ -19,15 +19,26 @@ import (
 const variableTimeout = 30 * time.Second
 
 // Variables looks up a configuration's AWS variables, such as ${ssm:...}. It reads no AWS setting until the first lookup.
-func Variables(ctx context.Context) config.AWS { return variables{ctx} }
+func Variables(ctx context.Context) config.AWS {
+	return variables{ctx: ctx}
+}
+
+// NoVariables fails every AWS variable with err. With a nil [config.AWS], they would take their fallbacks.
+func NoVariables(err error) config.AWS {
+	return variables{ctx: context.Background(), refusal: err}
+}
 
 type variables struct {
-	ctx context.Context
+	ctx     context.Context
+	refusal error // if set, every lookup fails with it
 }
 
 // ask runs one lookup. The configuration keeps only an error's text, so that is made readable here.
-func ask[T any](ctx context.Context, session config.Session, lookup func(context.Context, aws.Config) (T, error)) (answer T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, variableTimeout)
+func ask[T any](v variables, session config.Session, lookup func(context.Context, aws.Config) (T, error)) (answer T, err error) {
+	if v.refusal != nil {
+		return answer, v.refusal
+	}
+	ctx, cancel := context.WithTimeout(v.ctx, variableTimeout)
 	defer cancel()
 	settings, err := Load(ctx, session.Region, session.Profile, session.Dotenv)
 	if err != nil {
@@ -45,7 +56,7 @@ func ask[T any](ctx context.Context, session config.Session, lookup func(context
 }
 
 func (v variables) AccountID(session config.Session) (string, error) {
-	return ask(v.ctx, session, func(ctx context.Context, settings aws.Config) (string, error) {
+	return ask(v, session, func(ctx context.Context, settings aws.Config) (string, error) {
 		caller, err := sts.NewFromConfig(settings).GetCallerIdentity(ctx, nil)
 		if err != nil {
 			return "", err
@@ -55,7 +66,7 @@ func (v variables) AccountID(session config.Session) (string, error) {
 }
 
 func (v variables) Parameter(session config.Session, name string, decrypt bool) (config.Parameter, error) {
-	return ask(v.ctx, session, func(ctx context.Context, settings aws.Config) (config.Parameter, error) {
+	return ask(v, session, func(ctx context.Context, settings aws.Config) (config.Parameter, error) {
 		found, err := ssm.NewFromConfig(settings).GetParameter(ctx, &ssm.GetParameterInput{Name: &name, WithDecryption: &decrypt})
 		if err != nil {
 			return config.Parameter{}, err
@@ -65,7 +76,7 @@ func (v variables) Parameter(session config.Session, name string, decrypt bool) 
 }
 
 func (v variables) StackOutputs(session config.Session, stack string) (map[string]string, error) {
-	return ask(v.ctx, session, func(ctx context.Context, settings aws.Config) (map[string]string, error) {
+	return ask(v, session, func(ctx context.Context, settings aws.Config) (map[string]string, error) {
 		return StackOutputs(ctx, settings, stack)
 	})
 }
@@ -73,7 +84,7 @@ func (v variables) StackOutputs(session config.Session, stack string) (map[strin
 func (v variables) Object(session config.Session, bucket, key string) (io.ReadCloser, error) {
 	// The body outlives the lookup, so the time limit ends only a call that is still waiting.
 	reading, stop := context.WithCancel(v.ctx)
-	body, err := ask(v.ctx, session, func(ctx context.Context, settings aws.Config) (io.ReadCloser, error) {
+	body, err := ask(v, session, func(ctx context.Context, settings aws.Config) (io.ReadCloser, error) {
 		defer context.AfterFunc(ctx, stop)()
 		object, err := S3(settings).GetObject(reading, &s3.GetObjectInput{Bucket: &bucket, Key: &key})
 		if err != nil {
@@ -97,22 +108,3 @@ func (b objectBody) Close() error {
 	defer b.stop()
 	return b.ReadCloser.Close()
 }
-
-// NoVariables fails every AWS variable with err. With a nil [config.AWS], they would take their fallbacks.
-func NoVariables(err error) config.AWS { return noVariables{err} }
-
-type noVariables struct {
-	err error
-}
-
-func (r noVariables) AccountID(config.Session) (string, error) { return "", r.err }
-
-func (r noVariables) Parameter(config.Session, string, bool) (config.Parameter, error) {
-	return config.Parameter{}, r.err
-}
-
-func (r noVariables) StackOutputs(config.Session, string) (map[string]string, error) {
-	return nil, r.err
-}
-
-func (r noVariables) Object(config.Session, string, string) (io.ReadCloser, error) { return nil, r.err }

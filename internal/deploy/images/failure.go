@@ -23,7 +23,7 @@ type FailedBuild struct {
 
 // FindFailedBuild returns the image's newest version if it was created after since and has failed. Otherwise it returns nil.
 func (c *Client) FindFailedBuild(ctx context.Context, image string, since time.Time) (*FailedBuild, error) {
-	versions, err := c.versions(ctx, image)
+	versions, err := c.Versions(ctx, image)
 	if err != nil || len(versions) == 0 {
 		return nil, err
 	}

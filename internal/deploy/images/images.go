@@ -48,8 +48,8 @@ func (c *Client) NewestBase(ctx context.Context) (string, error) {
 	return slices.MaxFunc(versions, compareVersions), nil
 }
 
-// versions returns an image's versions, newest first.
-func (c *Client) versions(ctx context.Context, image string) (versions []types.MicrovmImageVersionSummary, err error) {
+// Versions returns an image's versions, newest first.
+func (c *Client) Versions(ctx context.Context, image string) (versions []types.MicrovmImageVersionSummary, err error) {
 	input := &lambdamicrovms.ListMicrovmImageVersionsInput{ImageIdentifier: &image}
 	for pages := lambdamicrovms.NewListMicrovmImageVersionsPaginator(c.api, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)

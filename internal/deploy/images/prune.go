@@ -24,7 +24,7 @@ func (c *Client) PrunableVersions(ctx context.Context, image string, keep int, m
 	if err != nil {
 		return nil, err
 	}
-	versions, err := c.versions(ctx, image)
+	versions, err := c.Versions(ctx, image)
 	return prunable(versions, aws.ToString(found.LatestActiveImageVersion), keep, microVMs), err
 }
 

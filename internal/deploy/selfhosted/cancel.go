@@ -6,7 +6,6 @@ import (
 	"net/url"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
 	"github.com/sandpit/sandpit/internal/api/caller"
@@ -16,25 +15,19 @@ import (
 
 // CancelBuild ends an image's build, and returns its version, which is empty if none was under way.
 func (s *Server) CancelBuild(ctx context.Context, imageARN string) (string, error) {
-	pages := lambdamicrovms.NewListMicrovmImageVersionsPaginator(s.api, &lambdamicrovms.ListMicrovmImageVersionsInput{ImageIdentifier: &imageARN})
-	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return "", err
+	versions, err := s.images.Versions(ctx, imageARN)
+	for _, item := range versions {
+		if item.State != types.MicrovmImageVersionStatePending && item.State != types.MicrovmImageVersionStateInProgress {
+			continue
 		}
-		for _, item := range page.Items {
-			if item.State != types.MicrovmImageVersionStatePending && item.State != types.MicrovmImageVersionStateInProgress {
-				continue
-			}
-			version := aws.ToString(item.ImageVersion)
-			err := s.cancel(ctx, imageARN, version)
-			if hasEnded(err) {
-				return "", nil
-			}
-			return version, err
+		version := aws.ToString(item.ImageVersion)
+		err := s.cancel(ctx, imageARN, version)
+		if hasEnded(err) {
+			return "", nil
 		}
+		return version, err
 	}
-	return "", nil
+	return "", err
 }
 
 func (s *Server) cancel(ctx context.Context, imageARN, version string) error {
