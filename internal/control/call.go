@@ -1,6 +1,9 @@
 package control
 
 import (
+	"context"
+	"errors"
+
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
@@ -44,3 +47,32 @@ func (c *Call) sees(vm *engine.MicroVM) bool {
 func (c *Call) NotAuthorized(resource string) error {
 	return fault.Denied.Errorf("User: %s is not authorized to perform: lambda:%s on resource: %s", c.Caller.ARN(), c.Operation, resource)
 }
+
+// Audit logs a call and its outcome, unless that has been done. The outcome is "ok" or an error's name.
+// It logs neither the input nor an error's message, which may quote it: both can hold secrets.
+func (s *Service) Audit(call *Call, outcome string) {
+	if call.audited {
+		return
+	}
+	call.audited = true
+	s.Log.Info("audit", "key", call.Caller.Name, "accessKeyId", call.Caller.ID, "from", call.From,
+		"operation", call.Operation, "region", call.Region, "resource", call.clippedResource(), "outcome", outcome)
+}
+
+// audit is deferred by each method that changes something or grants access.
+func (s *Service) audit(ctx context.Context, call *Call, err *error) {
+	panicked := recover()
+	switch {
+	case panicked != nil:
+		s.Audit(call, errorNames[fault.Unavailable])
+		panic(panicked)
+	case *err == nil:
+		s.Audit(call, "ok")
+	case errors.Is(context.Cause(ctx), auth.ErrRevoked): // whatever the cut looked like further down
+		s.Audit(call, auth.ErrRevoked.Name)
+	default:
+		s.Audit(call, ErrorName(*err))
+	}
+}
+
+func (c *Call) clippedResource() string { return c.Resource[:min(len(c.Resource), 300)] }

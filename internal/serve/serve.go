@@ -20,6 +20,7 @@ import (
 	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/ingress/token"
 	"github.com/sandpit/sandpit/internal/node"
+	"github.com/sandpit/sandpit/internal/serve/backup"
 	"github.com/sandpit/sandpit/internal/util/connlimit"
 	"github.com/sandpit/sandpit/internal/util/console"
 	"github.com/sandpit/sandpit/internal/util/hostname"
@@ -146,4 +147,16 @@ func (s *server) stop() (err error) {
 	}
 	s.report.stopped(left, terminated)
 	return err
+}
+
+// serveBackups helps `sandpit backup` until stop is called. The server can do its work without that.
+func (s *server) serveBackups() (stop func()) {
+	stop, err := backup.Listen(backup.Server{Dir: s.node.Snapshots.Dir, Engine: s.node.Engine, Catalog: s.node.Catalog, Log: s.report.log})
+	if err == nil {
+		return stop
+	}
+	if !errors.Is(err, errors.ErrUnsupported) {
+		s.report.Warning("`sandpit backup` will not work until the server is restarted: " + err.Error())
+	}
+	return func() {}
 }

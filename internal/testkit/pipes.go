@@ -15,7 +15,6 @@ func (l Pipes) Dial(context.Context, string, string) (net.Conn, error) {
 	return ours, nil
 }
 
-// Accept implements [net.Listener].
 func (l Pipes) Accept() (net.Conn, error) {
 	if conn, ok := <-l; ok {
 		return conn, nil
@@ -23,8 +22,6 @@ func (l Pipes) Accept() (net.Conn, error) {
 	return nil, net.ErrClosed
 }
 
-// Close implements [net.Listener].
 func (l Pipes) Close() error { close(l); return nil }
 
-// Addr implements [net.Listener].
 func (Pipes) Addr() net.Addr { return &net.TCPAddr{} }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/egress/rules"
+	"github.com/sandpit/sandpit/internal/monitor/alarm"
 )
 
 // Prefix begins the path of each.
@@ -95,4 +96,18 @@ type Line struct {
 	MicroVM string    `json:"microvmId,omitempty"`
 	Stream  string    `json:"stream"`
 	Message string    `json:"message"`
+}
+
+// Observability is a sandbox's block of that name.
+type Observability struct {
+	// RetentionDays is zero to keep logs for as long as there is room.
+	RetentionDays int      `json:"retentionDays,omitzero"`
+	Filters       []Filter `json:"filters,omitempty"`
+}
+
+// Filter is one metric filter, and its alarm if it has one.
+type Filter struct {
+	Name    string      `json:"name"`
+	Pattern string      `json:"pattern"`
+	Alarm   *alarm.Rule `json:"alarm,omitempty"`
 }

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 const configFile = "serverless.yml"
@@ -109,4 +111,24 @@ func (w *writer) undo() {
 	for _, path := range slices.Backward(w.made) {
 		os.Remove(path)
 	}
+}
+
+// maxServiceName leaves room in the functions' role, whose name has at most 64 characters.
+const maxServiceName = 64 - len("-production-ap-southeast-2-lambdaRole")
+
+var (
+	accents    = regexp.MustCompile(`\p{Mn}+`)
+	separators = regexp.MustCompile(`[^a-z0-9]+`)
+	// notText are the names that YAML would read as something else.
+	notText = regexp.MustCompile(`^(true|false|null)$`)
+)
+
+// serviceName turns a directory's name into one that a service can be deployed under.
+func serviceName(dir string) string {
+	name := accents.ReplaceAllString(norm.NFD.String(strings.ToLower(dir)), "")
+	name = strings.Trim(separators.ReplaceAllString(name, "-"), "-")
+	if len(name) < 2 || name[0] < 'a' || notText.MatchString(name) {
+		name = "service-" + name
+	}
+	return strings.TrimRight(name[:min(len(name), maxServiceName)], "-")
 }

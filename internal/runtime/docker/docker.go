@@ -83,7 +83,6 @@ func (r *Runtime) Version() string {
 	return fmt.Sprintf("docker-%x", identity[:12])
 }
 
-// Start implements [runtime.Runtime].
 func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, error) {
 	image, err := readDisk(spec.Disk)
 	if err != nil {

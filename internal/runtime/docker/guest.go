@@ -74,7 +74,6 @@ func (g *Guest) initFailure(err error) error {
 	return fmt.Errorf("the guest's init did not answer: %w", err)
 }
 
-// Activate implements [runtime.Guest].
 func (g *Guest) Activate(_ context.Context, attachment runtime.Attachment) error {
 	if g.used.Swap(true) {
 		return errors.New("the guest is already in use")
@@ -126,13 +125,10 @@ func (g *Guest) explainEnd(err error) error {
 	}
 }
 
-// Done implements [runtime.Guest].
 func (g *Guest) Done() <-chan struct{} { return g.done }
 
-// Exit implements [runtime.Guest].
 func (g *Guest) Exit() runtime.Exit { return g.exit }
 
-// Pause implements [runtime.Pausable].
 func (g *Guest) Pause(ctx context.Context) error {
 	_ = g.Flush(ctx) // otherwise those lines wait for Unpause
 	if _, err := g.engine.ContainerPause(ctx, g.container, client.ContainerPauseOptions{}); err != nil {
@@ -143,7 +139,6 @@ func (g *Guest) Pause(ctx context.Context) error {
 	return nil
 }
 
-// Unpause implements [runtime.Pausable].
 func (g *Guest) Unpause(ctx context.Context) error {
 	if _, err := g.engine.ContainerUnpause(ctx, g.container, client.ContainerUnpauseOptions{}); err != nil {
 		return fmt.Errorf("resuming the container: %w", err)
@@ -152,7 +147,6 @@ func (g *Guest) Unpause(ctx context.Context) error {
 	return nil
 }
 
-// Stop implements [runtime.Guest].
 func (g *Guest) Stop() {
 	g.stopOnce.Do(func() {
 		if !g.used.Swap(true) {

@@ -40,10 +40,8 @@ type Runtime struct {
 	injected chan struct{} // closed by Inject
 }
 
-// Version implements [runtime.Runtime].
 func (*Runtime) Version() string { return "fake" }
 
-// Start implements [runtime.Runtime].
 func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, error) {
 	if err := r.call(ctx, Start, nil, ctx.Err); err != nil {
 		return nil, err
@@ -51,7 +49,6 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, 
 	return r.add(uuid.NewString(), spec, State{}), nil
 }
 
-// Restore implements [runtime.Restorer].
 func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (runtime.Savable, error) {
 	time.Sleep(r.Delay)
 	var state State
@@ -85,7 +82,6 @@ func (r *Runtime) add(id string, spec runtime.Spec, state State) *Guest {
 	return g
 }
 
-// Adopt implements [runtime.Adopter].
 func (r *Runtime) Adopt(ctx context.Context, id string) (runtime.Savable, error) {
 	g := r.find(id)
 	if g == nil {
@@ -97,7 +93,6 @@ func (r *Runtime) Adopt(ctx context.Context, id string) (runtime.Savable, error)
 	return g, nil
 }
 
-// Discard implements [runtime.Adopter].
 func (r *Runtime) Discard(id string) error {
 	g := r.find(id)
 	if g == nil {
@@ -108,7 +103,6 @@ func (r *Runtime) Discard(id string) error {
 	return err
 }
 
-// Cleanup implements [runtime.Adopter].
 func (r *Runtime) Cleanup(guests, _ []string) error {
 	for _, g := range r.Alive() {
 		if !slices.Contains(guests, g.id) {

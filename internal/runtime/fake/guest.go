@@ -96,10 +96,8 @@ func (g *Guest) checkRunning() error {
 	return g.ctx.Err()
 }
 
-// Freeze implements [runtime.Savable].
 func (g *Guest) Freeze(ctx context.Context) error { return g.runtime.call(ctx, Freeze, g, g.freeze) }
 
-// Activate implements [runtime.Guest].
 func (g *Guest) Activate(ctx context.Context, _ runtime.Attachment) error {
 	return g.runtime.call(ctx, Activate, g, func() (err error) {
 		g.update(func(s *State) {
@@ -112,7 +110,6 @@ func (g *Guest) Activate(ctx context.Context, _ runtime.Attachment) error {
 	})
 }
 
-// Dial implements [runtime.Guest].
 func (g *Guest) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	cut, err := g.runtime.applyFault(ctx, Dial, g)
 	if err := errors.Join(err, g.checkRunning()); err != nil {
@@ -153,12 +150,10 @@ func (g *Guest) serve(ctx context.Context, conn net.Conn, cut bool) {
 	}
 }
 
-// Shell implements [runtime.Guest].
 func (g *Guest) Shell(ctx context.Context) (runtime.Terminal, error) {
 	return nil, g.runtime.call(ctx, Shell, g, func() error { return errors.New("a fake guest has no shell") })
 }
 
-// Commands implements [runtime.Guest].
 func (g *Guest) Commands(ctx context.Context) (runtime.Commands, error) {
 	if g.runtime.Commands == nil {
 		return nil, errors.New("a fake guest runs no commands")
@@ -185,17 +180,14 @@ func errNoFiles() error {
 	return &guest.Failure{Message: "a fake guest has no files", Missing: guest.MissingPath}
 }
 
-// ReadFiles implements [runtime.Guest].
 func (g *Guest) ReadFiles(ctx context.Context, _ guest.Transfer, _ string, _ tree.Sink) error {
 	return g.runtime.call(ctx, ReadFiles, g, errNoFiles)
 }
 
-// WriteFiles implements [runtime.Guest].
 func (g *Guest) WriteFiles(ctx context.Context, _ guest.Transfer, _ string, _ tree.Source) error {
 	return g.runtime.call(ctx, WriteFiles, g, errNoFiles)
 }
 
-// Activity implements [runtime.Guest].
 func (g *Guest) Activity(ctx context.Context) (guest.Activity, error) {
 	return g.activity(), g.runtime.call(ctx, Activity, g, g.checkRunning)
 }
@@ -218,22 +210,16 @@ func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 	})
 }
 
-// Continue implements [runtime.Savable].
 func (g *Guest) Continue(ctx context.Context) error { return g.runtime.call(ctx, Continue, g, g.thaw) }
 
-// Standby implements [runtime.Savable].
 func (g *Guest) Standby(ctx context.Context) error { return g.runtime.call(ctx, Standby, g, g.freeze) }
 
-// ID implements [runtime.Persistent].
 func (g *Guest) ID() string { return g.id }
 
-// Detach implements [runtime.Persistent].
 func (g *Guest) Detach() { g.update(func(s *State) { s.Active = false }) }
 
-// Done implements [runtime.Guest].
 func (g *Guest) Done() <-chan struct{} { return g.ctx.Done() }
 
-// Exit implements [runtime.Guest].
 func (g *Guest) Exit() runtime.Exit {
 	g.mu.Lock()
 	defer g.mu.Unlock()

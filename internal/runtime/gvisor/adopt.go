@@ -17,7 +17,6 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
 )
 
-// Adopt implements [runtime.Adopter].
 func (r *Runtime) Adopt(ctx context.Context, id string) (runtime.Savable, error) {
 	dir := filepath.Join(guestsDir(r.dir), id)
 	sentry, err := runsc.Find(dir)
@@ -76,13 +75,11 @@ func (g *Guest) recover(ctx context.Context) error {
 	return g.sentry.StartForwarding(ctx)
 }
 
-// Discard implements [runtime.Adopter].
 func (r *Runtime) Discard(id string) error {
 	_, err := guestdir.Clear(filepath.Join(guestsDir(r.dir), id))
 	return err
 }
 
-// Cleanup implements [runtime.Adopter].
 func (r *Runtime) Cleanup(guests, snapshots []string) error {
 	_, failure := guestdir.ClearAll(guestsDir(r.dir), guests)
 	needed := []string{r.programs.id}

@@ -10,7 +10,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,7 +33,14 @@ const (
 	warmUpTimeout = 250 * time.Millisecond
 )
 
-// Guest implements [runtime.Persistent].
+// The engine finds these abilities by type assertion, so nothing else would show that one is missing.
+var _ interface {
+	runtime.Persistent
+	runtime.Measurable
+	runtime.Sizable
+} = (*Guest)(nil)
+
+// Guest is one sentry, with its gateway.
 type Guest struct {
 	initclient.Client
 	dir     string
@@ -59,7 +65,7 @@ type Guest struct {
 	activated atomic.Bool
 	done      chan struct{}
 	exit      runtime.Exit
-	released  sync.Once
+	released  bounded.Once
 }
 
 // newGuest must be followed by awaitEnd.
@@ -120,28 +126,22 @@ func (g *Guest) killFor(reason string) {
 	g.sentry.Kill()
 }
 
-// ID implements [runtime.Persistent].
 func (g *Guest) ID() string { return filepath.Base(g.dir) }
 
-// Detach implements [runtime.Persistent].
 func (g *Guest) Detach() {
 	g.halted.Store(true) // so that this runtime's DiskKiller leaves it alone
-	g.releaseOnce(func() {
+	g.released.Do(func() {
 		g.gateway.Close()
 		g.output.close()
 	})
 }
 
-// MemoryBytes implements [runtime.Measurable].
 func (g *Guest) MemoryBytes() int64 { return g.sentry.MemoryBytes() }
 
-// Done implements [runtime.Guest].
 func (g *Guest) Done() <-chan struct{} { return g.done }
 
-// Exit implements [runtime.Guest].
 func (g *Guest) Exit() runtime.Exit { return g.exit }
 
-// Freeze implements [runtime.Savable].
 func (g *Guest) Freeze(ctx context.Context) error {
 	return g.steps.Do(ctx, func() error {
 		warmUp(ctx, g.sentry.TrimMemory)
@@ -168,7 +168,6 @@ func (g *Guest) sleep() error {
 	return g.sentry.Signal(unix.SIGSTOP)
 }
 
-// Activate implements [runtime.Guest].
 func (g *Guest) Activate(ctx context.Context, attachment runtime.Attachment) error {
 	if g.activated.Swap(true) {
 		return errors.New("the guest is already in use")
@@ -200,7 +199,6 @@ func (g *Guest) wake() error {
 	return nil
 }
 
-// Snapshot implements [runtime.Savable].
 func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 	_ = g.Flush(ctx) // otherwise every clone would print those lines again
 	err := g.steps.Do(ctx, func() error {
@@ -234,7 +232,6 @@ func (g *Guest) save(ctx context.Context, dir string) error {
 	return nil
 }
 
-// Standby implements [runtime.Savable].
 func (g *Guest) Standby(ctx context.Context) error {
 	return g.steps.Do(ctx, func() error {
 		g.gateway.Cut(ctx)
@@ -242,7 +239,6 @@ func (g *Guest) Standby(ctx context.Context) error {
 	})
 }
 
-// Continue implements [runtime.Savable].
 func (g *Guest) Continue(ctx context.Context) error {
 	return g.steps.Do(ctx, func() error {
 		if !g.halted.Load() {
@@ -259,7 +255,6 @@ func (g *Guest) Continue(ctx context.Context) error {
 	})
 }
 
-// Stop implements [runtime.Guest].
 func (g *Guest) Stop() {
 	if g.activated.Load() && !g.halted.Load() && !g.sentry.IsStopped() {
 		_ = g.Flush(context.Background()) // at worst a line is lost
@@ -267,16 +262,8 @@ func (g *Guest) Stop() {
 	g.release()
 }
 
-// releaseOnce does not wait for long, since a stuck disk can hold up even a killed process.
-func (g *Guest) releaseOnce(release func()) {
-	_ = bounded.Release(func() error {
-		g.released.Do(release)
-		return nil
-	})
-}
-
 func (g *Guest) release() {
-	g.releaseOnce(func() {
+	g.released.Do(func() {
 		if g.endedBeforeAdoption && !g.activated.Swap(true) {
 			g.awaitEnd()
 		}
@@ -306,7 +293,6 @@ func (g *Guest) awaitInit(ctx context.Context) error {
 	}
 }
 
-// Dial implements [runtime.Guest].
 func (g *Guest) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	if port == guest.Port || port == guest.MetadataPort {
 		return nil, runtime.ErrRefused

@@ -58,7 +58,9 @@ type Options struct {
 	Persistent bool
 }
 
-// Runtime implements [runtime.Adopter].
+var _ runtime.Adopter = (*Runtime)(nil)
+
+// Runtime is safe for concurrent use.
 type Runtime struct {
 	dir          string
 	network      egress.Policy
@@ -100,12 +102,10 @@ func (r *Runtime) Close() error {
 	return errors.Join(r.outputs.close(), r.programs.runsc.Close())
 }
 
-// Version implements [runtime.Runtime].
 func (r *Runtime) Version() string {
 	return fmt.Sprintf("gvisor-%d-%dcpu-%s", layoutVersion, goruntime.NumCPU(), r.programs.id)
 }
 
-// Start implements [runtime.Runtime].
 func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, error) {
 	disk, err := r.checksums.Of(spec.Disk)
 	if err != nil {
@@ -122,7 +122,6 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, 
 	})
 }
 
-// Restore implements [runtime.Restorer].
 func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (runtime.Savable, error) {
 	m, err := manifest.Read[guestConfig](dir)
 	if err == nil {

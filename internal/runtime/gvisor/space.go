@@ -24,7 +24,6 @@ func (g *Guest) layer() pressure.Layer {
 	return pressure.Layer{Path: g.sentry.Path(fmt.Sprint("fd/", abi.ScratchFD)), Done: g.sentry.Done(), Halted: g.halted.Load, Kill: g.killFor}
 }
 
-// SnapshotBytes implements [runtime.Sizable].
 func (g *Guest) SnapshotBytes() int64 { return g.MemoryBytes() + g.layer().Bytes() }
 
 // explainIfDiskFull makes a failed restore match ENOSPC if the disk may have had no room

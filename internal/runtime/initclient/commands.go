@@ -13,7 +13,6 @@ import (
 // maxCommandReplyBytes is room for a list of every command.
 const maxCommandReplyBytes = 4 << 20
 
-// Commands implements [runtime.Guest].
 func (c Client) Commands(ctx context.Context) (runtime.Commands, error) {
 	conn, err := c.openSession(ctx, guest.Request{Op: guest.OpCommands})
 	if err != nil {

@@ -10,7 +10,6 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
-// ReadFiles implements [runtime.Guest].
 func (c Client) ReadFiles(ctx context.Context, transfer guest.Transfer, path string, sink tree.Sink) error {
 	conn, err := c.openSession(ctx, guest.Request{Op: guest.OpFiles, Transfer: transfer, Path: path})
 	if err != nil {
@@ -21,7 +20,6 @@ func (c Client) ReadFiles(ctx context.Context, transfer guest.Transfer, path str
 	return tree.Receive(conn)(sink)
 }
 
-// WriteFiles implements [runtime.Guest].
 func (c Client) WriteFiles(ctx context.Context, transfer guest.Transfer, path string, source tree.Source) error {
 	conn, err := c.openSession(ctx, guest.Request{Op: guest.OpFiles, Transfer: transfer, Path: path})
 	if err != nil {

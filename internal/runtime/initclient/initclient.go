@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 )
@@ -43,7 +44,6 @@ func (c Client) Start(ctx context.Context, app guest.App, files map[string]strin
 	return err
 }
 
-// Dial implements [runtime.Guest].
 func (c Client) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	conn, _, err := c.open(ctx, guest.Request{Op: guest.OpDial, Port: port})
 	return conn, err
@@ -62,13 +62,11 @@ func (c Client) AcceptMetadata(ctx context.Context) (net.Conn, error) {
 	return conn, nil
 }
 
-// Activity implements [runtime.Guest].
 func (c Client) Activity(ctx context.Context) (guest.Activity, error) {
 	reply, err := c.call(ctx, guest.Request{Op: guest.OpActivity})
 	return reply.Activity, err
 }
 
-// Shell implements [runtime.Guest].
 func (c Client) Shell(ctx context.Context) (runtime.Terminal, error) {
 	conn, reply, err := c.open(ctx, guest.Request{Op: guest.OpShell})
 	if reply.Error != "" {
@@ -154,4 +152,26 @@ func (t *terminal) send(input guest.TerminalInput) error {
 	t.sending.Lock()
 	defer t.sending.Unlock()
 	return guest.WriteMessage(t.Conn, input)
+}
+
+// Hostname is the same in every MicroVM on AWS.
+const Hostname = "localhost"
+
+// GatewayFiles are for [Client.Start], in a guest that has a gateway.
+var GatewayFiles = map[string]string{
+	"/etc/resolv.conf": egress.ResolvConf,
+	"/etc/hostname":    Hostname + "\n",
+	"/etc/hosts":       fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tip6-localhost ip6-loopback\n%s\t%s\n", egress.GatewayAddr, egress.HostName),
+}
+
+var streams = map[guest.Kind]runtime.Stream{
+	guest.Stdout:      runtime.Stdout,
+	guest.Stderr:      runtime.Stderr,
+	guest.Notice:      runtime.Sandpit,
+	guest.OutOfMemory: runtime.Sandpit,
+}
+
+// Line converts any record but the exit code.
+func Line(record guest.Record) runtime.Line {
+	return runtime.Line{Stream: streams[record.Kind], Text: string(record.Text)}
 }

@@ -53,7 +53,6 @@ func (r *Runtime) attach(ctx context.Context, dir string, machine *qemu.Machine,
 	return g, nil
 }
 
-// Discard implements [runtime.Adopter].
 func (r *Runtime) Discard(id string) error {
 	_, err := guestdir.Clear(filepath.Join(r.options.Dir, id))
 	return err

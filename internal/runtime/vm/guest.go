@@ -33,7 +33,14 @@ const (
 	killedCode = 128 + int(unix.SIGKILL)
 )
 
-// Guest implements [runtime.Persistent].
+// The engine finds these abilities by type assertion, so nothing else would show that one is missing.
+var _ interface {
+	runtime.Persistent
+	runtime.Measurable
+	runtime.Sizable
+} = (*Guest)(nil)
+
+// Guest is one virtual machine, with its gateway.
 type Guest struct {
 	initclient.Client
 	dir     string
@@ -63,7 +70,7 @@ type Guest struct {
 	halted   atomic.Bool
 	done     chan struct{}
 	exit     runtime.Exit
-	released sync.Once
+	released bounded.Once
 }
 
 // newGuest takes over gatewayEnd. It must be followed by awaitEnd or disconnect.
@@ -144,21 +151,11 @@ func (g *Guest) outOfMemory() runtime.Exit {
 	return runtime.Exit{Code: killedCode, Exceeded: fmt.Sprintf("it ran out of memory, of which it may use %d MiB", g.config.MemoryMiB)}
 }
 
-// ID implements [runtime.Persistent].
 func (g *Guest) ID() string { return filepath.Base(g.dir) }
 
-// Detach implements [runtime.Persistent].
 func (g *Guest) Detach() {
 	g.flush() // otherwise lines that were passed on but not acknowledged would come again
-	g.releaseOnce(g.disconnect)
-}
-
-// releaseOnce does not wait for long, since a stuck disk can hold up even a killed process.
-func (g *Guest) releaseOnce(release func()) {
-	_ = bounded.Release(func() error {
-		g.released.Do(release)
-		return nil
-	})
+	g.released.Do(g.disconnect)
 }
 
 // MemoryBytes implements [runtime.Measurable]. It leaves out the pages that are still the snapshot's.
@@ -171,13 +168,10 @@ func (g *Guest) layer() pressure.Layer {
 	return pressure.Layer{Path: filepath.Join(g.dir, layerFile), Done: g.alive.Done(), Halted: g.halted.Load, Kill: g.killFor}
 }
 
-// Done implements [runtime.Guest].
 func (g *Guest) Done() <-chan struct{} { return g.done }
 
-// Exit implements [runtime.Guest].
 func (g *Guest) Exit() runtime.Exit { return g.exit }
 
-// Activate implements [runtime.Guest].
 func (g *Guest) Activate(ctx context.Context, attachment runtime.Attachment) error {
 	if !g.print.CompareAndSwap(nil, &attachment.Print) {
 		return errors.New("the guest is already in use")
@@ -187,10 +181,9 @@ func (g *Guest) Activate(ctx context.Context, attachment runtime.Attachment) err
 	return g.Continue(ctx)
 }
 
-// Stop implements [runtime.Guest].
 func (g *Guest) Stop() {
 	g.flush()
-	g.releaseOnce(func() {
+	g.released.Do(func() {
 		g.machine.Kill()
 		<-g.done
 		_ = guestdir.Remove(g.dir) // the next Cleanup or Clear tries again, and reports it

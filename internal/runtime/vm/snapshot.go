@@ -15,7 +15,6 @@ import (
 	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
-// Freeze implements [runtime.Savable].
 func (g *Guest) Freeze(ctx context.Context) error {
 	return g.steps.Do(ctx, func() error {
 		err := g.pause()
@@ -37,7 +36,6 @@ func (g *Guest) pause() error {
 	return g.machine.Pause()
 }
 
-// Snapshot implements [runtime.Savable].
 func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 	err := g.steps.Do(ctx, func() error {
 		// This is within the step, because otherwise it could arrive after a Continue and cut new connections.
@@ -74,7 +72,6 @@ func (g *Guest) save(ctx context.Context, dir string) error {
 	return manifest.Write(&g.runtime.checksums, dir, []string{devicesFile, memoryFile, layerFile}, g.config)
 }
 
-// Standby implements [runtime.Savable].
 func (g *Guest) Standby(ctx context.Context) error {
 	return g.steps.Do(ctx, func() error {
 		g.standby = true
@@ -84,7 +81,6 @@ func (g *Guest) Standby(ctx context.Context) error {
 	})
 }
 
-// Continue implements [runtime.Savable].
 func (g *Guest) Continue(ctx context.Context) error {
 	return g.steps.Do(ctx, func() error {
 		if err := g.memory.Claim(); err != nil {

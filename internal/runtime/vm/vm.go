@@ -66,7 +66,9 @@ type Options struct {
 	Headroom func() int64
 }
 
-// Runtime implements [runtime.Adopter].
+var _ runtime.Adopter = (*Runtime)(nil)
+
+// Runtime is safe for concurrent use.
 type Runtime struct {
 	options      Options
 	checksums    fsutil.Checksums
@@ -101,7 +103,6 @@ func New(ctx context.Context, options Options) (*Runtime, error) {
 // Close frees the runtime, but not its tools. Guests that have not been stopped run on.
 func (r *Runtime) Close() { r.stopWatching() }
 
-// Version implements [runtime.Runtime].
 func (r *Runtime) Version() string {
 	return fmt.Sprintf("vm-%s-%dcpu-%s", r.hardware(), goruntime.NumCPU(), r.options.Tools.id)
 }
@@ -114,7 +115,6 @@ func (r *Runtime) hardware() string {
 	return fmt.Sprintf("%d-qemu%s-%s", layoutVersion, r.options.Tools.Monitor.Series(), processor)
 }
 
-// Start implements [runtime.Runtime].
 func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, error) {
 	g, err := r.boot(ctx, spec)
 	if err != nil {
@@ -157,7 +157,6 @@ func (r *Runtime) boot(ctx context.Context, spec runtime.Spec) (_ *Guest, err er
 	}, (*Guest).awaitBoot)
 }
 
-// Restore implements [runtime.Restorer].
 func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (runtime.Savable, error) {
 	m, err := manifest.Read[guestConfig](dir)
 	if err != nil {

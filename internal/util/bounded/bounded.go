@@ -74,3 +74,37 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 		return false
 	}
 }
+
+// IsClosed reports, without waiting, whether a channel on which nothing is sent has been closed.
+func IsClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// UntilClosed returns a context that also ends when the channel is closed.
+func UntilClosed(ctx context.Context, c <-chan struct{}) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		select {
+		case <-c:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
+}
+
+// Once is a [sync.Once] for freeing a guest. It waits only as long as [Release], since a stuck disk can hold up even a killed process.
+type Once struct{ once sync.Once }
+
+// Do calls release, unless an earlier call has been made.
+func (o *Once) Do(release func()) {
+	_ = Release(func() error {
+		o.once.Do(release)
+		return nil
+	})
+}

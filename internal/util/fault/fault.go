@@ -4,6 +4,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"syscall"
 )
 
 // Kind is a class of refusal.
@@ -63,4 +64,16 @@ func (k Kind) Named(name, format string, args ...any) error {
 // Because is Errorf with a cause, which may be nil.
 func (k Kind) Because(cause error, format string, args ...any) error {
 	return &Error{Kind: k, Message: fmt.Sprintf(format, args...), Cause: cause}
+}
+
+// Conceal returns the message that an API caller gets for an internal error. The error itself may hold host paths, so it
+// belongs only in the log, with the same request id.
+func Conceal(err error, requestID string) string {
+	message := "The server failed, and its log has the cause."
+	if known, ok := errors.AsType[*Error](err); ok && known.Kind == Unavailable {
+		message = known.Message
+	} else if errors.Is(err, syscall.ENOSPC) {
+		message = "The server's disk is full. Try again when its operator has made room."
+	}
+	return message + " (request id " + requestID + ")"
 }

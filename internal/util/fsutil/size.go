@@ -3,6 +3,7 @@ package fsutil
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 )
 
@@ -23,4 +24,20 @@ func Size(path string) (bytes int64, err error) {
 		return nil
 	})
 	return bytes, err
+}
+
+// CheckFile fails unless path is a regular file that can be opened and has at least that many bytes.
+func CheckFile(path string, bytes int64) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() || info.Size() < bytes {
+		return &fs.PathError{Op: "check", Path: path, Err: errors.New("it is not the whole file")}
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return file.Close()
 }

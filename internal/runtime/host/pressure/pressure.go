@@ -30,7 +30,7 @@ const (
 	remeasureBytes = 8 << 20
 )
 
-// KilledByLinux is the reason for a guest that Linux killed before a OOMKiller could choose.
+// KilledByLinux is the reason for a guest that Linux killed before an OOMKiller could choose.
 const KilledByLinux = "the machine ran out of memory, and Linux chose this guest to kill"
 
 var errDropped = errors.New("the guest was ended while it was not in use, because this machine ran out of memory")
