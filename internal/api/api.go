@@ -61,7 +61,7 @@ func NewHandler(options Options) http.Handler {
 	if s.Metrics != nil {
 		mux.Handle("GET /metrics", s.metrics())
 	}
-	mux.Handle("/", s.gate(route{Operation: own("Unknown", "", "/"), serve: unknownOperation, perImage: true}))
+	mux.Handle("/", s.gate(route{Operation: own("Unknown", "", "/"), serve: unknownOperation, limitedKeys: true}))
 	for _, rt := range slices.Concat(s.awsRoutes(), s.ownRoutes(), s.guestRoutes()) {
 		mux.Handle(rt.Method+" "+rt.Path, s.gate(rt))
 		if short, ok := strings.CutPrefix(rt.Path, datePrefix); ok && s.DatelessPaths {

@@ -31,7 +31,7 @@ type commandInput struct {
 
 func readCommandInput(c call) (in commandInput, err error) {
 	var given wire.Command
-	if err := decodeGuestInput(c, &given); err != nil {
+	if err := decodeOwnInput(c, &given); err != nil {
 		return in, err
 	}
 	in = commandInput{stdin: []byte(given.Stdin), openStdin: given.OpenStdin, Command: guest.Command{
@@ -157,7 +157,7 @@ func writeCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 
 func resizeCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	var size wire.TerminalSize
-	if err := decodeGuestInput(c, &size); err != nil {
+	if err := decodeOwnInput(c, &size); err != nil {
 		return err
 	}
 	return replyIfDone(w, empty{}, vm.Commands().Resize(c.request.Context(), c.request.PathValue("command"), guest.TerminalSize(size)))
@@ -165,7 +165,7 @@ func resizeCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 
 func signalCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	var in wire.Signal
-	if err := decodeGuestInput(c, &in); err != nil {
+	if err := decodeOwnInput(c, &in); err != nil {
 		return err
 	}
 	number, known := signals[strings.TrimPrefix(strings.ToUpper(cmp.Or(in.Signal, "KILL")), "SIG")]

@@ -9,7 +9,7 @@ import (
 
 func (s *server) fork(c call) (any, error) {
 	var in wire.Fork
-	if err := decodeGuestInput(c, &in); err != nil {
+	if err := decodeOwnInput(c, &in); err != nil {
 		return nil, err
 	}
 	id := c.request.PathValue("microvm")
@@ -26,7 +26,7 @@ func (s *server) fork(c call) (any, error) {
 
 func (s *server) save(c call) (any, error) {
 	var in wire.Save
-	if err := decodeGuestInput(c, &in); err != nil {
+	if err := decodeOwnInput(c, &in); err != nil {
 		return nil, err
 	}
 	image, err := s.Control.Save(c.request.Context(), c.Call, c.request.PathValue("microvm"), in.ImageName)

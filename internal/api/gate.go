@@ -28,8 +28,8 @@ type route struct {
 	*model.Operation
 	// serve writes nothing if it fails.
 	serve func(http.ResponseWriter, call) error
-	// perImage opens it to limited keys. It must then find images by [control.Service.ImageARN], and MicroVMs by [control.Service.Find].
-	perImage bool
+	// limitedKeys opens it to keys that are limited to some images. It must then find images by [control.Service.ImageARN], and MicroVMs by [control.Service.Find].
+	limitedKeys bool
 	// streamed is for a WebSocket or a long body or reply: see [auth.Body].
 	streamed bool
 	// audited is set for whatever changes something or grants access.
@@ -78,7 +78,7 @@ func serveCall(w http.ResponseWriter, c call, rt route) error {
 	if err := connlimit.Authenticated(c.request.Context(), c.Caller.Owner()); err != nil {
 		return err
 	}
-	if c.Caller.Limited() && !rt.perImage {
+	if c.Caller.Limited() && !rt.limitedKeys {
 		return c.NotAuthorized(cmp.Or(c.Resource, "*"))
 	}
 	return rt.serve(w, c)

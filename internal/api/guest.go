@@ -26,7 +26,7 @@ func (s *server) guestRoutes() []route {
 	const command = "/commands/{command}"
 	in := func(name, method, path string, serve guestOperation) route {
 		// Each may have to wait for a resume, or for the guest.
-		return route{Operation: own(name, method, wire.Prefix+"/microvms/{microvm}"+path), serve: s.inGuest(serve), perImage: true, streamed: true, audited: true}
+		return route{Operation: own(name, method, wire.Prefix+"/microvms/{microvm}"+path), serve: s.inGuest(serve), limitedKeys: true, streamed: true, audited: true}
 	}
 	// On a terminal there is one of these for each key, whose timing the audit must not keep.
 	unaudited := func(rt route) route {
@@ -108,8 +108,8 @@ func bodyFault(err error) error {
 	return fault.Invalid.Errorf("The request body was refused: %v", err)
 }
 
-// decodeGuestInput leaves input as it is if the body is empty.
-func decodeGuestInput(c call, input any) error {
+// decodeOwnInput reads the JSON of one of sandpit's own routes. It leaves input as it is if the body is empty.
+func decodeOwnInput(c call, input any) error {
 	body, err := wholeBody(c)
 	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF")))
 	if err != nil || len(body) == 0 {

@@ -14,13 +14,13 @@ func (s *server) ownRoutes() []route {
 	const stage = "/services/{service}/stages/{stage}"
 	const microVM = "/microvms/{microvm}"
 	return []route{
-		{Operation: own("GetStage", http.MethodGet, wire.Prefix+stage), serve: replying(s.getStage), perImage: true},
+		{Operation: own("GetStage", http.MethodGet, wire.Prefix+stage), serve: replying(s.getStage), limitedKeys: true},
 		{Operation: own("PlanDeployment", http.MethodPost, wire.Prefix+stage+"/plans"), serve: replying(s.planDeployment)},
 		{Operation: own("Deploy", http.MethodPost, wire.Prefix+stage+"/images"), serve: replying(s.deploy), streamed: true, audited: true},
 		{Operation: own("CancelBuild", http.MethodPost, wire.Prefix+"/images/{image}/versions/{version}/cancel"), serve: replying(s.cancelBuild), audited: true},
-		{Operation: own("GetLogs", http.MethodGet, wire.Prefix+"/images/{image}/logs"), serve: replying(s.getLogs), perImage: true},
-		{Operation: own(control.OpFork, http.MethodPost, wire.Prefix+microVM+"/forks"), serve: replying(s.fork), perImage: true, audited: true},
-		{Operation: own(control.OpSave, http.MethodPost, wire.Prefix+microVM+"/saves"), serve: replying(s.save), perImage: true, audited: true},
+		{Operation: own("GetLogs", http.MethodGet, wire.Prefix+"/images/{image}/logs"), serve: replying(s.getLogs), limitedKeys: true},
+		{Operation: own(control.OpFork, http.MethodPost, wire.Prefix+microVM+"/forks"), serve: replying(s.fork), limitedKeys: true, audited: true},
+		{Operation: own(control.OpSave, http.MethodPost, wire.Prefix+microVM+"/saves"), serve: replying(s.save), limitedKeys: true, audited: true},
 	}
 }
 
@@ -63,8 +63,8 @@ func (s *server) awsOperations() map[string]operation {
 	}
 }
 
-// perImageOperations are all that a limited key may call of AWS's.
-var perImageOperations = []string{
+// limitedKeyOperations are all that a limited key may call of AWS's.
+var limitedKeyOperations = []string{
 	"RunMicrovm", "GetMicrovm", "ListMicrovms", "SuspendMicrovm", "ResumeMicrovm", "TerminateMicrovm",
 	"CreateMicrovmAuthToken", "CreateMicrovmShellAuthToken",
 	"GetMicrovmImage", "ListMicrovmImages", "GetMicrovmImageVersion", "ListMicrovmImageVersions",
@@ -76,7 +76,7 @@ func (s *server) awsRoutes() (routes []route) {
 		if name == "RunMicrovm" {
 			o = o.WithMax("maximumDurationInSeconds", int64(s.Control.MaxLifetime.Seconds()))
 		}
-		routes = append(routes, route{Operation: o, serve: replying(served[name]), perImage: slices.Contains(perImageOperations, name), audited: o.Method != http.MethodGet})
+		routes = append(routes, route{Operation: o, serve: replying(served[name]), limitedKeys: slices.Contains(limitedKeyOperations, name), audited: o.Method != http.MethodGet})
 	}
 	return routes
 }

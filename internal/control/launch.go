@@ -72,7 +72,7 @@ func (s *Service) launch(call *Call, request LaunchRequest) (*engine.MicroVM, er
 	if request.Payload != "" && !version.Hooks.Enabled(engine.HookRun) {
 		return nil, errPayloadWithoutHook
 	}
-	return s.Engine.Run(version, s.withDefaults(call, request))
+	return s.Engine.Launch(version, s.withDefaults(call, request))
 }
 
 func (s *Service) checkLaunch(call *Call, request LaunchRequest) error {

@@ -30,7 +30,7 @@ func (e *Engine) Adopt(records []Record, versionOf func(Record) (*Version, error
 		case e.adopter != nil:
 			err = errors.Join(err, e.adoptMicroVM(record, versionOf, &adopting))
 		default:
-			record.Status, record.Progress = Status{State: Terminated, Reason: reasonLost, TerminatedAt: time.Now()}, Progress{}
+			record.Status, record.Progress = Status{State: Terminated, Reason: reasonLost, TerminatedAt: time.Now()}, StoredProgress{}
 			err = errors.Join(err, e.options.Journal.Put(record))
 			e.loadTerminated(record).emit(Event{Kind: EventTerminated, Cause: ByFailure, Err: runtime.ErrLost})
 		}

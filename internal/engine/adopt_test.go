@@ -148,7 +148,7 @@ func TestUnrecordedLaunchIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, j := newJournaledRig(t)
 		j.refuses = func(engine.Record) bool { return true }
-		if _, err := r.Run(r.load(allHooks), engine.Launch{}); err == nil || len(r.List()) > 0 {
+		if _, err := r.Launch(r.load(allHooks), engine.Launch{}); err == nil || len(r.List()) > 0 {
 			t.Errorf("got %v and %d MicroVMs", err, len(r.List()))
 		}
 	})
@@ -179,7 +179,7 @@ func TestAdmissionCountsGuestsOnTheirWay(t *testing.T) {
 		r := newRig(t, &fake.Runtime{Delay: time.Second}, 0, func(o *engine.Options) { o.FreeMemory = free.Load })
 		version := r.load(allHooks)
 		first, second := r.run(version, engine.Launch{}), r.run(version, engine.Launch{})
-		if _, err := r.Run(version, engine.Launch{}); !errors.Is(err, engine.ErrCapacity) {
+		if _, err := r.Launch(version, engine.Launch{}); !errors.Is(err, engine.ErrCapacity) {
 			t.Errorf("a third launch gave %v", err)
 		}
 		testkit.Check(t, first.Suspend())
@@ -199,7 +199,7 @@ func TestARecordThatThisEngineWouldNotStoreCanBeTerminated(t *testing.T) {
 	for _, state := range []engine.State{engine.Running, "UNKNOWN"} {
 		synctest.Test(t, func(t *testing.T) {
 			r, j := newJournaledRig(t)
-			j.records["id"] = engine.Record{ID: "id", StartedAt: time.Now(), Status: engine.Status{State: state}, Progress: engine.Progress{Started: true}}
+			j.records["id"] = engine.Record{ID: "id", StartedAt: time.Now(), Status: engine.Status{State: state}, Progress: engine.StoredProgress{Started: true}}
 			vm := r.restart(j, func() {})
 			r.after(time.Second, vm, engine.Suspended)
 			testkit.Check(t, vm.Terminate())

@@ -80,7 +80,7 @@ func (vm *MicroVM) Save(ctx context.Context, files snapshot.Image) (Image, error
 		return image, err
 	}
 	err := vm.runJob(ctx, func() error {
-		image.Asleep = vm.current().source.owesResume
+		image.OwesResume = vm.current().source.owesResume
 		if err := vm.checkAndCopyInto(files.Snapshot()); err != nil {
 			return err
 		}
@@ -112,7 +112,7 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 	record.Status = Status{State: Suspended}
 	record.Progress.Queued = ""
 	if paused { // nothing of its guest, or of an earlier suspension, applies to the copy
-		record.Progress = Progress{Started: true}
+		record.Progress = StoredProgress{Started: true}
 	}
 	return record, paused, nil
 }
@@ -173,7 +173,7 @@ func (vm *MicroVM) copyInto(target snapshot.Snapshot) error {
 	if err := vm.snapshotAndContinue(target); err != nil {
 		return fmt.Errorf("copying the MicroVM: %w", err)
 	}
-	return target.Commit()
+	return target.Sync()
 }
 
 // snapshotAndContinue holds new traffic meanwhile.

@@ -8,7 +8,7 @@
 //	             +-------------- resume --------------+
 //
 // A method such as [MicroVM.Suspend] only stores the new state, and returns. Each MicroVM has
-// one goroutine, which sees that state and does its work. Start reading at run, in lifecycle.go.
+// one goroutine, which sees that state and does its work. Start reading at loop, in lifecycle.go.
 //
 // # Crashes
 //

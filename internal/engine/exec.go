@@ -20,8 +20,14 @@ func (vm *MicroVM) Commands() command.Client {
 	return command.Client{Name: vm.ID, Connect: vm.connectCommands, KeepAwake: vm.KeepAwake}
 }
 
+var commandWaits = map[command.Mode]waitPolicy{
+	command.NewCall:   {resume: true},
+	command.Input:     {resume: true, outlastSuspend: true},
+	command.Reconnect: {outlastSuspend: true},
+}
+
 func (vm *MicroVM) connectCommands(ctx context.Context, mode command.Mode) (runtime.Commands, <-chan struct{}, error) {
-	g, changed, err := vm.awaitRunning(ctx, waitPolicy{resume: mode != command.Reconnect, outlastSuspend: mode != command.NewCall})
+	g, changed, err := vm.awaitRunning(ctx, commandWaits[mode])
 	if ended, ok := errors.AsType[*EndedError](err); ok {
 		ended.MidCall = mode == command.Reconnect
 	}

@@ -66,5 +66,5 @@ func (vm *MicroVM) countCommandsAsActivity() {
 
 // saveActivity stores the time of the last traffic. If it fails, at worst the next server suspends the MicroVM early.
 func (vm *MicroVM) saveActivity() {
-	_ = vm.commit(vm.engine.writer.untilStalled(), func(state State, _ *progress) (State, error) { return state, nil })
+	_ = vm.storeThenApply(vm.engine.writer.untilStalled(), func(state State, _ *progress) (State, error) { return state, nil })
 }

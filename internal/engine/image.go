@@ -27,9 +27,9 @@ type Image struct {
 	Egress rules.Rules `json:"-"`
 	// HasEgress is stored, so that an image whose rules have gone missing is not taken for one with none.
 	HasEgress bool `json:"hasEgress,omitempty"`
-	// Copied marks an image saved from a MicroVM, and Asleep one whose app is owed a resume hook.
-	Copied bool `json:"copied,omitempty"`
-	Asleep bool `json:"asleep,omitempty"`
+	// Copied marks an image saved from a MicroVM, and OwesResume one whose app is owed a resume hook.
+	Copied     bool `json:"copied,omitempty"`
+	OwesResume bool `json:"asleep,omitempty"`
 	// LogSource is what its output is kept under. The engine only carries it.
 	LogSource string `json:"logSource"`
 }

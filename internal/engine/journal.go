@@ -20,7 +20,7 @@ var (
 	errUnchanged = errors.New("nothing has changed")
 )
 
-// Journal keeps the records of MicroVMs.
+// Journal keeps the latest record of each MicroVM. `dev` has none, and stores nothing.
 type Journal interface {
 	// Put stores all of the records or none. What it has accepted must survive a power cut.
 	Put(records ...Record) error
@@ -80,32 +80,30 @@ type change func(state State, p *progress) (State, error)
 
 func noChange(state State, _ *progress) (State, error) { return state, errUnchanged }
 
-// commit stores a change, and only then lets it take effect.
-func (vm *MicroVM) commit(ctx context.Context, c change) error {
-	return vm.engine.writer.do(ctx, func() error { return vm.write(c) })
+// storeThenApply stores a change, and only then lets it take effect. A new state wakes the MicroVM's goroutine.
+func (vm *MicroVM) storeThenApply(ctx context.Context, c change) error {
+	return vm.engine.writer.do(ctx, func() error { return vm.storeInTurn(c) })
 }
 
-// apply lets a change take effect, and then stores it. It is for changes after which the
-// earlier record is still safe to continue from. If the write fails, a later save repeats it.
-func (vm *MicroVM) apply(c change) {
+// applyThenStore is for a change after which the earlier record is still safe to continue from. A write that fails is repeated later.
+func (vm *MicroVM) applyThenStore(c change) {
 	_ = vm.engine.writer.do(vm.runCtx, func() error {
 		if next, err := vm.preview(c); err == nil {
-			vm.install(next, false)
+			vm.apply(next, false)
 		}
-		return vm.write(noChange)
+		return vm.storeInTurn(noChange)
 	})
 }
 
-// save stores the record, if it is out of date.
-func (vm *MicroVM) save(ctx context.Context) error {
+func (vm *MicroVM) storeIfStale(ctx context.Context) error {
 	if !vm.current().unsaved {
 		return nil
 	}
-	return vm.commit(ctx, noChange)
+	return vm.storeThenApply(ctx, noChange)
 }
 
-// write does the work of commit. It needs the writer's turn.
-func (vm *MicroVM) write(c change) error {
+// storeInTurn is storeThenApply for a caller that has the writer's turn.
+func (vm *MicroVM) storeInTurn(c change) error {
 	next, err := vm.preview(c)
 	switch {
 	case errors.Is(err, errUnchanged) && !next.unsaved:
@@ -116,7 +114,7 @@ func (vm *MicroVM) write(c change) error {
 	if err := vm.engine.put(vm.record(next)); err != nil {
 		return err
 	}
-	vm.install(next, true)
+	vm.apply(next, true)
 	return nil
 }
 
@@ -130,8 +128,8 @@ func (vm *MicroVM) preview(c change) (shared, error) {
 	return next, cmp.Or(err, checkTransition(vm.state, state))
 }
 
-// install lets a previewed change take effect.
-func (vm *MicroVM) install(next shared, stored bool) {
+// apply lets a previewed change take effect.
+func (vm *MicroVM) apply(next shared, stored bool) {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
 	vm.progress = next.progress

@@ -10,9 +10,9 @@ import (
 
 var errTooMany = capacityError(fmt.Sprintf("a server may have %d MicroVMs that have not ended; terminate some", MaxMicroVMs))
 
-// Run launches a MicroVM, and returns while it is still Pending.
-func (e *Engine) Run(version *Version, launch Launch) (*MicroVM, error) {
-	vm := newMicroVM(e, newID(), version, launch, Pending, progress{source: sourceOf(Progress{}, version.Image)})
+// Launch makes a MicroVM, and returns while it is still Pending.
+func (e *Engine) Launch(version *Version, launch Launch) (*MicroVM, error) {
+	vm := newMicroVM(e, newID(), version, launch, Pending, progress{source: sourceOf(StoredProgress{}, version.Image)})
 	vm.spare = version.pool.take()
 	if vm.spare == nil {
 		if err := vm.reserveMemory(version.snapshotBytes); err != nil {
@@ -83,17 +83,19 @@ func (e *Engine) openAndStore(vms []*MicroVM) (err error) {
 		}
 		records = append(records, vm.record(vm.current()))
 	}
-	var decided atomic.Bool // by the write or the caller, whichever ends first
+	// The write and the caller's giving up race. Whichever is first decides whether the MicroVMs exist.
+	var decided atomic.Bool
+	isFirst := func() bool { return decided.CompareAndSwap(false, true) }
 	err = e.writer.do(e.writer.untilStalled(), func() error {
-		if err := e.put(records...); err != nil || !decided.Swap(true) {
+		if err := e.put(records...); err != nil || isFirst() {
 			return err
 		}
-		for _, record := range records {
+		for _, record := range records { // the caller has been refused
 			_ = e.options.Journal.Delete(record.ID) // one that stays ends with its lifetime
 		}
 		return nil
 	})
-	if !decided.Swap(true) {
+	if isFirst() { // the write has failed, or has not ended
 		return err
 	}
 	return nil
@@ -113,7 +115,7 @@ func (e *Engine) discard(vms []*MicroVM) {
 	})
 }
 
-// spawn registers an admitted MicroVM, and starts its goroutine, which calls prepare and then run.
+// spawn registers an admitted MicroVM, and starts its goroutine, which calls prepare and then loop.
 func (e *Engine) spawn(vm *MicroVM, prepare func()) {
 	e.register(vm)
 	if e.IsClosed() && e.detaching.Err() == nil { // Close may have missed it
@@ -126,7 +128,7 @@ func (e *Engine) spawn(vm *MicroVM, prepare func()) {
 		cancelFinish := context.AfterFunc(vm.runCtx, func() { vm.finishTermination(freed) })
 		vm.metadata = e.options.Metadata(vm)
 		prepare()
-		if ended := vm.run(); !ended {
+		if ended := vm.loop(); !ended {
 			cancelFinish()
 			return
 		}

@@ -2,8 +2,8 @@ package engine
 
 import "time"
 
-// run is the MicroVM's goroutine. It does the work of each state in turn, until the MicroVM has been freed or detached.
-func (vm *MicroVM) run() (ended bool) {
+// loop is the MicroVM's goroutine. It does the work of each state in turn, until the MicroVM has been freed or detached.
+func (vm *MicroVM) loop() (ended bool) {
 	lifetime := time.AfterFunc(time.Until(vm.StartedAt.Add(vm.Lifetime)), func() {
 		vm.end(ending{cause: ByLifetime, reason: reasonLifetime, callHook: true})
 	})
@@ -21,15 +21,15 @@ func (vm *MicroVM) run() (ended bool) {
 			return false
 		case cur.source.kind == fromGuest && vm.guest == nil:
 			vm.runStep(vm.adoptGuest, orRetry)
-		case vm.halted:
+		case vm.halted: // a copy has left its guest so. After a suspend there is no guest, and so none is halted
 			vm.runStep(vm.continueGuest, orRetry)
 		case cur.state == Running, cur.state == Suspended:
 			vm.watch(cur)
 		case cur.state == Suspending:
 			vm.runStep(vm.suspend, orRunOn)
-		case cur.source.kind == fromImage: // it is Pending from here on
+		case cur.state == Pending && cur.source.kind == fromImage: // a launch
 			vm.runStep(vm.start, orTryNewGuest)
-		default:
+		default: // Pending too: a resume, or a fork's first start
 			vm.runStep(vm.start, orStaySuspended)
 		}
 	}
@@ -63,7 +63,7 @@ func (vm *MicroVM) watch(cur shared) {
 	case job := <-vm.jobs:
 		job()
 	case <-saveDue:
-		_ = vm.save(vm.engine.writer.untilStalled()) // it is due again if this fails
+		_ = vm.storeIfStale(vm.engine.writer.untilStalled()) // it is due again if this fails
 	case <-exited:
 		vm.end(*endingForExit(vm.guest.Exit()))
 	case <-idle:
@@ -83,7 +83,7 @@ func (vm *MicroVM) watch(cur shared) {
 func (vm *MicroVM) finish(to State, event Event) {
 	if vm.runCtx.Err() == nil {
 		vm.emitStep(event)
-		vm.apply(vm.completion(to, event.Err))
+		vm.applyThenStore(vm.completion(to, event.Err))
 	}
 }
 

@@ -263,7 +263,7 @@ func TestSpares(t *testing.T) {
 		version.Retire()
 		testkit.Check(t, errors.Join(vm.Suspend(), vm.Resume()))
 		r.after(time.Minute, vm, engine.Running)
-		if _, err := r.Run(version, engine.Launch{}); !errors.Is(err, engine.ErrRetired) || len(r.runtime.Alive()) != 1 || r.unused != 0 {
+		if _, err := r.Launch(version, engine.Launch{}); !errors.Is(err, engine.ErrRetired) || len(r.runtime.Alive()) != 1 || r.unused != 0 {
 			t.Errorf("once retired: %v, %d guests, let go %d times", err, len(r.runtime.Alive()), r.unused)
 		}
 		testkit.Check(t, vm.Terminate())

@@ -111,7 +111,7 @@ type shared struct {
 	reservation func()
 }
 
-// progress is what a MicroVM's record holds besides its state. Only commit and apply change it.
+// progress is what a MicroVM's record holds besides its state. Only the functions in journal.go change it.
 type progress struct {
 	source source
 	// cause is that of the latest suspend or resume.
@@ -156,7 +156,7 @@ func (vm *MicroVM) current() shared {
 	return vm.shared
 }
 
-// update changes what the lock guards, and calls notifyLocked.
+// update changes what the lock guards, and calls notifyLocked. So it interrupts file transfers, and makes commands connect again.
 func (vm *MicroVM) update(change func()) {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
@@ -164,7 +164,7 @@ func (vm *MicroVM) update(change func()) {
 	vm.notifyLocked()
 }
 
-// notifyLocked wakes those who wait for a change. It also cuts connections for commands and files.
+// notifyLocked wakes those who wait for a change. Connections for commands and files wait on it too, and close.
 func (vm *MicroVM) notifyLocked() {
 	close(vm.changed)
 	vm.changed = make(chan struct{})

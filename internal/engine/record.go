@@ -12,25 +12,25 @@ const RecordKind = "microvm"
 
 // Record is all that another server needs to adopt a MicroVM. Its JSON is a stored format.
 type Record struct {
-	ID           string    `json:"id"`
-	Endpoint     string    `json:"endpoint"`
-	ImageARN     string    `json:"imageArn"`
-	ImageVersion string    `json:"imageVersion"`
-	StartedAt    time.Time `json:"startedAt"`
-	Launch       Launch    `json:"launch"`
-	Status       Status    `json:"status"`
-	Progress     Progress  `json:"progress,omitzero"`
+	ID           string         `json:"id"`
+	Endpoint     string         `json:"endpoint"`
+	ImageARN     string         `json:"imageArn"`
+	ImageVersion string         `json:"imageVersion"`
+	StartedAt    time.Time      `json:"startedAt"`
+	Launch       Launch         `json:"launch"`
+	Status       Status         `json:"status"`
+	Progress     StoredProgress `json:"progress,omitzero"`
 }
 
-// Progress is the part of a Record that matters only until the MicroVM has ended.
-type Progress struct {
+// StoredProgress is the part of a Record that matters only until the MicroVM has ended.
+type StoredProgress struct {
 	// Started is false until it has first run. Until then Payload is kept for the run hook.
 	Started bool   `json:"started,omitempty"`
 	Payload string `json:"payload,omitempty"`
-	// Forked says that it starts from its own snapshot, and Asleep that the app there is owed a resume hook.
+	// Forked says that it starts from its own snapshot, and OwesResume that the app there is owed a resume hook.
 	// Neither means anything once Started is set.
-	Forked bool `json:"forked,omitempty"`
-	Asleep bool `json:"asleep,omitempty"`
+	Forked     bool `json:"forked,omitempty"`
+	OwesResume bool `json:"asleep,omitempty"`
 	// Guest is the guest that holds its memory. If a Started MicroVM has none, its own snapshot does.
 	Guest string `json:"guest,omitempty"`
 	// ActiveUntil is no earlier than its last traffic.
@@ -45,7 +45,7 @@ type Progress struct {
 }
 
 func (vm *MicroVM) record(s shared) Record {
-	record := Record{vm.ID, vm.Endpoint, vm.Version.ARN, vm.Version.Version, vm.StartedAt, vm.Launch, Status{State: s.state}, Progress{}}
+	record := Record{vm.ID, vm.Endpoint, vm.Version.ARN, vm.Version.Version, vm.StartedAt, vm.Launch, Status{State: s.state}, StoredProgress{}}
 	if s.state == Terminated {
 		record.Status = s.status()
 		return record

@@ -62,15 +62,15 @@ func TestStoredProgressKeepsItsMeaning(t *testing.T) {
 }
 
 func TestAnImageSaysWhetherItsAppIsOwedAResume(t *testing.T) {
-	from := sourceOf(Progress{}, Image{Asleep: true})
-	if from != (source{kind: fromImage, owesResume: true, owesRun: true}) || from.stored() != (Progress{}) {
+	from := sourceOf(StoredProgress{}, Image{OwesResume: true})
+	if from != (source{kind: fromImage, owesResume: true, owesRun: true}) || from.stored() != (StoredProgress{}) {
 		t.Errorf("read %+v, and wrote %+v", from, from.stored())
 	}
 }
 
 func TestAGuestThatCannotBeAdoptedIsStoredAsStarted(t *testing.T) {
 	for _, paused := range []bool{false, true} {
-		if got := (source{kind: fromGuest, owesResume: paused}).stored(); got != (Progress{Started: true}) {
+		if got := (source{kind: fromGuest, owesResume: paused}).stored(); got != (StoredProgress{Started: true}) {
 			t.Errorf("wrote %+v", got)
 		}
 	}
@@ -79,7 +79,7 @@ func TestAGuestThatCannotBeAdoptedIsStoredAsStarted(t *testing.T) {
 func TestATerminatedRecordKeepsItsStatus(t *testing.T) {
 	record := Record{Status: Status{State: Terminated, Reason: reasonLost, TerminatedAt: time.Now()}}
 	vm := New(Options{}).fromRecord(record, &Version{})
-	if again := vm.record(vm.current()); again.Status != record.Status || again.Progress != (Progress{}) {
+	if again := vm.record(vm.current()); again.Status != record.Status || again.Progress != (StoredProgress{}) {
 		t.Errorf("wrote %+v", again)
 	}
 }

@@ -102,7 +102,7 @@ func (r *rig) load(image engine.Image) *engine.Version {
 
 func (r *rig) run(version *engine.Version, launch engine.Launch) *engine.MicroVM {
 	r.t.Helper()
-	vm, err := r.Run(version, launch)
+	vm, err := r.Launch(version, launch)
 	testkit.Check(r.t, err)
 	return vm
 }

@@ -17,22 +17,22 @@ const (
 	fromSnapshot                   // its own snapshot, made by a suspend or a fork
 )
 
-// sourceOf reads a stored Progress. The zero Progress gives the source of a new launch.
-func sourceOf(p Progress, image Image) source {
+// sourceOf reads a StoredProgress. The zero value gives the source of a new launch.
+func sourceOf(p StoredProgress, image Image) source {
 	switch {
 	case p.Guest != "":
 		return source{kind: fromGuest, guestID: p.Guest}
 	case p.Started:
 		return source{kind: fromSnapshot, owesResume: true}
 	case p.Forked:
-		return source{kind: fromSnapshot, owesResume: p.Asleep, owesRun: true}
+		return source{kind: fromSnapshot, owesResume: p.OwesResume, owesRun: true}
 	default:
-		return source{kind: fromImage, owesResume: image.Asleep, owesRun: true}
+		return source{kind: fromImage, owesResume: image.OwesResume, owesRun: true}
 	}
 }
 
 // stored is the reverse of sourceOf.
-func (s source) stored() Progress {
+func (s source) stored() StoredProgress {
 	forked := s.kind == fromSnapshot && s.owesRun
-	return Progress{Started: !s.owesRun, Forked: forked, Asleep: forked && s.owesResume, Guest: s.guestID}
+	return StoredProgress{Started: !s.owesRun, Forked: forked, OwesResume: forked && s.owesResume, Guest: s.guestID}
 }

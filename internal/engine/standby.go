@@ -15,9 +15,10 @@ type standbyGuest struct {
 // standbyOrStop keeps the guest if a resume is waiting already, or if one is likely and there is memory to spare.
 func (vm *MicroVM) standbyOrStop() {
 	e, cur, bytes := vm.engine, vm.current(), vm.snapshot().Bytes()+guestOverheadBytes
-	withinBudget := e.frozenBytes.Add(bytes) <= frozenBudgetBytes
-	awaited := cur.queued == Pending || vm.keptAwake.Load() > 0 && vm.autoResumes()
-	if awaited || cur.cause == ByRequest && withinBudget && e.memory.check(bytes) == nil {
+	frozenBytes := e.frozenBytes.Add(bytes) // given back below, unless the guest is kept
+	likely := cur.cause == ByRequest && frozenBytes <= frozenBudgetBytes && e.memory.check(bytes) == nil
+	awaited := cur.queued == Pending || (vm.keptAwake.Load() > 0 && vm.autoResumes())
+	if awaited || likely {
 		if err := withTimeout(vm.runCtx, controlTimeout, vm.guest.savable.Standby); err == nil {
 			vm.mu.Lock()
 			defer vm.mu.Unlock()

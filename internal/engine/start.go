@@ -23,7 +23,7 @@ func (vm *MicroVM) Resume() error { return vm.requestResume(ByRequest) }
 func (vm *MicroVM) requestResume(cause Cause) error {
 	snapshotBytes := vm.snapshot().Bytes()
 	var reserved atomic.Bool
-	err := vm.commit(vm.engine.writer.untilStalled(), func(state State, p *progress) (State, error) {
+	err := vm.storeThenApply(vm.engine.writer.untilStalled(), func(state State, p *progress) (State, error) {
 		switch {
 		case state.isEnding():
 			return state, ErrTerminated
@@ -151,7 +151,7 @@ func (vm *MicroVM) finishStart(event Event) error {
 	vm.emitStep(event)
 	ended, complete := vm.guest.Done(), vm.completion(Running, nil)
 	for {
-		err := vm.commit(vm.runCtx, func(state State, p *progress) (State, error) {
+		err := vm.storeThenApply(vm.runCtx, func(state State, p *progress) (State, error) {
 			if bounded.IsClosed(ended) {
 				return state, errGuestEnded
 			}

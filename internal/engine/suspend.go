@@ -19,7 +19,7 @@ func (vm *MicroVM) requestSuspend(cause Cause) error {
 			return err
 		}
 	}
-	return vm.commit(vm.engine.writer.untilStalled(), func(state State, p *progress) (State, error) {
+	return vm.storeThenApply(vm.engine.writer.untilStalled(), func(state State, p *progress) (State, error) {
 		switch {
 		case state == Running:
 			p.cause = cause
@@ -60,10 +60,10 @@ func (vm *MicroVM) suspendToSnapshot() error {
 	if err := vm.takeSnapshot(vm.runCtx, vm.snapshot()); err != nil {
 		return err
 	}
-	if err := vm.snapshot().Commit(); err != nil {
+	if err := vm.snapshot().Sync(); err != nil {
 		return err
 	}
-	if err := vm.commit(vm.runCtx, vm.suspension(fromSnapshot)); err != nil {
+	if err := vm.storeThenApply(vm.runCtx, vm.suspension(fromSnapshot)); err != nil {
 		return err
 	}
 	vm.standbyOrStop()
@@ -74,7 +74,7 @@ func (vm *MicroVM) suspendInMemory() error {
 	if err := withTimeout(vm.runCtx, controlTimeout, vm.guest.pausable.Pause); err != nil {
 		return err
 	}
-	vm.apply(vm.suspension(fromGuest)) // no other engine could adopt it anyway
+	vm.applyThenStore(vm.suspension(fromGuest)) // no other engine could adopt it anyway
 	return nil
 }
 

@@ -45,7 +45,7 @@ func (vm *MicroVM) Terminate() error {
 // storeTermination saves the record or, failing that, a marker, which works even on a full disk.
 func (vm *MicroVM) storeTermination() error {
 	ctx := vm.engine.writer.untilStalled()
-	if err := vm.save(ctx); err == nil {
+	if err := vm.storeIfStale(ctx); err == nil {
 		return nil
 	}
 	return vm.engine.writer.do(ctx, func() error {
@@ -153,12 +153,12 @@ func (vm *MicroVM) finishTermination(freed <-chan struct{}) {
 func (vm *MicroVM) trySaveEnd() {
 	ctx, cancel := context.WithTimeout(vm.engine.writer.untilStalled(), endSaveTimeout)
 	defer cancel()
-	_ = vm.save(ctx) // saveEnd tries again
+	_ = vm.storeIfStale(ctx) // saveEnd tries again
 }
 
 // saveEnd stores the record of a Terminated MicroVM as soon as the disk allows.
 func (vm *MicroVM) saveEnd() {
-	for vm.save(vm.engine.writer.untilStalled()) != nil {
+	for vm.storeIfStale(vm.engine.writer.untilStalled()) != nil {
 		if vm.ending.reason == reasonSuccess {
 			if err := vm.storeTermination(); err == nil {
 				vm.freeSnapshot() // which may be what makes room for the record

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	goruntime "runtime"
+	"slices"
 
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/node/helpers"
@@ -23,6 +24,9 @@ const (
 	Docker RuntimeName = "docker"
 )
 
+// Runtimes are all that there are.
+var Runtimes = []RuntimeName{GVisor, VM, Docker}
+
 // ChooseRuntime reads the value of --runtime.
 func ChooseRuntime(name string) (RuntimeName, error) {
 	switch chosen := RuntimeName(name); {
@@ -30,7 +34,7 @@ func ChooseRuntime(name string) (RuntimeName, error) {
 		return GVisor, nil
 	case name == "auto":
 		return Docker, nil
-	case chosen == GVisor || chosen == VM || chosen == Docker:
+	case slices.Contains(Runtimes, chosen):
 		return chosen, nil
 	default:
 		return "", fmt.Errorf("--runtime %s: choose auto, gvisor, vm or docker", name)
@@ -49,19 +53,25 @@ type backend struct {
 	close      func() error
 }
 
-// openBackend keeps guests that can be adopted under lastingDir.
-func (n *Node) openBackend(ctx context.Context, lastingDir string) (*backend, error) {
+// openBackend keeps guests that can be adopted under persistentDir.
+func (n *Node) openBackend(ctx context.Context, persistentDir string) (*backend, error) {
 	guestInit, err := helpers.Find(helpers.Guest)
 	if err != nil {
 		return nil, err
 	}
-	if n.options.Runtime == GVisor {
-		return n.openGVisor(ctx, filepath.Join(lastingDir, string(GVisor)), guestInit)
+	switch name := n.options.Runtime; name {
+	case GVisor:
+		return n.openGVisor(ctx, filepath.Join(persistentDir, string(name)), guestInit)
+	case VM:
+		return n.openVM(ctx, filepath.Join(persistentDir, string(name)), guestInit)
+	case Docker:
+		return n.openDocker(ctx, filepath.Join(n.Session.Dir, string(name)), guestInit)
+	default:
+		return nil, fmt.Errorf("there is no runtime named %q", name)
 	}
-	if n.options.Runtime == VM {
-		return n.openVM(ctx, filepath.Join(lastingDir, string(VM)), guestInit)
-	}
-	dir := filepath.Join(n.Session.Dir, string(Docker))
+}
+
+func (n *Node) openDocker(ctx context.Context, dir, guestInit string) (*backend, error) {
 	rt, err := docker.New(ctx, docker.Options{Dir: dir, Init: guestInit, Network: n.options.Network})
 	if err != nil {
 		return nil, err
@@ -76,7 +86,7 @@ func (n *Node) openBackend(ctx context.Context, lastingDir string) (*backend, er
 
 // clearSession ends the guests of a dead process, whichever runtime it used.
 func clearSession(ctx context.Context, sessionDir string) (ended int, err error) {
-	sandboxes, hostErr := clearHost(sessionDir)
+	guests, hostErr := clearHost(sessionDir)
 	containers, dockerErr := docker.Clear(ctx, filepath.Join(sessionDir, string(Docker)))
-	return sandboxes + containers, errors.Join(hostErr, dockerErr)
+	return guests + containers, errors.Join(hostErr, dockerErr)
 }

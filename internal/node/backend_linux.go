@@ -86,7 +86,7 @@ func (n *Node) memoryGauge() (free func() int64, reserve int64) {
 func snapshotRoom(dir string) func() int64 { return pressure.SnapshotRoom(dir) }
 
 func clearHost(sessionDir string) (ended int, err error) {
-	sandboxes, gvisorErr := gvisor.Clear(filepath.Join(sessionDir, string(GVisor)))
+	sentries, gvisorErr := gvisor.Clear(filepath.Join(sessionDir, string(GVisor)))
 	machines, vmErr := vm.Clear(filepath.Join(sessionDir, string(VM)))
-	return sandboxes + machines, errors.Join(gvisorErr, vmErr, clearBuilds(sessionDir))
+	return sentries + machines, errors.Join(gvisorErr, vmErr, clearBuilds(sessionDir))
 }

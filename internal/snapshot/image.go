@@ -25,13 +25,13 @@ func (i Image) Snapshot() Snapshot { return i.store.SnapshotAt(filepath.Join(i.D
 // Create makes its directory, if there is none.
 func (i Image) Create() error { return os.MkdirAll(i.Dir, 0o700) }
 
-// Commit must succeed before a record may point to the image.
-func (i Image) Commit() error { return i.store.commit(i.Dir) }
+// Sync must succeed before a record may point to the image.
+func (i Image) Sync() error { return i.store.sync(i.Dir) }
 
 // LinkDiskTo gives another image the same root file system.
 func (i Image) LinkDiskTo(to Image) error { return os.Link(i.Disk(), to.Disk()) }
 
-// MoveTo renames the image, and commits it there.
+// MoveTo renames the image, and syncs it there.
 func (i Image) MoveTo(to Image) error {
 	if err := os.MkdirAll(filepath.Dir(to.Dir), 0o700); err != nil {
 		return err
@@ -39,7 +39,7 @@ func (i Image) MoveTo(to Image) error {
 	if err := os.Rename(i.Dir, to.Dir); err != nil {
 		return err
 	}
-	return to.Commit()
+	return to.Sync()
 }
 
 // Check is [Snapshot.Check] for all of its files.

@@ -9,7 +9,7 @@ import (
 )
 
 // Snapshot is a guest's memory and written files. The runtime fills Dir between
-// Create and Commit, and nothing changes those files afterwards.
+// Create and Sync, and nothing changes those files afterwards.
 type Snapshot struct {
 	Dir   string
 	store *Store
@@ -21,10 +21,10 @@ func (s *Store) SnapshotAt(dir string) Snapshot { return Snapshot{dir, s} }
 // Create makes its directory, if there is none.
 func (s Snapshot) Create() error { return os.MkdirAll(s.Dir, 0o700) }
 
-// Commit must succeed before a record may point to the snapshot.
-func (s Snapshot) Commit() error { return s.store.commit(s.Dir) }
+// Sync must succeed before a record may point to the snapshot.
+func (s Snapshot) Sync() error { return s.store.sync(s.Dir) }
 
-// LinkTo makes a committed copy that shares its files.
+// LinkTo makes a synced copy that shares its files.
 func (s Snapshot) LinkTo(to Snapshot) error {
 	entries, err := os.ReadDir(s.Dir)
 	if err := errors.Join(err, to.Create()); err != nil {
@@ -35,7 +35,7 @@ func (s Snapshot) LinkTo(to Snapshot) error {
 			return err
 		}
 	}
-	return to.Commit()
+	return to.Sync()
 }
 
 // Check quickly finds a file that is missing or incomplete. Checksums are left to the restore, since they take time.

@@ -36,7 +36,7 @@ type Store struct {
 	Dir string
 	// Home has the cache, and takes what is set aside.
 	Home state.Home
-	// Durable makes a commit survive a power cut. Without it, damage is found by the runtime's checksums.
+	// Durable makes files survive a power cut. Without it, Sync does nothing, and damage is found by the runtime's checksums.
 	Durable bool
 	// CheckFiles quickly finds a file of a snapshot that is missing or incomplete.
 	CheckFiles func(dir string) error
@@ -125,7 +125,7 @@ func (s *Store) RemoveMarker(id string) error {
 	return os.RemoveAll(s.suspendedPath(id + markerSuffix))
 }
 
-func (s *Store) commit(dir string) error {
+func (s *Store) sync(dir string) error {
 	if !s.Durable {
 		return nil
 	}

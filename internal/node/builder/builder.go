@@ -39,7 +39,7 @@ type dockerfileError struct{ error }
 
 func (e dockerfileError) Unwrap() error { return e.error }
 
-// Build fills image.Files from an artifact, and commits them. Image and spec
+// Build fills image.Files from an artifact, and syncs them. Image and spec
 // say what the Dockerfile does not. With fresh, no cached step is used.
 func (b *Builder) Build(ctx context.Context, image engine.Image, source *artifact.Files, spec buildspec.Spec, fresh bool) (_ catalog.BuildResult, err error) {
 	defer func() {
@@ -73,16 +73,16 @@ func (b *Builder) Build(ctx context.Context, image engine.Image, source *artifac
 	if err != nil {
 		return catalog.BuildResult{}, err
 	}
-	return catalog.BuildResult{Image: image, MidStartup: midStartup, Runtime: b.RuntimeVersion}, image.Files.Commit()
+	return catalog.BuildResult{Image: image, MidStartup: midStartup, Runtime: b.RuntimeVersion}, image.Files.Sync()
 }
 
-// Capture copies a MicroVM into files. It commits them too, so that the catalog's writer need not wait for that.
+// Capture copies a MicroVM into files. It syncs them too, so that the catalog's writer need not wait for that.
 func (b *Builder) Capture(ctx context.Context, vm *engine.MicroVM, files snapshot.Image) (catalog.BuildResult, error) {
 	image, err := vm.Save(ctx, files)
 	if err != nil {
 		return catalog.BuildResult{}, err
 	}
-	return catalog.BuildResult{Image: image, Runtime: b.RuntimeVersion}, files.Commit()
+	return catalog.BuildResult{Image: image, Runtime: b.RuntimeVersion}, files.Sync()
 }
 
 // Prepare returns the image of a build, however old, as this node can run it.

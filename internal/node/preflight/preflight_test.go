@@ -61,7 +61,7 @@ func (s *site) put(kind, key string, record any) {
 }
 
 func (s *site) suspend(id string) {
-	s.put("microvm", id, engine.Record{ID: id, Status: engine.Status{State: engine.Suspended}, Progress: engine.Progress{Started: true}})
+	s.put("microvm", id, engine.Record{ID: id, Status: engine.Status{State: engine.Suspended}, Progress: engine.StoredProgress{Started: true}})
 	testkit.WriteTree(s.t, s.Dir, map[string]string{"suspended/" + id + "/pages.img": "memory"})
 }
 

@@ -157,7 +157,7 @@ func (r *Reader) Next(ctx context.Context) (output []guest.Chunk, dropped int64,
 // Close lets go of the command. If the guest is suspended, that is done when it next runs.
 func (r *Reader) Close() {
 	r.release()
-	if r.session.mode != Reconnect { // the guest was never reached
+	if r.session.mode != Reconnect { // it becomes that once the guest has been reached
 		return
 	}
 	request := guest.CommandRequest{Action: guest.Release, ID: r.id, Reader: r.name}

@@ -53,12 +53,12 @@ func builtImage(id string) catalog.Image {
 	return catalog.Image{ARN: "arn:" + id, Name: id, ID: id, State: catalog.Created, Versions: []catalog.Version{version}}
 }
 
-func microVM(id string, s engine.State, progress engine.Progress) engine.Record {
+func microVM(id string, s engine.State, progress engine.StoredProgress) engine.Record {
 	return engine.Record{ID: id, StartedAt: time.Now().Add(-time.Hour), Status: engine.Status{State: s}, Progress: progress}
 }
 
 func suspended(id string) engine.Record {
-	return microVM(id, engine.Suspended, engine.Progress{Started: true})
+	return microVM(id, engine.Suspended, engine.StoredProgress{Started: true})
 }
 
 // usedHome is that of a stopped server, with an image and a suspended MicroVM beside the others.
@@ -159,9 +159,9 @@ func TestAStoppedServerComesBackWhole(t *testing.T) {
 
 func TestWhatAStoppedServerCannotGiveIsNamed(t *testing.T) {
 	home := usedHome(t,
-		microVM("running", engine.Running, engine.Progress{Started: true, Guest: "1"}),
-		microVM("launching", engine.Pending, engine.Progress{Payload: "p"}),
-		microVM("ending", engine.Terminating, engine.Progress{Started: true, Guest: "2", EndReason: "Success."}),
+		microVM("running", engine.Running, engine.StoredProgress{Started: true, Guest: "1"}),
+		microVM("launching", engine.Pending, engine.StoredProgress{Payload: "p"}),
+		microVM("ending", engine.Terminating, engine.StoredProgress{Started: true, Guest: "2", EndReason: "Success."}),
 		suspended("fileless"), suspended("short"))
 	short := testkit.WriteTree(t, in(home, gvisorDir+"suspended/short"), map[string]string{"memory": "whole"})
 	testkit.Check(t, errors.Join(manifest.Write(&fsutil.Checksums{}, short, []string{"memory"}, struct{}{}), os.Truncate(filepath.Join(short, "memory"), 1)))
@@ -285,7 +285,7 @@ func TestHostileArchivesAreRefused(t *testing.T) {
 		"data that overflows":     sparse(8, math.MaxInt64, 8, 0),
 		"data that goes back":     sparse(16, 8, 8, 0, 0, 8, 0),
 		"a MicroVM's id":          holding(records{MicroVMs: []engine.Record{suspended("../..")}}),
-		"a MicroVM's guest":       holding(records{MicroVMs: []engine.Record{microVM("a", engine.Running, engine.Progress{Guest: "../.."})}}),
+		"a MicroVM's guest":       holding(records{MicroVMs: []engine.Record{microVM("a", engine.Running, engine.StoredProgress{Guest: "../.."})}}),
 		"an image's id":           holding(records{Images: []catalog.Image{builtImage("../../x")}}),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -389,7 +389,7 @@ func TestRootRestoresForTheOwner(t *testing.T) {
 
 func TestTimeOnTheShelfDoesNotCount(t *testing.T) {
 	taken := time.Now().Add(-30 * 24 * time.Hour)
-	idle, ended := suspended("idle"), microVM("ended", engine.Terminated, engine.Progress{})
+	idle, ended := suspended("idle"), microVM("ended", engine.Terminated, engine.StoredProgress{})
 	idle.StartedAt, idle.Progress.ExpiresAt = taken.Add(-time.Hour), taken.Add(time.Hour)
 	var archive bytes.Buffer
 	p := startArchive(&archive)

@@ -62,8 +62,6 @@ const (
 	stagingDir  = "backup"
 )
 
-var runtimes = []node.RuntimeName{node.GVisor, node.VM, node.Docker}
-
 // Only these may be in an archive, beside its own members.
 var (
 	privateMembers = regexp.MustCompile(`^(format|egress-ca\.key|keys/[^/]+\.json|serve/(gvisor|vm|docker)/(tokens|secrets)\.key)$`)

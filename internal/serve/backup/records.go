@@ -88,7 +88,7 @@ func (r records) postpone(now time.Time) {
 // terminated returns the record of a MicroVM that the backup does not hold.
 func terminated(record engine.Record, reason string) engine.Record {
 	record.Status = engine.Status{State: engine.Terminated, Reason: reason, TerminatedAt: time.Now()}
-	record.Progress = engine.Progress{}
+	record.Progress = engine.StoredProgress{}
 	return record
 }
 

@@ -100,7 +100,7 @@ func (r *rig) await(vm *engine.MicroVM, want engine.State) {
 }
 
 func (r *rig) run() *engine.MicroVM {
-	vm := testkit.Must(r.engine.Run(r.version, engine.Launch{}))(r.t)
+	vm := testkit.Must(r.engine.Launch(r.version, engine.Launch{}))(r.t)
 	r.await(vm, engine.Running)
 	return vm
 }

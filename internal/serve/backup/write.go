@@ -49,7 +49,7 @@ func Write(ctx context.Context, home state.Home, out io.Writer, options Options)
 	}
 	w := &writer{packer: newPacker(interruptible{ctx, out.Write}), home: home, options: options}
 	w.summary = Summary{CreatedAt: time.Now().UTC().Truncate(time.Second), Architecture: runtime.GOARCH, LeftOut: []LeftOut{}}
-	for _, name := range runtimes {
+	for _, name := range node.Runtimes {
 		if !missing(home.Server(string(name))) {
 			w.summary.Runtimes = append(w.summary.Runtimes, name)
 		}
