@@ -56,8 +56,11 @@ func (s *Service) Audit(call *Call, outcome string) {
 	}
 	call.audited = true
 	s.Log.Info("audit", "key", call.Caller.Name, "accessKeyId", call.Caller.ID, "from", call.From,
-		"operation", call.Operation, "region", call.Region, "resource", call.clippedResource(), "outcome", outcome)
+		"operation", call.Operation, "region", clip(call.Region), "resource", clip(call.Resource), "outcome", outcome)
 }
+
+// isRevoked reports whether the caller's key was revoked after it was checked, as while its request was still arriving.
+func isRevoked(ctx context.Context) bool { return errors.Is(context.Cause(ctx), auth.ErrRevoked) }
 
 // audit is deferred by each method that changes something or grants access.
 func (s *Service) audit(ctx context.Context, call *Call, err *error) {
@@ -68,11 +71,12 @@ func (s *Service) audit(ctx context.Context, call *Call, err *error) {
 		panic(panicked)
 	case *err == nil:
 		s.Audit(call, "ok")
-	case errors.Is(context.Cause(ctx), auth.ErrRevoked): // whatever the cut looked like further down
+	case isRevoked(ctx): // whatever the cut looked like further down
 		s.Audit(call, auth.ErrRevoked.Name)
 	default:
 		s.Audit(call, ErrorName(*err))
 	}
 }
 
-func (c *Call) clippedResource() string { return c.Resource[:min(len(c.Resource), 300)] }
+// clip bounds what a caller can put in the log.
+func clip(text string) string { return text[:min(len(text), 300)] }

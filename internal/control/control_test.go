@@ -84,8 +84,7 @@ func (r *rig) running(image string, idempotency Idempotency) *engine.MicroVM {
 }
 
 // operations are all that act on one MicroVM, and keep an audit.
-func (r *rig) operations(id string) map[string]func(*Call) error {
-	ctx := r.t.Context()
+func (r *rig) operations(ctx context.Context, id string) map[string]func(*Call) error {
 	errorOf := func(_ any, err error) error { return err }
 	return map[string]func(*Call) error{
 		OpSuspend:    func(c *Call) error { return r.Suspend(ctx, c, id) },
@@ -104,7 +103,7 @@ func TestAMicroVMOfAnotherImageOrRegionIsNotFoundAndTheTryIsAudited(t *testing.T
 		elsewhere := callBy("admin")
 		elsewhere.Region = "eu-west-1"
 		for _, outsider := range []Call{*callBy("tenant", "other"), *elsewhere} {
-			for name, operation := range r.operations(vm.ID) {
+			for name, operation := range r.operations(r.t.Context(), vm.ID) {
 				r.log.Reset()
 				call := outsider
 				if err := operation(&call); !fault.NotFound.Has(err) {
@@ -126,10 +125,44 @@ func TestAMicroVMOfAnotherImageOrRegionIsNotFoundAndTheTryIsAudited(t *testing.T
 	})
 }
 
+func TestAKeyThatIsRevokedWhileItsRequestArrivesChangesNothing(t *testing.T) {
+	run(t, func(r *rig) {
+		vm := r.running("app", Idempotency{})
+		ctx, revoke := context.WithCancelCause(r.t.Context())
+		revoke(auth.ErrRevoked)
+		operations := r.operations(ctx, vm.ID)
+		operations[OpLaunch] = func(c *Call) error {
+			_, err := r.Launch(ctx, c, LaunchRequest{Image: vm.Version.ARN})
+			return err
+		}
+		for name, operation := range operations {
+			r.log.Reset()
+			if err := operation(callBy("admin")); !errors.Is(err, auth.ErrRevoked) {
+				r.t.Errorf("%s: %v", name, err)
+			}
+			testkit.Contains(r.t, r.log.String(), "operation="+name, "outcome="+auth.ErrRevoked.Name)
+		}
+		if state := vm.Status().State; state != engine.Running || len(r.Engine.List()) != 1 {
+			r.t.Errorf("it is %s, among %d", state, len(r.Engine.List()))
+		}
+	})
+}
+
+func TestACallerCannotFillTheLog(t *testing.T) {
+	run(t, func(r *rig) {
+		call := callBy("tenant", "app")
+		call.Region = strings.Repeat("r", 1<<20)
+		_, err := r.Launch(r.t.Context(), call, LaunchRequest{Image: arn.Image(call.Region, "app")})
+		if !fault.Invalid.Has(err) || len(err.Error())+r.log.Len() > 1000 {
+			r.t.Errorf("got %.100v, and %d bytes of log", err, r.log.Len())
+		}
+	})
+}
+
 func TestALimitedKeyCannotLaunchOrSaveAnotherImage(t *testing.T) {
 	run(t, func(r *rig) {
 		_, launchErr := r.Launch(r.t.Context(), callBy("tenant", "app"), LaunchRequest{Image: arn.Image(region, "other")})
-		saveErr := r.operations(r.running("app", Idempotency{}).ID)[OpSave](callBy("tenant", "app"))
+		saveErr := r.operations(r.t.Context(), r.running("app", Idempotency{}).ID)[OpSave](callBy("tenant", "app"))
 		if !fault.Denied.Has(launchErr) || !fault.Denied.Has(saveErr) {
 			r.t.Errorf("got %v and %v", launchErr, saveErr)
 		}
@@ -156,7 +189,10 @@ func TestALaunchBeyondALimitIsRefused(t *testing.T) {
 		for want, request := range map[string]LaunchRequest{
 			"from 1 to 259200 seconds": {Lifetime: 73 * time.Hour},
 			"The lifetime":             {Lifetime: -time.Second},
-			"at least 60 seconds":      {Idle: &engine.IdlePolicy{MaxIdle: 59 * time.Second}},
+			"The idle time":            {Idle: &engine.IdlePolicy{MaxIdle: 59 * time.Second}},
+			"from 60 to 28800":         {Idle: &engine.IdlePolicy{MaxIdle: 9 * time.Hour}},
+			"a version by 2048":        {Version: strings.Repeat("1", 2049)},
+			"at most 128 characters":   {Idempotency: ByClientToken(strings.Repeat("t", 129), nil)},
 			"role as an ARN":           {ExecutionRoleARN: "agent"},
 			"at most 4096 characters":  {Payload: strings.Repeat("é", 4097)},
 			"run hook must be enabled": {Payload: "x"},

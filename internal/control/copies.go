@@ -34,10 +34,8 @@ type ForkRequest struct {
 
 // Fork makes all of the copies or none, and returns them in order of id. They have their parent's settings.
 func (s *Service) Fork(ctx context.Context, call *Call, id string, request ForkRequest) (_ []*engine.MicroVM, err error) {
-	call.Operation, call.Resource = OpFork, id
 	defer s.audit(ctx, call, &err)
-
-	parent, err := s.Find(call, id)
+	parent, err := s.findFor(ctx, call, OpFork, id)
 	if err != nil {
 		return nil, err
 	}
@@ -72,10 +70,8 @@ func sortedByID(vms []*engine.MicroVM) []*engine.MicroVM {
 
 // Save makes a MicroVM's memory and disk the latest version of an image. With no name, the catalog chooses one.
 func (s *Service) Save(ctx context.Context, call *Call, id, imageName string) (_ catalog.Image, err error) {
-	call.Operation, call.Resource = OpSave, id
 	defer s.audit(ctx, call, &err)
-
-	vm, err := s.Find(call, id)
+	vm, err := s.findFor(ctx, call, OpSave, id)
 	if err != nil {
 		return catalog.Image{}, err
 	}

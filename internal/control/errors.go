@@ -40,7 +40,7 @@ func (s *Service) Explain(ctx context.Context, call *Call, requestID string, err
 	}
 	callerLeft := ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET))
 	if !callerLeft {
-		s.Log.Error("internal error", "requestId", requestID, "operation", call.Operation, "resource", call.clippedResource(), "error", err)
+		s.Log.Error("internal error", "requestId", requestID, "operation", call.Operation, "resource", clip(call.Resource), "error", err)
 	}
 	if !s.Hosted || errors.Is(err, engine.ErrCapacity) && !fault.Unavailable.Has(err) {
 		return err.Error()

@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
@@ -16,7 +17,8 @@ import (
 // These are RunMicrovm's limits.
 const (
 	maxPayloadChars = 4096
-	maxRoleChars    = 2048
+	maxImageChars   = 256
+	maxTextChars    = 2048
 	minIdle         = time.Minute
 )
 
@@ -46,7 +48,9 @@ type LaunchRequest struct {
 func (s *Service) Launch(ctx context.Context, call *Call, request LaunchRequest) (_ *engine.MicroVM, err error) {
 	call.Operation, call.Resource = OpLaunch, request.Image
 	defer s.audit(ctx, call, &err)
-
+	if isRevoked(ctx) {
+		return nil, auth.ErrRevoked
+	}
 	vm, err := s.launches.Do(call, request.Idempotency, func() (*engine.MicroVM, error) { return s.launch(call, request) })
 	if err != nil {
 		return nil, err
@@ -57,11 +61,11 @@ func (s *Service) Launch(ctx context.Context, call *Call, request LaunchRequest)
 
 // launch holds no lock, so a slow disk delays only the calls that write to it.
 func (s *Service) launch(call *Call, request LaunchRequest) (*engine.MicroVM, error) {
-	imageARN, err := s.ImageARN(call, request.Image)
-	if err != nil {
+	if err := s.checkLimits(request); err != nil {
 		return nil, err
 	}
-	if err := s.checkLaunch(call, request); err != nil {
+	imageARN, err := s.ImageARN(call, request.Image)
+	if err := cmp.Or(err, checkIngressConnectors(request.IngressConnectors), s.CheckEgressConnectors(call, request.EgressConnectors)); err != nil {
 		return nil, err
 	}
 	version, release, err := s.Catalog.Acquire(imageARN, request.Version)
@@ -75,16 +79,19 @@ func (s *Service) launch(call *Call, request LaunchRequest) (*engine.MicroVM, er
 	return s.Engine.Launch(version, s.withDefaults(call, request))
 }
 
-func (s *Service) checkLaunch(call *Call, request LaunchRequest) error {
+// checkLimits repeats those of AWS's model, for the protocols that have none.
+func (s *Service) checkLimits(request LaunchRequest) error {
 	switch role, idle := request.ExecutionRoleARN, request.Idle; {
+	case utf8.RuneCountInString(request.Image) > maxImageChars || utf8.RuneCountInString(request.Version) > maxTextChars:
+		return fault.Invalid.Errorf("An image may be named by at most %d characters, and a version by %d.", maxImageChars, maxTextChars)
 	case request.Lifetime < 0 || request.Lifetime > s.MaxLifetime:
 		return fault.Invalid.Errorf("The lifetime must be from 1 to %.0f seconds.", s.MaxLifetime.Seconds())
-	case idle != nil && (idle.MaxIdle < minIdle || idle.MaxSuspended < 0):
-		return fault.Invalid.Errorf("The idle time must be at least %.0f seconds, and the suspended time not negative.", minIdle.Seconds())
-	case role != "" && (len(role) > maxRoleChars || !rolePattern.MatchString(role)):
+	case idle != nil && (idle.MaxIdle < minIdle || idle.MaxIdle > engine.MaxLifetime):
+		return fault.Invalid.Errorf("The idle time must be from %.0f to %.0f seconds.", minIdle.Seconds(), engine.MaxLifetime.Seconds())
+	case role != "" && (len(role) > maxTextChars || !rolePattern.MatchString(role)):
 		return fault.Invalid.Errorf("Give the execution role as an ARN, such as arn:aws:iam::123456789012:role/agent.")
 	}
-	return cmp.Or(checkPayload(request.Payload), checkIngressConnectors(request.IngressConnectors), s.CheckEgressConnectors(call, request.EgressConnectors))
+	return cmp.Or(checkPayload(request.Payload), request.Idempotency.check())
 }
 
 func checkPayload(payload string) error {

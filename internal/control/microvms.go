@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
@@ -16,6 +17,15 @@ func (s *Service) Find(call *Call, id string) (*engine.MicroVM, error) {
 		return vm, nil
 	}
 	return nil, fault.NotFound.Errorf("MicroVM not found: %s", id)
+}
+
+// findFor is Find for an operation that is audited.
+func (s *Service) findFor(ctx context.Context, call *Call, operation, id string) (*engine.MicroVM, error) {
+	call.Operation, call.Resource = operation, id
+	if isRevoked(ctx) {
+		return nil, auth.ErrRevoked
+	}
+	return s.Find(call, id)
 }
 
 // Filter narrows a list. Its zero value matches everything.
@@ -55,10 +65,8 @@ func (s *Service) Terminate(ctx context.Context, call *Call, id string) error {
 }
 
 func (s *Service) change(ctx context.Context, call *Call, operation, id string, request func(*engine.MicroVM) error) (err error) {
-	call.Operation, call.Resource = operation, id
 	defer s.audit(ctx, call, &err)
-
-	vm, err := s.Find(call, id)
+	vm, err := s.findFor(ctx, call, operation, id)
 	if err != nil {
 		return err
 	}

@@ -14,10 +14,8 @@ const maxTokenMinutes = 60
 
 // IssueToken returns a token that opens these ports of a MicroVM's endpoint.
 func (s *Service) IssueToken(ctx context.Context, call *Call, id string, minutes int, ports []token.PortRange) (_ string, err error) {
-	call.Operation, call.Resource = OpToken, id
 	defer s.audit(ctx, call, &err)
-
-	_, grant, err := s.newGrant(call, id, minutes)
+	_, grant, err := s.newGrant(ctx, call, OpToken, id, minutes)
 	if err != nil {
 		return "", err
 	}
@@ -32,10 +30,8 @@ func (s *Service) IssueToken(ctx context.Context, call *Call, id string, minutes
 
 // IssueShellToken returns a token that opens a MicroVM's shell.
 func (s *Service) IssueShellToken(ctx context.Context, call *Call, id string, minutes int) (_ string, err error) {
-	call.Operation, call.Resource = OpShellToken, id
 	defer s.audit(ctx, call, &err)
-
-	vm, grant, err := s.newGrant(call, id, minutes)
+	vm, grant, err := s.newGrant(ctx, call, OpShellToken, id, minutes)
 	switch {
 	case err != nil:
 		return "", err
@@ -48,8 +44,8 @@ func (s *Service) IssueShellToken(ctx context.Context, call *Call, id string, mi
 	return s.Tokens.Issue(grant)
 }
 
-func (s *Service) newGrant(call *Call, id string, minutes int) (*engine.MicroVM, token.Grant, error) {
-	vm, err := s.Find(call, id)
+func (s *Service) newGrant(ctx context.Context, call *Call, operation, id string, minutes int) (*engine.MicroVM, token.Grant, error) {
+	vm, err := s.findFor(ctx, call, operation, id)
 	switch {
 	case err != nil:
 	case minutes > maxTokenMinutes:

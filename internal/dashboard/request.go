@@ -66,7 +66,7 @@ func (d *Dashboard) send(v viewer, r *http.Request) (any, error) {
 
 	id := r.PathValue("id")
 	call := d.callOnMicroVM(v, r)
-	issued, err := d.options.Control.IssueToken(ctx, call, id, 1, []token.PortRange{{First: in.Port, Last: in.Port}})
+	issued, err := d.options.Control.IssueToken(r.Context(), call, id, 1, []token.PortRange{{First: in.Port, Last: in.Port}})
 	if err != nil {
 		return nil, callError{call, err}
 	}

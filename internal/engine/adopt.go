@@ -95,8 +95,11 @@ func (e *Engine) adoptMicroVM(record Record, versionOf func(Record) (*Version, e
 	if err != nil {
 		version = e.placeholderVersion(record, err)
 	}
-	if state := record.Status.State; transitions[state] == nil || state == Running && record.Progress.Guest == "" {
-		record.Status.State = Pending // no engine with this runtime stores these, and a start is safe from any source
+	switch state := record.Status.State; { // no engine with this runtime stores these, so go by the source alone
+	case record.Progress.Guest != "" && state != Suspending && state != Terminating:
+		record.Status.State = Running
+	case transitions[state] == nil, state == Running && record.Progress.Guest == "":
+		record.Status.State = Pending
 	}
 	vm := e.fromRecord(record, version)
 	if e.options.Snapshots.HasMarker(vm.ID) {

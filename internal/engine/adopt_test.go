@@ -207,3 +207,18 @@ func TestARecordThatThisEngineWouldNotStoreCanBeTerminated(t *testing.T) {
 		})
 	}
 }
+
+func TestAGuestIsAdoptedWhateverStateItsRecordHas(t *testing.T) {
+	for _, state := range []engine.State{engine.Pending, engine.Suspended, "UNKNOWN"} {
+		synctest.Test(t, func(t *testing.T) {
+			r, j := newJournaledRig(t)
+			vm := r.run(r.load(allHooks), engine.Launch{})
+			r.after(time.Second, vm, engine.Running)
+			record := j.all()[0]
+			record.Status.State = state
+			testkit.Check(t, j.Put(record))
+			r.after(time.Second, r.restart(j, func() {}), engine.Running)
+			r.wantHooks("run")
+		})
+	}
+}

@@ -75,7 +75,8 @@ func (e *Engine) put(records ...Record) error {
 	return e.options.Journal.Put(records...)
 }
 
-// change edits a copy of a MicroVM's progress, and returns its next state. It is called with the lock held.
+// change edits a copy of a MicroVM's progress, and returns its next state. It is called with the lock held,
+// so it may also set what is not stored, such as a reservation of memory.
 type change func(state State, p *progress) (State, error)
 
 func noChange(state State, _ *progress) (State, error) { return state, errUnchanged }

@@ -52,20 +52,20 @@ func limitOutput(print func(runtime.Line)) func(runtime.Line) {
 }
 
 // charge also returns a notice, if one is due.
-func (v *outputLimit) charge(text string) (allowed bool, notice string) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
+func (l *outputLimit) charge(text string) (allowed bool, notice string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	now := time.Now()
-	allowed = v.lines.AllowN(now, 1) && v.bytes.AllowN(now, len(text)+len("\n"))
+	allowed = l.lines.AllowN(now, 1) && l.bytes.AllowN(now, len(text)+len("\n"))
 	if !allowed {
-		v.dropped++
+		l.dropped++
 	}
-	if v.dropped == v.reported || now.Sub(v.noticed) < dropNoticeInterval {
+	if l.dropped == l.reported || now.Sub(l.noticed) < dropNoticeInterval {
 		return allowed, ""
 	}
-	v.reported, v.noticed = v.dropped, now
+	l.reported, l.noticed = l.dropped, now
 	return allowed, fmt.Sprintf("output is being dropped (lines so far: %d): a guest may print %d MiB in %d lines, and then %d KiB in %d lines a second",
-		v.dropped, outputBurstBytes>>20, outputBurstLines, outputBytesPerSecond>>10, outputLinesPerSecond)
+		l.dropped, outputBurstBytes>>20, outputBurstLines, outputBytesPerSecond>>10, outputLinesPerSecond)
 }
 
 // dropAfterCancel drops lines from soon after ctx ends, since stopping a guest waits for all that it has printed.

@@ -70,7 +70,7 @@ func (vm *MicroVM) detach() {
 	if vm.guest != nil {
 		vm.guest.persistent.Detach()
 	}
-	if vm.current().unsaved || vm.Idle != nil && vm.Status().State == Running {
+	if cur := vm.current(); cur.unsaved || (vm.Idle != nil && cur.state == Running) {
 		vm.saveActivity()
 	}
 }

@@ -1,6 +1,5 @@
-// Package snapshot decides where images and snapshots lie on disk, and is the
-// only package that makes, links, moves and removes their directories. What is
-// in a snapshot's files is the runtime's business.
+// Package snapshot decides where images and snapshots lie on disk, and makes, links, moves and
+// removes their directories. A backup only copies them. What is in a snapshot's files is the runtime's business.
 //
 // A [Store] has this layout, which is a stored format:
 //
