@@ -19,7 +19,7 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/testkit"
-	"github.com/sandpit/sandpit/internal/testkit/harness"
+	"github.com/sandpit/sandpit/internal/testkit/fixture"
 )
 
 // agent is the SDK's client, which fails on any output that is not the protocol.
@@ -27,7 +27,7 @@ type agent struct {
 	*sdk.ClientSession
 	t      *testing.T
 	cmd    *exec.Cmd
-	stderr *harness.Output
+	stderr *fixture.Output
 }
 
 // arguments are a tool's, whose shapes are what is under test.
@@ -42,7 +42,7 @@ type reply struct {
 
 // agent starts the server from another directory, as clients do.
 func (p *project) agent(t *testing.T, args ...string) agent {
-	a := agent{t: t, stderr: &harness.Output{}}
+	a := agent{t: t, stderr: &fixture.Output{}}
 	a.cmd = p.Command(p.ctx, append([]string{"mcp", "--config", filepath.Join(p.Dir, "serverless.yml"), "--sandbox", "app"}, args...)...)
 	a.cmd.Dir, a.cmd.Stderr = "/", a.stderr
 	transport := &sdk.CommandTransport{Command: a.cmd, TerminateDuration: time.Minute}

@@ -18,14 +18,14 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/testkit"
-	"github.com/sandpit/sandpit/internal/testkit/harness"
+	"github.com/sandpit/sandpit/internal/testkit/fixture"
 )
 
 // checkLauncherAsAFunction runs the packaged launcher with its template's variables, against
 // stand-ins for Lambda's runtime API, Secrets Manager and RunMicrovm.
 func checkLauncherAsAFunction(p *project, bootstrap, template []byte) {
 	t := p.t
-	var launch, response harness.Output
+	var launch, response fixture.Output
 	requests := make(chan string, 1)
 	requests <- signedURLRequest(p)
 	routes := http.NewServeMux()

@@ -19,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fixture"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
@@ -31,7 +32,7 @@ type webhook struct {
 	server   *harness.Process
 	api      *sdk.Client
 	// launches has the launcher's requests to the API.
-	launches harness.Output
+	launches fixture.Output
 }
 
 func startWebhook(t *testing.T, bases *mirror, claude *anthropic) *webhook {

@@ -17,6 +17,7 @@ import (
 	signer "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fixture"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
@@ -34,7 +35,7 @@ func (p *project) signing(key aws.Credentials) func(*http.Request) {
 func TestServe(t *testing.T) {
 	t.Parallel()
 	p := newProject(t, `"/bad"`, 0)
-	var posted harness.Output
+	var posted fixture.Output
 	webhook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(&posted, r.Body) }))
 	t.Cleanup(webhook.Close)
 	admin, limited := p.newKey("admin"), p.newKey("guest", "--image", "shop-app-dev")

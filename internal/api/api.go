@@ -53,7 +53,6 @@ type server struct {
 	connectorChanges control.Replays[connectorOutput]
 }
 
-// NewHandler returns the API.
 func NewHandler(options Options) http.Handler {
 	s := &server{Options: options, refusals: rate.NewLimiter(1, 20), failures: auth.NewFailures(100, 10), uploads: make(chan struct{}, maxUploads)}
 	mux := http.NewServeMux()

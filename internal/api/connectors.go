@@ -15,9 +15,21 @@ import (
 
 const defaultConnectorPageSize = 50
 
+type connectorSettings struct {
+	Configuration *struct {
+		VPC struct {
+			SubnetIDs        []string `json:"SubnetIds,omitzero"`
+			SecurityGroupIDs []string `json:"SecurityGroupIds,omitzero"`
+			Protocol         string   `json:"NetworkProtocol"`
+			ComputeTypes     []string `json:"AssociatedComputeResourceTypes"`
+		} `json:"VpcEgressConfiguration"`
+	} `json:"Configuration"`
+	OperatorRole string `json:"OperatorRole"`
+}
+
 // connectorInput has the members of every call about connectors.
 type connectorInput struct {
-	catalog.ConnectorSettings
+	connectorSettings
 	Identifier  string            `json:"Identifier"`
 	Name        string            `json:"Name"`
 	ClientToken string            `json:"ClientToken"`
@@ -40,7 +52,7 @@ type connectorSummary struct {
 
 type connectorOutput struct {
 	connectorSummary
-	catalog.ConnectorSettings
+	connectorSettings
 	StateReason        string `json:"StateReason,omitempty"`
 	UpdateStatus       string `json:"LastUpdateStatus,omitempty"`
 	UpdateStatusReason string `json:"LastUpdateStatusReason,omitempty"`
@@ -64,7 +76,7 @@ func versionARN(connector catalog.Connector, number int) string {
 func baseOf(connector catalog.Connector) connectorOutput {
 	return connectorOutput{
 		connectorSummary:  connectorSummary{ARN: connector.ARN, Name: connector.Name, ID: connector.ID, State: connector.State()},
-		ConnectorSettings: connector.Latest().ConnectorSettings,
+		connectorSettings: connectorSettings(connector.Latest().ConnectorSettings),
 	}
 }
 
@@ -89,7 +101,7 @@ func (s *server) createConnector(c call, in connectorInput) (connectorOutput, er
 		return connectorOutput{}, fault.Invalid.Errorf("ClientToken is a required field")
 	}
 	return s.connectorChanges.Do(c.Call, control.ByClientToken(in.ClientToken, in), func() (connectorOutput, error) {
-		connector, err := s.Catalog.CreateConnector(c.request.Context(), c.Region, in.Name, in.ConnectorSettings, in.Tags)
+		connector, err := s.Catalog.CreateConnector(c.request.Context(), c.Region, in.Name, catalog.ConnectorSettings(in.connectorSettings), in.Tags)
 		if err != nil {
 			return connectorOutput{}, err
 		}
@@ -99,7 +111,7 @@ func (s *server) createConnector(c call, in connectorInput) (connectorOutput, er
 
 func (s *server) updateConnector(c call, in connectorInput) (connectorOutput, error) {
 	return s.connectorChanges.Do(c.Call, control.ByClientToken(in.ClientToken, in), func() (connectorOutput, error) {
-		connector, err := s.Catalog.UpdateConnector(c.request.Context(), c.Region, in.Identifier, in.ConnectorSettings)
+		connector, err := s.Catalog.UpdateConnector(c.request.Context(), c.Region, in.Identifier, catalog.ConnectorSettings(in.connectorSettings))
 		if err != nil {
 			return connectorOutput{}, err
 		}

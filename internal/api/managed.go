@@ -4,6 +4,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/util/fault"
@@ -20,9 +21,9 @@ type managedImage struct {
 
 type managedVersion struct {
 	managedImage
-	Version string                     `json:"imageVersion"`
-	Status  string                     `json:"status"`
-	CPUs    []catalog.CPUConfiguration `json:"supportedCpuConfigurations"`
+	Version string                  `json:"imageVersion"`
+	Status  string                  `json:"status"`
+	CPUs    []wire.CPUConfiguration `json:"supportedCpuConfigurations"`
 }
 
 func itself(name string) string { return name }
@@ -44,9 +45,9 @@ func listManagedVersions(c call, in versionInput) (page[managedVersion], error) 
 		versions = arn.BaseVersions
 	}
 	return paginate(in.pageInput, versions, itself, func(name string) managedVersion {
-		cpus := []catalog.CPUConfiguration{{Architecture: catalog.ARM}}
+		cpus := []wire.CPUConfiguration{{Architecture: catalog.ARM}}
 		if name >= catalog.FirstX86Base {
-			cpus = append(cpus, catalog.CPUConfiguration{Architecture: catalog.X86})
+			cpus = append(cpus, wire.CPUConfiguration{Architecture: catalog.X86})
 		}
 		return managedVersion{managedImageOf(in.ImageIdentifier), name, "AVAILABLE", cpus}
 	})

@@ -48,7 +48,6 @@ type BuildRequest struct {
 	Zip string
 }
 
-// Options configure a Catalog.
 type Options struct {
 	Store     *store.Store
 	Snapshots *snapshot.Store

@@ -16,7 +16,6 @@ import (
 // FirstX86Base is the first base version that has both architectures.
 const FirstX86Base = "3"
 
-// The architectures.
 const (
 	ARM = "ARM_64"
 	X86 = "X86_64"

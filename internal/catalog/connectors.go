@@ -37,7 +37,7 @@ type ConnectorVersion struct {
 	CreatedAt time.Time `json:"createdAt"`
 }
 
-// ConnectorSettings are in the form that the API takes and echoes.
+// ConnectorSettings are a stored format.
 type ConnectorSettings struct {
 	Configuration *struct {
 		VPC struct {
@@ -65,7 +65,6 @@ func (s ConnectorSettings) check() error {
 	return nil
 }
 
-// Latest returns the newest version.
 func (c Connector) Latest() ConnectorVersion { return c.Versions[len(c.Versions)-1] }
 
 // State follows from the connector's age.

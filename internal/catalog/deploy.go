@@ -32,7 +32,6 @@ type Deployment struct {
 // Action is what a deployment does to its image.
 type Action string
 
-// The actions.
 const (
 	ActionCreate Action = "Create"
 	ActionUpdate Action = "Update"

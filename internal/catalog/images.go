@@ -15,7 +15,6 @@ import (
 
 const internalFailure = "Internal service error."
 
-// Image returns one image.
 func (c *Catalog) Image(imageARN string) (Image, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

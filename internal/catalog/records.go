@@ -57,6 +57,12 @@ type Image struct {
 	published bool
 }
 
+// ImageKind and ConnectorKind name their records in the store.
+const ImageKind, ConnectorKind = "image", "connector"
+
+// DirName is the name of a version's directory in the snapshot store.
+func (i Image) DirName(version string) string { return i.ID + "-" + version }
+
 // Version is one build of an image.
 type Version struct {
 	// Name is such as "1.0".
@@ -89,7 +95,6 @@ type Build struct {
 	Generation   string `json:"generation"`
 }
 
-// Failure is why a build failed.
 type Failure struct {
 	// Reason is a sentence.
 	Reason string `json:"reason"`
@@ -105,7 +110,6 @@ type Sizes struct {
 	Memory int64 `json:"memory"`
 }
 
-// SizesOf measures a version's files.
 func SizesOf(files snapshot.Image) *Sizes {
 	return &Sizes{Code: files.DiskBytes(), Memory: files.Snapshot().Bytes()}
 }

@@ -46,17 +46,14 @@ type Logging struct {
 // IsDisabled is false for nil.
 func (l *Logging) IsDisabled() bool { return l != nil && l.Disabled != nil }
 
-// CPUConfiguration names an architecture.
 type CPUConfiguration struct {
 	Architecture string `json:"architecture"`
 }
 
-// Resources is a size.
 type Resources struct {
 	MemoryMiB int `json:"minimumMemoryInMiB"`
 }
 
-// Hooks are an image's hooks.
 type Hooks struct {
 	Port    *uint16       `json:"port"`
 	Runtime *RuntimeHooks `json:"microvmHooks"`

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandpit/sandpit/client"
+	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/dev"
@@ -129,13 +130,6 @@ func (o logsOptions) describe() string {
 	return text
 }
 
-type jsonLine struct {
-	Time    time.Time `json:"time"`
-	MicroVM string    `json:"microvmId,omitempty"`
-	Stream  string    `json:"stream"`
-	Message string    `json:"message"`
-}
-
 func printLines(out io.Writer, lines []logs.Line, asJSON bool) error {
 	buffered := bufio.NewWriter(out)
 	var encoded bytes.Buffer
@@ -147,7 +141,7 @@ func printLines(out io.Writer, lines []logs.Line, asJSON bool) error {
 			continue
 		}
 		encoded.Reset()
-		if err := encoder.Encode(jsonLine{line.Time.UTC(), line.MicroVM, line.Stream, line.Text}); err != nil {
+		if err := encoder.Encode(wire.Line{Time: line.Time.UTC(), MicroVM: line.MicroVM, Stream: line.Stream, Message: line.Text}); err != nil {
 			return err
 		}
 		_, _ = buffered.Write(termtext.EscapeJSON(encoded.Bytes())) // Flush reports it

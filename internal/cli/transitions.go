@@ -82,7 +82,7 @@ func (tr transition) await(ctx context.Context, vm *client.MicroVM) error {
 	_ = vm.Await(begun, passing, tr.outcome) // the next wait reports any error
 	state, err := vm.AwaitAny(ctx, tr.outcome, before)
 	if state == before {
-		return fmt.Errorf("it is %s again: %s; its logs would say why", before, undone)
+		return fmt.Errorf("it is %s again: %s; see its logs for the cause", before, undone)
 	}
 	return err
 }

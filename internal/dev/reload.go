@@ -194,37 +194,3 @@ func (s *Server) reload(ctx context.Context, fresh bool) (changed bool, err erro
 	}
 	return s.apply(ctx, p, fresh)
 }
-
-// watcher follows a set of paths that itself changes with the configuration.
-type watcher struct {
-	ignore  func(path string) bool
-	sources []artifact.Source
-	files   []string
-	changes <-chan string
-	cancel  context.CancelFunc
-	// pending is an edit that was taken from changes during a build.
-	pending string
-	// interruptions counts the builds that edits have ended since a round of all the sandboxes finished.
-	interruptions int
-}
-
-func (w *watcher) watch(sources []artifact.Source, files []string) error {
-	if w.cancel != nil && slices.Equal(sources, w.sources) && slices.Equal(files, w.files) {
-		return nil
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	changes, err := artifact.Watch(ctx, sources, files, w.ignore)
-	if err != nil {
-		cancel()
-		return err
-	}
-	w.stop()
-	w.sources, w.files, w.changes, w.cancel = sources, files, changes, cancel
-	return nil
-}
-
-func (w *watcher) stop() {
-	if w.cancel != nil {
-		w.cancel()
-	}
-}

@@ -28,7 +28,6 @@ import (
 // DefaultPort is the API's.
 const DefaultPort = 9100
 
-// Options configure a Server.
 type Options struct {
 	node.Settings
 	Config config.Options

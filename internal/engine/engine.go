@@ -35,7 +35,7 @@ const (
 var (
 	// ErrClosed refuses a launch while the engine shuts down.
 	ErrClosed = fault.Unavailable.Errorf("sandpit is shutting down")
-	// ErrCapacity is matched by a refusal for want of memory or disk. Its message is fit for any caller.
+	// ErrCapacity is matched by a refusal when memory or disk is short. Its message is fit for any caller.
 	ErrCapacity = errors.New("this machine is full")
 	// ErrRetired refuses a launch from a version that has been retired.
 	ErrRetired = errors.New("the image version has been replaced")

@@ -23,7 +23,6 @@ type HookCall struct {
 	Failure *HookError
 }
 
-// EventKind tells events apart.
 type EventKind int
 
 const (

@@ -42,7 +42,7 @@ func newPool(v *Version) *pool {
 // take returns nil if there is no spare.
 func (p *pool) take() runtime.Guest {
 	p.noteLaunch()
-	defer signal(p.resize) // any sooner, maintain could find the pool still full and go back to waiting
+	defer bounded.Signal(p.resize) // any sooner, maintain could find the pool still full and go back to waiting
 	for {
 		spare := p.remove()
 		if spare == nil || !hasEnded(spare, 0) {

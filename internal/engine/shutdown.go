@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // shutdownTimeout is how long a shutdown waits with no MicroVM finishing.
@@ -85,7 +87,7 @@ func (t *tasks) Add(n int) { t.running.Add(int64(n)) }
 
 func (t *tasks) Done() {
 	t.running.Add(-1)
-	signal(t.ended)
+	bounded.Signal(t.ended)
 }
 
 func (t *tasks) Go(task func()) {
@@ -104,13 +106,5 @@ func (t *tasks) Wait(timeout time.Duration) {
 		case <-time.After(timeout):
 			return
 		}
-	}
-}
-
-// signal leaves a value in the channel, unless one is there already.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -67,7 +67,6 @@ type Status struct {
 	TerminatedAt time.Time `json:"terminatedAt"`
 }
 
-// Status returns the present status.
 func (vm *MicroVM) Status() Status { return vm.current().status() }
 
 func (s shared) status() Status {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // Version is an image and its snapshot, ready to launch.
@@ -71,7 +72,7 @@ func (e *Engine) add(v *Version) error {
 // KeepSpares turns the version's spares on or off. It does not wait.
 func (v *Version) KeepSpares(keep bool) {
 	v.pool.enabled.Store(keep && v.engine.HasSnapshots())
-	signal(v.pool.resize)
+	bounded.Signal(v.pool.resize)
 }
 
 // Retire refuses further launches. MicroVMs of the version keep running.

@@ -85,7 +85,6 @@ type CommandReply struct {
 	QuietFor *time.Duration `json:"quietFor,omitempty"`
 }
 
-// Chunk is some output.
 type Chunk struct {
 	Stderr bool   `json:"stderr,omitempty"`
 	Data   []byte `json:"data"`

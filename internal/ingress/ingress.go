@@ -37,7 +37,6 @@ const (
 	ownHeaderPrefix  = "x-aws-proxy-"
 )
 
-// Values of ErrorHeader.
 const (
 	Unauthorized         = "UNAUTHORIZED"
 	AppConnectFailed     = "APP_CONNECT_FAILED"

@@ -28,7 +28,6 @@ type ShellMessage struct {
 	Rows      uint16 `json:"rows,omitempty"`
 }
 
-// The types of ShellMessage.
 const (
 	ShellOpened = "session_init"
 	ShellResize = "resize"

@@ -18,7 +18,6 @@ import (
 // expiryInterval is how often expired lines are deleted.
 const expiryInterval = 10 * time.Minute
 
-// Options configure a Monitor.
 type Options struct {
 	Logs *logs.Store
 	// Alarmed is called for each change of an alarm's state, in order. It must not block, and may be nil.

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
@@ -28,10 +30,7 @@ func (r *retention) set(source string, keep time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.pending[source] = keep
-	select {
-	case r.changed <- struct{}{}:
-	default:
-	}
+	bounded.Signal(r.changed)
 }
 
 // flush passes each pending setting to store, until that fails.

@@ -15,7 +15,6 @@ const (
 	maxTextBytes = 1000
 )
 
-// MomentKind tells moments apart.
 type MomentKind string
 
 // The kinds. A hook comes before the transition that it is part of.

@@ -14,10 +14,8 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/docker"
 )
 
-// RuntimeName names a runtime.
 type RuntimeName string
 
-// The runtimes.
 const (
 	GVisor RuntimeName = "gvisor"
 	VM     RuntimeName = "vm"

@@ -42,7 +42,6 @@ type Settings struct {
 	ReserveMiB int
 }
 
-// Options configure a Node.
 type Options struct {
 	Settings
 	// Hosted is for a server, whose callers are not its operator. Its records

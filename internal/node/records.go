@@ -55,11 +55,7 @@ func (n *Node) journal() journal {
 }
 
 func (j journal) Put(records ...engine.Record) error {
-	var entries []store.Entry[engine.Record]
-	for _, record := range records {
-		entries = append(entries, store.Entry[engine.Record]{Key: record.ID, Record: record})
-	}
-	err := j.PutAll(entries...)
+	err := j.PutAll(records, func(r engine.Record) string { return r.ID })
 	if err != nil {
 		j.health.storeFailed(err)
 	}

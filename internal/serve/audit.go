@@ -7,6 +7,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // auditKeys logs what `sandpit keys` has done, also while no server ran, until stop is called.
@@ -26,9 +27,7 @@ func (s *server) auditKeys(ctx context.Context) (stop func()) {
 			if err != nil {
 				warnings.Do(func() { s.report.Warning("a change to the keys is missing from the audit: " + err.Error()) })
 			}
-			select {
-			case <-time.After(time.Second):
-			case <-ctx.Done():
+			if !bounded.Sleep(ctx, time.Second) {
 				return
 			}
 		}

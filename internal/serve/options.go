@@ -28,7 +28,6 @@ var (
 	rolePattern   = regexp.MustCompile(`^arn:aws[a-z-]*:iam::\d{12}:role/[!-~]+$`)
 )
 
-// Options configure a server.
 type Options struct {
 	node.Settings
 	// Listen is a host and port.

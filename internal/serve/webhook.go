@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/monitor"
 	"github.com/sandpit/sandpit/internal/monitor/alarm"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
@@ -92,12 +93,7 @@ func (n *notifier) deliver(ctx context.Context, change monitor.AlarmChange) erro
 	}
 	for try := 0; ; try++ {
 		again, err := n.post(ctx, body)
-		if !again || try == len(webhookPauses) {
-			return err
-		}
-		select {
-		case <-time.After(webhookPauses[try]):
-		case <-ctx.Done():
+		if !again || try == len(webhookPauses) || !bounded.Sleep(ctx, webhookPauses[try]) {
 			return err
 		}
 	}

@@ -124,15 +124,25 @@ func (s *Store) RemoveMarker(id string) error {
 	return os.RemoveAll(s.suspendedPath(id + markerSuffix))
 }
 
-func (s *Store) sync(dir string) error {
-	if !s.Durable {
-		return nil
-	}
-	return fsutil.SyncTree(dir)
+// directory is what an Image and a Snapshot have in common.
+type directory struct {
+	Dir   string
+	store *Store
 }
 
-func exists(path string) bool {
-	_, err := os.Lstat(path)
+// Create makes the directory, if there is none.
+func (d directory) Create() error { return os.MkdirAll(d.Dir, 0o700) }
+
+// Sync must succeed before a record may point to its files.
+func (d directory) Sync() error {
+	if !d.store.Durable {
+		return nil
+	}
+	return fsutil.SyncTree(d.Dir)
+}
+
+func (d directory) Exists() bool {
+	_, err := os.Lstat(d.Dir)
 	return err == nil
 }
 

@@ -24,7 +24,6 @@ type Budgets struct {
 	Snapshots, BuildCache, Damaged int64
 }
 
-// ReadBudgets reads the user's settings.
 func ReadBudgets() (Budgets, error) {
 	snapshots, snapshotsErr := readBudget(SnapshotBudgetVariable)
 	buildCache, buildCacheErr := readBudget(BuildCacheBudgetVariable)

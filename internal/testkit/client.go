@@ -3,6 +3,7 @@ package testkit
 import (
 	"encoding/json"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
 	"testing"
@@ -24,9 +25,7 @@ func (a App) Do(method, path, body string) (*http.Response, string) {
 	a.T.Helper()
 	request, err := http.NewRequestWithContext(a.T.Context(), method, a.URL+path, strings.NewReader(body))
 	Check(a.T, err)
-	for name, values := range a.Header {
-		request.Header[name] = values
-	}
+	maps.Copy(request.Header, a.Header)
 	response, err := a.Client.Do(request)
 	Check(a.T, err)
 	defer response.Body.Close()

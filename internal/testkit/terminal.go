@@ -4,8 +4,9 @@ import (
 	"io"
 	"os"
 	"strings"
-	"sync"
 	"testing"
+
+	"github.com/sandpit/sandpit/internal/testkit/fixture"
 )
 
 // Busybox returns a static program that is a shell if it is named sh, with its tools built in.
@@ -20,12 +21,10 @@ func Busybox(t testing.TB) []byte {
 
 // Screen gathers what a terminal shows.
 type Screen struct {
+	fixture.Output
 	t testing.TB
 	// Ended is closed when there is no more to read.
 	Ended chan struct{}
-
-	mu   sync.Mutex
-	text strings.Builder
 }
 
 // Watch starts reading a terminal.
@@ -41,18 +40,6 @@ func Watch(t testing.TB, terminal io.Reader) *Screen {
 		}
 	})
 	return s
-}
-
-func (s *Screen) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
-
-func (s *Screen) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.String()
 }
 
 // Await waits until the terminal has shown text.

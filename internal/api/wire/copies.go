@@ -15,7 +15,6 @@ type Fork struct {
 	ClientToken string `json:"clientToken,omitempty"`
 }
 
-// Forks are the copies.
 type Forks struct {
 	MicroVMs []Child `json:"microvms"`
 }
@@ -32,7 +31,6 @@ type Save struct {
 	ImageName string `json:"imageName,omitempty"`
 }
 
-// Saved is that version.
 type Saved struct {
 	ImageARN  string `json:"imageArn"`
 	ImageName string `json:"imageName"`

@@ -34,17 +34,14 @@ type Logging struct {
 	} `json:"cloudWatch,omitempty"`
 }
 
-// CPUConfiguration names an architecture.
 type CPUConfiguration struct {
 	Architecture string `json:"architecture"`
 }
 
-// Resources is a size.
 type Resources struct {
 	MemoryMiB int `json:"minimumMemoryInMiB"`
 }
 
-// Hooks are an image's hooks.
 type Hooks struct {
 	Port    *uint16       `json:"port"`
 	Runtime *RuntimeHooks `json:"microvmHooks"`

@@ -19,7 +19,6 @@ import (
 	"syscall"
 )
 
-// The limits on a zip.
 const (
 	MaxZipBytes      = 2 << 30
 	maxUnpackedBytes = 8 << 30

@@ -13,7 +13,6 @@ const (
 	ManagedAccount = "aws"
 )
 
-// The kinds of resource.
 const (
 	KindImage     = "microvm-image"
 	KindConnector = "network-connector"

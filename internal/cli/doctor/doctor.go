@@ -26,7 +26,6 @@ const (
 // Status is how a check came out.
 type Status string
 
-// The statuses.
 const (
 	OK      Status = "ok"
 	Problem Status = "problem"
@@ -50,7 +49,6 @@ type Report struct {
 	Checks   []Finding `json:"checks"`
 }
 
-// Options configure Run.
 type Options struct {
 	// Region and Profile are left to the AWS SDK when they are empty.
 	Region, Profile string

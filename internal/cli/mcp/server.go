@@ -18,7 +18,6 @@ const instructions = `These tools act in one isolated Linux machine, and never o
 It starts at the first call, keeps its files and processes between calls, and is destroyed when the session ends.
 Take a checkpoint before a risky step, and roll back if it goes wrong.`
 
-// Options configure Serve.
 type Options struct {
 	Version string
 	In      io.Reader

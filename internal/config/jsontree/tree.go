@@ -17,7 +17,6 @@ type Map struct {
 	values map[string]Value
 }
 
-// Len returns the number of keys.
 func (m *Map) Len() int {
 	if m == nil {
 		return 0

@@ -9,7 +9,6 @@ import (
 // Attempt is the kind of thing that was refused.
 type Attempt string
 
-// The attempts.
 const (
 	Connection Attempt = "connection"
 	Datagram   Attempt = "datagram"

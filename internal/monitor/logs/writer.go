@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const (
@@ -88,10 +90,7 @@ func (w *Writer) WriteNow(line Line) (queued bool) {
 		w.dropping = true
 		w.failed(errQueueFull)
 	}
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
+	bounded.Signal(w.wake)
 	return queued
 }
 

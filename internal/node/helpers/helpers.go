@@ -17,7 +17,6 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/gvisorpatch"
 )
 
-// The helpers' names.
 const (
 	Runsc = "sandpit-runsc"
 	Guest = "sandpit-guest"

@@ -20,7 +20,6 @@ type Reporter interface {
 	Warning(text string)
 }
 
-// Options configure an Observer.
 type Options struct {
 	Home     state.Home
 	Reporter Reporter

@@ -37,7 +37,6 @@ var lossEffects = map[string]string{
 	authorityFile: "Versions with egress secrets become inactive: deploy them again. Their MicroVMs go on, but no longer trust the hosts of those secrets",
 }
 
-// Options configure [Run].
 type Options struct {
 	Home state.Home
 	// Dir is the server's directory, which the caller has locked.

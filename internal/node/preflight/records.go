@@ -97,15 +97,10 @@ func (s *checker) prepareImages(records *store.Store) error {
 
 // changeVersions stores all of its changes or none.
 func (s *checker) changeVersions(records *store.Store, change func(catalog.Image, *catalog.Version)) error {
-	var entries []store.Entry[catalog.Image]
 	for _, image := range s.images {
 		for i := range image.Versions {
 			change(image, &image.Versions[i])
 		}
-		entries = append(entries, store.Entry[catalog.Image]{Key: image.ARN, Record: image})
 	}
-	if len(entries) == 0 {
-		return nil
-	}
-	return store.TableOf[catalog.Image](records, catalog.ImageKind).PutAll(entries...)
+	return store.TableOf[catalog.Image](records, catalog.ImageKind).PutAll(s.images, func(image catalog.Image) string { return image.ARN })
 }

@@ -23,7 +23,6 @@ import (
 	"github.com/sandpit/sandpit/internal/util/dockerhost"
 )
 
-// Options configure a Runtime.
 type Options struct {
 	// Dir holds what [Clear] needs. Only one Runtime may use it at a time.
 	Dir string

@@ -33,14 +33,7 @@ const (
 	warmUpTimeout = 250 * time.Millisecond
 )
 
-// The engine finds these abilities by type assertion, so nothing else would show that one is missing.
-var _ interface {
-	runtime.Persistent
-	runtime.Measurable
-	runtime.Sizable
-} = (*Guest)(nil)
-
-// Guest is one sentry, with its gateway.
+// Guest is one sentry, with its gateway. It is [runtime.Persistent], [runtime.Measurable] and [runtime.Sizable].
 type Guest struct {
 	initclient.Client
 	dir     string

@@ -43,7 +43,6 @@ func restoreTimeout(files map[string]fsutil.Checksum) time.Duration {
 // configFile is in each guest's directory, beside package runsc's files. Running guests have it under this name.
 const configFile = "makeup.json"
 
-// Options configure a Runtime.
 type Options struct {
 	// Dir holds the guests' files. Only one Runtime may use it at a time.
 	Dir string
@@ -58,9 +57,7 @@ type Options struct {
 	Persistent bool
 }
 
-var _ runtime.Adopter = (*Runtime)(nil)
-
-// Runtime is safe for concurrent use.
+// Runtime implements [runtime.Adopter].
 type Runtime struct {
 	dir          string
 	network      egress.Policy

@@ -215,3 +215,10 @@ func TestSnapshotWhileConnecting(t *testing.T) {
 	testkit.Check(t, err)
 	runtimetest.Activate(t, restored).Must(http.MethodGet, "/kept?to=127.0.0.1:8080", "")
 }
+
+// The engine finds these abilities by type assertion, so nothing else would show that one is missing.
+var _ interface {
+	runtime.Persistent
+	runtime.Measurable
+	runtime.Sizable
+} = (*Guest)(nil)

@@ -18,6 +18,7 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const outputFile = "output"
@@ -109,10 +110,7 @@ type outputReader struct {
 }
 
 func (r *outputReader) wake() {
-	select {
-	case r.grown <- struct{}{}:
-	default:
-	}
+	bounded.Signal(r.grown)
 }
 
 // start passes on what is in the file already, and then follows it.

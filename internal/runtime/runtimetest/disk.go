@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // RunFullDisk checks that a guest which fills the machine's disk is ended, and no
@@ -57,14 +58,7 @@ func RunFullDisk(t *testing.T, makeDisk DiskMaker, open func(dir string) runtime
 	if response, err := writer.Client.Get(writer.URL + "/synced/1000"); err == nil {
 		response.Body.Close()
 	}
-	testkit.Eventually(t, "the writer is ended", func() bool {
-		select {
-		case <-writer.Done():
-			return true
-		default:
-			return false
-		}
-	})
+	testkit.Eventually(t, "the writer is ended", func() bool { return bounded.IsClosed(writer.Done()) })
 	if exit := writer.Exit(); !strings.Contains(exit.Exceeded, "the machine ran out of disk") {
 		t.Errorf("it ended with %+v", exit)
 	}

@@ -52,7 +52,6 @@ const (
 	devicesFile = "devices"
 )
 
-// Options configure a Runtime.
 type Options struct {
 	// Dir holds the guests' files. Only one Runtime may use it at a time.
 	Dir   string
@@ -66,9 +65,7 @@ type Options struct {
 	Headroom func() int64
 }
 
-var _ runtime.Adopter = (*Runtime)(nil)
-
-// Runtime is safe for concurrent use.
+// Runtime implements [runtime.Adopter].
 type Runtime struct {
 	options      Options
 	checksums    fsutil.Checksums

@@ -102,3 +102,10 @@ func (q quick) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, err
 	}
 	return g.(*Guest).startApp(ctx, spec.App)
 }
+
+// The engine finds these abilities by type assertion, so nothing else would show that one is missing.
+var _ interface {
+	runtime.Persistent
+	runtime.Measurable
+	runtime.Sizable
+} = (*Guest)(nil)

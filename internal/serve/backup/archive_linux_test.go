@@ -23,6 +23,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/node"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
 	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
@@ -450,5 +451,14 @@ func TestAStalledPipeCanBeInterrupted(t *testing.T) {
 	_, restoreErr := Restore(ctx, state.Home(home), source, RestoreOptions{})
 	if left := testkit.Must(names(home))(t); !errors.Is(backupErr, context.Canceled) || !errors.Is(restoreErr, context.Canceled) || len(left) > 0 {
 		t.Errorf("got %v and %v, and %v is left", backupErr, restoreErr, left)
+	}
+}
+
+func TestAnArchiveMayHoldEveryRuntime(t *testing.T) {
+	for _, name := range node.Runtimes {
+		dir := "serve/" + string(name) + "/"
+		if !privateMembers.MatchString(dir+tokensKey) || !guestMembers.MatchString(dir+"versions/a-1.0/disk") || !recordsMembers.MatchString(dir+recordsMember) {
+			t.Errorf("a restore would refuse the files of %s", name)
+		}
 	}
 }

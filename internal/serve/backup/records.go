@@ -145,19 +145,8 @@ func (r records) store(ctx context.Context, serverDir string) error {
 		return err
 	}
 	return errors.Join(
-		putAll(db, catalog.ImageKind, r.Images, func(image catalog.Image) string { return image.ARN }),
-		putAll(db, catalog.ConnectorKind, r.Connectors, func(connector catalog.Connector) string { return connector.ARN }),
-		putAll(db, engine.RecordKind, r.MicroVMs, func(vm engine.Record) string { return vm.ID }),
+		store.TableOf[catalog.Image](db, catalog.ImageKind).PutAll(r.Images, func(image catalog.Image) string { return image.ARN }),
+		store.TableOf[catalog.Connector](db, catalog.ConnectorKind).PutAll(r.Connectors, func(c catalog.Connector) string { return c.ARN }),
+		store.TableOf[engine.Record](db, engine.RecordKind).PutAll(r.MicroVMs, func(vm engine.Record) string { return vm.ID }),
 		db.Close())
-}
-
-func putAll[Record any](db *store.Store, kind string, all []Record, key func(Record) string) error {
-	if len(all) == 0 {
-		return nil
-	}
-	var entries []store.Entry[Record]
-	for _, record := range all {
-		entries = append(entries, store.Entry[Record]{Key: key(record), Record: record})
-	}
-	return store.TableOf[Record](db, kind).PutAll(entries...)
 }

@@ -212,11 +212,7 @@ func (d *disk) Put(records ...engine.Record) error {
 		<-thawed
 		return d.Put(records...)
 	}
-	var entries []store.Entry[engine.Record]
-	for _, record := range records {
-		entries = append(entries, store.Entry[engine.Record]{Key: record.ID, Record: record})
-	}
-	err := d.PutAll(entries...)
+	err := d.PutAll(records, func(r engine.Record) string { return r.ID })
 	if d.freezeAfterChild.Load() && records[0].Progress.Forked {
 		d.set(frozen)
 	}

@@ -50,7 +50,6 @@ func (k Key) Fingerprint(value []byte) string {
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
-// NewKey returns a random key.
 func NewKey() (key Key) {
 	rand.Read(key[:])
 	return key

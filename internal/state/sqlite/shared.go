@@ -256,7 +256,7 @@ func (s *Shared) ExecContext(ctx context.Context, query string, args ...any) (sq
 	return result, err
 }
 
-// QueryContext runs a query. See [Shared.Note].
+// QueryContext runs a query. See [Shared.ReportError].
 func (s *Shared) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	rows, err := s.current.Load().QueryContext(ctx, query, args...)
 	s.ReportError(err)
@@ -270,7 +270,6 @@ func (s *Shared) QueryRowContext(ctx context.Context, query string, args ...any)
 	return row
 }
 
-// Close closes the file.
 func (s *Shared) Close() error {
 	s.stop()
 	s.work.Wait()

@@ -69,7 +69,6 @@ func open(ctx context.Context, path, lockingMode string) (*Store, error) {
 	return s, nil
 }
 
-// Close closes the file.
 func (s *Store) Close() error { return s.db.Close() }
 
 func (s *Store) explain(err error) error {
@@ -159,29 +158,26 @@ type Table[Record any] struct {
 // TableOf returns the records of a kind, which names them in the file.
 func TableOf[Record any](s *Store, kind string) Table[Record] { return Table[Record]{s, kind} }
 
-// Entry is a record with its key.
-type Entry[Record any] struct {
-	Key    string
-	Record Record
-}
-
 // Put adds or replaces a record.
 func (t Table[Record]) Put(key string, record Record) error {
-	return t.PutAll(Entry[Record]{key, record})
+	return t.PutAll([]Record{record}, func(Record) string { return key })
 }
 
-// PutAll stores the entries in one transaction. There must be at least one.
-func (t Table[Record]) PutAll(entries ...Entry[Record]) error {
+// PutAll stores the records in one transaction.
+func (t Table[Record]) PutAll(records []Record, keyOf func(Record) string) error {
 	var changes []row
-	for _, entry := range entries {
-		data, err := json.Marshal(entry.Record)
+	for _, record := range records {
+		data, err := json.Marshal(record)
 		if err != nil {
 			return err
 		}
-		changes = append(changes, row{t.kind, entry.Key, string(data)})
+		changes = append(changes, row{t.kind, keyOf(record), string(data)})
+	}
+	if len(changes) == 0 {
+		return nil
 	}
 	if err := t.store.commit(changes); err != nil {
-		return fmt.Errorf("storing the %s %s: %w", t.kind, entries[0].Key, err)
+		return fmt.Errorf("storing the %s %s: %w", t.kind, changes[0].key, err)
 	}
 	return nil
 }

@@ -3,7 +3,6 @@
 package harness
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -11,9 +10,9 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/testkit/fixture"
 	"github.com/sandpit/sandpit/internal/util/console"
 )
 
@@ -43,12 +42,11 @@ func (p Project) Command(ctx context.Context, args ...string) *exec.Cmd {
 // Process is a running command whose output is being gathered.
 type Process struct {
 	Cmd            *exec.Cmd
-	Stdout, Stderr Output
+	Stdout, Stderr fixture.Output
 	exited         chan struct{}
 	err            error
 }
 
-// Start starts a command.
 func Start(cmd *exec.Cmd) (*Process, error) {
 	p := &Process{Cmd: cmd, exited: make(chan struct{})}
 	cmd.Stdout, cmd.Stderr = &p.Stdout, &p.Stderr
@@ -103,22 +101,4 @@ func (p *Process) AwaitReady(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("sandpit printed no endpoint:\n%s", p.Stderr.String())
 	}
 	return match[1], nil
-}
-
-// Output is a buffer that can be read while it is written.
-type Output struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (o *Output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.Write(p)
-}
-
-func (o *Output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.String()
 }

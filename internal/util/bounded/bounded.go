@@ -108,3 +108,11 @@ func (o *Once) Do(release func()) {
 		return nil
 	})
 }
+
+// Signal leaves a value in the channel, unless one is there already.
+func Signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -3,6 +3,8 @@ package connlimit
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // maxReadAhead is a whole frame, and room for the framing of those before it.
@@ -37,10 +39,7 @@ func (a *readAhead) consumed(bytes int, short bool) {
 }
 
 func (a *readAhead) wake() {
-	select {
-	case a.changed <- struct{}{}:
-	default:
-	}
+	bounded.Signal(a.changed)
 }
 
 // wait blocks the goroutine that reads the connection while it is too far ahead.

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/termtext"
 )
 
@@ -101,10 +102,7 @@ func (c *Console) send(message string, limit int) {
 	}
 	c.reportDroppedLocked()
 	c.pushLocked(message)
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
+	bounded.Signal(c.wake)
 }
 
 func (c *Console) pushLocked(message string) {

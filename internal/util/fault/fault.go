@@ -7,7 +7,6 @@ import (
 	"syscall"
 )
 
-// Kind is a class of refusal.
 type Kind int
 
 const (

@@ -79,7 +79,6 @@ func (t *Tree) advice() string {
 	}
 }
 
-// String names the version.
 func (t *Tree) String() string {
 	switch {
 	case t == nil:

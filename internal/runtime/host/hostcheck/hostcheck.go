@@ -21,7 +21,6 @@ const ptraceByAdmin, ptraceByNoOne = 2, 3
 
 var architectures = map[string]string{"x86_64": "amd64", "aarch64": "arm64"}
 
-// Host holds the readings.
 type Host struct {
 	// Processor is the architecture of the host's kernel, as a GOARCH. It is empty if unknown, as before Linux 6.1.
 	Processor string
@@ -30,7 +29,6 @@ type Host struct {
 	PtraceScope int
 }
 
-// Read takes this machine's readings.
 func Read() Host { return read(os.DirFS("/proc/sys"), os.Getpagesize()) }
 
 func read(sysctls fs.FS, pageBytes int) Host {

@@ -24,7 +24,6 @@ func (f *Files) Add(file *os.File, err error) *os.File {
 	return file
 }
 
-// Close closes them all.
 func (f *Files) Close() {
 	for _, file := range f.files {
 		file.Close()

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // ErrGone says that a process has ended.
@@ -123,14 +125,7 @@ func (p *Process) AnonymousBytes() (bytes int64) {
 }
 
 // HasEnded reports whether Done is closed.
-func (p *Process) HasEnded() bool {
-	select {
-	case <-p.done:
-		return true
-	default:
-		return false
-	}
-}
+func (p *Process) HasEnded() bool { return bounded.IsClosed(p.done) }
 
 func (p *Process) withPidfd(use func(fd int) error) error {
 	raw, err := p.pidfd.SyscallConn()

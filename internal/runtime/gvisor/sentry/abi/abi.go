@@ -64,7 +64,6 @@ const (
 // MessageBytes is the length of every message to the port forwarder.
 const MessageBytes = 3
 
-// The answers.
 const (
 	OK = iota
 	Refused
