@@ -20,7 +20,7 @@ type call struct {
 	operation *model.Operation
 	request   *http.Request
 	// explain turns a failure into what the caller is told: see [server.explain].
-	explain func(error) apiError
+	explain func(error) (_ apiError, message string)
 }
 
 func (s *server) callOf(o *model.Operation, r *http.Request, caller auth.Caller) call {

@@ -60,14 +60,14 @@ func (o commandOutput) reply(w http.ResponseWriter) error {
 
 func (o commandOutput) stream(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", wire.EventStream)
-	encoder, control := json.NewEncoder(w), http.NewResponseController(w)
+	encoder, response := json.NewEncoder(w), http.NewResponseController(w)
 	send := func(events ...wire.CommandEvent) error {
 		for _, event := range events {
 			if err := encoder.Encode(event); err != nil {
 				return err
 			}
 		}
-		return control.Flush()
+		return response.Flush()
 	}
 	err := send(wire.CommandEvent{Start: new(statusOf(o.reader.Status))})
 	if err == nil {

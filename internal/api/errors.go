@@ -9,7 +9,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandpit/sandpit/internal/api/model"
-	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/control"
@@ -49,22 +48,6 @@ func (e apiError) write(w http.ResponseWriter) {
 	writeJSON(w, e.status, e.body)
 }
 
-// late is the error as a reply that has begun carries it.
-func (e apiError) late() *wire.Error {
-	late := &wire.Error{Name: e.name}
-	switch body := e.body.(type) {
-	case messageBody:
-		late.Message = string(body.Message)
-	case resourceBody:
-		late.Message = body.Message
-	case classicBody:
-		late.Message = string(body.Message)
-	case capitalBody:
-		late.Message = body.Message
-	}
-	return late
-}
-
 // Each part of AWS has its own spelling of an error.
 type (
 	messageBody struct {
@@ -99,17 +82,17 @@ func requestID(w http.ResponseWriter) string {
 	return w.Header().Get(requestIDHeader)
 }
 
-// explain returns what a caller is told of an error. It logs a failure of the server's own.
-func (s *server) explain(c call, id string, err error) apiError {
+// explain returns what a caller is told of an error, and its message alone. It logs a failure of the server's own.
+func (s *server) explain(c call, id string, err error) (apiError, string) {
 	ctx := c.request.Context()
 	if errors.Is(context.Cause(ctx), auth.ErrRevoked) {
 		err = auth.ErrRevoked // whatever the cut looked like further down
 	}
-	told := errorFor(c.operation, err, messageOf(err))
-	if told.status == http.StatusInternalServerError {
-		return errorFor(c.operation, err, s.Control.Explain(ctx, c.Call, id, err))
+	message := messageOf(err)
+	if errorFor(c.operation, err, message).status == http.StatusInternalServerError {
+		message = s.Control.Explain(ctx, c.Call, id, err)
 	}
-	return told
+	return errorFor(c.operation, err, message), message
 }
 
 // messageOf leaves out the cause of a refusal, which is for the log.

@@ -59,12 +59,12 @@ func (s *server) gate(rt route) http.HandlerFunc {
 		ctx, stop := s.untilRevoked(r.Context(), caller, body)
 		defer stop()
 		c := s.callOf(rt.Operation, r.WithContext(ctx), caller)
-		c.explain = func(err error) apiError { return s.explain(c, id, err) }
+		c.explain = func(err error) (apiError, string) { return s.explain(c, id, err) }
 		defer logPanic(c)
 
 		outcome := "ok"
 		if err := serveCall(w, c, rt); err != nil {
-			refusal := c.explain(err)
+			refusal, _ := c.explain(err)
 			refusal.write(w)
 			outcome = refusal.name
 		}

@@ -88,7 +88,8 @@ func guestFault(vm *engine.MicroVM, err error) error {
 
 // lateError is for a reply that has begun.
 func lateError(c call, vm *engine.MicroVM, err error) *wire.Error {
-	return c.explain(guestFault(vm, err)).late()
+	refusal, message := c.explain(guestFault(vm, err))
+	return &wire.Error{Name: refusal.name, Message: message}
 }
 
 // wholeBody reads to the end, where a signed hash is checked.

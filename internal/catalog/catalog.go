@@ -19,6 +19,7 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state/store"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // minPassingTime is the least that a passing state, such as DELETING, lasts. On
@@ -128,7 +129,7 @@ func (c *Catalog) Close() {
 	c.mu.Lock()
 	c.cancel()
 	c.mu.Unlock()
-	waitAtMost(closeTimeout, c.work.Wait)
+	bounded.WaitAtMost(closeTimeout, c.work.Wait)
 }
 
 // backgroundLocked does nothing after Close. The next Open completes or undoes what that leaves.

@@ -9,6 +9,7 @@ import (
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/snapshot"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -62,7 +63,7 @@ func (c *Catalog) Save(ctx context.Context, vm *engine.MicroVM, name string) (Im
 	if err != nil {
 		return Image{}, err
 	}
-	defer waitAtMost(cleanupTimeout, func() {
+	defer bounded.WaitAtMost(cleanupTimeout, func() {
 		// A writer that was given up on may still be moving the files.
 		c.writing <- struct{}{}
 		<-c.writing

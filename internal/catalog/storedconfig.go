@@ -2,7 +2,7 @@ package catalog
 
 import "strings"
 
-// Config is what a version is built from. Its JSON is a stored format, which the API's need not stay the same as.
+// Config is what a version is built from. Its JSON is a stored format. For what its parts mean, see those of wire.Config.
 type Config struct {
 	BaseImageARN      string             `json:"baseImageArn"`
 	BaseImageVersion  string             `json:"baseImageVersion"`
@@ -19,7 +19,6 @@ type Config struct {
 	KMSKey            *string            `json:"kmsKeyIdentifier,omitempty"`
 }
 
-// CodeArtifact is where the zip is.
 type CodeArtifact struct {
 	URI string `json:"uri"`
 }
@@ -34,7 +33,6 @@ func (a CodeArtifact) Location() (bucket, key string, ok bool) {
 // IsUpload reports whether the zip came with its deployment, and is not in S3.
 func (a CodeArtifact) IsUpload() bool { return strings.HasPrefix(a.URI, "upload://") }
 
-// Logging is a union.
 type Logging struct {
 	Disabled   *struct{} `json:"disabled,omitempty"`
 	CloudWatch *struct {
@@ -60,7 +58,6 @@ type Hooks struct {
 	Image   *ImageHooks   `json:"microvmImageHooks"`
 }
 
-// RuntimeHooks are those of a MicroVM.
 type RuntimeHooks struct {
 	Run              *string `json:"run"`
 	RunSeconds       *int    `json:"runTimeoutInSeconds"`
@@ -72,7 +69,6 @@ type RuntimeHooks struct {
 	TerminateSeconds *int    `json:"terminateTimeoutInSeconds"`
 }
 
-// ImageHooks are those of a build.
 type ImageHooks struct {
 	Ready           *string `json:"ready"`
 	ReadySeconds    *int    `json:"readyTimeoutInSeconds"`

@@ -61,7 +61,7 @@ func (u *Upload) Write(p []byte) (int, error) {
 
 // Close removes the zip, unless Deploy has taken it.
 func (u *Upload) Close() {
-	waitAtMost(cleanupTimeout, func() {
+	bounded.WaitAtMost(cleanupTimeout, func() {
 		u.file.Close()
 		if !u.taken {
 			os.Remove(u.file.Name())

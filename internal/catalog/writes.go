@@ -186,13 +186,3 @@ func awaitClosed(done <-chan struct{}, timeout time.Duration) bool {
 		return false
 	}
 }
-
-// waitAtMost leaves work running if it takes longer, as on a disk that hangs.
-func waitAtMost(timeout time.Duration, work func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		work()
-	}()
-	awaitClosed(done, timeout)
-}

@@ -129,7 +129,7 @@ func (e *Engine) placeholderVersion(record Record, cause error) *Version {
 	return v
 }
 
-// takeOver is the first try at continuing from the record. It comes before run, so that a MicroVM which is ending can still get its hook.
+// takeOver is the first try at continuing from the record. It comes before loop, so that a MicroVM which is ending can still get its hook.
 func (vm *MicroVM) takeOver() {
 	switch cur := vm.current(); {
 	case cur.source.kind == fromGuest:

@@ -23,21 +23,22 @@ type HookCall struct {
 	Failure *HookError
 }
 
-type EventKind int
+// EventKind is also the word for an event in the dashboard's JSON.
+type EventKind string
 
 const (
 	// EventLaunched comes first, before there is a guest.
-	EventLaunched EventKind = iota
+	EventLaunched EventKind = "launched"
 	// EventStarted follows a good run hook, or takes its place.
-	EventStarted
+	EventStarted EventKind = "started"
 	// EventSuspended comes when the snapshot has been written.
-	EventSuspended
+	EventSuspended EventKind = "suspended"
 	// EventResumed follows a good resume hook, or takes its place.
-	EventResumed
+	EventResumed EventKind = "resumed"
 	// EventTrouble is a failure that did not itself end the MicroVM.
-	EventTrouble
+	EventTrouble EventKind = "trouble"
 	// EventTerminated comes last.
-	EventTerminated
+	EventTerminated EventKind = "terminated"
 )
 
 // Cause is why a MicroVM changed its state.

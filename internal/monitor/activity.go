@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor/alarm"
 )
 
@@ -74,13 +75,13 @@ func (m *Monitor) addActivityLocked(moment Moment) {
 		m.activity = appendRecent(m.activity, Activity{Time: start}, int(History/Step))
 	}
 	switch step := &m.activity[len(m.activity)-1]; {
-	case moment.Kind == Launched:
+	case moment.Kind == engine.EventLaunched:
 		step.Launches++
-	case moment.Kind == Started:
+	case moment.Kind == engine.EventStarted:
 		step.Launch.add(moment.Millis)
-	case moment.Kind == Resumed:
+	case moment.Kind == engine.EventResumed:
 		step.Resume.add(moment.Millis)
-	case moment.Kind == Terminated && moment.Cause == "failure":
+	case moment.Kind == engine.EventTerminated && moment.Cause == "failure":
 		step.Failures++
 	}
 }

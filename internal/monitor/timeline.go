@@ -15,36 +15,20 @@ const (
 	maxTextBytes = 1000
 )
 
-type MomentKind string
+// Hook is the kind of a Moment that is no event. A hook comes before the event that it is part of.
+const Hook engine.EventKind = "hook"
 
-// The kinds. A hook comes before the transition that it is part of.
-const (
-	Launched   MomentKind = "launched"
-	Started    MomentKind = "started"
-	Suspended  MomentKind = "suspended"
-	Resumed    MomentKind = "resumed"
-	Terminated MomentKind = "terminated"
-	Hook       MomentKind = "hook"
-	Trouble    MomentKind = "trouble"
-)
-
-var (
-	kinds = map[engine.EventKind]MomentKind{
-		engine.EventLaunched: Launched, engine.EventStarted: Started, engine.EventSuspended: Suspended,
-		engine.EventResumed: Resumed, engine.EventTerminated: Terminated, engine.EventTrouble: Trouble,
-	}
-	causes = map[engine.Cause]string{
-		engine.ByRequest: "request", engine.ByIdleness: "idleness", engine.ByTraffic: "traffic", engine.ByLifetime: "lifetime",
-		engine.ByExit: "exit", engine.ByFailure: "failure", engine.ByShutdown: "shutdown",
-	}
-)
+var causes = map[engine.Cause]string{
+	engine.ByRequest: "request", engine.ByIdleness: "idleness", engine.ByTraffic: "traffic", engine.ByLifetime: "lifetime",
+	engine.ByExit: "exit", engine.ByFailure: "failure", engine.ByShutdown: "shutdown",
+}
 
 // Moment is one thing that happened to a MicroVM.
 type Moment struct {
 	// Time is when it was over.
-	Time time.Time  `json:"time"`
-	Kind MomentKind `json:"kind"`
-	// Cause is set for Suspended, Resumed and Terminated: request, idleness, traffic, lifetime, exit, failure or shutdown.
+	Time time.Time        `json:"time"`
+	Kind engine.EventKind `json:"kind"`
+	// Cause is set for a suspend, a resume and a termination: request, idleness, traffic, lifetime, exit, failure or shutdown.
 	Cause string `json:"cause,omitempty"`
 	// Hook is set for a Hook, such as "run".
 	Hook string `json:"hook,omitempty"`
@@ -75,8 +59,8 @@ func (m *Monitor) Timeline(microVM string) Timeline {
 
 // Event is for [engine.Options.Observe].
 func (m *Monitor) Event(vm *engine.MicroVM, event engine.Event) {
-	moment := Moment{Time: time.Now(), Kind: kinds[event.Kind], Millis: millis(event.Took), Advice: truncate(event.Advice)}
-	if moment.Kind == Suspended || moment.Kind == Resumed || moment.Kind == Terminated {
+	moment := Moment{Time: time.Now(), Kind: event.Kind, Millis: millis(event.Took), Advice: truncate(event.Advice)}
+	if moment.Kind == engine.EventSuspended || moment.Kind == engine.EventResumed || moment.Kind == engine.EventTerminated {
 		moment.Cause = causes[event.Cause]
 	}
 	if event.Err != nil {
@@ -106,7 +90,7 @@ func (m *Monitor) record(vm *engine.MicroVM, moment Moment) {
 		timeline.Dropped++
 	}
 	timeline.Moments = appendRecent(timeline.Moments, moment, keptMoments)
-	if moment.Kind == Terminated {
+	if moment.Kind == engine.EventTerminated {
 		if len(m.ended) == keptEnded {
 			delete(m.timelines, m.ended[0])
 		}

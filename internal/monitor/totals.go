@@ -42,13 +42,13 @@ func zeros[Label ~string](labels ...Label) map[string]uint64 {
 
 func (t *totals) add(moment Moment) {
 	switch {
-	case moment.Kind == Launched:
+	case moment.Kind == engine.EventLaunched:
 		t.launches++
-	case moment.Kind == Started:
+	case moment.Kind == engine.EventStarted:
 		t.launch.add(moment.Millis / 1000)
-	case moment.Kind == Resumed:
+	case moment.Kind == engine.EventResumed:
 		t.resume.add(moment.Millis / 1000)
-	case moment.Kind == Terminated:
+	case moment.Kind == engine.EventTerminated:
 		t.terminations[moment.Cause]++
 	case moment.Kind == Hook && moment.Error != "":
 		t.hookFailures[moment.Hook]++

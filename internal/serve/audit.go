@@ -2,6 +2,7 @@ package serve
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -16,9 +17,9 @@ func (s *server) auditKeys(ctx context.Context) (stop func()) {
 		return func() {}
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	done, warnings := make(chan struct{}), rate.Sometimes{Interval: time.Hour}
-	go func() {
-		defer close(done)
+	warnings := rate.Sometimes{Interval: time.Hour}
+	var work sync.WaitGroup
+	work.Go(func() {
 		for {
 			err := s.keys.TakeChanges(func(c auth.Change) {
 				s.report.log.Info("audit", "user", c.User, "at", c.At, "operation", c.Operation, "resource", c.Key.Name,
@@ -31,12 +32,9 @@ func (s *server) auditKeys(ctx context.Context) (stop func()) {
 				return
 			}
 		}
-	}()
+	})
 	return func() {
 		cancel()
-		select {
-		case <-done:
-		case <-time.After(time.Second): // it may be removing a file from a frozen disk
-		}
+		bounded.WaitAtMost(time.Second, work.Wait) // it may be removing a file from a frozen disk
 	}
 }

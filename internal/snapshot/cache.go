@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -48,7 +50,7 @@ type Entry struct {
 // Latest returns nil for an empty cache.
 func (c Cache) Latest() *Entry {
 	var latest *Entry
-	for _, dir := range subdirs(c.dir) {
+	for _, dir := range fsutil.Subdirs(c.dir) {
 		e := &Entry{Files: c.store.ImageAt(dir)}
 		data, err := os.ReadFile(filepath.Join(dir, manifestFile))
 		if err == nil && json.Unmarshal(data, e) == nil && (latest == nil || e.Number > latest.Number) {
@@ -110,7 +112,7 @@ func (e *Entry) markUsed() error {
 // Prune removes what is neither the latest nor held, and then brings all of the
 // runtime's caches within the budget. What it cannot remove, a later call will.
 func (c Cache) Prune() {
-	dirs, latest := subdirs(c.dir), c.Latest()
+	dirs, latest := fsutil.Subdirs(c.dir), c.Latest()
 	for _, dir := range dirs {
 		if latest == nil || dir != latest.Files.Dir {
 			_, _ = c.store.Evict(dir)

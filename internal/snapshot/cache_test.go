@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // addEntry stores one of 1 MiB, last used so many days ago.
@@ -35,7 +36,7 @@ func newStore(t *testing.T) *Store {
 func wantCaches(t *testing.T, s *Store, want ...string) {
 	t.Helper()
 	var got []string
-	for _, dir := range subdirs(s.Home.Snapshots()) {
+	for _, dir := range fsutil.Subdirs(s.Home.Snapshots()) {
 		got = append(got, filepath.Base(dir))
 	}
 	if !slices.Equal(got, want) {
@@ -83,7 +84,7 @@ func TestAnOlderEntryStaysOnlyWhileItIsHeld(t *testing.T) {
 	older.Release()
 	cache.Prune()
 	if older.Files.Exists() || cache.Latest().Files != latest.Files {
-		t.Errorf("the cache has %v", subdirs(cache.dir))
+		t.Errorf("the cache has %v", fsutil.Subdirs(cache.dir))
 	}
 }
 

@@ -28,9 +28,9 @@ type Usage struct {
 // CacheUsage lists the entries of every cache, least recently used first.
 func CacheUsage(home state.Home) []Usage {
 	var found []Usage
-	for _, cache := range subdirs(home.Snapshots()) {
+	for _, cache := range fsutil.Subdirs(home.Snapshots()) {
 		runtime, _, _ := strings.Cut(filepath.Base(cache), "-")
-		for _, dir := range subdirs(cache) {
+		for _, dir := range fsutil.Subdirs(cache) {
 			usage := Usage{Dir: dir, Runtime: runtime}
 			usage.Bytes, _ = fsutil.Size(dir) // it may be going
 			if info, err := os.Stat(filepath.Join(dir, inUseFile)); err == nil {

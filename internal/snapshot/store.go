@@ -48,7 +48,7 @@ func (s *Store) Version(name string) Image { return s.ImageAt(filepath.Join(s.Di
 
 // RemoveVersions removes every version. What it cannot remove, it leaves.
 func (s *Store) RemoveVersions() {
-	for _, dir := range subdirs(filepath.Join(s.Dir, VersionsDir)) {
+	for _, dir := range fsutil.Subdirs(filepath.Join(s.Dir, VersionsDir)) {
 		_ = s.ImageAt(dir).Remove()
 	}
 }
@@ -144,15 +144,4 @@ func (d directory) Sync() error {
 func (d directory) Exists() bool {
 	_, err := os.Lstat(d.Dir)
 	return err == nil
-}
-
-func subdirs(parent string) []string {
-	entries, _ := os.ReadDir(parent) // none before the first is made
-	var dirs []string
-	for _, entry := range entries {
-		if entry.IsDir() {
-			dirs = append(dirs, filepath.Join(parent, entry.Name()))
-		}
-	}
-	return dirs
 }

@@ -1,8 +1,6 @@
 package wire
 
-import (
-	"time"
-)
+import "time"
 
 const (
 	// EventStream is the media type of a reply that has a [CommandEvent] on each line.

@@ -13,6 +13,7 @@ import (
 	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state/sqlite"
 	"github.com/sandpit/sandpit/internal/state/store"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // checkRecords reads the records, and notes any damage. It returns an error only for a problem that --accept-loss cannot
@@ -46,14 +47,10 @@ func (s *checker) checkRecords(ctx context.Context) error {
 // dirsIn returns the subdirectories of the named directories of the server.
 func (s *checker) dirsIn(parents ...string) (dirs []string) {
 	for _, parent := range parents {
-		entries, _ := os.ReadDir(s.path(parent)) // none before the first is made
-		for _, entry := range entries {
-			if entry.IsDir() && entry.Name() != "lost+found" { // the parent may be a file system of its own
-				dirs = append(dirs, filepath.Join(s.path(parent), entry.Name()))
-			}
-		}
+		dirs = append(dirs, fsutil.Subdirs(s.path(parent))...)
 	}
-	return dirs
+	// A parent may be a file system of its own.
+	return slices.DeleteFunc(dirs, func(dir string) bool { return filepath.Base(dir) == "lost+found" })
 }
 
 // prepareRecords repairs the store, so that it can be opened.

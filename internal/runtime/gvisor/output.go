@@ -53,13 +53,13 @@ func (w *outputWatcher) dispatch() {
 			}
 			w.mu.Lock()
 			if reader := w.readers[event.Name]; reader != nil {
-				reader.wake()
+				bounded.Signal(reader.grown)
 			}
 			w.mu.Unlock()
 		case <-w.inotify.Errors: //nolint:errcheck // events were lost
 			w.mu.Lock()
 			for _, reader := range w.readers {
-				reader.wake()
+				bounded.Signal(reader.grown)
 			}
 			w.mu.Unlock()
 		}
@@ -107,10 +107,6 @@ type outputReader struct {
 	exitCode *int
 	// lastOOM is when gVisor last reported killing a process because the guest ran out of memory.
 	lastOOM time.Time
-}
-
-func (r *outputReader) wake() {
-	bounded.Signal(r.grown)
 }
 
 // start passes on what is in the file already, and then follows it.

@@ -116,3 +116,10 @@ func Signal(c chan<- struct{}) {
 	default:
 	}
 }
+
+// WaitAtMost leaves work running if it takes longer, as on a disk that hangs.
+func WaitAtMost(timeout time.Duration, work func()) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	_ = Wait(ctx, func() error { work(); return nil })
+}

@@ -27,7 +27,7 @@ type readAhead struct {
 func (a *readAhead) reset(active bool) {
 	a.bytes.Store(0)
 	a.active.Store(active)
-	a.wake()
+	bounded.Signal(a.changed)
 }
 
 // consumed records a read of a body. A short read means that net/http's buffer is empty.
@@ -35,10 +35,6 @@ func (a *readAhead) consumed(bytes int, short bool) {
 	if left := a.bytes.Add(-int64(bytes)); short || left < 0 {
 		a.bytes.Store(0)
 	}
-	a.wake()
-}
-
-func (a *readAhead) wake() {
 	bounded.Signal(a.changed)
 }
 

@@ -41,3 +41,15 @@ func CheckFile(path string, bytes int64) error {
 	}
 	return file.Close()
 }
+
+// Subdirs returns the paths of the directories in parent, which need not exist.
+func Subdirs(parent string) []string {
+	entries, _ := os.ReadDir(parent)
+	var dirs []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			dirs = append(dirs, filepath.Join(parent, entry.Name()))
+		}
+	}
+	return dirs
+}
