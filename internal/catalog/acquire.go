@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -64,7 +65,7 @@ func (c *Catalog) beginLaunch(imageARN, name string) (Image, Version, *slot, err
 			return image, version, s, nil
 		}
 		c.mu.Unlock()
-		if !awaitClosed(deletion.decided, writeTimeout) {
+		if !bounded.ClosedWithin(deletion.decided, writeTimeout) {
 			return image, version, nil, errSlowDisk
 		}
 	}

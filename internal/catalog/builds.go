@@ -99,7 +99,7 @@ func (c *Catalog) build(ctx context.Context, b *build) {
 	case <-ctx.Done():
 	}
 	final := outcome{err: errCancelled}
-	if c.ctx.Err() == nil && awaitClosed(stopped, cancelTimeout) {
+	if c.ctx.Err() == nil && bounded.ClosedWithin(stopped, cancelTimeout) {
 		final = made
 	}
 	if c.ctx.Err() != nil {

@@ -176,13 +176,3 @@ func (c *Catalog) updateInBackground(ctx context.Context, imageARN string, chang
 		})
 	})
 }
-
-// awaitClosed reports whether done was closed in time.
-func awaitClosed(done <-chan struct{}, timeout time.Duration) bool {
-	select {
-	case <-done:
-		return true
-	case <-time.After(timeout):
-		return false
-	}
-}

@@ -35,9 +35,7 @@ func (e *Engine) Adopt(records []Record, versionOf func(Record) (*Version, error
 			e.loadTerminated(record).emit(Event{Kind: EventTerminated, Cause: ByFailure, Err: runtime.ErrLost})
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), adoptTimeout)
-	defer cancel()
-	_ = bounded.Wait(ctx, func() error { adopting.Wait(); return nil })
+	bounded.WaitAtMost(adoptTimeout, adopting.Wait)
 	return err
 }
 

@@ -99,9 +99,5 @@ func withTimeout(ctx context.Context, timeout time.Duration, call func(context.C
 
 // hasEnded waits up to timeout for the guest to end.
 func hasEnded(g runtime.Guest, timeout time.Duration) bool {
-	select {
-	case <-g.Done():
-	case <-time.After(timeout):
-	}
-	return bounded.IsClosed(g.Done())
+	return bounded.ClosedWithin(g.Done(), timeout)
 }

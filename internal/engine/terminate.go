@@ -136,9 +136,7 @@ func (vm *MicroVM) finishTermination(freed <-chan struct{}) {
 	if vm.owesTerminateHook() {
 		timeout += hookGrace + vm.Version.Hooks.timeout(HookTerminate)
 	}
-	select {
-	case <-freed:
-	case <-time.After(timeout):
+	if !bounded.ClosedWithin(freed, timeout) {
 		vm.engine.tasks.Go(vm.killGuest)
 	}
 	vm.mu.Lock()

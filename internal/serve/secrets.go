@@ -68,7 +68,8 @@ func (o Options) metricsToken() (string, error) {
 	} else if token == "" {
 		return "", nil
 	}
-	if token = strings.TrimSpace(token); len(token) > maxTokenBytes || !tokenPattern.MatchString(token) {
+	token = strings.TrimSpace(token)
+	if len(token) > maxTokenBytes || !tokenPattern.MatchString(token) {
 		return "", fmt.Errorf("%s: give one token, of 1 to %d ASCII characters and no space, such as from `openssl rand -hex 32`", from, maxTokenBytes)
 	}
 	return token, nil

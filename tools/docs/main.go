@@ -78,7 +78,8 @@ func flagTable(flags *pflag.FlagSet) string {
 		if flag.Shorthand != "" {
 			spelling = "`-" + flag.Shorthand + "`, " + spelling
 		}
-		if meaning = prose(meaning); !slices.Contains([]string{"", "false", "0", "0s", "[]"}, flag.DefValue) {
+		meaning = prose(meaning)
+		if !slices.Contains([]string{"", "false", "0", "0s", "[]"}, flag.DefValue) {
 			meaning += " (default `" + flag.DefValue + "`)"
 		}
 		fmt.Fprintf(&rows, "| %s | %s |\n", strings.ReplaceAll(spelling, "|", `\|`), strings.ReplaceAll(meaning, "|", `\|`))

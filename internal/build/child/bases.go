@@ -167,7 +167,8 @@ func (s tagStore) remember(ctx context.Context, name string, manifest digest.Dig
 	}
 
 	image := images.Image{Name: name, Target: target}
-	if _, err = s.Update(ctx, image, "target"); errdefs.IsNotFound(err) {
+	_, err = s.Update(ctx, image, "target")
+	if errdefs.IsNotFound(err) {
 		_, err = s.Create(ctx, image)
 	}
 	if errdefs.IsAlreadyExists(err) { // a stage for another platform came first

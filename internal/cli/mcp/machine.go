@@ -54,7 +54,8 @@ func (m *machine) use(ctx context.Context, work func(*client.MicroVM) error) err
 	if err != nil {
 		return err
 	}
-	if err = work(vm); !isGone(err) {
+	err = work(vm)
+	if !isGone(err) {
 		return err
 	}
 	_, err = locked(ctx, m, func() (struct{}, error) { return struct{}{}, m.handleGoneLocked(vm, err) })

@@ -57,7 +57,8 @@ func EnsureShared(ctx context.Context, settings aws.Config, planned string) (nam
 		return "", err
 	}
 	api := account.S3(settings)
-	if _, err = api.HeadBucket(ctx, &s3.HeadBucketInput{Bucket: &name}); isMissing(err) {
+	_, err = api.HeadBucket(ctx, &s3.HeadBucketInput{Bucket: &name})
+	if isMissing(err) {
 		err = createVersioned(ctx, api, name)
 	}
 	if err != nil {

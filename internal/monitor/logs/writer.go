@@ -100,10 +100,7 @@ func (w *Writer) Close() {
 	w.closed = true
 	w.mu.Unlock()
 	close(w.closing)
-	select {
-	case <-w.done:
-	case <-time.After(flushTimeout):
-	}
+	bounded.ClosedWithin(w.done, flushTimeout)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()

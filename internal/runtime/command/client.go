@@ -164,12 +164,9 @@ func (r *Reader) Close() {
 	if r.owner {
 		request.Action = guest.Forget
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), reconnectInterval) // the caller's next request usually finds it done
-	defer cancel()
-	_ = bounded.Wait(ctx, func() error { // it fails if there is nothing left to let go of
+	bounded.WaitAtMost(reconnectInterval, func() { // the caller's next request usually finds it done
 		defer r.session.close()
-		_, err := r.session.do(context.Background(), request)
-		return err
+		_, _ = r.session.do(context.Background(), request) // it fails if there is nothing left to let go of
 	})
 }
 

@@ -84,9 +84,7 @@ func (g *Guest) awaitEnd() {
 	select {
 	case <-g.sentry.Done():
 	case <-g.output.exited:
-		select { // it ends by itself once the app's last replies are out
-		case <-g.sentry.Done():
-		case <-time.After(exitTimeout):
+		if !bounded.ClosedWithin(g.sentry.Done(), exitTimeout) { // it ends by itself once the app's last replies are out
 			g.sentry.Kill()
 		}
 	}

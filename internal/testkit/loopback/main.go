@@ -184,7 +184,7 @@ func stream() func() {
 	})
 }
 
-// connectUnaccepted leaves handshakes unfinished, for want of room in the listener's queue or by TCP_DEFER_ACCEPT.
+// connectUnaccepted leaves handshakes unfinished, by a full listener's queue or by TCP_DEFER_ACCEPT.
 func connectUnaccepted(backlog, deferSeconds int) func() {
 	listener, dial := listen()
 	check(must(listener.SyscallConn()).Control(func(fd uintptr) {

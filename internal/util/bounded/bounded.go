@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// releaseTimeout is far more than a guest needs to end, unless it is stuck on the disk.
-const releaseTimeout = 5 * time.Second
+// ReleaseTimeout is far more than a guest needs to end, unless it is stuck on the disk.
+const ReleaseTimeout = 5 * time.Second
 
 // Queue runs one step at a time. The zero value is ready for concurrent use.
 type Queue struct {
@@ -60,7 +60,7 @@ func WaitFor[T any](ctx context.Context, work func() (T, error)) (zero T, _ erro
 
 // Release is Wait with a fixed timeout, for freeing a guest.
 func Release(work func() error) error {
-	ctx, cancel := context.WithTimeoutCause(context.Background(), releaseTimeout, fmt.Errorf("the guest was not freed within %s: is the disk stuck?", releaseTimeout))
+	ctx, cancel := context.WithTimeoutCause(context.Background(), ReleaseTimeout, fmt.Errorf("the guest was not freed within %s: is the disk stuck?", ReleaseTimeout))
 	defer cancel()
 	return Wait(ctx, work)
 }
@@ -98,17 +98,6 @@ func UntilClosed(ctx context.Context, c <-chan struct{}) (context.Context, conte
 	return ctx, cancel
 }
 
-// Once is a [sync.Once] for freeing a guest. It waits only as long as [Release], since a stuck disk can hold up even a killed process.
-type Once struct{ once sync.Once }
-
-// Do calls release, unless an earlier call has been made.
-func (o *Once) Do(release func()) {
-	_ = Release(func() error {
-		o.once.Do(release)
-		return nil
-	})
-}
-
 // Signal leaves a value in the channel, unless one is there already.
 func Signal(c chan<- struct{}) {
 	select {
@@ -122,4 +111,19 @@ func WaitAtMost(timeout time.Duration, work func()) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	_ = Wait(ctx, func() error { work(); return nil })
+}
+
+// Once is a [sync.Once] for freeing a guest, which a stuck disk can hold up even after it is killed.
+type Once struct{ once sync.Once }
+
+// Do waits for the first call's release, for at most ReleaseTimeout.
+func (o *Once) Do(release func()) { WaitAtMost(ReleaseTimeout, func() { o.once.Do(release) }) }
+
+// ClosedWithin reports whether c is closed, after waiting up to timeout for that.
+func ClosedWithin(c <-chan struct{}, timeout time.Duration) bool {
+	select {
+	case <-c:
+	case <-time.After(timeout):
+	}
+	return IsClosed(c)
 }

@@ -157,9 +157,7 @@ func (c *Console) drain(bytes int, timeout time.Duration) {
 		written := c.written
 		c.mu.Unlock()
 
-		select {
-		case <-written:
-		case <-time.After(stallTimeout):
+		if !bounded.ClosedWithin(written, stallTimeout) {
 			c.mu.Lock()
 			c.stalled = c.written == written
 			c.mu.Unlock()

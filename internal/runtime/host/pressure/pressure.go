@@ -76,10 +76,7 @@ func (c *Candidate) isHogComparedTo(grower *Candidate) bool {
 
 // kill gives up on a guest that is stuck, so that the rest stay watched.
 func (c *Candidate) kill(reason string) {
-	_ = bounded.Release(func() error {
-		c.Kill(reason)
-		return nil
-	})
+	bounded.WaitAtMost(bounded.ReleaseTimeout, func() { c.Kill(reason) })
 }
 
 // OOMKiller kills guests when the machine runs out of memory. The zero value is ready for concurrent use.

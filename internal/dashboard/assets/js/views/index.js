@@ -1,4 +1,4 @@
-// A view is made afresh on each visit. It has render(state), and load() if it needs more than the state.
+// A view is made again on each visit. It has render(state), and load() if it needs more than the state.
 
 import { h } from "../dom.js";
 import { empty, heading } from "../parts/widgets.js";
