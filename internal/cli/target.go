@@ -23,7 +23,6 @@ import (
 	"github.com/sandpit/sandpit/internal/state"
 )
 
-// targetFlags say where a command acts.
 type targetFlags struct {
 	local, aws bool
 	endpoint   string
@@ -107,7 +106,6 @@ func (s subject) devs() ([]string, error) {
 // errNoDev is --local with nothing running.
 var errNoDev = errors.New("no `sandpit dev` is serving this here\nStart one in another terminal, with the same --stage")
 
-// target is where a command acts.
 type target struct {
 	subject
 	// clients are several if the service's sandboxes are spread over several `dev` processes.

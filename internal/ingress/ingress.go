@@ -53,7 +53,6 @@ const (
 	smallReplyBytes, smallReplyDelay = 16 << 10, 20 * time.Millisecond
 )
 
-// Proxy makes endpoints.
 type Proxy struct {
 	Tokens *token.Issuer
 	// Answered is called for each request once its status is known.

@@ -30,7 +30,6 @@ const (
 	maxRefusalBytes = 1 << 20
 )
 
-// Caller calls one server.
 type Caller struct {
 	// URL does not end with a slash.
 	URL    string

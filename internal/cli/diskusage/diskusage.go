@@ -25,7 +25,6 @@ type Usage struct {
 	AvailableBytes int64  `json:"availableBytes"`
 }
 
-// Part is one kind of content.
 type Part struct {
 	Name  string `json:"name"`
 	Bytes int64  `json:"bytes"`

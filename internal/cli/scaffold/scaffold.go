@@ -15,7 +15,6 @@ import (
 //go:embed examples.zip
 var archive string
 
-// Example is one project.
 type Example struct {
 	Name, Summary string
 	// Next are the first commands to run, each in a terminal of its own.

@@ -14,7 +14,6 @@ import (
 	"github.com/sandpit/sandpit/internal/config"
 )
 
-// Client acts on a service's stack.
 type Client struct {
 	api        *cloudformation.Client
 	name       string

@@ -52,7 +52,6 @@ func Parse(pattern string) (*Pattern, error) {
 // HasRegex reports whether the pattern counts towards MaxWithRegex.
 func (p *Pattern) HasRegex() bool { return p.hasRegex }
 
-// Match reports whether a line matches.
 func (p *Pattern) Match(text string) bool { return p.matches(&Line{Text: text}) }
 
 // MatchLine is Match for a line that several patterns look at.

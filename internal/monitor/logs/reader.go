@@ -8,7 +8,6 @@ import (
 // Builds, as a query's MicroVM, selects the lines of builds.
 const Builds = "builds"
 
-// Query selects lines.
 type Query struct {
 	Source string
 	// Since is the time of the earliest line wanted.

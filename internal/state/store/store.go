@@ -158,7 +158,6 @@ type Table[Record any] struct {
 // TableOf returns the records of a kind, which names them in the file.
 func TableOf[Record any](s *Store, kind string) Table[Record] { return Table[Record]{s, kind} }
 
-// Put adds or replaces a record.
 func (t Table[Record]) Put(key string, record Record) error {
 	return t.PutAll([]Record{record}, func(Record) string { return key })
 }
