@@ -90,6 +90,7 @@ func (o *oomKiller) check(k *kernel.Kernel) (room int64) {
 	if o.paused {
 		return 0
 	}
+	afterKill := len(o.dying) > 0
 	o.dying = slices.DeleteFunc(o.dying, process.hasExited)
 	room = o.limit - usedBytes(k)
 	if room >= 0 {
@@ -101,8 +102,11 @@ func (o *oomKiller) check(k *kernel.Kernel) (room int64) {
 		debug.FreeOSMemory() // the sentry's garbage is no reason to kill
 		excess = o.excessBytes(k)
 	}
+	// A kill may free a memfd only later, or System V memory never. Neither is a reason to kill another process.
+	if excess > o.tolerated && afterKill && residentBytes(k) < excess { // the victim took more before it died
+		o.tolerated = excess + growthPerKill
+	}
 	if excess > o.tolerated {
-		// The kill may free a memfd only later, or System V memory never. Neither is a reason to kill another process.
 		o.tolerated = min(excess, overshoot) + growthPerKill
 		o.killLargest(k)
 	}
@@ -165,6 +169,14 @@ func usedBytes(k *kernel.Kernel) int64 {
 	// The host maps a page in a process and in the sentry, each with an entry of 8 bytes, and indexes it too.
 	pageTables := int64(total) / 128
 	return int64(total) + max(sentryBytes()+pageTables-sentryAllowance, 0)
+}
+
+// residentBytes is the most that killing every process could free.
+func residentBytes(k *kernel.Kernel) (bytes int64) {
+	for _, p := range processes(k) {
+		bytes += sumExtents(k, p.memory, k.MemoryFile().ResidentBytes)
+	}
+	return bytes
 }
 
 func sentryBytes() int64 {
