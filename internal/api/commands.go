@@ -102,7 +102,7 @@ func execCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	id := reader.Status.ID
 	c.Resource = vm.ID + "/" + id
 	go func() { _ = in.sendStdin(ctx, vm, id) }() // reading the output fails too if this does
-	return commandOutput{c, vm, reader, true, in.base64}.reply(w)
+	return commandOutput{call: c, vm: vm, reader: reader, follow: true, base64: in.base64}.reply(w)
 }
 
 func startCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {

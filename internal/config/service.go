@@ -182,7 +182,6 @@ type VPC struct {
 	DualStack        bool
 }
 
-// IAM holds a sandbox's roles.
 type IAM struct {
 	BuildRole, ExecutionRole, OperatorRole Role
 }
@@ -206,7 +205,6 @@ type Observability struct {
 	Dashboard Dashboard
 }
 
-// Logs configures a sandbox's log group.
 type Logs struct {
 	Enabled       bool
 	RetentionDays int

@@ -9,7 +9,6 @@ import (
 	"github.com/sandpit/sandpit/internal/deploy/images"
 )
 
-// PruneOptions says what to delete.
 type PruneOptions struct {
 	// Keep is how many successful versions stay beside the live one.
 	Keep int

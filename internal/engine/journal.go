@@ -92,7 +92,7 @@ func (vm *MicroVM) applyThenStore(c change) {
 		if next, err := vm.preview(c); err == nil {
 			vm.apply(next, false)
 		}
-		return vm.storeInTurn(noChange)
+		return vm.storeInTurn(noChange) // which writes, since apply has marked the record as unsaved
 	})
 }
 

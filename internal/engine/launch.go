@@ -12,7 +12,8 @@ var errTooMany = capacityError(fmt.Sprintf("a server may have %d MicroVMs that h
 
 // Launch makes a MicroVM, and returns while it is still Pending.
 func (e *Engine) Launch(version *Version, launch Launch) (*MicroVM, error) {
-	vm := newMicroVM(e, newID(), version, launch, Pending, progress{source: sourceOf(StoredProgress{}, version.Image)})
+	from := source{kind: fromImage, owesResume: version.OwesResume, owesRun: true}
+	vm := newMicroVM(e, newID(), version, launch, Pending, progress{source: from})
 	vm.spare = version.pool.take()
 	if vm.spare == nil {
 		if err := vm.reserveMemory(version.snapshotBytes); err != nil {

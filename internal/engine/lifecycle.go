@@ -110,7 +110,7 @@ func (vm *MicroVM) completion(to State, failure error) change {
 		switch {
 		case failure != nil && to == Suspended:
 			p.resumeFailure = reasonOf(failure)
-		case failure != nil:
+		case failure != nil: // it runs on, and what was queued is dropped
 		case to == Running && queued == Suspending, to == Suspended && queued == Pending:
 			p.cause = ByRequest
 			return queued, nil

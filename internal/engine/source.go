@@ -17,7 +17,7 @@ const (
 	fromSnapshot                   // its own snapshot, made by a suspend or a fork
 )
 
-// sourceOf reads a StoredProgress. The zero value gives the source of a new launch.
+// sourceOf reads a StoredProgress.
 func sourceOf(p StoredProgress, image Image) source {
 	switch {
 	case p.Guest != "":

@@ -55,7 +55,7 @@ func (vm *MicroVM) start() error {
 	if err := vm.getGuest(from.kind); err != nil {
 		return err
 	}
-	if from.owesResume {
+	if from.owesResume { // after a suspend, or as a copy of a suspended MicroVM
 		if err := vm.hook(HookResume, nil); err != nil {
 			return err
 		}
@@ -101,7 +101,10 @@ func (vm *MicroVM) guestFromImage() (err error) {
 			return err
 		}
 	}
-	if err := vm.useNewGuest(g); err != nil || vm.engine.HasSnapshots() {
+	if vm.engine.HasSnapshots() {
+		return vm.useNewGuest(g)
+	}
+	if err := vm.useNewGuest(g); err != nil {
 		return err
 	}
 	// Without snapshots, the app has only just been started.
@@ -144,7 +147,7 @@ func (vm *MicroVM) useNewGuest(g runtime.Guest) error {
 // finishStart makes the MicroVM Running. It first stores the new guest's id, and waits for the disk if
 // need be, or a crash would undo what callers had seen. It fails if the guest ends first.
 func (vm *MicroVM) finishStart(event Event) error {
-	if vm.guest.persistent == nil || vm.runCtx.Err() != nil {
+	if vm.guest.persistent == nil || vm.runCtx.Err() != nil { // under Docker, or if it is ending, there is no id to store
 		vm.finish(Running, event)
 		return vm.runCtx.Err()
 	}

@@ -63,7 +63,7 @@ func (vm *MicroVM) suspendToSnapshot() error {
 	if err := vm.snapshot().Sync(); err != nil {
 		return err
 	}
-	if err := vm.storeThenApply(vm.runCtx, vm.suspension(fromSnapshot)); err != nil {
+	if err := vm.storeThenApply(vm.runCtx, vm.setSource(fromSnapshot)); err != nil {
 		return err
 	}
 	vm.standbyOrStop()
@@ -74,12 +74,12 @@ func (vm *MicroVM) suspendInMemory() error {
 	if err := withTimeout(vm.runCtx, controlTimeout, vm.guest.pausable.Pause); err != nil {
 		return err
 	}
-	vm.applyThenStore(vm.suspension(fromGuest)) // no other engine could adopt it anyway
+	vm.applyThenStore(vm.setSource(fromGuest)) // no other engine could adopt it anyway
 	return nil
 }
 
-// suspension sets the source of a suspended MicroVM. As on AWS, the idle policy's limit applies only if the policy suspended it.
-func (vm *MicroVM) suspension(kind sourceKind) change {
+// setSource is stored before the state becomes Suspended. As on AWS, the idle policy's limit applies only if the policy suspended it.
+func (vm *MicroVM) setSource(kind sourceKind) change {
 	return func(state State, p *progress) (State, error) {
 		p.source, p.expiresAt = source{kind: kind, owesResume: true}, time.Time{}
 		if p.cause == ByIdleness {

@@ -73,7 +73,6 @@ type Command struct {
 	Terminal *TerminalSize `json:"terminal,omitempty"`
 }
 
-// CommandReply answers a [CommandRequest].
 type CommandReply struct {
 	Failure *Failure      `json:"failure,omitempty"`
 	Status  CommandStatus `json:"status,omitzero"`

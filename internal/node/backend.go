@@ -75,10 +75,7 @@ func (n *Node) openDocker(ctx context.Context, dir, guestInit string) (*backend,
 		return nil, err
 	}
 	n.options.Reporter.Notice("The docker runtime has no snapshots and no egress control: each launch starts a container, which can reach whatever Docker lets it.")
-	freeImage := func(disk string) error {
-		rt.Discard(disk)
-		return nil
-	}
+	freeImage := func(disk string) error { rt.Discard(disk); return nil }
 	return &backend{runtime: rt, build: rt.Build, freeDiskImage: freeImage, close: rt.Close}, nil
 }
 

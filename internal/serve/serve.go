@@ -63,7 +63,8 @@ func Run(ctx context.Context, options Options) error {
 	alarms := newNotifier(s.report.log, s.AlarmWebhook, http.DefaultTransport)
 	defer alarms.close()
 
-	proxy := ingress.Proxy{Tokens: s.tokens, Log: s.report.log, Answered: s.answered}
+	proxy := ingress.Proxy{Tokens: s.tokens, Log: s.report.log}
+	proxy.Answered = func(vm *engine.MicroVM, status int, _ *http.Request) { s.node.Monitor.Answered(vm, status) }
 	hosts := ingress.NewHosts(proxy, s.Domain)
 	s.node, err = node.Open(ctx, node.Options{
 		Settings:     options.Settings,
@@ -113,10 +114,6 @@ func (s *server) mountProtocols(proxy ingress.Proxy) *dashboard.Dashboard {
 		Control: microVMs, Catalog: n.Catalog, Monitor: n.Monitor, Proxy: proxy, Region: s.Region, Keys: s.keys,
 		Hosts: hosts, TLS: s.tls != nil || s.BehindTLSProxy,
 	})
-}
-
-func (s *server) answered(vm *engine.MicroVM, status int, _ *http.Request) {
-	s.node.Monitor.Answered(vm, status)
 }
 
 func (s *server) serve(ctx context.Context, web *http.Server, listener net.Listener) error {

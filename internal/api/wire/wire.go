@@ -41,13 +41,11 @@ type Additions struct {
 // Action is what a deployment does to its image.
 type Action string
 
-// ActionNone is a deployment that changes nothing.
 const ActionNone Action = "None"
 
 // State is that of an image, a version or a build, spelled as AWS does.
 type State string
 
-// Deleting is an image that is being removed.
 const Deleting State = "DELETING"
 
 // Plan is what a deployment would do.

@@ -23,7 +23,6 @@ var (
 	otherConfigFiles = []string{"serverless.yaml", "serverless.json"}
 )
 
-// Created describes a new project.
 type Created struct {
 	Service string
 	// Kept names the optional files that were there already.

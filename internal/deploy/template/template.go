@@ -56,7 +56,6 @@ func NeedsBaseImageVersion(service *config.Service) bool {
 	return slices.ContainsFunc(service.Sandboxes, func(s config.Sandbox) bool { return s.BaseImageVersion == "" })
 }
 
-// Template is a complete CloudFormation template.
 type Template struct {
 	// Notices tell the user where it differs from what the configuration asks for.
 	Notices []string

@@ -49,7 +49,6 @@ func (l *lease) await(ctx context.Context) error {
 	}
 }
 
-// credentials is an [imds.Source].
 func (l *lease) credentials(ctx context.Context) (imds.Credentials, error) {
 	if err := l.await(ctx); err != nil {
 		return imds.Credentials{}, err

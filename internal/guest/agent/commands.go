@@ -84,7 +84,7 @@ func (a *agent) perform(connected context.Context, request guest.CommandRequest)
 	}
 
 	switch request.Action {
-	case guest.Start:
+	case guest.Start: // done above
 	case guest.Read:
 		reply.Offset, reply.Output = c.output.read(connected, request.Reader, request.Offset, request.Wait)
 	case guest.Write:

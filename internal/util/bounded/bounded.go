@@ -3,7 +3,6 @@ package bounded
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 )
@@ -56,13 +55,6 @@ func WaitFor[T any](ctx context.Context, work func() (T, error)) (zero T, _ erro
 	case <-ctx.Done():
 		return zero, context.Cause(ctx)
 	}
-}
-
-// Release is Wait with a fixed timeout, for freeing a guest.
-func Release(work func() error) error {
-	ctx, cancel := context.WithTimeoutCause(context.Background(), ReleaseTimeout, fmt.Errorf("the guest was not freed within %s: is the disk stuck?", ReleaseTimeout))
-	defer cancel()
-	return Wait(ctx, work)
 }
 
 // Sleep reports false if ctx ended first.

@@ -2,6 +2,7 @@
 package guestdir
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +14,8 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/host/process"
 	"github.com/sandpit/sandpit/internal/util/bounded"
 )
+
+var errStuck = fmt.Errorf("the guest was not freed within %s: is the disk stuck?", bounded.ReleaseTimeout)
 
 // CgroupRecord is the file that names the cgroup of the guest in dir.
 func CgroupRecord(dir string) string { return filepath.Join(dir, "cgroup.json") }
@@ -36,7 +39,9 @@ func Clear(dir string) (ran bool, err error) {
 	} else if err != nil {
 		return false, err
 	}
-	return err == nil, bounded.Release(func() error {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), bounded.ReleaseTimeout, errStuck)
+	defer cancel()
+	return err == nil, bounded.Wait(ctx, func() error {
 		found.Kill()
 		return Remove(dir)
 	})
