@@ -1,7 +1,6 @@
 package api
 
 import (
-	"context"
 	"errors"
 	"net/http"
 	"strings"
@@ -85,13 +84,14 @@ func requestID(w http.ResponseWriter) string {
 // explain returns what a caller is told of an error, and its message alone. It logs a failure of the server's own.
 func (s *server) explain(c call, id string, err error) (apiError, string) {
 	ctx := c.request.Context()
-	if errors.Is(context.Cause(ctx), auth.ErrRevoked) {
+	if auth.IsRevoked(ctx) {
 		err = auth.ErrRevoked // whatever the cut looked like further down
 	}
 	message := messageOf(err)
-	if errorFor(c.operation, err, message).status == http.StatusInternalServerError {
-		message = s.Control.Explain(ctx, c.Call, id, err)
+	if refusal := errorFor(c.operation, err, message); refusal.status != http.StatusInternalServerError {
+		return refusal, message
 	}
+	message = s.Control.Explain(ctx, c.Call, id, err)
 	return errorFor(c.operation, err, message), message
 }
 

@@ -108,7 +108,7 @@ func (s *server) untilRevoked(ctx context.Context, caller auth.Caller, body *pac
 	done := make(chan struct{})
 	cancelCut := context.AfterFunc(ctx, func() {
 		defer close(done)
-		if errors.Is(context.Cause(ctx), auth.ErrRevoked) {
+		if auth.IsRevoked(ctx) {
 			body.cut()
 			_ = body.response.SetWriteDeadline(time.Now().Add(lastWriteTimeout))
 		}

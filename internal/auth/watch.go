@@ -16,6 +16,9 @@ const watchInterval = time.Second
 // ErrRevoked is the cause of a context that [Keys.Watch] has ended.
 var ErrRevoked = &sigv4.Error{Status: http.StatusForbidden, Name: sigv4.ErrUnknownKey.Name, Message: "The key was revoked during the call."}
 
+// IsRevoked reports whether ctx ended because its key was revoked, as it may be while a request is still arriving.
+func IsRevoked(ctx context.Context) bool { return errors.Is(context.Cause(ctx), ErrRevoked) }
+
 // watch is shared by all the calls of one key.
 type watch struct {
 	revoked context.Context

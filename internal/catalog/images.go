@@ -31,24 +31,38 @@ func (c *Catalog) imageLocked(imageARN string) (Image, error) {
 
 // Images returns a region's images, and those from Publish, in no order.
 func (c *Catalog) Images(region string) []Image {
-	return slices.DeleteFunc(c.AllImages(), func(image Image) bool { return image.Region != region && !image.published })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var images []Image
+	for _, image := range c.images {
+		if image.Region == region || image.published {
+			images = append(images, image.clone())
+		}
+	}
+	return images
 }
 
 // AllImages returns the images of every region, in no order.
 func (c *Catalog) AllImages() []Image {
-	images, _ := c.Export()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.allImagesLocked()
+}
+
+func (c *Catalog) allImagesLocked() []Image {
+	var images []Image
+	for _, image := range c.images {
+		images = append(images, image.clone())
+	}
 	return images
 }
 
 // Export returns every image and connector, as they are at one moment.
 // A version that has a Result, and is not being deleted, has all of its files at that moment.
-func (c *Catalog) Export() (images []Image, _ []Connector) {
+func (c *Catalog) Export() ([]Image, []Connector) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, image := range c.images {
-		images = append(images, image.clone())
-	}
-	return images, slices.Collect(maps.Values(c.connectors))
+	return c.allImagesLocked(), slices.Collect(maps.Values(c.connectors))
 }
 
 // HasCreated reports whether Create or Save has made an image of that name since Open.

@@ -2,7 +2,6 @@ package control
 
 import (
 	"context"
-	"errors"
 
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/engine"
@@ -59,9 +58,6 @@ func (s *Service) Audit(call *Call, outcome string) {
 		"operation", call.Operation, "region", clip(call.Region), "resource", clip(call.Resource), "outcome", outcome)
 }
 
-// isRevoked reports whether the caller's key was revoked after it was checked, as while its request was still arriving.
-func isRevoked(ctx context.Context) bool { return errors.Is(context.Cause(ctx), auth.ErrRevoked) }
-
 // audit is deferred by each method that changes something or grants access.
 func (s *Service) audit(ctx context.Context, call *Call, err *error) {
 	panicked := recover()
@@ -71,7 +67,7 @@ func (s *Service) audit(ctx context.Context, call *Call, err *error) {
 		panic(panicked)
 	case *err == nil:
 		s.Audit(call, "ok")
-	case isRevoked(ctx): // whatever the cut looked like further down
+	case auth.IsRevoked(ctx): // whatever the cut looked like further down
 		s.Audit(call, auth.ErrRevoked.Name)
 	default:
 		s.Audit(call, ErrorName(*err))

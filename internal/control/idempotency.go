@@ -52,12 +52,11 @@ func (i Idempotency) key(call *Call) string {
 
 // Replays remembers one operation's outputs by client token. The zero value is ready for concurrent use.
 type Replays[Output any] struct {
-	// running makes calls with one key take turns.
-	running sync.Map
-
 	mu    sync.Mutex
 	byKey map[string]replay[Output]
 	order []string // oldest first
+	// running has a channel, closed at its end, for each key whose call is under way.
+	running map[string]chan struct{}
 }
 
 type replay[Output any] struct {
@@ -73,27 +72,39 @@ func (r *Replays[Output]) Do(call *Call, idempotency Idempotency, run func() (Ou
 	if key == "" {
 		return run()
 	}
-	ended := make(chan struct{})
-	for {
-		earlier, isRunning := r.running.LoadOrStore(key, ended)
-		if !isRunning {
-			break
+	defer r.takeTurn(key)()
+	if first, seen := r.find(key); seen {
+		if first.digest != idempotency.digest {
+			return output, ErrTokenReused
 		}
-		<-earlier.(chan struct{})
-	}
-	defer close(ended)
-	defer r.running.Delete(key)
-
-	if first, seen := r.find(key); seen && first.digest == idempotency.digest {
 		return first.output, nil
-	} else if seen {
-		return output, ErrTokenReused
 	}
 	output, err = run()
 	if err == nil {
 		r.remember(key, replay[Output]{idempotency.digest, output, time.Now()})
 	}
 	return output, err
+}
+
+func (r *Replays[Output]) takeTurn(key string) (endTurn func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for r.running[key] != nil {
+		ended := r.running[key]
+		r.mu.Unlock()
+		<-ended
+		r.mu.Lock()
+	}
+	if r.running == nil {
+		r.running = map[string]chan struct{}{}
+	}
+	r.running[key] = make(chan struct{})
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		close(r.running[key])
+		delete(r.running, key)
+	}
 }
 
 func (r *Replays[Output]) find(key string) (first replay[Output], seen bool) {

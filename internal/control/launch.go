@@ -48,7 +48,7 @@ type LaunchRequest struct {
 func (s *Service) Launch(ctx context.Context, call *Call, request LaunchRequest) (_ *engine.MicroVM, err error) {
 	call.Operation, call.Resource = OpLaunch, request.Image
 	defer s.audit(ctx, call, &err)
-	if isRevoked(ctx) {
+	if auth.IsRevoked(ctx) {
 		return nil, auth.ErrRevoked
 	}
 	vm, err := s.launches.Do(call, request.Idempotency, func() (*engine.MicroVM, error) { return s.launch(call, request) })
@@ -65,7 +65,10 @@ func (s *Service) launch(call *Call, request LaunchRequest) (*engine.MicroVM, er
 		return nil, err
 	}
 	imageARN, err := s.ImageARN(call, request.Image)
-	if err := cmp.Or(err, checkIngressConnectors(request.IngressConnectors), s.CheckEgressConnectors(call, request.EgressConnectors)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(checkIngressConnectors(request.IngressConnectors), s.CheckEgressConnectors(call, request.EgressConnectors)); err != nil {
 		return nil, err
 	}
 	version, release, err := s.Catalog.Acquire(imageARN, request.Version)

@@ -22,7 +22,7 @@ func (s *Service) Find(call *Call, id string) (*engine.MicroVM, error) {
 // findFor is Find for an operation that is audited.
 func (s *Service) findFor(ctx context.Context, call *Call, operation, id string) (*engine.MicroVM, error) {
 	call.Operation, call.Resource = operation, id
-	if isRevoked(ctx) {
+	if auth.IsRevoked(ctx) {
 		return nil, auth.ErrRevoked
 	}
 	return s.Find(call, id)

@@ -1,7 +1,6 @@
 package dashboard
 
 import (
-	"context"
 	"crypto/subtle"
 	"errors"
 	"net/http"
@@ -105,7 +104,7 @@ func (d *Dashboard) signedIn(serve func(viewer, *http.Request) (any, error)) fun
 		ctx, stop := d.options.Keys.Watch(r.Context(), v.ID)
 		defer stop()
 		body, err := serve(v, r.WithContext(ctx))
-		if errors.Is(context.Cause(ctx), auth.ErrRevoked) {
+		if auth.IsRevoked(ctx) {
 			return nil, d.keyRefusal(auth.ErrSessionEnded, "Sign in with an access key.")
 		}
 		return body, err

@@ -101,11 +101,11 @@ func (vm *MicroVM) guestFromImage() (err error) {
 			return err
 		}
 	}
-	if vm.engine.HasSnapshots() {
-		return vm.useNewGuest(g)
-	}
 	if err := vm.useNewGuest(g); err != nil {
 		return err
+	}
+	if vm.engine.HasSnapshots() {
+		return nil
 	}
 	// Without snapshots, the app has only just been started.
 	ctx, cancel := bounded.UntilClosed(vm.runCtx, g.Done())

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/gofrs/flock"
+
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -69,16 +71,7 @@ func (s *Session) Open(ctx context.Context, clear func(dir string) (cleared bool
 	return s.alive.Lock()
 }
 
-func (h Home) sessionDirs() []string {
-	entries, _ := os.ReadDir(h.sessions()) // none before the first session
-	var dirs []string
-	for _, entry := range entries {
-		if entry.IsDir() {
-			dirs = append(dirs, filepath.Join(h.sessions(), entry.Name()))
-		}
-	}
-	return dirs
-}
+func (h Home) sessionDirs() []string { return fsutil.Subdirs(h.sessions()) }
 
 // isAlive is true when in doubt, because the guests of a dead session are killed.
 func isAlive(sessionDir string) bool {

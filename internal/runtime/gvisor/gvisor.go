@@ -57,7 +57,7 @@ type Options struct {
 	Persistent bool
 }
 
-// Runtime implements [runtime.Adopter].
+// Runtime implements [runtime.Adopter]. It is safe for concurrent use.
 type Runtime struct {
 	dir          string
 	network      egress.Policy

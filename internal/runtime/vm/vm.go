@@ -65,7 +65,7 @@ type Options struct {
 	Headroom func() int64
 }
 
-// Runtime implements [runtime.Adopter].
+// Runtime implements [runtime.Adopter]. It is safe for concurrent use.
 type Runtime struct {
 	options      Options
 	checksums    fsutil.Checksums
