@@ -79,7 +79,11 @@ func checkStore(t *testing.T, dir string) {
 		t.Errorf("the version is %+v, with the tags %v", version, tags)
 	}
 	for id, want := range map[string]string{stored.Running: "TERMINATED The MicroVM was lost", stored.Suspended: "SUSPENDED", stored.Terminated: "TERMINATED Success."} {
-		vm := testkit.Must(api.GetMicrovm(s.ctx, &sdk.GetMicrovmInput{MicrovmIdentifier: &id}))(t)
+		var vm *sdk.GetMicrovmOutput
+		testkit.Eventually(t, "it is not terminating", func() bool { // a lost one is freed in the background
+			vm = testkit.Must(api.GetMicrovm(s.ctx, &sdk.GetMicrovmInput{MicrovmIdentifier: &id}))(t)
+			return vm.State != types.MicrovmStateTerminating
+		})
 		testkit.Contains(t, string(vm.State)+" "+aws.ToString(vm.StateReason), want)
 	}
 	if images := testkit.Must(sdk.NewFromConfig(s.settings(stored.Limited)).ListMicrovmImages(s.ctx, &sdk.ListMicrovmImagesInput{}))(t).Items; len(images) != 1 || *images[0].Name != "kept" {
