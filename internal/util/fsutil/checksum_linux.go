@@ -63,13 +63,27 @@ func (c *Checksums) of(path string, want *Checksum) (Checksum, error) {
 	if sum, err = checksum(file, stat.Size); err != nil {
 		return Checksum{}, err
 	}
+	c.store(key, sum)
+	return sum, nil
+}
+
+// Remember caches the checksum of a file that has just been written, so that it need not be read.
+func (c *Checksums) Remember(file *os.File, sum Checksum) error {
+	var stat syscall.Stat_t
+	if err := syscall.Fstat(int(file.Fd()), &stat); err != nil {
+		return err
+	}
+	c.store(fileVersion{stat.Dev, stat.Ino, stat.Size, stat.Mtim}, sum)
+	return nil
+}
+
+func (c *Checksums) store(key fileVersion, sum Checksum) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.known == nil || len(c.known) >= maxCached {
 		c.known = map[fileVersion]Checksum{}
 	}
 	c.known[key] = sum
-	return sum, nil
 }
 
 // checksum skips holes, and computes the result as if they were zeros.
