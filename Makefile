@@ -79,6 +79,7 @@ test: build
 soak: build
 	SANDPIT_SOAK_ROUNDS=200 go test -count=1 -timeout 3h -run TestCrashes ./e2e/crash
 	SANDPIT_SOAK_SEEDS=1000 go test -count=1 -timeout 3h -run TestRandom ./internal/serve/integration
+	SANDPIT_SOAK_FAMILIES=40 go test -count=1 -timeout 3h -run TestGenerations ./internal/runtime/gvisor
 
 # The race detector needs a C compiler.
 race:

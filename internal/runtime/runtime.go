@@ -51,7 +51,7 @@ type Runtime interface {
 type Restorer interface {
 	Runtime
 	// Restore continues a Snapshot of a guest that had the same spec. It may be
-	// done any number of times, and dir is not needed once it returns. It fails if the new guest does not answer.
+	// done any number of times. Once it returns, dir may be removed, but its files must not be written. It fails if the new guest does not answer.
 	Restore(ctx context.Context, spec Spec, dir string) (Savable, error)
 }
 
@@ -69,6 +69,42 @@ type Adopter interface {
 	// Cleanup ends all guests but those with these ids, and frees whatever neither they
 	// nor the snapshots in these directories need. Call it before any guest is made.
 	Cleanup(guests, snapshots []string) error
+}
+
+// Sharer is a Restorer whose guests can read their snapshot's pages in place, and copy one only to write it.
+type Sharer interface {
+	Restorer
+	// Footprint says what a guest restored from dir would hold.
+	Footprint(dir string) (Footprint, error)
+	// SharedPages says what all of its guests read in place.
+	SharedPages() SharedPages
+}
+
+// Footprint is the memory that a guest starts with, apart from its kernel's.
+type Footprint struct {
+	OwnBytes int64
+	// Shared pages become its own if it writes to them.
+	Shared SharedPages
+}
+
+// SharedPages has the bytes of guests' memory that lie in each file.
+type SharedPages map[FileID]int64
+
+// FileID is the same for all links to a file.
+type FileID struct{ Device, Inode uint64 }
+
+// Add counts a file that both have only once.
+func (s SharedPages) Add(other SharedPages) {
+	for file, bytes := range other {
+		s[file] = max(s[file], bytes)
+	}
+}
+
+func (s SharedPages) Bytes() (total int64) {
+	for _, bytes := range s {
+		total += bytes
+	}
+	return total
 }
 
 // Spec is what a guest is made from.
@@ -142,12 +178,12 @@ type Persistent interface {
 	Detach()
 }
 
-// Measurable is a Guest that can say how much of this machine's memory it holds.
+// Measurable is a Guest that can say how much of this machine's memory it alone holds.
 type Measurable interface {
 	MemoryBytes() int64
 }
 
-// Sizable is a Savable that can say about how much disk a snapshot of it would take.
+// Sizable is a Savable that can say about how much more disk a snapshot of it would take.
 type Sizable interface {
 	SnapshotBytes() int64
 }

@@ -28,11 +28,19 @@ type guestConfig struct {
 	MemoryMiB int             `json:"memoryMiB"`
 	CPUs      int             `json:"cpus"`
 	DiskGiB   int             `json:"diskGiB"`
+	// Layered is false for the programs of the first release, which save all pages in one file.
+	Layered bool `json:"layered,omitempty"`
 }
 
-func newGuestConfig(programs string, disk fsutil.Checksum, size runtime.Size) guestConfig {
-	return guestConfig{programs, disk, containerSpec(size), size.MemoryMiB, min(size.CPUs, goruntime.NumCPU()), size.DiskGiB}
+func newGuestConfig(p programs, disk fsutil.Checksum, size runtime.Size) guestConfig {
+	return guestConfig{p.id, disk, containerSpec(size), size.MemoryMiB, min(size.CPUs, goruntime.NumCPU()), size.DiskGiB, !p.unlayered}
 }
+
+// maxPagesBytes and maxStateBytes are more than any sentry that has not been taken over has to save.
+func (m guestConfig) maxPagesBytes() uint64 {
+	return uint64(2*m.limits().MemoryBytes) + uint64(m.DiskGiB)<<30
+}
+func (m guestConfig) maxStateBytes() int64 { return 2 * m.limits().MemoryBytes }
 
 func (m guestConfig) limits() cgroup.Limits {
 	return cgroup.Limits{MemoryBytes: int64(m.MemoryMiB+sentryMiB) << 20, CPUs: m.CPUs, Tasks: hostTasks}

@@ -23,7 +23,6 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/host/guestdir"
 	"github.com/sandpit/sandpit/internal/runtime/host/pressure"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
-	"github.com/sandpit/sandpit/internal/runtime/manifest"
 	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
@@ -124,6 +123,7 @@ func (g *Guest) Detach() {
 	g.released.Do(func() {
 		g.gateway.Close()
 		g.output.close()
+		g.runtime.sharing.Delete(g)
 	})
 }
 
@@ -213,8 +213,7 @@ func (g *Guest) save(ctx context.Context, dir string) error {
 		g.pause,
 		func() error { return g.sentry.StopForwarding(uncancelled) },
 		func() error { g.gateway.Hold(ctx); return nil },
-		func() error { return g.sentry.Checkpoint(uncancelled, dir) },
-		func() error { return manifest.Write(&g.runtime.checksums, dir, runsc.SnapshotFiles, g.config) },
+		func() error { return g.checkpoint(ctx, dir) },
 	} {
 		if err := cmp.Or(do(), context.Cause(ctx)); err != nil {
 			return err
@@ -261,6 +260,7 @@ func (g *Guest) release() {
 		g.sentry.Kill()
 		<-g.done
 		g.output.close()
+		g.runtime.sharing.Delete(g)
 		_ = guestdir.Remove(g.dir) // the next Cleanup or Clear tries again, and reports it
 	})
 }

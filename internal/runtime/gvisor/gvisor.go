@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	goruntime "runtime"
+	"sync"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/egress"
@@ -23,6 +24,7 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/host/guestdir"
 	"github.com/sandpit/sandpit/internal/runtime/host/pressure"
 	"github.com/sandpit/sandpit/internal/runtime/initclient"
+	"github.com/sandpit/sandpit/internal/runtime/layers"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
 	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
@@ -30,13 +32,9 @@ import (
 // layoutVersion must grow with any change to a guest's setup that does not also change the two programs, such as a new mount.
 const layoutVersion = 4
 
-// restoreTimeout ends a restore that has hung. It is far more than a snapshot of these files needs.
-func restoreTimeout(files map[string]fsutil.Checksum) time.Duration {
+// restoreTimeout ends a restore that has hung. It is far more than a snapshot of that size needs.
+func restoreTimeout(bytes int64) time.Duration {
 	const least, most, bytesPerSecond = 30 * time.Second, 5 * time.Minute, 4 << 20
-	var bytes int64
-	for _, file := range files {
-		bytes += file.Bytes
-	}
 	return min(least+time.Duration(bytes/bytesPerSecond)*time.Second, most)
 }
 
@@ -55,24 +53,31 @@ type Options struct {
 	Headroom func() int64
 	// Persistent keeps a copy of the programs in Dir, so that later releases can restore this one's snapshots.
 	Persistent bool
+	// NoSharing gives each guest a copy of its snapshot's pages.
+	NoSharing bool
 }
 
-// Runtime implements [runtime.Adopter]. It is safe for concurrent use.
+// Runtime implements [runtime.Adopter] and [runtime.Sharer]. It is safe for concurrent use.
 type Runtime struct {
 	dir          string
 	network      egress.Policy
 	cgroups      *cgroup.Tree
+	durable      bool
+	noSharing    bool
 	programs     programs
+	filter       runsc.FilterCache
 	outputs      *outputWatcher
 	checksums    fsutil.Checksums
 	oomKiller    pressure.OOMKiller
 	diskKiller   pressure.DiskKiller
 	stopWatching context.CancelFunc
+	// sharing has the runtime.SharedPages of each *Guest that has any.
+	sharing sync.Map
 }
 
 // New prepares a runtime. Guests left in options.Dir are not disturbed.
 func New(ctx context.Context, options Options) (_ *Runtime, err error) {
-	r := &Runtime{dir: options.Dir, network: options.Network, cgroups: options.Cgroups}
+	r := &Runtime{dir: options.Dir, network: options.Network, cgroups: options.Cgroups, durable: options.Persistent, noSharing: options.NoSharing}
 	if err := os.MkdirAll(guestsDir(r.dir), 0o700); err != nil {
 		return nil, err
 	}
@@ -108,7 +113,7 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, 
 	if err != nil {
 		return nil, err
 	}
-	return r.launch(ctx, spec.Disk, newGuestConfig(r.programs.id, disk, spec.Size), func(g *Guest) error {
+	return r.launch(ctx, spec.Disk, newGuestConfig(r.programs, disk, spec.Size), &layers.Chain{}, func(g *Guest) error {
 		if err := g.sentry.Start(ctx, abi.ContainerID); err != nil {
 			return err
 		}
@@ -127,28 +132,35 @@ func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (r
 	if err != nil {
 		return nil, err
 	}
-	timeout := restoreTimeout(m.Files)
+	chain := &layers.Chain{}
+	if m.Config.Layered {
+		if chain, err = layers.Open(dir); err != nil {
+			return nil, err
+		}
+		defer chain.Close()
+	}
+	timeout := restoreTimeout(m.Bytes())
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not finish within %s", timeout))
 	defer cancel()
-	g, err := r.launch(ctx, spec.Disk, m.Config, func(g *Guest) error {
-		if err := g.sentry.Restore(ctx, dir); err != nil {
+	g, err := r.launch(ctx, spec.Disk, m.Config, chain, func(g *Guest) error {
+		if err := g.restore(ctx, dir, chain); err != nil {
 			return err
 		}
 		return g.checkNetwork(ctx)
 	})
 	if err != nil {
-		return nil, r.explainIfDiskFull(err, dir)
+		return nil, r.explainIfDiskFull(err, m)
 	}
 	return g, nil
 }
 
 // launch boots a sentry with its link attached, and calls run to start or restore the guest.
-func (r *Runtime) launch(ctx context.Context, disk string, m guestConfig, run func(*Guest) error) (runtime.Savable, error) {
+func (r *Runtime) launch(ctx context.Context, disk string, m guestConfig, chain *layers.Chain, run func(*Guest) error) (runtime.Savable, error) {
 	dir, err := os.MkdirTemp(guestsDir(r.dir), "")
 	if err != nil {
 		return nil, err
 	}
-	g, err := r.boot(ctx, dir, disk, m)
+	g, err := r.boot(ctx, dir, disk, m, chain)
 	if err != nil {
 		return nil, errors.Join(err, guestdir.Remove(dir))
 	}
@@ -162,7 +174,7 @@ func (r *Runtime) launch(ctx context.Context, disk string, m guestConfig, run fu
 	return g, nil
 }
 
-func (r *Runtime) boot(ctx context.Context, dir, disk string, m guestConfig) (*Guest, error) {
+func (r *Runtime) boot(ctx context.Context, dir, disk string, m guestConfig, chain *layers.Chain) (*Guest, error) {
 	programs, release, err := r.openPrograms(ctx, m.Programs)
 	if err != nil {
 		return nil, err
@@ -187,11 +199,18 @@ func (r *Runtime) boot(ctx context.Context, dir, disk string, m guestConfig) (*G
 	defer guestEnd.Close()
 	defer gatewayEnd.Close()
 
+	var filter *runsc.FilterCache
+	if m.Programs == r.programs.id {
+		filter = &r.filter
+	}
 	sentry, err := runsc.Boot(ctx, runsc.BootOptions{
 		Program:     programs.runsc,
 		Dir:         dir,
 		Spec:        m.Spec,
 		Disks:       []string{disk, programs.initDisk},
+		Chain:       chain.Files,
+		CopyPages:   r.noSharing,
+		Filter:      filter,
 		DiskBytes:   int64(m.DiskGiB) << 30,
 		MemoryBytes: int64(m.MemoryMiB) << 20,
 		CPUs:        m.CPUs,

@@ -16,11 +16,11 @@ import (
 )
 
 func TestSpareHasItsPagesMapped(t *testing.T) {
-	const heldMiB, sparseMiB = 8, 200
+	const usedMiB, sparseMiB = 8, 200
 	rt, snapshot := newRuntime(t, t.TempDir(), egress.Policy{}), t.TempDir()
 	spec := runtimetest.HogSpec(t, writeDisk, 1024)
 	original := runtimetest.Start(t, rt, spec)
-	for _, path := range []string{fmt.Sprint("/memory/", heldMiB), fmt.Sprint("/sparse/", sparseMiB), "/private-mapping"} {
+	for _, path := range []string{fmt.Sprint("/memory/", usedMiB), fmt.Sprint("/sparse/", sparseMiB), "/private-mapping"} {
 		original.Must(http.MethodGet, path, "")
 	}
 	testkit.Check(t, original.Guest.(*Guest).Snapshot(t.Context(), snapshot))
@@ -32,7 +32,7 @@ func TestSpareHasItsPagesMapped(t *testing.T) {
 	// Each call stops when its time is up, and finds done what earlier ones did.
 	testkit.Eventually(t, "the app's memory is mapped", func() bool {
 		testkit.Check(t, spare.sentry.Prefault(t.Context()))
-		return mappedBelow(spare.sentry.Path(""))-mapped >= heldMiB<<20
+		return mappedBelow(spare.sentry.Path(""))-mapped >= usedMiB<<20
 	})
 	if grown := spare.MemoryBytes() - held; grown > sparseMiB<<20/4 {
 		t.Errorf("it has grown by %d MiB, so pages that the app never touched were given memory", grown>>20)
@@ -51,7 +51,7 @@ func mappedBelow(proc string) (bytes int64) {
 		children, _ := os.ReadFile(list)
 		for pid := range strings.FieldsSeq(string(children)) {
 			status, _ := os.ReadFile("/proc/" + pid + "/status")
-			_, line, _ := strings.Cut(string(status), "RssShmem:")
+			_, line, _ := strings.Cut(string(status), "VmRSS:")
 			var kib int64
 			_, _ = fmt.Sscan(line, &kib)
 			bytes += kib<<10 + mappedBelow("/proc/"+pid)

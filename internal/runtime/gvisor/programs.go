@@ -38,6 +38,8 @@ type programs struct {
 	id       string
 	runsc    *os.File // held open, so that a rebuild of sandpit cannot replace the program that our snapshots need
 	initDisk string
+	// unlayered is for tests that start guests with the first release's programs.
+	unlayered bool
 	// install is nil unless the disk had no room for this release's files. It then writes them, if it has not yet.
 	install func(context.Context) error
 }

@@ -23,7 +23,9 @@ func lastRelease(t *testing.T) (old, today *Runtime) {
 	if programs == "" {
 		testkit.Skip(t, "SANDPIT_TEST_RELEASE does not name the last release's programs")
 	}
-	return persistent(t, dir, programs), persistent(t, dir, testkit.Programs(t))
+	old = persistent(t, dir, programs)
+	old.programs.unlayered = true
+	return old, persistent(t, dir, testkit.Programs(t))
 }
 
 func TestOldGVisorThatRestoresADeadNetworkIsNoticed(t *testing.T) {

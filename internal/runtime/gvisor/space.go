@@ -5,14 +5,12 @@ package gvisor
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 	"github.com/sandpit/sandpit/internal/runtime/host/pressure"
+	"github.com/sandpit/sandpit/internal/runtime/manifest"
 	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
@@ -28,12 +26,10 @@ func (g *Guest) SnapshotBytes() int64 { return g.MemoryBytes() + g.layer().Bytes
 
 // explainIfDiskFull makes a failed restore match ENOSPC if the disk may have had no room
 // for the snapshot's writable layer. gVisor calls that only an "I/O error".
-func (r *Runtime) explainIfDiskFull(failure error, snapshot string) error {
+func (r *Runtime) explainIfDiskFull(failure error, m manifest.Manifest[guestConfig]) error {
 	needed := int64(slackBytes)
-	for _, name := range runsc.SnapshotFiles {
-		if info, err := os.Stat(filepath.Join(snapshot, name)); err == nil {
-			needed += info.Size()
-		}
+	if r.noSharing || !m.Config.Layered {
+		needed += m.Bytes()
 	}
 	free, err := fsutil.Available(guestsDir(r.dir))
 	if errors.Is(failure, unix.ENOSPC) || err != nil || free >= needed {

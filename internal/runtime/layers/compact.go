@@ -34,10 +34,7 @@ func planCompaction(left Index) compaction {
 // layersToMerge picks those that are mostly dead and, if there is no room for one more, the smaller half.
 // So each byte is written again only a few times, however many snapshots follow.
 func layersToMerge(x Index) []bool {
-	live := make([]int64, len(x.Layers))
-	for _, e := range x.Extents {
-		live[e.Layer] += int64(e.Bytes())
-	}
+	live := x.BytesByLayer(Range{End: 2 * DiskStart})
 	merge := make([]bool, len(x.Layers))
 	var kept []int
 	for i, l := range x.Layers {

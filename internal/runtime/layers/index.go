@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"iter"
 	"os"
 	"sort"
 
@@ -89,7 +90,7 @@ type Index struct {
 }
 
 // Within yields the parts of the extents that lie in a range.
-func (x Index) Within(r Range) func(yield func(Extent) bool) {
+func (x Index) Within(r Range) iter.Seq[Extent] {
 	return func(yield func(Extent) bool) {
 		first := sort.Search(len(x.Extents), func(i int) bool { return x.Extents[i].End > r.Start })
 		for _, e := range x.Extents[first:] {
@@ -100,10 +101,11 @@ func (x Index) Within(r Range) func(yield func(Extent) bool) {
 	}
 }
 
-// MemoryBytes is how much of the guest's memory is stored.
-func (x Index) MemoryBytes() (bytes uint64) {
-	for e := range x.Within(Range{0, DiskStart}) {
-		bytes += e.Bytes()
+// BytesByLayer says how much of a range each layer has.
+func (x Index) BytesByLayer(r Range) []int64 {
+	bytes := make([]int64, len(x.Layers))
+	for e := range x.Within(r) {
+		bytes[e.Layer] += int64(e.Bytes())
 	}
 	return bytes
 }

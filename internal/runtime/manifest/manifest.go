@@ -25,6 +25,14 @@ type Manifest[C any] struct {
 	Files  map[string]fsutil.Checksum `json:"files"`
 }
 
+// Bytes is the size of the snapshot's files.
+func (m Manifest[C]) Bytes() (bytes int64) {
+	for _, file := range m.Files {
+		bytes += file.Bytes
+	}
+	return bytes
+}
+
 // envelope holds a manifest with its hash, so that damage to the manifest itself is found.
 type envelope struct {
 	SHA256   string          `json:"sha256"`

@@ -7,9 +7,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -23,6 +25,9 @@ import (
 const (
 	controlFile = "control.sock"
 	logFile     = "gvisor.log"
+	// highFD is above those that gVisor picks by number. Passing it sizes the table of descriptors at once.
+	// Growing that later, with several threads, waits some 10 ms for the host's kernel.
+	highFD = 300
 )
 
 // BootOptions describe a sentry. The caller still owns the files after Boot.
@@ -34,6 +39,12 @@ type BootOptions struct {
 	Spec *specs.Spec
 	// Disks are EROFS images: the root, then one for each such mount in Spec.
 	Disks []string
+	// Chain, unless empty, has the files of the layered snapshot that it will restore, open for reading only.
+	Chain []*os.File
+	// CopyPages keeps it from sharing that snapshot's pages.
+	CopyPages bool
+	// Filter, unless nil, keeps Program's system call filter from one sentry to the next.
+	Filter *FilterCache
 	// DiskBytes bounds what the guest can write over its root.
 	DiskBytes   int64
 	MemoryBytes int64
@@ -93,6 +104,9 @@ func Boot(ctx context.Context, options BootOptions) (_ *Sentry, failure error) {
 	if ours.Err != nil {
 		return nil, ours.Err
 	}
+	files = append(files, options.Chain...)
+	files = append(files, make([]*os.File, highFD-len(files))...)
+	files = append(files, null)
 
 	// If we die before it is recorded, the sentry ends when it reports ready to no one.
 	started, err := process.Start(process.Options{Dir: options.Dir, Program: options.Program, Args: arguments(options), Files: files, Group: options.Group})
@@ -104,19 +118,40 @@ func Boot(ctx context.Context, options BootOptions) (_ *Sentry, failure error) {
 	sentry := newSentry(options.Dir, started, forwardSocket)
 	readyWriter.Close()
 	defer context.AfterFunc(ctx, func() { ready.Close() })()
-	if _, err := ready.Read(make([]byte, 1)); err != nil {
+	message, err := io.ReadAll(ready)
+	if err != nil || len(message) == 0 {
 		sentry.Kill()
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
 		return nil, userns.ExplainNamespaceFailure(fmt.Errorf("gVisor did not start: %s", sentry.ErrorLog()))
 	}
+	options.Filter.store(message[1:])
 	return sentry, nil
 }
 
+// FilterCache holds a compiled system call filter, since compiling it would take a fifth of a launch. The zero value is ready for concurrent use.
+type FilterCache struct{ filter atomic.Pointer[abi.Filter] }
+
+func (c *FilterCache) store(encoded []byte) {
+	var filter abi.Filter
+	if c != nil && json.Unmarshal(encoded, &filter) == nil {
+		c.filter.Store(&filter)
+	}
+}
+
+// Load returns an empty filter until a sentry has compiled one.
+func (c *FilterCache) Load() abi.Filter {
+	if c == nil || c.filter.Load() == nil {
+		return abi.Filter{}
+	}
+	return *c.filter.Load()
+}
+
 func arguments(options BootOptions) []string {
-	settings, _ := json.Marshal(abi.Settings{ // numbers cannot fail
+	settings, _ := json.Marshal(abi.Settings{ // it cannot fail
 		MemoryBytes: options.MemoryBytes, CPUs: options.CPUs, DiskBytes: options.DiskBytes, Disks: len(options.Disks),
+		ChainFiles: len(options.Chain), CopyPages: options.CopyPages, Filter: options.Filter.Load(),
 	})
 	return []string{"sandpit-runsc", abi.Command, options.Dir, string(settings)}
 }

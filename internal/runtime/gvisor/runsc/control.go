@@ -94,15 +94,7 @@ func (c Control) exchange(ctx context.Context, req request, result any, files []
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
-	var rights []byte
-	if len(files) > 0 {
-		fds := make([]int, len(files))
-		for i, file := range files {
-			fds[i] = int(file.Fd())
-		}
-		rights = unix.UnixRights(fds...)
-	}
-	if _, _, err := conn.WriteMsgUnix(message, rights, nil); err != nil {
+	if _, _, err := conn.WriteMsgUnix(message, rightsTo(files), nil); err != nil {
 		return err
 	}
 	answer := reply{Result: result}
@@ -117,6 +109,18 @@ func (c Control) exchange(ctx context.Context, req request, result any, files []
 	default:
 		return errors.New(answer.Err)
 	}
+}
+
+// rightsTo is the control message that passes files, if there are any.
+func rightsTo(files []*os.File) []byte {
+	if len(files) == 0 {
+		return nil
+	}
+	fds := make([]int, len(files))
+	for i, file := range files {
+		fds[i] = int(file.Fd())
+	}
+	return unix.UnixRights(fds...)
 }
 
 // withShortPath names a socket through its open directory, since a socket's

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 	"github.com/sandpit/sandpit/internal/runtime/host/process"
+	"github.com/sandpit/sandpit/internal/runtime/layers"
 )
 
 // ErrGone says that a sentry's process has ended.
@@ -74,7 +75,7 @@ func (s *Sentry) MemoryBytes() int64 {
 	}
 
 	// The guest's memory is in files that are opened before any of its connections.
-	const firstFDs = 48
+	const firstFDs = 48 + 1 + layers.MaxLayers
 	for fd := range firstFDs {
 		path := s.Path(fmt.Sprint("fd/", fd))
 		var stat syscall.Stat_t

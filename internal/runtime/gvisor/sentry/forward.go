@@ -57,7 +57,7 @@ func newPortForwarder() (*portForwarder, error) {
 	return &portForwarder{socket: socket, connections: map[*connection]struct{}{}}, err
 }
 
-func (f *portForwarder) serve(k *kernel.Kernel, killer *oomKiller, trimMemory func()) {
+func (f *portForwarder) serve(k *kernel.Kernel, killer *oomKiller, pages *pageStore, trimMemory func()) {
 	network := k.RootNetworkNamespace().Stack().(*netstack.Stack).Stack
 	paused := false // gVisor counts pauses, and panics at one Unpause too many
 	for {
@@ -69,6 +69,9 @@ func (f *portForwarder) serve(k *kernel.Kernel, killer *oomKiller, trimMemory fu
 		switch op {
 		case abi.Dial:
 			f.dial(network, host, port) // it answers once the connection is made
+			continue
+		case abi.SavePages:
+			pages.expectSave(host)
 			continue
 		case abi.StopForwarding:
 			f.setStopped(true)
@@ -101,19 +104,7 @@ func (f *portForwarder) serve(k *kernel.Kernel, killer *oomKiller, trimMemory fu
 // receive reports false for a message whose stream was lost, because descriptors ran out.
 func (f *portForwarder) receive() (op byte, port uint16, host stream, ok bool) {
 	var message [abi.MessageBytes]byte
-	control := make([]byte, unix.CmsgSpace(4))
-	_ = f.socket.Read(func(fd uintptr) bool { // it is never closed
-		_, n, _, _, err := unix.Recvmsg(int(fd), message[:], control, unix.MSG_DONTWAIT|unix.MSG_TRUNC) // the only flags that the filter allows
-		if err == nil {
-			control = control[:n]
-		}
-		return err == nil
-	})
-	attached, _ := unix.ParseSocketControlMessage(control)
-	if len(attached) != 1 {
-		return 0, 0, host, false
-	}
-	fds, _ := unix.ParseUnixRights(&attached[0])
+	_, fds, _ := receiveWithFiles(f.socket, message[:], 1) // it is never closed
 	if len(fds) != 1 {
 		return 0, 0, host, false
 	}
@@ -203,20 +194,4 @@ func (c *connection) connect(endpoint tcpip.Endpoint, queue *waiter.Queue, port 
 	default:
 		return abi.Failed
 	}
-}
-
-// stream is the host's end of a connection. Package net would make system calls that the filter forbids.
-type stream struct{ *os.File }
-
-func (s stream) CloseWrite() (err error) {
-	raw, err := s.SyscallConn()
-	if err == nil {
-		_ = raw.Control(func(fd uintptr) { err = unix.Shutdown(int(fd), unix.SHUT_WR) })
-	}
-	return err
-}
-
-func (s stream) end(answer byte) {
-	_, _ = s.Write([]byte{answer}) // the host may have given up
-	s.Close()
 }

@@ -3,14 +3,15 @@
 package sentry
 
 import (
+	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/mm"
+	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 )
 
 const (
@@ -18,6 +19,8 @@ const (
 	prefaultTime = 100 * time.Millisecond
 	// prefaultStep is the most that is mapped between two looks at the clock.
 	prefaultStep = 8 << 20
+	// maxSharedPrefault leaves out an app's large data, of which a first request reads little. Its page tables would be most of a clone's memory.
+	maxSharedPrefault = 32 << 20
 )
 
 // prefault enters what the guest's processes have mapped in the host's page tables. A restore
@@ -50,38 +53,32 @@ func touchPrograms(ctx context.Context, memory *mm.MemoryManager, deadline time.
 	}
 }
 
-// mapPresent maps every range that has pages behind it.
+// mapPresent maps every range that has pages behind it, but for large shared ones.
 func mapPresent(memory *mm.MemoryManager, deadline time.Time) {
 	for extent := range memory.Extents() {
-		for rest := extent.Range; extent.Access.Read; {
-			if time.Now().After(deadline) {
-				return
+		if !extent.Access.Read {
+			continue
+		}
+		for _, present := range presentIn(extent) {
+			for start := present.Start; start < present.End; start += prefaultStep {
+				step := memmap.FileRange{Start: start, End: min(start+prefaultStep, present.End)}
+				if time.Now().After(deadline) || memory.Populate(extent, step) != nil {
+					return
+				}
 			}
-			data, found := nextData(extent.File, rest)
-			start := extent.Start + hostarch.Addr(data.Start-extent.Range.Start)
-			if !found || memory.AddressSpace().MapFile(start, extent.File, data, extent.Access, true) != nil {
-				break
-			}
-			rest.Start = data.End
 		}
 	}
 }
 
-// nextData skips holes, which would be given memory if they were faulted in.
-func nextData(file memmap.File, within memmap.FileRange) (data memmap.FileRange, found bool) {
-	if within.Length() == 0 {
-		return data, false
+// presentIn skips holes, which would be given memory if they were faulted in.
+func presentIn(extent mm.Extent) []memmap.FileRange {
+	file, isMemory := extent.File.(*pgalloc.MemoryFile)
+	if !isMemory {
+		return []memmap.FileRange{extent.Range} // a file of the image
 	}
-	fd, err := file.DataFD(within)
-	if err != nil {
-		return data, false
+	present := slices.Collect(file.OwnData(extent.Range))
+	if extent.Range.Length() <= maxSharedPrefault {
+		present = slices.AppendSeq(present, file.SharedRanges(extent.Range))
 	}
-	start, err := unix.Seek(fd, int64(within.Start), unix.SEEK_DATA)
-	if err != nil || uint64(start) >= within.End {
-		return data, false
-	}
-	end, err := unix.Seek(fd, start, unix.SEEK_HOLE)
-	data.Start = hostarch.PageRoundDown(uint64(start))
-	data.End = min(hostarch.MustPageRoundUp(uint64(end)), within.End, data.Start+prefaultStep)
-	return data, err == nil
+	return present
 }

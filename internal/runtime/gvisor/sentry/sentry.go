@@ -24,6 +24,7 @@ import (
 	"gvisor.dev/gvisor/pkg/metric"
 	"gvisor.dev/gvisor/pkg/refs"
 	"gvisor.dev/gvisor/pkg/sentry/hostmm"
+	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/runsc/boot"
 	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/flag"
@@ -53,14 +54,22 @@ func Main(args []string) error {
 	if err != nil {
 		return err
 	}
+	compiled, err := prepareFilter(loader, settings.Filter)
+	if err != nil {
+		return fmt.Errorf("compiling the system call filter: %w", err)
+	}
 	forwarder, err := newPortForwarder()
 	if err != nil {
 		return err
 	}
-	if _, err := unix.Write(abi.ReadyFD, []byte{0}); err != nil {
+	if err := reportReady(compiled); err != nil {
 		return fmt.Errorf("reporting ready: %w", err)
 	}
-	unix.Close(abi.ReadyFD)
+	pages, err := newPageStore(settings)
+	if err != nil {
+		return err
+	}
+	pgalloc.PageStore = pages
 
 	loader.WaitForStartSignal()
 	if err := loader.Run(); err != nil {
@@ -71,14 +80,24 @@ func Main(args []string) error {
 		debug.FreeOSMemory()
 	})
 	time.AfterFunc(trimDelay, trimMemory)
-	go forwarder.serve(loader.Kernel(), killer, trimMemory)
+	go forwarder.serve(loader.Kernel(), killer, pages, trimMemory)
 	go killer.watch(loader.Kernel())
 	loader.WaitExit()
 	forwarder.drain()
 	return nil
 }
 
-// load makes a gVisor kernel that waits on its control socket. It installs its system call filter when told to start.
+// reportReady also sends the filter, unless it is nil.
+func reportReady(compiled *abi.Filter) error {
+	ready := os.NewFile(abi.ReadyFD, "ready")
+	defer ready.Close()
+	if _, err := ready.Write([]byte{0}); err != nil || compiled == nil {
+		return err
+	}
+	return json.NewEncoder(ready).Encode(compiled)
+}
+
+// load makes a gVisor kernel that waits on its control socket.
 func load(settings abi.Settings) (*boot.Loader, error) {
 	args, err := prepare(settings)
 	if err != nil {
@@ -134,6 +153,7 @@ func prepare(settings abi.Settings) (args boot.Args, err error) {
 	if args.Conf, err = config.NewFromFlags(flags); err != nil {
 		return args, err
 	}
+	args.Conf.DisableSeccomp = true // prepareFilter installs it instead
 	refs.SetLeakMode(args.Conf.ReferenceLeak)
 	debug.SetTraceback(args.Conf.Traceback)
 	cpuid.Initialize()

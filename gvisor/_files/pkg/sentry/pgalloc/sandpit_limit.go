@@ -56,8 +56,11 @@ func (f *MemoryFile) FreedBytes() (freed uint64) {
 	return freed
 }
 
-// ResidentBytes is how much of a range has been touched, and so has the host's memory behind it.
+// ResidentBytes is how much of a range has been touched, and so has the host's memory or a layer behind it.
 func (f *MemoryFile) ResidentBytes(within memmap.FileRange) (resident uint64) {
+	for shared := range f.SharedRanges(within) {
+		resident += shared.Length()
+	}
 	var pages [4096]byte
 	pageSize := int(hostarch.PageSize) // a variable on arm64
 	f.forEachMappingSlice(within, func(mapping []byte) {

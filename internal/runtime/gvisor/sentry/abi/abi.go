@@ -19,6 +19,20 @@ type Settings struct {
 	DiskBytes int64 `json:"diskBytes"`
 	// Disks counts the EROFS images: the root, then one for each such mount in the spec.
 	Disks int `json:"disks"`
+	// ChainFiles counts the descriptors after the disks: the index and the layers of the snapshot that it will restore.
+	ChainFiles int `json:"chainFiles,omitempty"`
+	// CopyPages makes it copy those layers' pages and close them, instead of reading them in place.
+	CopyPages bool `json:"copyPages,omitempty"`
+	// Filter, unless empty, is what an earlier sentry of the same program sent when it was ready.
+	Filter Filter `json:"filter,omitzero"`
+}
+
+// Filter is a compiled system call filter. A sentry that had to compile it sends its JSON after the
+// byte that says that it is ready. By then it has read nothing that a guest wrote.
+type Filter struct {
+	// Key has all that it was compiled from, apart from the program.
+	Key     string `json:"key"`
+	Program []byte `json:"program"`
 }
 
 // The descriptors that a sentry starts with. Its disks follow.
@@ -59,6 +73,10 @@ const (
 	// Earlier releases answer Failed.
 	Pause
 	Resume
+	// SavePages comes before a checkpoint, during which its stream carries this exchange. The sentry sends a byte with the files
+	// of its memory and its disk, and then its [PageLists]. The host answers with a byte once it has stored them. If the files
+	// of the new chain come with it, the sentry drops its own pages, and reads them there.
+	SavePages
 )
 
 // MessageBytes is the length of every message to the port forwarder.

@@ -1,0 +1,176 @@
+//go:build linux
+
+package gvisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
+	"github.com/sandpit/sandpit/internal/runtime/host/process"
+	"github.com/sandpit/sandpit/internal/runtime/layers"
+	"github.com/sandpit/sandpit/internal/runtime/manifest"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
+)
+
+// A snapshot is stateFile and a chain of layers. A guest's directory has links to its last chain, which the next one builds on.
+// We write every file ourselves: a sentry that had one open for writing could keep it, and change it later.
+const stateFile = "checkpoint.img"
+
+// unlayeredFiles are a snapshot of the first release's programs, in the order in which gVisor takes them.
+var unlayeredFiles = []string{stateFile, "pages_meta.img", "pages.img"}
+
+// shareAboveBytes is how many pages of its own a guest keeps after a snapshot. Beyond that it drops them
+// all and shares the snapshot's. Few are quicker to compare at the next snapshot than to fault in again.
+const shareAboveBytes = 32 << 20
+
+var errStateTooLarge = errors.New("the state of the guest's kernel is larger than its size allows")
+
+// restore loads the snapshot in dir, whose chain the sentry was booted with.
+func (g *Guest) restore(ctx context.Context, dir string, chain *layers.Chain) error {
+	names := unlayeredFiles
+	if g.config.Layered {
+		names = []string{stateFile}
+		if err := chain.LinkTo(g.dir); err != nil {
+			return err
+		}
+		g.noteSharing()
+	}
+	var opened process.Files
+	defer opened.Close()
+	var files []*os.File
+	for _, name := range names {
+		files = append(files, opened.Add(os.Open(filepath.Join(dir, name))))
+	}
+	if opened.Err != nil {
+		return opened.Err
+	}
+	return g.sentry.Restore(ctx, files...)
+}
+
+// checkpoint writes the snapshot of a paused guest. Even if ctx ends, it returns only when the sentry is done.
+func (g *Guest) checkpoint(ctx context.Context, dir string) error {
+	write := g.writeUnlayered
+	if g.config.Layered {
+		write = g.writeLayered
+	}
+	names, err := write(ctx, dir)
+	if err != nil {
+		return err
+	}
+	return manifest.Write(&g.runtime.checksums, dir, names, g.config)
+}
+
+func (g *Guest) writeLayered(ctx context.Context, dir string) (names []string, err error) {
+	exchange, err := g.sentry.ExchangePages(context.WithoutCancel(ctx))
+	if err != nil {
+		return nil, err
+	}
+	defer exchange.Close()
+	state, sentryEnd, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { state.Close() })()
+
+	var stateErr, pagesErr error
+	var writing sync.WaitGroup
+	writing.Go(func() {
+		defer state.Close()
+		stateErr = g.writeState(dir, state)
+	})
+	writing.Go(func() {
+		defer exchange.Close()
+		names, pagesErr = g.writePages(ctx, dir, exchange)
+	})
+	err = g.sentry.Checkpoint(context.WithoutCancel(ctx), sentryEnd)
+	sentryEnd.Close()
+	exchange.Close()
+	writing.Wait()
+	if err != nil && (errors.Is(pagesErr, net.ErrClosed) || errors.Is(pagesErr, io.EOF)) {
+		pagesErr = nil // it only followed from the sentry's failure
+	}
+	return append(names, stateFile), cmp.Or(context.Cause(ctx), stateErr, pagesErr, err)
+}
+
+func (g *Guest) writeState(dir string, state io.Reader) error {
+	file, err := fsutil.CreateChecksummed(filepath.Join(dir, stateFile))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := io.CopyN(file, state, g.config.maxStateBytes()); !errors.Is(err, io.EOF) {
+		return cmp.Or(err, errStateTooLarge)
+	}
+	_, err = file.Finish(&g.runtime.checksums, false)
+	return err
+}
+
+// writePages writes the chain in dir, and returns the names of its files.
+func (g *Guest) writePages(ctx context.Context, dir string, exchange runsc.PageExchange) ([]string, error) {
+	pages, err := exchange.Receive(g.config.maxPagesBytes())
+	if err != nil {
+		return nil, err
+	}
+	defer pages.Close()
+	last, err := layers.Open(g.dir)
+	if errors.Is(err, fs.ErrNotExist) && len(pages.Shared) == 0 {
+		last = &layers.Chain{}
+	} else if err != nil {
+		return nil, err
+	}
+	defer last.Close()
+
+	share := !g.runtime.noSharing && layers.Total(pages.Own) > shareAboveBytes
+	writer := layers.Writer{Last: last, Checksums: &g.runtime.checksums, Durable: share && g.runtime.durable}
+	if _, err := writer.Write(ctx, dir, layers.Content{Unchanged: pages.Shared, Touched: pages.Own, Pages: pages}); err != nil {
+		return nil, err
+	}
+	next, err := layers.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer next.Close()
+	// This comes first. Whatever the sentry shares, before or after Finish, must be in the chain of its directory.
+	if err := next.LinkTo(g.dir); err != nil {
+		return nil, err
+	}
+	if share {
+		g.noteSharing()
+		return next.Names(), exchange.Finish(next.Files...)
+	}
+	return next.Names(), exchange.Finish()
+}
+
+// writeUnlayered has the sentry write to files with no name, and copies those.
+func (g *Guest) writeUnlayered(ctx context.Context, dir string) ([]string, error) {
+	var opened process.Files
+	defer opened.Close()
+	var files []*os.File
+	for range unlayeredFiles {
+		files = append(files, opened.Add(process.UnnamedFile(dir)))
+	}
+	if opened.Err != nil {
+		return nil, opened.Err
+	}
+	if err := g.sentry.Checkpoint(context.WithoutCancel(ctx), files...); err != nil {
+		return nil, err
+	}
+	for i, name := range unlayeredFiles {
+		copied := opened.Add(fsutil.CreateAnew(filepath.Join(dir, name)))
+		if opened.Err != nil {
+			return nil, opened.Err
+		}
+		if err := fsutil.CopySparse(copied, files[i]); err != nil {
+			return nil, err
+		}
+	}
+	return unlayeredFiles, nil
+}
