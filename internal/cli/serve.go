@@ -19,6 +19,7 @@ func newServe(a *app) *cobra.Command {
 		options         serve.Options
 		acceptNoLimits  bool
 		acceptEmulation bool
+		noSharing       bool
 		reserveMiB      int
 		permitted       []string
 		lost            []string
@@ -40,7 +41,7 @@ It reads S3 and assumes roles with its own AWS settings, and needs none otherwis
 				return err
 			}
 			options.AcceptNoLimits, options.AcceptEmulation, options.ReserveMiB = acceptNoLimits, acceptEmulation, reserveMiB
-			options.AcceptLoss = lost
+			options.AcceptLoss, options.NoSharing = lost, noSharing
 			for _, text := range permitted {
 				prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
 				if err != nil {
@@ -68,6 +69,7 @@ It reads S3 and assumes roles with its own AWS settings, and needs none otherwis
 	flags.BoolVar(&acceptEmulation, "accept-emulation", false, "start the vm runtime even without KVM, which is slow and is no hardware boundary")
 	flags.StringSliceVar(&lost, "accept-loss", nil,
 		"start although this `file` is permanently lost: records.db, secrets.key, tokens.key or egress-ca.key; may be repeated")
+	flags.BoolVar(&noSharing, "no-shared-memory", false, "give each MicroVM its own copy of its snapshot's memory and files, which is slower and takes more memory")
 	flags.IntVar(&reserveMiB, "memory-reserve", 0, "refuse launches that would leave less than this many `MiB` free (default: by the machine's size)")
 	flags.BoolVar(&options.TerminateOnStop, "terminate-on-stop", false, "terminate every MicroVM on Ctrl-C or SIGTERM, instead of leaving them running")
 	flags.StringVar(&options.AlarmWebhook, "alarm-webhook", "", "post each change of an alarm to this `URL`, as JSON (default $SANDPIT_ALARM_WEBHOOK)")

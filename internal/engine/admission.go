@@ -3,6 +3,9 @@ package engine
 import (
 	"fmt"
 	"sync"
+
+	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/snapshot"
 )
 
 // guestOverheadBytes is what gVisor or a guest's kernel takes before it holds any of the app's memory.
@@ -23,30 +26,52 @@ func (capacityError) Unwrap() error   { return ErrCapacity }
 
 // admission hands out memory or disk by what is really free, since the sizes of guests are only ceilings.
 type admission struct {
-	// free is nil if nothing is measured.
+	// free is nil if nothing is measured. It counts file cache as free, and so also the pages that guests share.
 	free    func() int64
 	refusal string
+	// sharer is nil if guests share nothing.
+	sharer runtime.Sharer
 
 	mu sync.Mutex
-	// reserved is what has been admitted, and is not yet in use.
-	reserved int64
+	// reserved has what has been admitted, and is not yet in use.
+	reserved map[*runtime.Footprint]struct{}
 }
 
 // admit sets bytes aside. Call release, once, when they have been taken or never will be.
 func (a *admission) admit(bytes int64) (release func(), err error) {
+	return a.admitGuest(runtime.Footprint{OwnBytes: bytes})
+}
+
+// admitGuest is admit for a guest that may share. All pages that guests share count once.
+// So there is always room for the new guest to write to all of its pages, though not for all clones to do so.
+func (a *admission) admitGuest(wanted runtime.Footprint) (release func(), err error) {
 	if a.free == nil {
 		return func() {}, nil
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if free := a.free() - a.reserved; free < bytes {
-		return nil, capacityError(fmt.Sprintf(a.refusal, max(1, bytes>>20), max(0, free)>>20))
+	free, othersShare := a.free(), runtime.SharedPages{}
+	if a.sharer != nil {
+		othersShare = a.sharer.SharedPages()
 	}
-	a.reserved += bytes
+	for other := range a.reserved {
+		free -= other.OwnBytes
+		othersShare.Add(other.Shared)
+	}
+	for file, bytes := range othersShare {
+		free -= max(0, bytes-wanted.Shared[file])
+	}
+	if needed := wanted.OwnBytes + wanted.Shared.Bytes(); free < needed {
+		return nil, capacityError(fmt.Sprintf(a.refusal, max(1, needed>>20), max(0, free)>>20))
+	}
+	if a.reserved == nil {
+		a.reserved = map[*runtime.Footprint]struct{}{}
+	}
+	a.reserved[&wanted] = struct{}{}
 	return func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.reserved -= bytes
+		delete(a.reserved, &wanted)
 	}, nil
 }
 
@@ -69,16 +94,27 @@ func (vm *MicroVM) snapshotEstimate() int64 {
 	return 0
 }
 
-// reserveMemory sets memory aside for a guest from a snapshot of that size, unless that has been done.
-func (vm *MicroVM) reserveMemory(snapshotBytes int64) error {
-	vm.mu.Lock()
-	defer vm.mu.Unlock()
-	return vm.reserveMemoryLocked(snapshotBytes)
+// footprint is about what a guest from the snapshot would hold, with its kernel.
+func (e *Engine) footprint(from snapshot.Snapshot) runtime.Footprint {
+	if sharer := e.memory.sharer; sharer != nil {
+		if footprint, err := sharer.Footprint(from.Dir); err == nil { // the restore reports what is wrong
+			footprint.OwnBytes += guestOverheadBytes
+			return footprint
+		}
+	}
+	return runtime.Footprint{OwnBytes: from.Bytes() + guestOverheadBytes}
 }
 
-func (vm *MicroVM) reserveMemoryLocked(snapshotBytes int64) (err error) {
+// reserveMemory sets memory aside for a guest, unless that has been done.
+func (vm *MicroVM) reserveMemory(footprint runtime.Footprint) error {
+	vm.mu.Lock()
+	defer vm.mu.Unlock()
+	return vm.reserveMemoryLocked(footprint)
+}
+
+func (vm *MicroVM) reserveMemoryLocked(footprint runtime.Footprint) (err error) {
 	if vm.reservation == nil {
-		vm.reservation, err = vm.engine.memory.admit(snapshotBytes + guestOverheadBytes)
+		vm.reservation, err = vm.engine.memory.admitGuest(footprint)
 	}
 	return err
 }

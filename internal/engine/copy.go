@@ -60,12 +60,13 @@ func (vm *MicroVM) Fork(ctx context.Context, fork Fork) (children []*MicroVM, er
 func (vm *MicroVM) copyToChildren(children []*MicroVM) error {
 	first := children[0].snapshot()
 	err := vm.checkAndCopyInto(first)
+	footprint := vm.engine.footprint(first)
 	for _, child := range children {
 		if err == nil && child != children[0] {
 			err = first.LinkTo(child.snapshot())
 		}
 		if err == nil && child.state == Pending {
-			err = child.reserveMemory(first.Bytes())
+			err = child.reserveMemory(footprint)
 		}
 	}
 	return err

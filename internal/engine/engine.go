@@ -109,6 +109,7 @@ func New(options Options) *Engine {
 		byID:      map[string]*MicroVM{},
 	}
 	e.restorer, _ = options.Runtime.(runtime.Restorer)
+	e.memory.sharer, _ = options.Runtime.(runtime.Sharer)
 	e.adopter, _ = options.Runtime.(runtime.Adopter)
 	e.detaching, e.beginDetach = context.WithCancel(context.Background())
 	e.closed, e.markClosed = context.WithCancel(context.Background())

@@ -62,7 +62,7 @@ func (p *pool) remove() runtime.Guest {
 	}
 }
 
-func (p *pool) cost() int64 { return p.version.snapshotBytes + guestOverheadBytes }
+func (p *pool) cost() int64 { return p.version.footprint.OwnBytes }
 
 func (p *pool) noteLaunch() {
 	p.mu.Lock()
@@ -126,7 +126,7 @@ func (p *pool) refillOne(ctx context.Context) (more bool) {
 	case quiet < refillDelay, e.restoresAwaited.Load() > 0: // launches come first
 		return bounded.Sleep(ctx, refillDelay)
 	}
-	release, err := e.memory.admit(p.cost())
+	release, err := e.memory.admitGuest(p.version.footprint)
 	if err != nil {
 		return false
 	}

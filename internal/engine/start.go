@@ -21,7 +21,7 @@ func (vm *MicroVM) Resume() error { return vm.requestResume(ByRequest) }
 
 // requestResume makes a suspended MicroVM Pending, and sets memory aside for it.
 func (vm *MicroVM) requestResume(cause Cause) error {
-	snapshotBytes := vm.snapshot().Bytes()
+	footprint := vm.engine.footprint(vm.snapshot())
 	var reserved atomic.Bool
 	err := vm.storeThenApply(vm.engine.writer.untilStalled(), func(state State, p *progress) (State, error) {
 		switch {
@@ -40,7 +40,7 @@ func (vm *MicroVM) requestResume(cause Cause) error {
 			return Pending, nil
 		}
 		reserved.Store(true)
-		return Pending, vm.reserveMemoryLocked(snapshotBytes)
+		return Pending, vm.reserveMemoryLocked(footprint)
 	})
 	if err != nil && reserved.Load() {
 		vm.releaseMemory()
@@ -124,7 +124,7 @@ func (vm *MicroVM) guestFromSnapshot() error {
 		}
 		vm.stopGuest() // the snapshot has all that it had
 	}
-	if err := vm.reserveMemory(vm.snapshot().Bytes()); err != nil {
+	if err := vm.reserveMemory(vm.engine.footprint(vm.snapshot())); err != nil {
 		return err
 	}
 	g, err := vm.engine.restore(vm.runCtx, vm.Version.spec(), vm.snapshot())

@@ -12,9 +12,9 @@ import (
 // Version is an image and its snapshot, ready to launch.
 type Version struct {
 	Image
-	snapshotBytes int64
-	engine        *Engine
-	unused        func()
+	footprint runtime.Footprint
+	engine    *Engine
+	unused    func()
 	// unavailable is set on the placeholder for a version that could not be loaded, and says why.
 	unavailable error
 
@@ -47,7 +47,7 @@ func (e *Engine) LoadWarm(ctx context.Context, image Image, unused func()) (*Ver
 }
 
 func (e *Engine) newVersion(image Image, unused func()) *Version {
-	v := &Version{Image: image, snapshotBytes: image.Files.Snapshot().Bytes(), engine: e, unused: unused, users: 1}
+	v := &Version{Image: image, footprint: e.footprint(image.Files.Snapshot()), engine: e, unused: unused, users: 1}
 	v.pool = newPool(v)
 	return v
 }

@@ -29,6 +29,7 @@ func (n *Node) openGVisor(ctx context.Context, dir, guestInit string) (*backend,
 	}
 	rt, err := gvisor.New(ctx, gvisor.Options{
 		Dir: dir, Runsc: host.runsc, Init: guestInit, Network: n.options.Network, Cgroups: host.cgroups, Persistent: n.options.Hosted, Headroom: host.headroom,
+		NoSharing: n.options.NoSharing,
 	})
 	if err != nil {
 		return nil, err

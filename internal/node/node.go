@@ -34,6 +34,8 @@ type Settings struct {
 	Mirror string
 	// AcceptNoLimits lets a hosted node run where it cannot bound a guest's memory and CPU.
 	AcceptNoLimits bool
+	// NoSharing gives each guest its own copy of its snapshot's pages.
+	NoSharing bool
 	// AcceptEmulation lets a hosted node use the vm runtime without KVM.
 	AcceptEmulation bool
 	// AcceptLoss is [preflight.Options.AcceptLoss], for a hosted node.
