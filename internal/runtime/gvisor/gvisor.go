@@ -66,6 +66,7 @@ type Runtime struct {
 	noSharing    bool
 	programs     programs
 	filter       runsc.FilterCache
+	hot          hotTable
 	outputs      *outputWatcher
 	checksums    fsutil.Checksums
 	oomKiller    pressure.OOMKiller
@@ -203,6 +204,11 @@ func (r *Runtime) boot(ctx context.Context, dir, disk string, m guestConfig, cha
 	if m.Programs == r.programs.id {
 		filter = &r.filter
 	}
+	var family *hotFamily
+	if !r.noSharing {
+		family = r.hot.familyOf(chain.Index)
+	}
+	hot, _ := family.known()
 	sentry, err := runsc.Boot(ctx, runsc.BootOptions{
 		Program:     programs.runsc,
 		Dir:         dir,
@@ -210,6 +216,7 @@ func (r *Runtime) boot(ctx context.Context, dir, disk string, m guestConfig, cha
 		Disks:       []string{disk, programs.initDisk},
 		Chain:       chain.Files,
 		CopyPages:   r.noSharing,
+		Hot:         hot,
 		Filter:      filter,
 		DiskBytes:   int64(m.DiskGiB) << 30,
 		MemoryBytes: int64(m.MemoryMiB) << 20,
@@ -231,6 +238,7 @@ func (r *Runtime) boot(ctx context.Context, dir, disk string, m guestConfig, cha
 		sentry.Kill()
 		return nil, err
 	}
+	g.family.Store(family)
 	go g.awaitEnd()
 	return g, nil
 }

@@ -48,7 +48,7 @@ func memoryIn(dir string) (runtime.SharedPages, error) {
 		return nil, err
 	}
 	pages := runtime.SharedPages{}
-	for i, bytes := range index.BytesByLayer(layers.Range{End: layers.DiskStart}) {
+	for i, bytes := range index.BytesByLayer(layers.Memory) {
 		info, err := os.Stat(filepath.Join(dir, index.Layers[i].Name()))
 		if err != nil {
 			return nil, err

@@ -43,6 +43,9 @@ var pageBytes = uint64(os.Getpagesize())
 // Range is whole pages, from Start up to End.
 type Range struct{ Start, End uint64 }
 
+// Memory is the positions of a guest's memory.
+var Memory = Range{0, DiskStart}
+
 func (r Range) Bytes() uint64 { return r.End - r.Start }
 
 // Total is the size of ranges that do not overlap.

@@ -43,6 +43,8 @@ type BootOptions struct {
 	Chain []*os.File
 	// CopyPages keeps it from sharing that snapshot's pages.
 	CopyPages bool
+	// Hot are the blocks of memory that it copies at once.
+	Hot []uint64
 	// Filter, unless nil, keeps Program's system call filter from one sentry to the next.
 	Filter *FilterCache
 	// DiskBytes bounds what the guest can write over its root.
@@ -151,7 +153,7 @@ func (c *FilterCache) Load() abi.Filter {
 func arguments(options BootOptions) []string {
 	settings, _ := json.Marshal(abi.Settings{ // it cannot fail
 		MemoryBytes: options.MemoryBytes, CPUs: options.CPUs, DiskBytes: options.DiskBytes, Disks: len(options.Disks),
-		ChainFiles: len(options.Chain), CopyPages: options.CopyPages, Filter: options.Filter.Load(),
+		ChainFiles: len(options.Chain), CopyPages: options.CopyPages, Hot: options.Hot, Filter: options.Filter.Load(),
 	})
 	return []string{"sandpit-runsc", abi.Command, options.Dir, string(settings)}
 }

@@ -4,6 +4,7 @@ package runsc
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -45,6 +46,18 @@ func (s *Sentry) TrimMemory(ctx context.Context) error { return s.command(ctx, a
 
 // Prefault maps a paused guest's pages, so that it takes fewer page faults when it resumes.
 func (s *Sentry) Prefault(ctx context.Context) error { return s.command(ctx, abi.Prefault) }
+
+// HotBlocks returns the first blocks of memory that the guest copied to write to them. They may be any numbers.
+func (s *Sentry) HotBlocks(ctx context.Context) (blocks []uint64, err error) {
+	conn, err := s.request(ctx, abi.ListHot, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	err = json.NewDecoder(io.LimitReader(conn, 32*abi.MaxHotBlocks)).Decode(&blocks)
+	return blocks, err
+}
 
 // Pause stops every guest process. A repeat is safe.
 func (s *Sentry) Pause(ctx context.Context) error { return s.setPaused(ctx, abi.Pause) }

@@ -73,6 +73,9 @@ func (f *portForwarder) serve(k *kernel.Kernel, killer *oomKiller, pages *pageSt
 		case abi.SavePages:
 			pages.expectSave(host)
 			continue
+		case abi.ListHot:
+			pages.hot.send(host)
+			continue
 		case abi.StopForwarding:
 			f.setStopped(true)
 			killer.setPaused(true)

@@ -21,8 +21,9 @@ import (
 // pageStore gives the guest's memory and disk their pages from a chain of layers, and has the host write the next chain.
 // The sentry never holds a file of a snapshot open for writing, so it cannot change one even if it is taken over.
 type pageStore struct {
-	copyPages bool
-	chain     *mappedChain
+	settings abi.Settings
+	hot      hotBlocks
+	chain    *mappedChain
 	// host is the stream for the next save.
 	host atomic.Pointer[stream]
 }
@@ -33,7 +34,7 @@ func newPageStore(settings abi.Settings) (*pageStore, error) {
 		fds[i] = abi.FirstDiskFD + settings.Disks + i
 	}
 	chain, err := mapChain(fds)
-	return &pageStore{copyPages: settings.CopyPages, chain: chain}, err
+	return &pageStore{settings: settings, chain: chain}, err
 }
 
 // startOf is the position in a chain of a file's first byte.
@@ -46,14 +47,17 @@ func startOf(file *pgalloc.MemoryFile) uint64 {
 
 func (p *pageStore) Load(file *pgalloc.MemoryFile) error {
 	file.Share(p.chain.extentsOf(file))
-	if !p.copyPages {
+	switch {
+	case p.settings.CopyPages:
+		if file.IsDiskBacked() { // it is loaded last
+			defer p.chain.close()
+		}
+		return file.UnshareExactly(memmap.FileRange{End: file.TotalSize()})
+	case file.IsDiskBacked():
 		return nil
+	default:
+		return copyHot(file, p.settings.Hot)
 	}
-	err := file.UnshareExactly(memmap.FileRange{End: file.TotalSize()})
-	if file.IsDiskBacked() { // it is loaded last
-		p.chain.close()
-	}
-	return err
 }
 
 func (p *pageStore) expectSave(host stream) {

@@ -18,14 +18,17 @@ import (
 // Offsets never change, so the rest of gVisor sees one file. Pages become shared only while the kernel is stopped.
 
 const (
-	// CopyBytes is how much is copied for a write. It takes about as long as the page fault.
-	CopyBytes = 64 << 10
+	// copyBytes is how much is copied for a write. It takes about as long as the page fault.
+	copyBytes = 64 << 10
 	// windowBytes is the most that is mapped for one fault, and copied for a writer that goes in order.
 	windowBytes = 2 << 20
 )
 
 // sharingMu guards the change of a page from shared to own, and all mappings of shared pages. It comes after MemoryFile.mu.
 var sharingMu sync.Mutex
+
+// OnUnshare, unless nil, is told of each copy that is made for a write.
+var OnUnshare func(*MemoryFile, memmap.FileRange)
 
 // SharedExtent is a range of a MemoryFile whose content is at Offset in a layer.
 type SharedExtent struct {
@@ -172,7 +175,7 @@ func (f *MemoryFile) Unshare(fr memmap.FileRange) error {
 	}
 	sharingMu.Lock()
 	defer sharingMu.Unlock()
-	s, unit := f.shared.Load(), uint64(CopyBytes)
+	s, unit := f.shared.Load(), uint64(copyBytes)
 	if f.opts.ExpectHugepages { // the host may give a whole one for any write
 		unit = max(unit, uint64(hostarch.HugePageSize))
 	}
@@ -181,6 +184,9 @@ func (f *MemoryFile) Unshare(fr memmap.FileRange) error {
 		fr.End = max(fr.End, fr.Start+min(2*s.lastCopy.Length(), windowBytes))
 	}
 	s.lastCopy = fr
+	if OnUnshare != nil {
+		OnUnshare(f, fr)
+	}
 	return f.copyLocked(fr)
 }
 

@@ -11,6 +11,9 @@ import (
 // maxChanges bounds the mappings that sharing adds to a process of the host, which may have 65,530. A change adds at most two.
 const maxChanges = 16384
 
+// maxRunsAhead is the most runs that a window can have and still be mapped whole.
+const maxRunsAhead = 16
+
 // An AddressSpace is where a process's pages are mapped. Whatever is unmapped is mapped again at its next fault.
 type AddressSpace interface {
 	MapFile(addr hostarch.Addr, f memmap.File, fr memmap.FileRange, at hostarch.AccessType, precommit bool) error
@@ -73,7 +76,7 @@ func (v *viewer) countChange(as AddressSpace) {
 	}
 }
 
-// MapShared is AddressSpace.MapFile for a range with shared pages, which would start at addr. It maps
+// MapShared is AddressSpace.MapFile for a range with shared pages, which would start at addr. It maps at least
 // the runs that overlap needed, and shared ones for reading only. So a write to one faults, and calls Unshare.
 func (f *MemoryFile) MapShared(as AddressSpace, addr hostarch.Addr, fr, needed memmap.FileRange, at hostarch.AccessType, precommit bool) error {
 	for start := aligned(needed, windowBytes).Start; start < needed.End; start += windowBytes {
@@ -89,17 +92,20 @@ func (f *MemoryFile) mapWindow(as AddressSpace, addr hostarch.Addr, fr, needed m
 	sharingMu.Lock()
 	defer sharingMu.Unlock()
 	s, v := f.shared.Load(), viewerLocked(as)
-	if v.crowded && len(slices.Collect(s.runs(fr))) > 1 {
-		_ = f.copyLocked(fr) // it then takes one mapping, and otherwise several
+	runs := slices.Collect(s.runs(fr))
+	if v.crowded && len(runs) > 1 && f.copyLocked(fr) == nil {
+		runs = []run{{FileRange: fr}}
 	}
-	for r := range s.runs(fr) {
-		if !r.Overlaps(needed) {
+	// A mapping costs a fraction of a fault, so the first fault in a window maps its neighbours too.
+	key := window{f, fr.Start / windowBytes}
+	mapAll := len(v.views[key]) == 0 && len(runs) <= maxRunsAhead
+	for _, r := range runs {
+		if !mapAll && !r.Overlaps(needed) {
 			continue
 		}
 		v.countChange(as)
 		start, file, place, access := addr+hostarch.Addr(r.Start-fr.Start), memmap.File(f), r.FileRange, at
 		if r.extent != nil {
-			key := window{f, r.Start / windowBytes}
 			v.views[key] = append(v.views[key], view{r.FileRange, start})
 			offset := r.extent.Offset + r.Start - r.extent.Start
 			file, place = layerFile{f, r.extent.FD}, memmap.FileRange{Start: offset, End: offset + r.Length()}

@@ -23,6 +23,8 @@ type Settings struct {
 	ChainFiles int `json:"chainFiles,omitempty"`
 	// CopyPages makes it copy those layers' pages and close them, instead of reading them in place.
 	CopyPages bool `json:"copyPages,omitempty"`
+	// Hot has the blocks of memory to copy at once, since earlier clones wrote to them. See [ListHot].
+	Hot []uint64 `json:"hot,omitempty"`
 	// Filter, unless empty, is what an earlier sentry of the same program sent when it was ready.
 	Filter Filter `json:"filter,omitzero"`
 }
@@ -77,7 +79,12 @@ const (
 	// of its memory and its disk, and then its [PageLists]. The host answers with a byte once it has stored them. If the files
 	// of the new chain come with it, the sentry drops its own pages, and reads them there.
 	SavePages
+	// ListHot is answered with OK, and then the JSON of the first blocks of memory that the guest copied to write to them.
+	ListHot
 )
+
+// A block is HotBlockBytes of memory, and is given by its number. A list of hot ones has at most MaxHotBlocks.
+const HotBlockBytes, MaxHotBlocks = 256 << 10, 48
 
 // MessageBytes is the length of every message to the port forwarder.
 const MessageBytes = 3
