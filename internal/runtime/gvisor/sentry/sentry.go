@@ -25,6 +25,7 @@ import (
 	"gvisor.dev/gvisor/pkg/refs"
 	"gvisor.dev/gvisor/pkg/sentry/hostmm"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
+	"gvisor.dev/gvisor/pkg/state"
 	"gvisor.dev/gvisor/runsc/boot"
 	"gvisor.dev/gvisor/runsc/config"
 	"gvisor.dev/gvisor/runsc/flag"
@@ -156,6 +157,7 @@ func prepare(settings abi.Settings) (args boot.Args, err error) {
 	args.Conf.DisableSeccomp = true // prepareFilter installs it instead
 	refs.SetLeakMode(args.Conf.ReferenceLeak)
 	debug.SetTraceback(args.Conf.Traceback)
+	state.SkipSchemaCheck() // a snapshot names its programs
 	cpuid.Initialize()
 	// Each reads a file the first time, which the filter would kill us for.
 	_, _ = time.Local.String(), starttime.Get()
