@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -135,8 +134,6 @@ func prepare(settings abi.Settings) (args boot.Args, err error) {
 		"--net-raw",        // CAP_NET_RAW is among AWS's usual capabilities
 		"--directfs=false", // the tighter system call filter: the guest has no host files
 		"--allow-suid",     // without `setuid: true`, the init sets no_new_privs
-		// With two cores, spinning would take the one that the other side needs.
-		fmt.Sprint("--systrap-disable-fast-path=", runtime.NumCPU() <= 2),
 	})
 	if err != nil {
 		return args, err
