@@ -14,6 +14,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -55,7 +56,21 @@ type packer struct {
 	buffer []byte
 	// packed holds the member name of each file that a later file may be a hard link to.
 	packed map[fileID]string
+	// pinned are temporary files in packed. They are held open, so that no other file gets their inode.
+	pinned []*os.File
 	err    error
+}
+
+// pinBytes is the least size of a temporary file that is worth pinning, such as a layer that running forks share.
+const pinBytes = 16 << 20
+
+// forgetFiles comes before any file that has been added may go.
+func (p *packer) forgetFiles() {
+	for _, file := range p.pinned {
+		file.Close()
+	}
+	p.pinned = nil
+	clear(p.packed)
 }
 
 func newPacker(out io.Writer) *packer {
@@ -131,7 +146,11 @@ func (p *packer) addFile(name, source string, temporary bool) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer func() {
+		if !slices.Contains(p.pinned, file) {
+			file.Close()
+		}
+	}()
 	info, err := file.Stat()
 	if err != nil {
 		return err
@@ -169,10 +188,14 @@ func (p *packer) addFile(name, source string, temporary bool) error {
 		}
 		err = p.writeExtent(file, e, err)
 	}
-	if err == nil && !temporary {
-		p.packed[idOf(info)] = header.Name
+	if err != nil || temporary && info.Size() < pinBytes {
+		return err
 	}
-	return err
+	if temporary {
+		p.pinned = append(p.pinned, file)
+	}
+	p.packed[idOf(info)] = header.Name
+	return nil
 }
 
 func (p *packer) writeNumber(n int64) { p.write(binary.BigEndian.AppendUint64(nil, uint64(n))) }

@@ -154,6 +154,24 @@ func TestRunningMicroVMsAreCopiedOneAtATime(t *testing.T) {
 	}
 }
 
+func TestALayerThatRunningMicroVMsShareGoesInOnce(t *testing.T) {
+	r := newRig(t)
+	first, second := r.run(), r.run()
+	layer := in(r.home, "shared")
+	testkit.Check(t, os.WriteFile(layer, bytes.Repeat([]byte{1}, pinBytes), 0o600))
+	r.snapshot.Store(new(func(dir string) error {
+		return errors.Join(saveMemory(dir), os.Link(layer, filepath.Join(dir, "layer")))
+	}))
+	archive, _ := backUp(t, r.home, defaults)
+	back := restored(t, archive)
+	layerOf := func(vm *engine.MicroVM) os.FileInfo {
+		return testkit.Must(os.Stat(in(back, gvisorDir+"suspended/"+vm.ID+"/layer")))(t)
+	}
+	if len(archive) >= 2*pinBytes || !os.SameFile(layerOf(first), layerOf(second)) {
+		t.Errorf("the archive has %d bytes, or the layer is no longer shared", len(archive))
+	}
+}
+
 func TestSkipRunningPausesNothing(t *testing.T) {
 	r := newRig(t)
 	running, asleep := r.run(), r.runSuspended()

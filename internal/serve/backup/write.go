@@ -92,7 +92,7 @@ func (w *writer) addServer(ctx context.Context, name node.RuntimeName) (err erro
 		return err
 	}
 	defer s.source.Close()
-	defer clear(w.packed) // the source's files may go now
+	defer w.forgetFiles() // the source's files may go now
 	l, err := s.source.list(ctx)
 	if err != nil {
 		return err
