@@ -32,7 +32,7 @@ func TestStopsDamageAndAFullMachine(t *testing.T) {
 
 	testkit.Check(t, s.server.Cmd.Process.Signal(unix.SIGTERM)) // as systemd does
 	testkit.Check(t, s.server.Wait())
-	pages := s.glob("serve/*/suspended/" + *damaged.id + "/pages.img")[0]
+	pages := s.glob("serve/*/suspended/" + *damaged.id + "/layer-2")[0] // the first is the image's
 	content := testkit.Must(os.ReadFile(pages))(s.t)
 	content[len(content)/2] ^= 1
 	testkit.Check(t, os.WriteFile(pages, content, 0o600))

@@ -124,11 +124,11 @@ func TestAFullDisk(t *testing.T) {
 		vm.check()
 	}
 	hog.check()
-	hog.write(30)
 
 	// Forks stop at the reserve, which is enough for others to go on.
 	status, body := http.StatusOK, ""
 	for status == http.StatusOK {
+		hog.write(15) // or the fork would write next to nothing
 		status, body = s.call(http.MethodPost, hog.ownPath()+"/forks", wire.Fork{Suspended: true})
 	}
 	if !strings.Contains(body, "InsufficientCapacityException") || strings.Contains(body, s.Home) {

@@ -41,7 +41,7 @@ func TestAcceptedLosses(t *testing.T) {
 
 	lose("serve/gvisor/records.db")
 	f.wantLeft(0, 0)
-	if kept := f.glob("damaged/*/" + *vm.id + "/pages.img"); len(kept) != 1 {
+	if kept := f.glob("damaged/*/" + *vm.id + "/layer-2"); len(kept) != 1 {
 		t.Errorf("the snapshot was not set aside: %v", f.glob("damaged/*/*"))
 	}
 	f.deploy()

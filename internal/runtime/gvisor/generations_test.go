@@ -3,6 +3,7 @@
 package gvisor
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/guest"
@@ -65,6 +67,18 @@ func (s *scribbler) save() saved {
 	return saved{dir, s.model.Clone()}
 }
 
+// cutSnapshotShort gives up on a snapshot, at whichever step it has reached, and removes what it wrote.
+func (s *scribbler) cutSnapshotShort(after time.Duration) {
+	s.T.Helper()
+	ctx, cancel := context.WithTimeout(s.T.Context(), after)
+	defer cancel()
+	dir := s.T.TempDir()
+	_ = s.guest().Snapshot(ctx, dir) // it may have had time
+	testkit.Check(s.T, s.guest().Continue(s.T.Context()))
+	testkit.Check(s.T, os.RemoveAll(dir))
+	s.Client.CloseIdleConnections()
+}
+
 func (s saved) restore(t *testing.T, rt *Runtime, spec runtime.Spec, asSpare bool) *scribbler {
 	t.Helper()
 	g := testkit.Must(rt.Restore(t.Context(), spec, s.dir))(t)
@@ -93,7 +107,7 @@ func runFamily(t *testing.T, spec runtime.Spec, random *rand.Rand) {
 	guests, snapshots := []*scribbler{first}, []saved{first.save()}
 	for range steps {
 		i := random.IntN(len(guests))
-		switch random.IntN(8) {
+		switch random.IntN(9) {
 		case 0, 1, 2: // the first half of a fork
 			snapshots = append(snapshots, guests[i].save())
 		case 3, 4: // the second
@@ -112,6 +126,8 @@ func runFamily(t *testing.T, spec runtime.Spec, random *rand.Rand) {
 				s.Running = runtimetest.Activate(t, testkit.Must(rt.Adopt(t.Context(), s.guest().ID()))(t))
 			}
 		case 7:
+			guests[i].cutSnapshotShort(time.Duration(random.IntN(80)) * time.Millisecond)
+		case 8:
 			guests[i].change(scribble.Fill(random)[random.IntN(int(scribble.Forked))])
 		}
 		var changes []scribble.Change
