@@ -72,6 +72,8 @@ type Writer struct {
 	Checksums *fsutil.Checksums
 	// Durable syncs the new layer, for a guest that will drop its own copy of those pages.
 	Durable bool
+	// KeepZerosBelow stores the touched zeros below a position, for a chain that is laid over other content there.
+	KeepZerosBelow uint64
 }
 
 // Write puts content in dir, as one new layer and links to the old ones that are still needed. It never changes Last.
@@ -96,6 +98,7 @@ func (w Writer) Write(ctx context.Context, dir string, content Content) (Index, 
 	scratch := buffers.Get().(*[2][stepBytes]byte)
 	defer buffers.Put(scratch)
 	p := pass{last: w.Last, pages: content.Pages, plan: planCompaction(left), file: file, now: scratch[0][:], before: scratch[1][:], copied: map[int]bool{}}
+	p.keepZerosBelow = w.KeepZerosBelow
 	for _, s := range spans {
 		if err := p.addSpan(ctx, s); err != nil {
 			return Index{}, err
@@ -172,6 +175,8 @@ type pass struct {
 	last  *Chain
 	pages io.ReaderAt
 	plan  compaction
+	// keepZerosBelow is the Writer's.
+	keepZerosBelow uint64
 	// now and before hold a step of the guest's pages, and of the last chain's.
 	now, before []byte
 
@@ -247,7 +252,7 @@ func (p *pass) addTouched(step Range) error {
 func (p *pass) writeUnlessZero(start uint64, pages []byte) error {
 	pending, end := start, start+uint64(len(pages))
 	for block := (start + blockBytes - 1) / blockBytes * blockBytes; block+blockBytes <= end; block += blockBytes {
-		if !bytes.Equal(pages[block-start:][:blockBytes], zeros[:]) {
+		if block < p.keepZerosBelow || !bytes.Equal(pages[block-start:][:blockBytes], zeros[:]) {
 			continue
 		}
 		if err := p.write(pending, pages[pending-start:block-start]); err != nil {
