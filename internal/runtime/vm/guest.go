@@ -151,10 +151,10 @@ func (g *Guest) Detach() {
 	g.released.Do(g.disconnect)
 }
 
-// MemoryBytes implements [runtime.Measurable]. It leaves out the pages that are still the snapshot's.
+// MemoryBytes implements [runtime.Measurable]. It leaves out the pages that are still those of its base.
 func (g *Guest) MemoryBytes() int64 { return g.machine.AnonymousBytes() }
 
-// SnapshotBytes implements [runtime.Sizable]. It leaves out the pages that the guest has not changed.
+// SnapshotBytes implements [runtime.Sizable]. It allows for all of its own pages and its whole disk, but not for a copy of its base.
 func (g *Guest) SnapshotBytes() int64 { return g.MemoryBytes() + g.layer().Bytes() }
 
 func (g *Guest) layer() pressure.Layer {

@@ -6,13 +6,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
 
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/runtime/host/process"
-	"github.com/sandpit/sandpit/internal/runtime/manifest"
-	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 func (g *Guest) Freeze(ctx context.Context) error {
@@ -49,27 +44,6 @@ func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 		return errors.Join(err, g.Continue(ctx))
 	}
 	return err
-}
-
-func (g *Guest) save(ctx context.Context, dir string) error {
-	var files process.Files
-	defer files.Close()
-	create := func(name string) *os.File {
-		_ = os.Remove(filepath.Join(dir, name)) // a machine may have it mapped, so it is never written again
-		return files.Add(createFile(dir, name))
-	}
-	devices, memory, layer := create(devicesFile), create(memoryFile), create(layerFile)
-	ownLayer := files.Add(os.Open(filepath.Join(g.dir, layerFile)))
-	if files.Err != nil {
-		return files.Err
-	}
-	if err := g.machine.Save(ctx, devices, memory, g.config.MemoryMiB); err != nil {
-		return err
-	}
-	if err := fsutil.CopySparse(layer, ownLayer); err != nil {
-		return err
-	}
-	return manifest.Write(&g.runtime.checksums, dir, []string{devicesFile, memoryFile, layerFile}, g.config)
 }
 
 func (g *Guest) Standby(ctx context.Context) error {

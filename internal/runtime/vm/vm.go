@@ -44,12 +44,13 @@ const (
 	monitorMiB, monitorTasks = 256, 256
 )
 
-// A guest's directory holds configFile and layerFile, and a snapshot the last three. Stored guests have these names.
+// These are in a guest's directory. Stored guests have these names.
 const (
-	configFile  = "makeup.json"
-	layerFile   = "layer.ext4"
-	memoryFile  = "memory"
-	devicesFile = "devices"
+	configFile = "makeup.json"
+	// layerFile is the writable disk.
+	layerFile = "layer.ext4"
+	// lastDir has links to the files of the guest's last snapshot.
+	lastDir = "last"
 )
 
 type Options struct {
@@ -152,27 +153,6 @@ func (r *Runtime) boot(ctx context.Context, spec runtime.Spec) (_ *Guest, err er
 		o.Kernel, o.Initramfs = files.Add(privateCopy(o.Dir, image)), files.Add(privateCopy(o.Dir, initramfs))
 		return errors.Join(o.Memory.Truncate(int64(m.MemoryMiB)<<20), r.options.Tools.formatLayer(ctx, o.Layer, spec.Size.DiskGiB))
 	}, (*Guest).awaitBoot)
-}
-
-func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (runtime.Savable, error) {
-	m, err := manifest.Read[guestConfig](dir)
-	if err != nil {
-		return nil, err
-	}
-	if m.Config.Hardware != r.hardware() {
-		return nil, fmt.Errorf("the snapshot is for another kind of machine (%q, and this is %q)\nBuild the image again", m.Config.Hardware, r.hardware())
-	}
-	if err := m.Verify(&r.checksums, dir, spec.Disk, m.Config.Disk); err != nil {
-		return nil, err
-	}
-	g, err := r.launch(ctx, spec.Disk, m.Config, func(o *qemu.Options, files *process.Files) error {
-		o.Memory, o.Devices = files.Add(os.Open(filepath.Join(dir, memoryFile))), files.Add(os.Open(filepath.Join(dir, devicesFile)))
-		return fsutil.CopySparse(o.Layer, files.Add(os.Open(filepath.Join(dir, layerFile))))
-	}, func(g *Guest, ctx context.Context) error { return g.thaw(ctx, true) })
-	if err != nil {
-		return nil, err
-	}
-	return g, nil
 }
 
 // fillFunc provides a new machine's memory and writable disk.

@@ -64,7 +64,7 @@ func (o Options) arguments() []string {
 			"-blockdev", fmt.Sprintf("driver=file,node-name=disk%d,filename=/dev/fdset/%[1]d,locking=off,%s", fd, access),
 			"-device", fmt.Sprintf("virtio-blk-device,drive=disk%d,werror=report", fd))
 	}
-	if o.Devices != nil {
+	if o.Restore {
 		return append(args, "-incoming", fmt.Sprint("fd:", savedFD))
 	}
 	return append(args, "-kernel", fdPath(kernelFD), "-initrd", fdPath(initramfsFD), "-append", o.commandLine())

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -23,7 +22,7 @@ const logBytes = 16 << 10
 // Options describe a machine. The caller still owns the files after Start.
 //
 // QEMU cannot change Image, or the Memory of a restore, which must be open only for reading and still have
-// their names. It gets only a copy of Devices. It may be able to change the other files, so those must be the machine's own.
+// their names. It may be able to change the other files, so those must be the machine's own.
 type Options struct {
 	// Dir is where the process is recorded.
 	Dir string
@@ -41,8 +40,8 @@ type Options struct {
 	MAC              string
 	MTU              int
 
-	// Devices is the state that [Machine.Save] wrote. If it is nil, the kernel boots.
-	Devices           *os.File
+	// Restore has the machine wait for [Machine.Load]. Without it, the kernel boots.
+	Restore           bool
 	Kernel, Initramfs *os.File
 	InitArgs          []string
 }
@@ -52,6 +51,8 @@ type Machine struct {
 	*process.Process
 	control *control
 	log     *os.File
+	// incoming is the pipe from which a restore reads, since QEMU 11 takes no regular file for -incoming fd.
+	incoming *os.File
 }
 
 // Start returns before the machine runs. It outlives this process.
@@ -81,9 +82,12 @@ func (p Program) Start(o Options) (_ *Machine, err error) {
 		controlEndFD: ours.Add(controlEnd, nil),
 		gatewayEndFD: o.GatewayEnd,
 	}
+	m := &Machine{log: log}
 	shared := []int{imageFD}
-	if o.Devices != nil {
-		files, shared = append(files, ours.Add(pipeFrom(o.Devices))), append(shared, memoryFD)
+	if o.Restore {
+		saved, incoming, err := os.Pipe()
+		m.incoming = kept.Add(incoming, err)
+		files, shared = append(files, ours.Add(saved, nil)), append(shared, memoryFD)
 	} else {
 		files = append(files, o.Kernel, o.Initramfs)
 	}
@@ -96,7 +100,6 @@ func (p Program) Start(o Options) (_ *Machine, err error) {
 	if o.KVM {
 		options.GID = kvmGroup()
 	}
-	m := &Machine{log: log}
 	if m.Process, err = process.Start(options); err != nil {
 		return nil, fmt.Errorf("starting QEMU: %w", err)
 	}
@@ -108,23 +111,6 @@ func (p Program) Start(o Options) (_ *Machine, err error) {
 		return nil, err
 	}
 	return m, nil
-}
-
-// pipeFrom returns a pipe that gives what is in a file, since QEMU 11 takes no regular file for -incoming fd.
-func pipeFrom(devices *os.File) (*os.File, error) {
-	state, err := io.ReadAll(io.NewSectionReader(devices, 0, maxDevicesBytes))
-	if err != nil {
-		return nil, err
-	}
-	reader, writer, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	go func() {
-		defer writer.Close()
-		_, _ = writer.Write(state) // fails only if QEMU has ended, which its caller sees
-	}()
-	return reader, nil
 }
 
 // writeProtect keeps QEMU from changing the files that other machines use, and lists those that only the jailer can protect.
@@ -165,6 +151,7 @@ func Adopt(dir string) (m *Machine, gatewayEnd *os.File, err error) {
 func (m *Machine) Close() {
 	m.control.conn.Close()
 	m.log.Close()
+	m.incoming.Close()
 }
 
 // Pause halts the machine, with every write to its disk done. A repeat is safe.

@@ -49,10 +49,11 @@ func TestARestoreKeepsTheRulesOfQEMU11(t *testing.T) {
 
 	machine, err := Program{Path: file("qemu", []byte(strictQEMU)).Name()}.Start(Options{
 		Dir: dir, Jailer: jailer, Group: new(cgroup.Group),
-		Devices: devices, Memory: unused, Image: unused, Layer: unused, Link: unused, GatewayEnd: unused,
+		Restore: true, Memory: unused, Image: unused, Layer: unused, Link: unused, GatewayEnd: unused,
 	})
 	testkit.Check(t, err)
 	defer machine.Close()
+	testkit.Check(t, machine.Load(devices))
 	devices.Close() // as its owner may
 	<-machine.Done()
 	testkit.Contains(t, machine.ErrorLog(), fmt.Sprintf("%x", sha256.Sum256(state)))
