@@ -48,7 +48,7 @@ func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (r
 	}
 	defer chain.Close()
 	g, err := r.launch(ctx, spec.Disk, m.Config.guestConfig, func(o *qemu.Options, files *process.Files) error {
-		o.Restore, o.Memory = true, files.Add(os.Open(filepath.Join(dir, memoryFile)))
+		o.Restore, o.Memory = true, files.Add(r.openBase(dir, o.Dir))
 		if !m.Config.isLayered() {
 			return fsutil.CopySparse(o.Layer, files.Add(os.Open(filepath.Join(dir, layerFile))))
 		}
@@ -58,6 +58,23 @@ func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (r
 		return nil, err
 	}
 	return g, nil
+}
+
+// openBase returns the file that a guest maps, open only for reading.
+func (r *Runtime) openBase(snapshot, guestDir string) (*os.File, error) {
+	shared, err := os.Open(filepath.Join(snapshot, memoryFile))
+	if err != nil || !r.options.NoSharing {
+		return shared, err
+	}
+	defer shared.Close()
+	own, err := createFile(guestDir, memoryFile)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(fsutil.CopySparse(own, shared), own.Close()); err != nil {
+		return nil, err
+	}
+	return os.Open(own.Name())
 }
 
 // fillDisk copies from file to file, so that the two share blocks if the file system can do that.

@@ -64,6 +64,8 @@ type Options struct {
 	Cgroups *cgroup.Tree
 	// Headroom, unless nil, returns how far the machine is from running out of memory. Below zero, a guest is killed.
 	Headroom func() int64
+	// NoSharing gives each restored guest its own copy of its snapshot's memory. Adopted guests keep the file that they have.
+	NoSharing bool
 }
 
 // Runtime implements [runtime.Adopter]. It is safe for concurrent use.
@@ -186,7 +188,7 @@ func (r *Runtime) startMachine(dir, disk string, m guestConfig, fill fillFunc) (
 	defer files.Close()
 	link, gatewayEnd, err := egress.NewMachineLink()
 	o := qemu.Options{
-		Dir: dir, Jailer: r.options.Tools.init, KVM: r.options.KVM, MemoryMiB: m.MemoryMiB, CPUs: m.CPUs,
+		Dir: dir, Jailer: r.options.Tools.init, KVM: r.options.KVM, MemoryMiB: m.MemoryMiB, CPUs: m.CPUs, NoMerging: r.options.NoSharing,
 		Link: files.Add(link, err), GatewayEnd: files.Add(gatewayEnd, nil), MAC: egress.GuestMAC, MTU: egress.MTU,
 		Image: files.Add(os.Open(disk)), Layer: files.Add(createFile(dir, layerFile)),
 	}

@@ -42,6 +42,10 @@ func (o Options) arguments() []string {
 	if o.KVM {
 		accelerator, cpu = "kvm", "host"
 	}
+	memory := fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,share=off", o.MemoryMiB, fdPath(memoryFD))
+	if o.NoMerging {
+		memory += ",merge=off"
+	}
 	args := []string{
 		"-name", "guest=" + strings.ReplaceAll(o.Dir, ",", ",,"), // for whoever lists processes
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
@@ -49,7 +53,7 @@ func (o Options) arguments() []string {
 		// Distributions' kernels find virtio-mmio devices only through ACPI.
 		"-machine", "microvm,acpi=on,pcie=off,usb=off,ioapic2=off,auto-kernel-cmdline=off,memory-backend=ram,suppress-vmdesc=on,dump-guest-core=off",
 		"-accel", accelerator, "-cpu", cpu, "-smp", fmt.Sprint(o.CPUs), "-m", fmt.Sprint(o.MemoryMiB),
-		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,share=off", o.MemoryMiB, fdPath(memoryFD)),
+		"-object", memory,
 		"-global", "migration.send-configuration=off", // saved devices come with none
 		"-global", "virtio-mmio.force-legacy=off",
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",

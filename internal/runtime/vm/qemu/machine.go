@@ -33,6 +33,8 @@ type Options struct {
 	MemoryMiB, CPUs int
 	// Memory is what the machine's memory starts as. It is mapped privately, so machines can share it.
 	Memory *os.File
+	// NoMerging keeps the host's KSM from sharing the machine's pages with any that are equal.
+	NoMerging bool
 	// Image is the read-only disk, and Layer the writable one.
 	Image, Layer *os.File
 	// Link carries a frame in each datagram, and GatewayEnd is its far end.
