@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
@@ -118,8 +120,15 @@ func TestOrdinaryGuests(t *testing.T) {
 			_ = os.Chown(filepath.Join(snapshot, memoryFile), 65534, 65534) // as an older sandpit left it, where it could
 		}
 		checkSharedFiles(t, rt, spec.Disk, snapshot)
-		checkSharedFilesWithoutRoot(t, spec.Disk, snapshot)
+		_, g := clone(t)
+		later := t.TempDir() // which has memory in its layers
+		testkit.Check(t, g.Snapshot(t.Context(), later))
+		checkSharedFiles(t, rt, spec.Disk, later)
+		checkSharedFilesWithoutRoot(t, spec.Disk, later)
 	})
+	for name, test := range layeredCases {
+		t.Run(name, func(t *testing.T) { test(t, family{rt, spec, snapshot}) })
+	}
 	t.Run("GuestLeftInASnapshotIsAdopted", func(t *testing.T) {
 		_, first := clone(t)
 		testkit.Check(t, first.Snapshot(t.Context(), t.TempDir()))
@@ -159,10 +168,9 @@ func TestOrdinaryGuests(t *testing.T) {
 		}
 	})
 	t.Run("ByteInAHoleIsDamage", func(t *testing.T) {
-		layer, err := os.OpenFile(filepath.Join(snapshot, layerFile), os.O_WRONLY, 0)
-		testkit.Check(t, err)
-		_, err = layer.WriteAt([]byte{1}, 1<<30-1)
-		testkit.Check(t, errors.Join(err, layer.Close()))
+		base := testkit.Must(os.Open(filepath.Join(snapshot, memoryFile)))(t)
+		defer base.Close()
+		flipByte(t, base.Name(), testkit.Must(base.Seek(0, unix.SEEK_HOLE))(t))
 		if _, err := rt.Restore(t.Context(), spec, snapshot); !errors.Is(err, runtime.ErrDamaged) {
 			t.Errorf("got %v", err)
 		}

@@ -35,10 +35,11 @@ func checkSharedFiles(t *testing.T, rt *Runtime, disk, snapshot string) {
 	testkit.Check(t, unix.Stat(machine.Path(""), &monitor))
 	descriptors, err := filepath.Glob(machine.Path("fd/*"))
 	testkit.Check(t, err)
-	for _, path := range []string{disk, filepath.Join(snapshot, memoryFile), filepath.Join(snapshot, devicesFile)} {
+	base := filepath.Join(snapshot, memoryFile)
+	for _, path := range append(testkit.Must(filepath.Glob(filepath.Join(snapshot, "*")))(t), disk) {
 		shared, err := os.Stat(path)
 		testkit.Check(t, err)
-		seen := filepath.Base(path) == devicesFile // of which QEMU gets a copy
+		seen := path != disk && path != base // of the rest, QEMU gets copies
 		for _, fd := range descriptors {
 			if held, err := os.Stat(fd); err != nil || !os.SameFile(held, shared) {
 				continue

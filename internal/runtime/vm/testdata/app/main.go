@@ -41,6 +41,7 @@ func main() {
 		})
 	}
 	http.HandleFunc("/run", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, rand.Text(), " ", time.Now().UnixNano()) })
+	serveStores()
 	log.Fatal(http.ListenAndServe(":8080", nil))
 }
 
