@@ -100,6 +100,11 @@ func (q quick) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, err
 	if err != nil {
 		return nil, err
 	}
+	// Like a booted guest, it must share no file with earlier snapshots, since tests damage its own.
+	if err := os.RemoveAll(filepath.Join(g.(*Guest).dir, lastDir)); err != nil {
+		g.Stop()
+		return nil, err
+	}
 	return g.(*Guest).startApp(ctx, spec.App)
 }
 
