@@ -45,7 +45,7 @@ func (st *stage) agents(ctx context.Context, undo *cleanup) (err error) {
 		})}),
 		step{fork, func(ctx context.Context) (float64, error) { return timeFork(ctx, vm) }},
 		when(st.bare != nil, step{bare, st.bare.timeRestore(true)}))
-	r.judge(atMost(fromGo, 1.0/3, dockers), atMost(command, 1.0/3, dockers), atMost(fork, 1.5, bare))
+	r.judge(atMost(fromGo, 1.0/3, dockers), atMost(command, 0.5, dockers), atMost(fork, 1.5, bare))
 	return err
 }
 

@@ -35,7 +35,7 @@ func newBare(ctx context.Context, st *stage) (*bare, error) {
 	})
 	err := errors.Join(os.CopyFS(filepath.Join(root, "srv"), os.DirFS(st.artifact())), os.WriteFile(filepath.Join(b.dir, "config.json"), config, 0o600))
 	if err == nil && st.app.script != "" {
-		_, err = output(exec.CommandContext(ctx, "tar", "-C", root, "-xf", st.debian))
+		_, err = output(exec.CommandContext(ctx, "tar", "-C", root, "-xf", st.app.base.path()))
 	}
 	if err != nil {
 		return nil, err

@@ -30,11 +30,11 @@ func (s settings) dockerLater(ctx context.Context, args ...string) func() error 
 }
 
 func (st *stage) dockerBuild(ctx context.Context) error {
-	tag := fmt.Sprint(st.image, ":", time.Now().UnixNano())
-	_, err := st.dockerCommand(ctx, "build", "--quiet", "--tag", tag, "--tag", st.image, st.artifact())
+	tag := fmt.Sprint(st.tag, ":", time.Now().UnixNano())
+	_, err := st.dockerCommand(ctx, "build", "--quiet", "--tag", tag, "--tag", st.tag, st.artifact())
 	if err == nil {
 		st.later(func() error {
-			_ = st.dockerLater(ctx, "rmi", st.image)() // only the latest build has this name
+			_ = st.dockerLater(ctx, "rmi", st.tag)() // only the latest build has this name
 			return st.dockerLater(ctx, "rmi", tag)()
 		})
 	}
@@ -50,9 +50,9 @@ type container struct {
 func (st *stage) dockerRun(ctx context.Context) (container, error) {
 	port := firstPort + portsUsed.Add(1)
 	address := fmt.Sprint("127.0.0.1:", port)
-	c := container{name: fmt.Sprint(st.image, "-", port), url: "http://" + address}
+	c := container{name: fmt.Sprint(st.tag, "-", port), url: "http://" + address}
 	c.remove = st.dockerLater(ctx, "rm", "--force", c.name)
-	if _, err := st.dockerCommand(ctx, "run", "--detach", "--name", c.name, "--publish", address+":8080", st.image); err != nil {
+	if _, err := st.dockerCommand(ctx, "run", "--detach", "--name", c.name, "--publish", address+":8080", st.tag); err != nil {
 		return c, err
 	}
 	return c, c.awaitReply(ctx)

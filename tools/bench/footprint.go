@@ -13,7 +13,7 @@ import (
 // footprint measures the memory and CPU of idle guests. sandpit's figures include the growth of the dev process.
 func (st *stage) footprint(ctx context.Context, undo *cleanup) (err error) {
 	const n, warmUp, watch = 10, 2 * time.Second, 3 * time.Second
-	ours := func() processes { return processesNaming(st.project.Home + "/sessions/") }
+	ours := func() processes { return guestsOf(st.project) }
 	spares, dev := ours(), processOf(st.unpooled.Cmd.Process.Pid)
 	memoryBefore, sparesCPU := spares.memoryMiB()+dev.memoryMiB(), spares.cpuPercent(time.Second)
 

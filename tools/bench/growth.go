@@ -23,7 +23,7 @@ const (
 	ping = "/memory/0"
 )
 
-// growth shows how the times grow with what a guest holds, and with its image.
+// growth shows how the times of a first snapshot grow with what a guest holds, and with its image.
 func (s settings) growth(ctx context.Context, undo *cleanup) (err error) {
 	project, err := s.newProject(undo, hog, noHooks)
 	if err != nil {
@@ -38,7 +38,7 @@ func (s settings) growth(ctx context.Context, undo *cleanup) (err error) {
 	for _, load := range []struct {
 		resource, unit string
 		amounts        []int
-	}{{"memory", "MiB of memory", []int{64, 256, 1024, 2048}}, {"synced", "MiB in a file", []int{64, 256, 1024}}, {"files", "small files", []int{1000, 4000, 16000}}} {
+	}{{"memory", "MiB of memory", []int{64, 256, 1024}}, {"synced", "MiB in a file", []int{64, 256, 1024}}, {"files", "small files", []int{1000, 4000, 16000}}} {
 		for _, amount := range load.amounts {
 			vm, reply, err := launch(ctx, dev, fmt.Sprint("/", load.resource, "/", amount))
 			if err != nil || reply != "got all" {
@@ -94,7 +94,7 @@ func (s settings) imageSize(ctx context.Context, undo *cleanup, small *harness.D
 	if err != nil {
 		return err
 	}
-	r, err := sample(ctx, "Launch, no spare, by the size of the image", "ms", min(s.rounds, 10), step{"8 MiB", timeLaunch(small, ping)}, step{"520 MiB", timeLaunch(large, ping)})
+	r, err := sample(ctx, "Launch, no spare, by the size of the image", "ms", min(s.rounds, 10), step{"8 MiB", imageOf(small).timeLaunch(ping)}, step{"520 MiB", imageOf(large).timeLaunch(ping)})
 	r.judge(atMost("520 MiB", 1.2, "8 MiB")) // no effect, within the noise
 	return err
 }

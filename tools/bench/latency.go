@@ -46,7 +46,7 @@ func (st *stage) latency(ctx context.Context, undo *cleanup) (err error) {
 		step{"suspend", timed(func(ctx context.Context) error { return suspend(ctx, vm) })},
 		step{quick, timed(func(ctx context.Context) error { return resume(ctx, vm, "/") })},
 		step{"terminate", timed(func(ctx context.Context) error { return terminate(ctx, vm) })},
-		step{noSpare, timeLaunch(st.unpooled, "/")},
+		step{noSpare, imageOf(st.unpooled).timeLaunch("/")},
 		step{fromDisk, func(ctx context.Context) (float64, error) {
 			vm, suspended = suspended[0], suspended[1:]
 			took, err := timed(func(ctx context.Context) error { return resume(ctx, vm, "/") })(ctx)
@@ -60,7 +60,7 @@ func (st *stage) latency(ctx context.Context, undo *cleanup) (err error) {
 			return err
 		})}),
 	)
-	r.judge(atMost(spare, 1.0/20, dockerRun), atMost(noSpare, 0.5, dockerRun), atMost(noSpare, 1.2, bareRestore),
+	r.judge(atLeast(dockerRun, st.app.spareSpeedup, spare), atLeast(dockerRun, 5, noSpare), atMost(noSpare, 1.2, bareRestore),
 		atMost(quick, 0.5, unpause), atMost(fromDisk, 1.2, bareRestore), atMost("terminate", 0.25, dockerRun))
 	return err
 }

@@ -34,8 +34,8 @@ func together(n int, do func(i int) error) error {
 }
 
 func (st *stage) burst(ctx context.Context, _ *cleanup) error {
-	const n, ours = 50, "sandpit, no spares"
-	r, err := sample(ctx, fmt.Sprintf("%s: %d launches at once, until all have answered", st.name, n), "ms", min(st.rounds, 3),
+	const n, ours = 100, "sandpit, no spares"
+	r, err := sample(ctx, fmt.Sprintf("%s: %d launches at once, until all have answered", st.name, n), "ms", min((st.rounds+9)/10, 3),
 		step{ours, func(ctx context.Context) (float64, error) {
 			vms, began := make([]*client.MicroVM, n), time.Now()
 			if err := together(n, func(i int) (err error) { vms[i], _, err = launch(ctx, st.unpooled, "/"); return err }); err != nil {
@@ -48,7 +48,7 @@ func (st *stage) burst(ctx context.Context, _ *cleanup) error {
 			err := together(n, func(i int) (err error) { containers[i], err = st.dockerRun(ctx); return err })
 			return since(began), errors.Join(err, together(n, func(i int) error { return containers[i].remove() }))
 		}}))
-	r.judge(atMost(ours, 0.5, dockerRun))
+	r.judge(atMost(ours, 0.2, dockerRun))
 	return err
 }
 
@@ -69,7 +69,7 @@ func (st *stage) endpoint(ctx context.Context, undo *cleanup) (err error) {
 	const proxied, unproxied = "through the endpoint", "with no proxy"
 	r, err := sample(ctx, fmt.Sprintf("%s: %d connections", st.name, connections), "requests a second", min(st.rounds, 5),
 		step{proxied, rate(vm.Transport(engine.DefaultPort))}, step{unproxied, rate(direct)})
-	r.judge(target{of: proxied, to: unproxied, bound: 0.7, atLeast: true})
+	r.judge(atLeast(proxied, 0.7, unproxied))
 	return err
 }
 

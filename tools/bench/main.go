@@ -19,31 +19,42 @@ import (
 	"github.com/sandpit/sandpit/internal/build"
 )
 
-// These are the tests' variables too. Docker has no default, so that a developer's own engine is not touched unasked.
-const dockerVariable, debianVariable = "SANDPIT_TEST_DOCKER_HOST", "SANDPIT_TEST_DEBIAN"
+// The first two are the tests' variables too. Docker has no default, so that a developer's own engine is not touched unasked.
+const dockerVariable, debianVariable, pandasVariable = "SANDPIT_TEST_DOCKER_HOST", "SANDPIT_TEST_DEBIAN", "SANDPIT_TEST_PANDAS"
 
 type settings struct {
 	programs     string
 	rounds       int
 	groups, apps []string
-	// docker and debian are empty if they are not available.
-	docker, debian string
+	// heldMiB is what a large guest holds.
+	heldMiB int
+	// docker is empty if it is not available.
+	docker string
 }
 
-// A group of measures is taken for each app, or once.
+// A group of measures is taken for each of its apps, or once.
 type group struct {
 	name   string
+	apps   []string
 	perApp func(*stage, context.Context, *cleanup) error
 	once   func(settings, context.Context, *cleanup) error
 }
 
+var smallApps, allApps = []string{"go", "node", "python"}, []string{"go", "node", "python", "pandas"}
+
 var groups = []group{
-	{name: "latency", perApp: (*stage).latency},
-	{name: "agents", perApp: (*stage).agents},
-	{name: "endpoint", perApp: (*stage).endpoint},
-	{name: "footprint", perApp: (*stage).footprint},
-	{name: "burst", perApp: (*stage).burst},
-	{name: "edit", perApp: (*stage).edit},
+	{name: "latency", apps: allApps, perApp: (*stage).latency},
+	{name: "serve", apps: []string{"go"}, perApp: (*stage).serve},
+	{name: "agents", apps: smallApps, perApp: (*stage).agents},
+	{name: "work", apps: []string{"python"}, perApp: (*stage).work},
+	{name: "endpoint", apps: smallApps, perApp: (*stage).endpoint},
+	{name: "footprint", apps: allApps, perApp: (*stage).footprint},
+	{name: "clones", apps: smallApps, perApp: (*stage).clones},
+	{name: "burst", apps: smallApps, perApp: (*stage).burst},
+	{name: "edit", apps: smallApps, perApp: (*stage).edit},
+	{name: "large", once: settings.large},
+	{name: "cycles", once: settings.cycles},
+	{name: "writes", once: settings.writes},
 	{name: "transfer", once: settings.transfer},
 	{name: "growth", once: settings.growth},
 	{name: "scale", once: settings.scale},
@@ -52,17 +63,19 @@ var groups = []group{
 
 func main() {
 	build.Init()
-	s := settings{docker: os.Getenv(dockerVariable), debian: os.Getenv(debianVariable)}
+	s := settings{docker: os.Getenv(dockerVariable)}
 	var all []string
 	for _, g := range groups {
 		all = append(all, g.name)
 	}
 	flag.StringVar(&s.programs, "programs", "bin", "the `directory` of sandpit's programs")
-	flag.IntVar(&s.rounds, "n", 20, "the `number` of samples of each quick measure")
+	flag.IntVar(&s.rounds, "n", 10, "the `number` of samples of each quick measure")
+	flag.IntVar(&s.heldMiB, "held", 1024, "the `MiB` that a large guest holds")
 	only := flag.String("only", strings.Join(all, ","), "the `groups` of measures to take")
-	apps := flag.String("apps", "go,node,python", "the `apps` to take them on")
+	apps := flag.String("apps", strings.Join(allApps, ","), "the `apps` to take them on")
 	flag.Parse()
-	s.rounds, s.groups, s.apps = max(1, s.rounds), strings.Split(*only, ","), strings.Split(*apps, ",")
+	s.rounds, s.heldMiB = max(1, s.rounds), max(1, s.heldMiB)
+	s.groups, s.apps = strings.Split(*only, ","), strings.Split(*apps, ",")
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := s.run(ctx, all)
@@ -109,13 +122,14 @@ func (s settings) run(ctx context.Context, known []string) (err error) {
 
 func (s settings) measureApp(ctx context.Context, name string, chosen []group) (err error) {
 	app, known := apps[name]
+	chosen = slices.DeleteFunc(slices.Clone(chosen), func(g group) bool { return !slices.Contains(g.apps, name) })
 	switch {
 	case !known:
-		return errors.New("-apps takes go, node and python")
-	case !slices.ContainsFunc(chosen, func(g group) bool { return g.perApp != nil }):
+		return errors.New("-apps takes " + strings.Join(allApps, ", "))
+	case len(chosen) == 0:
 		return nil
-	case app.script != "" && (s.docker == "" || s.debian == ""):
-		fmt.Printf("\n%s is left out. It needs Docker, and the Debian archive that .ci/run makes, in %s.\n", name, debianVariable)
+	case app.script != "" && (s.docker == "" || app.base.path() == ""):
+		fmt.Printf("\n%s is left out. It needs Docker, and the archive that %s makes, in %s.\n", name, app.base.maker, app.base.variable)
 		return nil
 	}
 	st := &stage{settings: s, name: name, app: app}
@@ -124,9 +138,6 @@ func (s settings) measureApp(ctx context.Context, name string, chosen []group) (
 		return err
 	}
 	for _, g := range chosen {
-		if g.perApp == nil {
-			continue
-		}
 		var undo cleanup
 		if err := errors.Join(g.perApp(st, ctx, &undo), undo.close()); err != nil {
 			return fmt.Errorf("%s: %w", g.name, err)

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // processes are directories of /proc.
@@ -44,6 +46,12 @@ func processesNaming(text string) processes {
 
 func processOf(pid int) processes { return processes{fmt.Sprint("/proc/", pid)} }
 
+func guestsOf(project harness.Project) processes { return processesNaming(project.Home + "/sessions/") }
+
+func withGuests(dev *harness.Dev, project harness.Project) processes {
+	return append(guestsOf(project), processOf(dev.Cmd.Process.Pid)...)
+}
+
 // field reads a size in MiB from one of a process's files.
 func field(path, name string) (kibibytes float64) {
 	text, _ := os.ReadFile(path)
@@ -64,6 +72,14 @@ func (p processes) memoryMiB() (total float64) {
 				counted[stat.Ino], total = true, total+float64(stat.Blocks)/2048
 			}
 		}
+	}
+	return total
+}
+
+// writtenMiB counts what the processes, and the children that they have waited for, have written to files on a disk.
+func (p processes) writtenMiB() (total float64) {
+	for _, dir := range p {
+		total += field(dir+"/io", "write_bytes") / 1024 // in bytes, not KiB
 	}
 	return total
 }

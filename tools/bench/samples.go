@@ -29,6 +29,10 @@ type target struct {
 
 func atMost(of string, bound float64, to string) target { return target{of: of, to: to, bound: bound} }
 
+func atLeast(of string, bound float64, to string) target {
+	return target{of: of, to: to, bound: bound, atLeast: true}
+}
+
 // timed returns a step that measures run, in milliseconds.
 func timed(run func(context.Context) error) func(context.Context) (float64, error) {
 	return func(ctx context.Context) (float64, error) {
@@ -62,14 +66,26 @@ func sample(ctx context.Context, title, unit string, rounds int, steps ...step) 
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", s.name, err)
 			}
-			r[s.name] = append(r[s.name], value)
+			r.add(s.name, value)
 		}
 	}
-	table := newTable(title + ", in " + unit + "\tmedian\tp95")
+	var names []string
 	for _, s := range steps {
-		fmt.Fprintf(table, "%s\t%.2f\t%.2f\n", s.name, percentile(r[s.name], 50), percentile(r[s.name], 95))
+		names = append(names, s.name)
 	}
-	return r, table.Flush()
+	return r, r.print(title, unit, names...)
+}
+
+func (r results) add(name string, value float64) { r[name] = append(r[name], value) }
+
+func (r results) median(name string) float64 { return percentile(r[name], 50) }
+
+func (r results) print(title, unit string, names ...string) error {
+	table := newTable(title + ", in " + unit + "\tmedian\tp95")
+	for _, name := range names {
+		fmt.Fprintf(table, "%s\t%.2f\t%.2f\n", name, r.median(name), percentile(r[name], 95))
+	}
+	return table.Flush()
 }
 
 func newTable(heading string) *tabwriter.Writer {
@@ -84,15 +100,25 @@ func (r results) judge(targets ...target) {
 		if r[t.of] == nil || r[t.to] == nil {
 			continue
 		}
-		ratio, side, verdict := percentile(r[t.of], 50)/percentile(r[t.to], 50), "at most", "MISSED"
+		ratio, side := r.median(t.of)/r.median(t.to), "at most"
 		if t.atLeast {
 			side = "at least"
 		}
-		if ratio == t.bound || ratio > t.bound == t.atLeast {
-			verdict = "met"
-		}
-		fmt.Printf("  %-6s  %s ÷ %s = %.3f, %s %.3g\n", verdict, t.of, t.to, ratio, side, t.bound)
+		printVerdict(ratio == t.bound || ratio > t.bound == t.atLeast, fmt.Sprintf("%s ÷ %s = %.3f, %s %.3g", t.of, t.to, ratio, side, t.bound))
 	}
+}
+
+// judgeSize prints whether a size is within its limit. Unlike a time, it needs no ratio.
+func judgeSize(name string, mib, limit float64) {
+	printVerdict(mib <= limit, fmt.Sprintf("%s = %.1f MiB, at most %.4g", name, mib, limit))
+}
+
+func printVerdict(met bool, text string) {
+	verdict := "MISSED"
+	if met {
+		verdict = "met"
+	}
+	fmt.Printf("  %-6s  %s\n", verdict, text)
 }
 
 // percentile is by nearest rank.

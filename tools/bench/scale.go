@@ -35,7 +35,7 @@ func (s settings) scale(ctx context.Context, undo *cleanup) (err error) {
 	}
 	measure := func(title string) (results, error) {
 		time.Sleep(3 * time.Second)
-		return sample(ctx, title, "ms", s.rounds, step{"launch, no spare", timeLaunch(dev, ping)},
+		return sample(ctx, title, "ms", s.rounds, step{"launch, no spare", imageOf(dev).timeLaunch(ping)},
 			step{"GetMicrovm", timed(func(ctx context.Context) error { _, err := vms[0].State(ctx); return err })})
 	}
 
@@ -59,7 +59,7 @@ func (s settings) scale(ctx context.Context, undo *cleanup) (err error) {
 	for _, name := range []string{"launch, no spare", "GetMicrovm"} {
 		results{name: after[name], "with 10": before[name]}.judge(atMost(name, 1.5, "with 10"))
 	}
-	all := append(processesNaming(project.Home+"/sessions/"), processOf(dev.Cmd.Process.Pid)...)
+	all := withGuests(dev, project)
 	fmt.Printf("  Idle, they and dev take %.0f MiB and %.1f%% of a core.\n", all.memoryMiB(), all.cpuPercent(3*time.Second))
 	return nil
 }

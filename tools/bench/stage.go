@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	_ "embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 	"github.com/google/uuid"
@@ -27,29 +25,9 @@ import (
 const (
 	goApp = "github.com/sandpit/sandpit/tools/bench/apps/go"
 	// The timeouts are for a burst, in which hooks wait their turn for the CPU.
-	withHooks = "sandboxes:\n  app:\n    artifact: ./app\n    hooks: { port: 8080, ready: true, run: &t { timeout: 30 }, suspend: *t, resume: *t }\n"
+	withHooks = "service: bench\nprovider: { name: aws }\nsandboxes:\n  app:\n    artifact: ./app\n    hooks: { port: 8080, ready: true, run: &t { timeout: 30 }, suspend: *t, resume: *t }\n"
 	noHooks   = "sandboxes:\n  app:\n    artifact: ./app\n"
 )
-
-var (
-	//go:embed apps/node/server.js
-	nodeScript string
-	//go:embed apps/python/server.py
-	pythonScript string
-)
-
-// An app answers every request with the file /srv/greeting, which it reads as it starts.
-type app struct {
-	command, trivial []string
-	// script is /srv/server, for an app that runs on Debian.
-	script string
-}
-
-var apps = map[string]app{
-	"go":     {command: []string{"/srv/app"}, trivial: []string{"/srv/app", "exit"}},
-	"node":   {command: []string{"node", "/srv/server"}, trivial: []string{"true"}, script: nodeScript},
-	"python": {command: []string{"python3", "/srv/server"}, trivial: []string{"true"}, script: pythonScript},
-}
 
 // stage has one app under dev with and without spares, in Docker, and under bare runsc.
 type stage struct {
@@ -59,8 +37,8 @@ type stage struct {
 	app              app
 	project          harness.Project
 	pooled, unpooled *harness.Dev
-	// image is Docker's.
-	image string
+	// tag names Docker's image.
+	tag string
 	// bare is nil without root.
 	bare *bare
 }
@@ -84,11 +62,11 @@ func (st *stage) setUp(ctx context.Context) (err error) {
 	if st.project, err = st.newProject(&st.cleanup, goApp, withHooks); err != nil {
 		return err
 	}
-	st.image = "sandpit-bench-" + uuid.NewString()
+	st.tag = "sandpit-bench-" + uuid.NewString()
 	base, files := "scratch", map[string]string{"greeting": "hello"}
 	if st.app.script != "" {
-		base, files["server"] = st.image+"-base", st.app.script
-		if _, err := st.dockerCommand(ctx, "import", st.debian, base); err != nil {
+		base, files["server"] = st.tag+"-base", st.app.script
+		if _, err := st.dockerCommand(ctx, "import", st.app.base.path(), base); err != nil {
 			return err
 		}
 		st.later(st.dockerLater(ctx, "rmi", "--force", base))
@@ -135,19 +113,32 @@ func startDev(ctx context.Context, c *cleanup, project harness.Project, flags ..
 	return dev, err
 }
 
+// An image is one that a server can launch.
+type image struct {
+	server *client.Client
+	name   string
+}
+
+// imageOf returns the image of dev's only sandbox.
+func imageOf(dev *harness.Dev) image { return image{dev.Client, "app"} }
+
+func launch(ctx context.Context, dev *harness.Dev, path string) (*client.MicroVM, string, error) {
+	return imageOf(dev).launch(ctx, path)
+}
+
 // launch is RunMicrovm, CreateMicrovmAuthToken and one request, with any run hook in between.
-func launch(ctx context.Context, dev *harness.Dev, path string) (vm *client.MicroVM, reply string, err error) {
-	if vm, err = dev.Client.Run(ctx, &lambdamicrovms.RunMicrovmInput{ImageIdentifier: aws.String("local")}); err == nil {
+func (i image) launch(ctx context.Context, path string) (vm *client.MicroVM, reply string, err error) {
+	if vm, err = i.server.Run(ctx, &lambdamicrovms.RunMicrovmInput{ImageIdentifier: &i.name}); err == nil {
 		reply, err = harness.Get(ctx, vm, path)
 	}
 	return vm, reply, err
 }
 
 // timeLaunch leaves no MicroVM behind.
-func timeLaunch(dev *harness.Dev, path string) func(context.Context) (float64, error) {
+func (i image) timeLaunch(path string) func(context.Context) (float64, error) {
 	return func(ctx context.Context) (float64, error) {
 		var vm *client.MicroVM
-		took, err := timed(func(ctx context.Context) (err error) { vm, _, err = launch(ctx, dev, path); return err })(ctx)
+		took, err := timed(func(ctx context.Context) (err error) { vm, _, err = i.launch(ctx, path); return err })(ctx)
 		if err != nil {
 			return 0, err
 		}

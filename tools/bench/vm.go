@@ -73,7 +73,7 @@ func (s settings) vm(ctx context.Context, _ *cleanup) error {
 		}
 	}
 	r, err := sample(ctx, title+": to the first reply", "ms", min(s.rounds, 5), step{"cold boot", latency(boot)}, step{"launch", latency(launch)})
-	r.judge(target{of: "cold boot", to: "launch", bound: 8, atLeast: true})
+	r.judge(atLeast("cold boot", 8, "launch"))
 	if err != nil {
 		return err
 	}

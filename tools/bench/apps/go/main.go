@@ -22,5 +22,11 @@ func main() {
 		log.Fatal(err)
 	}
 	fmt.Println("listening")
-	log.Fatal(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(greeting) })))
+	log.Fatal(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/" || r.Method != http.MethodGet { // a hook is a POST
+			_, _ = w.Write(greeting)
+		} else if err := act(w, r.URL.Path); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		}
+	})))
 }

@@ -1,6 +1,15 @@
+import os
+import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 greeting = open("/srv/greeting", "rb").read()
+held = []
+sales = None
+
+if sys.argv[1:] == ["pandas"]:
+    import pandas
+
+    sales = pandas.DataFrame({"shop": [i % 10 for i in range(1000)], "amount": range(1000)})
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -8,13 +17,18 @@ class Handler(BaseHTTPRequestHandler):
     wbufsize = -1  # one write for each reply
 
     def do_GET(self):
+        if self.path.startswith("/hold/"):
+            held.extend(os.urandom(1 << 20) for _ in range(int(self.path.removeprefix("/hold/"))))
+        elif sales is not None:
+            sales.groupby("shop").sum()
+        self.do_POST()
+
+    def do_POST(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.send_response(200)
         self.send_header("Content-Length", len(greeting))
         self.end_headers()
         self.wfile.write(greeting)
-
-    do_POST = do_GET
 
     def log_message(self, *args):
         pass
