@@ -9,9 +9,11 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/cli"
+	"github.com/sandpit/sandpit/internal/util/ballast"
 )
 
 func main() {
+	ballast.Drop()
 	build.Init()
 
 	// Guests outlive this process, so every way of asking it to end must let it clean up.
