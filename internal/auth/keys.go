@@ -23,8 +23,8 @@ const idPrefix = "SANDPIT"
 
 var (
 	idForm    = regexp.MustCompile(`^` + idPrefix + `[A-Z2-7]{13}$`)
-	nameForm  = regexp.MustCompile(`^\w[\w+=,.@-]{0,63}$`)
-	imageForm = regexp.MustCompile(`^[\w-]{1,64}$`)
+	nameForm  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\w[\w+=,.@-]{0,63}$`) })
+	imageForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w-]{1,64}$`) })
 )
 
 // Key is an access key without its secret. Its JSON is a stored format.
@@ -91,11 +91,11 @@ func (k *Keys) List() ([]Key, error) {
 
 // Create makes a key under a name that no other has.
 func (k *Keys) Create(name string, images []string) (key SecretKey, err error) {
-	if !nameForm.MatchString(name) || idForm.MatchString(name) {
+	if !nameForm().MatchString(name) || idForm.MatchString(name) {
 		return key, fmt.Errorf("%q cannot name a key: use up to 64 letters, digits and _+=,.@-, such as ci", name)
 	}
 	for _, image := range images {
-		if !imageForm.MatchString(image) {
+		if !imageForm().MatchString(image) {
 			return key, fmt.Errorf("--image %q is not an image's name, such as shop-agent-prod\n`sandpit info` shows the names", image)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -140,11 +141,11 @@ func (c *Catalog) findConnector(region, identifier string) (Connector, error) {
 	return Connector{}, fault.NotFound.Errorf("Network connector not found: %s", identifier)
 }
 
-var connectorName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
+var connectorName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`) })
 
 // CreateConnector adds a connector. Its settings must have a Configuration.
 func (c *Catalog) CreateConnector(ctx context.Context, region, name string, settings ConnectorSettings, tags map[string]string) (Connector, error) {
-	if !connectorName.MatchString(name) { // the model also lets an ARN through
+	if !connectorName().MatchString(name) { // the model also lets an ARN through
 		return Connector{}, fault.Invalid.Errorf("Name must be 1 to 64 letters, digits, hyphens or underscores")
 	}
 	if err := cmp.Or(settings.check(), checkTags(tags)); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"sync"
 
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/engine"
@@ -20,7 +21,7 @@ const (
 	maxSavedVersions = 100
 )
 
-var imageName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
+var imageName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`) })
 
 // origin is what a saved version takes over from that of its MicroVM.
 type origin struct {
@@ -109,7 +110,7 @@ func (c *Catalog) saveTarget(region, name string) (Image, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch image, exists := c.images[arn.Image(region, name)]; {
-	case !imageName.MatchString(name):
+	case !imageName().MatchString(name):
 		return Image{}, fault.Invalid.Errorf("%.100q cannot name an image. Give a name of 1 to 64 letters, digits, hyphens or underscores.", name)
 	case !exists:
 		image = newImage(region, name)

@@ -71,7 +71,7 @@ func (a *app) logs(ctx context.Context, options logsOptions) error {
 	}
 	if options.microVM != "" {
 		options.microVM = idPrefix + strings.TrimPrefix(options.microVM, idPrefix)
-		if !startOfID.MatchString(options.microVM) {
+		if !startOfID().MatchString(options.microVM) {
 			return fmt.Errorf("--microvm %q: give an id that `sandpit ps` shows, or at least 4 characters after %s", options.microVM, idPrefix)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -27,7 +28,7 @@ const (
 )
 
 // microVMInStream finds the id in a stream's default name, YYYY/MM/DD[version]id.
-var microVMInStream = regexp.MustCompile(idPrefix + `[0-9a-f-]{36}`)
+var microVMInStream = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(idPrefix + `[0-9a-f-]{36}`) })
 
 // groupReader follows a CloudWatch log group. Events can arrive late, so each pass starts somewhat before the newest event
 // of the previous pass, and skips those that it has seen.
@@ -79,7 +80,7 @@ func (r *groupReader) unseen(events []types.FilteredLogEvent) (lines []logs.Line
 		}
 		r.seen[id], r.newest = millis, max(r.newest, millis)
 		for text := range strings.SplitSeq(strings.TrimSuffix(aws.ToString(event.Message), "\n"), "\n") {
-			lines = append(lines, logs.Line{Time: time.UnixMilli(millis), MicroVM: microVMInStream.FindString(stream), Stream: stream, Text: text})
+			lines = append(lines, logs.Line{Time: time.UnixMilli(millis), MicroVM: microVMInStream().FindString(stream), Stream: stream, Text: text})
 		}
 	}
 	return lines

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/aws/arn"
@@ -26,7 +27,7 @@ const (
 	imageGroupPrefix = "/aws/lambda-microvms/"
 )
 
-var startOfID = regexp.MustCompile(`^` + idPrefix + `[0-9a-f-]{4,36}$`)
+var startOfID = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^` + idPrefix + `[0-9a-f-]{4,36}$`) })
 
 // lineSource is the logs of one sandbox or image, in one place.
 type lineSource struct {
@@ -37,7 +38,7 @@ type lineSource struct {
 }
 
 // wholeID is empty unless --microvm has a whole id, which a store can look up.
-func (o logsOptions) wholeID() string { return microVMInStream.FindString(o.microVM) }
+func (o logsOptions) wholeID() string { return microVMInStream().FindString(o.microVM) }
 
 // until stops the source when it has caught up, or has passed end. Otherwise a guest that keeps printing would keep the
 // command running. A pass over CloudWatch ends by itself.

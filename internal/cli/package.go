@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -36,13 +37,13 @@ func (f *packageFlags) register(cmd *cobra.Command, dirUsage string) {
 }
 
 var (
-	bucketName  = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
+	bucketName  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`) })
 	baseVersion = regexp.MustCompile(`^\d+(\.\d+)*$`)
 )
 
 // load reads the configuration, applies the flags to it, and makes Dir absolute.
 func (f *packageFlags) load(a *app, options config.Options) (*config.Service, error) {
-	if f.Bucket != "" && !bucketName.MatchString(f.Bucket) {
+	if f.Bucket != "" && !bucketName().MatchString(f.Bucket) {
 		return nil, fmt.Errorf("--bucket %q is not a bucket's name, such as my-deployments", f.Bucket)
 	}
 	if f.BaseImageVersion != "" && !baseVersion.MatchString(f.BaseImageVersion) {

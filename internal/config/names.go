@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 
 	"golang.org/x/text/unicode/norm"
@@ -21,7 +22,7 @@ const (
 var (
 	notAlphanumeric = regexp.MustCompile(`[^A-Za-z0-9]+`)
 	notInImageName  = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
-	combiningMarks  = regexp.MustCompile(`\p{Mn}+`)
+	combiningMarks  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\p{Mn}+`) })
 	spellSeparators = strings.NewReplacer("-", "Dash", "_", "Underscore")
 )
 
@@ -58,7 +59,7 @@ func startsWithLetter(ascii string) bool {
 
 // serviceNameFor turns a directory's name into a valid name for a service.
 func serviceNameFor(dir string) string {
-	unaccented := combiningMarks.ReplaceAllString(norm.NFD.String(dir), "")
+	unaccented := combiningMarks().ReplaceAllString(norm.NFD.String(dir), "")
 	name := strings.Trim(notAlphanumeric.ReplaceAllString(unaccented, "-"), "-")
 	if !servicePattern.MatchString(name) {
 		return strings.TrimSuffix("service-"+name, "-")

@@ -3,6 +3,7 @@ package config
 import (
 	"regexp"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/sandpit/sandpit/internal/config/jsontree"
@@ -16,7 +17,7 @@ var (
 	roleARN = regexp.MustCompile(`^arn:aws[a-z-]*:iam::\d{12}:role/\S+$|\{\{resolve:`)
 	anyARN  = regexp.MustCompile(`^arn:\S+$|\{\{resolve:`)
 	// The length is checked separately, because a counted repeat of these classes is slow to compile at every start.
-	tagText = regexp.MustCompile(`^[\p{L}\p{Z}\p{N}_.:/=+@-]*$`)
+	tagText = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\p{L}\p{Z}\p{N}_.:/=+@-]*$`) })
 )
 
 func readVPC(s setting) *VPC {
@@ -105,5 +106,5 @@ func checkTag(tag Pair) string {
 }
 
 func isTagText(text string, longest int) bool {
-	return utf8.RuneCountInString(text) <= longest && tagText.MatchString(text)
+	return utf8.RuneCountInString(text) <= longest && tagText().MatchString(text)
 }

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sandpit/sandpit/internal/config/jsontree"
 )
@@ -21,8 +22,8 @@ const (
 )
 
 var (
-	stackNamePattern = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9-]{0,127}$`)
-	bucketName       = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
+	stackNamePattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9-]{0,127}$`) })
+	bucketName       = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`) })
 	notEmpty         = regexp.MustCompile(`\S`)
 	// literalARN is for the arguments of API calls, where dynamic references do not work.
 	literalARN = regexp.MustCompile(`^arn:\S+$`)
@@ -36,10 +37,10 @@ var (
 func readStackName(service *Service, provider setting) string {
 	written := provider.get("stackName")
 	if !written.absent() {
-		return written.matching(stackNamePattern, "a name of at most 128 letters, digits and hyphens that starts with a letter")
+		return written.matching(stackNamePattern(), "a name of at most 128 letters, digits and hyphens that starts with a letter")
 	}
 	name := service.Name + "-" + service.Stage
-	if service.Name != "" && !provider.loader.options.Local && !stackNamePattern.MatchString(name) {
+	if service.Name != "" && !provider.loader.options.Local && !stackNamePattern().MatchString(name) {
 		written.refuse("missing, and %q is longer than a stack's limit of 128 characters; set a shorter name", truncate(name))
 	}
 	return name
@@ -84,7 +85,7 @@ func readBucket(s setting, unknown severity) Bucket {
 		s.withSeverity(unknown).allow(bucketKeys...)
 	}
 	return Bucket{
-		Name:            name.matching(bucketName, "a bucket's name: 3 to 63 lower-case letters, digits, dots and hyphens"),
+		Name:            name.matching(bucketName(), "a bucket's name: 3 to 63 lower-case letters, digits, dots and hyphens"),
 		KeptDeployments: s.get("maxPreviousDeploymentArtifacts").integerBetween("a whole number", 0, maxCount, defaultKeptDeployments),
 		Versioning:      s.get("versioning").boolean(false),
 		Encryption: Encryption{

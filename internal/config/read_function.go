@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 const (
@@ -42,7 +43,7 @@ var (
 		LAMBDA_TASK_ROOT LAMBDA_RUNTIME_DIR`)
 
 	functionKey      = regexp.MustCompile(`^[a-zA-Z0-9][\w-]*$`)
-	functionName     = regexp.MustCompile(`^[\w-]{1,64}$`)
+	functionName     = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w-]{1,64}$`) })
 	functionVariable = regexp.MustCompile(`^[a-zA-Z]\w+$`)
 	runtimeName      = regexp.MustCompile(`^(nodejs\d+\.x|(python|ruby)\d+\.\d+|(java|dotnet)\d[\w.]*|provided(\.\w+)?)$`)
 	resourceID       = regexp.MustCompile(`^[A-Za-z0-9]+$`)
@@ -159,7 +160,7 @@ func (l *loader) readFunction(service *Service, f *Function, s, top setting) {
 
 func readFunctionName(s setting, generated string) string {
 	if !s.absent() {
-		return s.matching(functionName, `at most 64 letters, digits, "-" and "_"`)
+		return s.matching(functionName(), `at most 64 letters, digits, "-" and "_"`)
 	}
 	if len(generated) > maxImageName {
 		s.refuse("missing, and %q is over Lambda's limit of 64 characters; set a shorter name", truncate(generated))

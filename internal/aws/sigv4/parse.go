@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -70,8 +71,10 @@ type Claim struct {
 }
 
 var (
-	credentialForm = regexp.MustCompile(`^([^/]{1,128})/(\d{8})/([a-z0-9-]{1,32})/([a-z0-9-]{1,64})/` + terminator + `$`)
-	hashForm       = regexp.MustCompile(`^[0-9a-f]{64}$`)
+	credentialForm = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^([^/]{1,128})/(\d{8})/([a-z0-9-]{1,32})/([a-z0-9-]{1,64})/` + terminator + `$`)
+	})
+	hashForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-f]{64}$`) })
 )
 
 // fields are the parts of a signature, as text.
@@ -133,7 +136,7 @@ func (c *Claim) fill(f fields) (err error) {
 	if strings.Count(f.headers, ";") >= maxSignedHeaders {
 		return incomplete("'SignedHeaders' may have at most %d names.", maxSignedHeaders)
 	}
-	scope := credentialForm.FindStringSubmatch(f.credential)
+	scope := credentialForm().FindStringSubmatch(f.credential)
 	c.headers, c.signature = strings.Split(f.headers, ";"), f.signature
 	c.signedAt, err = time.Parse(timeLayout, f.date)
 	switch {
@@ -141,7 +144,7 @@ func (c *Claim) fill(f fields) (err error) {
 		return incomplete("Unsupported AWS 'algorithm': only %s is supported.", algorithm)
 	case scope == nil:
 		return incomplete("Credential must have exactly 5 slash-delimited elements, e.g. keyid/date/region/service/term.")
-	case !hashForm.MatchString(f.signature):
+	case !hashForm().MatchString(f.signature):
 		return incomplete("The signature requires a 'Signature' parameter of 64 hexadecimal digits.")
 	case err != nil:
 		return incomplete("The signature requires an 'X-Amz-Date' in ISO-8601 'basic format', or a 'Date' header.")
@@ -150,7 +153,7 @@ func (c *Claim) fill(f fields) (err error) {
 	// A repeat would let a small request cost the hashing of a huge one.
 	case !slices.IsSorted(c.headers) || len(slices.Compact(slices.Clone(c.headers))) < len(c.headers) || f.headers != strings.ToLower(f.headers):
 		return incomplete("'SignedHeaders' must be sorted and in lower case, with each name once.")
-	case c.Payload != "" && c.Payload != UnsignedPayload && !hashForm.MatchString(c.Payload):
+	case c.Payload != "" && c.Payload != UnsignedPayload && !hashForm().MatchString(c.Payload):
 		return incomplete("%s must be a SHA-256 in hexadecimal, or %s.", PayloadHeader, UnsignedPayload)
 	case scope[2] != c.signedAt.Format("20060102"):
 		return invalid("Date in Credential scope does not match YYYYMMDD from ISO-8601 version of date from HTTP.")

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/text/unicode/norm"
 )
@@ -116,7 +117,7 @@ func (w *writer) undo() {
 const maxServiceName = 64 - len("-production-ap-southeast-2-lambdaRole")
 
 var (
-	accents    = regexp.MustCompile(`\p{Mn}+`)
+	accents    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\p{Mn}+`) })
 	separators = regexp.MustCompile(`[^a-z0-9]+`)
 	// notText are the names that YAML would read as something else.
 	notText = regexp.MustCompile(`^(true|false|null)$`)
@@ -124,7 +125,7 @@ var (
 
 // serviceName turns a directory's name into one that a service can be deployed under.
 func serviceName(dir string) string {
-	name := accents.ReplaceAllString(norm.NFD.String(strings.ToLower(dir)), "")
+	name := accents().ReplaceAllString(norm.NFD.String(strings.ToLower(dir)), "")
 	name = strings.Trim(separators.ReplaceAllString(name, "-"), "-")
 	if len(name) < 2 || name[0] < 'a' || notText.MatchString(name) {
 		name = "service-" + name

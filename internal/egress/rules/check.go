@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -22,7 +23,9 @@ const (
 )
 
 // hostName has a last label that starts with a letter, so that no spelling of an address matches.
-var hostName = regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9-]{0,62}$`)
+var hostName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9-]{0,62}$`)
+})
 
 // framingHeaders say where a request goes or how it is carried.
 var framingHeaders = []string{"connection", "content-length", "host", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
@@ -48,7 +51,7 @@ func Covers(outer, inner netip.Prefix) bool {
 }
 
 // IsName reports whether text is a [Canonical] host name.
-func IsName(text string) bool { return len(text) <= maxNameBytes && hostName.MatchString(text) }
+func IsName(text string) bool { return len(text) <= maxNameBytes && hostName().MatchString(text) }
 
 // Check returns the first mistake in the rules. It never quotes a secret's value.
 func (r Rules) Check() error {
