@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"runtime"
 	"strings"
 	"time"
 
@@ -152,6 +154,10 @@ func (a *app) execAttached(ctx context.Context, vm *client.MicroVM, command clie
 	if !options.noStdin && (options.attach == "" || options.stdin) {
 		command.Stdin = a.In
 	}
+	// Passing on the end of no input would take a second call. A terminal or an attached command must be sent it.
+	if !options.tty && options.attach == "" && isNullDevice(a.In) {
+		command.Stdin = nil
+	}
 	if options.tty && command.Stdin != nil {
 		restore, err := a.rawKeyboard()
 		if err != nil {
@@ -173,6 +179,16 @@ func (a *app) execAttached(ctx context.Context, vm *client.MicroVM, command clie
 		return vm.Attach(ctx, options.attach, command)
 	}
 	return vm.Exec(ctx, command)
+}
+
+func isNullDevice(stream io.Reader) bool {
+	file, ok := stream.(*os.File)
+	if !ok || runtime.GOOS == "windows" { // where devices cannot be told apart in this way
+		return false
+	}
+	ours, ourErr := file.Stat()
+	null, nullErr := os.Stat(os.DevNull)
+	return ourErr == nil && nullErr == nil && os.SameFile(ours, null)
 }
 
 func (a *app) noteDropped(result client.ExecResult) {
