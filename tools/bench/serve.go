@@ -36,9 +36,17 @@ func (st *stage) serve(ctx context.Context, undo *cleanup) error {
 	}
 	const underDev, underServe = "dev", "serve, with TLS and signatures"
 	r, err := sample(ctx, st.name+": a launch from a spare, to the first reply", "ms", 2*st.rounds,
-		step{underDev, imageOf(st.pooled).timeLaunch("/")}, step{underServe, hosted.timeLaunch("/")})
+		step{underDev, unhurried(imageOf(st.pooled))}, step{underServe, unhurried(hosted)})
 	r.judge(atMost(underServe, 1.5, underDev))
 	return err
+}
+
+// unhurried keeps a server's launches over a second apart. Closer ones make its pool grow, which would disturb the samples.
+func unhurried(i image) func(context.Context) (float64, error) {
+	return func(ctx context.Context) (float64, error) {
+		time.Sleep(600*time.Millisecond - pause)
+		return i.timeLaunch("/")(ctx)
+	}
 }
 
 // startServe starts a server, and deploys the app to it.
