@@ -6,7 +6,7 @@
 // This package must import nothing, so that Go initialises it first. With runtime/debug, its turn would come halfway.
 package ballast
 
-var block []byte
+var block []byte //nolint:unused // it only has to be reachable
 
 func init() { block = make([]byte, 24<<20) }
 
