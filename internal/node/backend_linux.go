@@ -120,7 +120,9 @@ func (n *Node) openVM(ctx context.Context, dir, guestInit string) (_ *backend, e
 	if err != nil {
 		return nil, err
 	}
-	rt, err := vm.New(ctx, vm.Options{Dir: dir, Tools: tools, KVM: noKVM == nil, Network: n.options.Network, Cgroups: host.cgroups, Headroom: host.headroom})
+	rt, err := vm.New(ctx, vm.Options{
+		Dir: dir, Tools: tools, KVM: noKVM == nil, Network: n.options.Network, Cgroups: host.cgroups, Headroom: host.headroom, NoSharing: n.options.NoSharing,
+	})
 	if err != nil {
 		return nil, err
 	}

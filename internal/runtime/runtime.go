@@ -23,7 +23,7 @@ var (
 	// ErrCut is matched by a call for commands or files whose connection broke, as in a snapshot.
 	ErrCut = errors.New("the connection to the guest was cut")
 	// ErrDamaged is matched by a Restore that has read a file of the snapshot, and found it changed. A file
-	// that is missing, too short or unreadable proves nothing, and nor does any fault in the image's disk.
+	// that is missing, too short or unreadable proves nothing, and nor does any fault in the image's disk or in a file that others share.
 	ErrDamaged = errors.New("the snapshot is damaged")
 	// ErrLost is matched by the end of a guest that no process was looking after, as in a reboot.
 	ErrLost = errors.New("the guest was lost while sandpit was not running")

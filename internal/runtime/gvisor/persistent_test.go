@@ -106,7 +106,10 @@ func TestAdoptingAGuestThatHasEnded(t *testing.T) {
 
 func TestOneChangedByteIsDetected(t *testing.T) {
 	rt, spec, snapshot := newRuntime(t, t.TempDir(), egress.Policy{}), runtimetest.ProbeSpec(t, writeDisk, nil), t.TempDir()
-	testkit.Check(t, runtimetest.Start(t, rt, spec).Guest.(*Guest).Snapshot(t.Context(), snapshot))
+	original := runtimetest.Start(t, rt, spec).Guest.(*Guest)
+	testkit.Check(t, original.Snapshot(t.Context(), snapshot))
+	original.Stop()
+	shared := filepath.Join(snapshot, "layer-1")
 	parts, _ := filepath.Glob(filepath.Join(snapshot, "*"))
 	for _, path := range append(parts, spec.Disk) {
 		flip := func() {
@@ -120,6 +123,11 @@ func TestOneChangedByteIsDetected(t *testing.T) {
 			runtimetest.WantDoubt(t, err, path, "changed")
 		} else if !errors.Is(err, runtime.ErrDamaged) {
 			t.Errorf("with %s changed: %v", filepath.Base(path), err)
+		}
+		if path == shared {
+			testkit.Check(t, os.Link(shared, filepath.Join(t.TempDir(), "another snapshot's")))
+			_, err := rt.Restore(t.Context(), spec, snapshot)
+			runtimetest.WantDoubt(t, err, path, "changed, and shared")
 		}
 		flip()
 	}

@@ -74,20 +74,26 @@ func Read[C any](dir string) (m Manifest[C], err error) {
 }
 
 // Verify checks the image's disk and the files of dir. It fails with
-// [runtime.ErrDamaged] only if one of those files has changed, and nothing else is wrong.
+// [runtime.ErrDamaged] only if one of those files has changed, and nothing else is wrong. A file that others have
+// too, such as an image's layer, is treated as the disk is: one copy from a backup can repair them all.
 func (m Manifest[C]) Verify(checksums *fsutil.Checksums, dir, disk string, diskChecksum fsutil.Checksum) (damage error) {
 	if err := Check(checksums, disk, diskChecksum); err != nil {
 		return err
 	}
 	for name, want := range m.Files {
 		path := filepath.Join(dir, name)
-		if err := Check(checksums, path, want); errors.Is(err, errChanged) {
+		if err := Check(checksums, path, want); errors.Is(err, errChanged) && !hasOtherLinks(path) {
 			damage = damaged(path)
 		} else if err != nil {
 			return err
 		}
 	}
 	return damage
+}
+
+func hasOtherLinks(path string) bool {
+	var stat syscall.Stat_t
+	return syscall.Stat(path, &stat) != nil || stat.Nlink > 1
 }
 
 // Check fails, with the next step, for a file that is missing, empty, unreadable or changed.

@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/sandpit/sandpit/internal/egress"
-	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/layers"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
+	"github.com/sandpit/sandpit/internal/runtime/runtimetest"
 	"github.com/sandpit/sandpit/internal/runtime/vm/qemu"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/util/fsutil"
@@ -171,9 +171,8 @@ func testLostLinks(t *testing.T, f family) {
 		func() { flipByte(t, filepath.Join(links, memoryFile), 0) }, // a base of its own, which QEMU does not map
 		func() {
 			flipByte(t, newestLayer(links), 0)
-			if _, err := f.runtime.Restore(t.Context(), f.spec, last.dir); !errors.Is(err, runtime.ErrDamaged) {
-				t.Errorf("a snapshot with a damaged layer gave %v", err)
-			}
+			_, err := f.runtime.Restore(t.Context(), f.spec, last.dir)
+			runtimetest.WantDoubt(t, err, newestLayer(last.dir), "changed, and shared")
 		},
 	} {
 		g.write(inMemory, i<<20, 1<<20, 1+i)

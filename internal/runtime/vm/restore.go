@@ -99,7 +99,7 @@ func fillDisk(disk *os.File, chain *layers.Chain, size int64) error {
 // load completes a machine that has mapped the base of the snapshot in dir, and lets it run.
 func (g *Guest) load(ctx context.Context, dir string, chain *layers.Chain) error {
 	g.keepAsLast(dir)
-	if chain.MemoryBytes() > 0 {
+	if len(chain.Extents) > 0 && chain.Extents[0].Start < layers.DiskStart {
 		if err := bounded.Wait(ctx, func() error { return g.fillMemory(chain) }); err != nil {
 			bounded.Sleep(g.alive, exitTimeout) // if QEMU is ending, its own reason says more
 			return err
