@@ -4,6 +4,7 @@ package erofs
 
 import (
 	"errors"
+	"hash/crc32"
 	"io"
 )
 
@@ -16,10 +17,13 @@ type asyncWriter struct {
 	full, empty chan []byte
 	// failure is the error of the first write that failed. It may be read once empty is closed.
 	failure error
+	// crc covers all that has been added.
+	crc uint32
 }
 
-func newAsyncWriter(to io.Writer) *asyncWriter {
-	s := &asyncWriter{full: make(chan []byte, bufferCount), empty: make(chan []byte, bufferCount), filling: make([]byte, 0, bufferBytes)}
+// newAsyncWriter continues from the CRC of the data that comes before.
+func newAsyncWriter(to io.Writer, crc uint32) *asyncWriter {
+	s := &asyncWriter{crc: crc, full: make(chan []byte, bufferCount), empty: make(chan []byte, bufferCount), filling: make([]byte, 0, bufferBytes)}
 	for range bufferCount - 1 {
 		s.empty <- make([]byte, 0, bufferBytes)
 	}
@@ -48,6 +52,7 @@ func (s *asyncWriter) add(from io.Reader) (size int64, err error) {
 		}
 		var n int
 		n, err = from.Read(s.filling[len(s.filling):bufferBytes])
+		s.crc = crc32.Update(s.crc, castagnoli, s.filling[len(s.filling):len(s.filling)+n])
 		s.filling, size = s.filling[:len(s.filling)+n], size+int64(n)
 	}
 	if !errors.Is(err, io.EOF) {
@@ -56,6 +61,7 @@ func (s *asyncWriter) add(from io.Reader) (size int64, err error) {
 	end := len(s.filling)
 	s.filling = s.filling[:blocksFor(uint64(end))*blockSize]
 	clear(s.filling[end:])
+	s.crc = crc32.Update(s.crc, castagnoli, s.filling[end:])
 	return size, nil
 }
 

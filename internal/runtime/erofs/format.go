@@ -10,7 +10,8 @@ package erofs
 
 import (
 	"encoding/binary"
-	"io/fs"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 	blockSize        = 1 << blockBits
 	inodeSize        = 64
 	direntSize       = 12
-	// An inode's number is its offset in the image, in units of nidUnit.
+	// An inode's number is its offset from the superblock's MetaBlock, in units of nidUnit.
 	nidUnit = 32
 	// extendedFlatPlain marks a 64-byte inode whose data is one run of whole blocks.
 	extendedFlatPlain = 1
@@ -35,23 +36,29 @@ type superblock struct {
 	Inodes    uint64
 	_         [12]byte // build time
 	Blocks    uint32
-	_         [88]byte
+	MetaBlock uint32
+	_         [84]byte
 }
 
-type inode struct {
-	Format uint16
-	_      uint16 // extended attributes
-	Mode   uint16
-	_      uint16
-	Size   uint64
-	// Start is the first block of the data or, for a device, its number.
-	Start     uint32
-	Ino       uint32
-	UID, GID  uint32
-	Mtime     uint64
-	MtimeNsec uint32
-	Links     uint32
-	_         [16]byte
+// appendInode does by hand what [binary.Append] would, which is too slow for an image's many inodes.
+func appendInode(table []byte, f *file, ino, links uint32) []byte {
+	start := f.Rdev // a device has its number in place of its first block
+	if f.Data.Size > 0 {
+		start = f.Data.Start
+	}
+	var inode [inodeSize]byte
+	order := binary.LittleEndian
+	order.PutUint16(inode[0:], extendedFlatPlain)
+	order.PutUint16(inode[4:], f.Mode)
+	order.PutUint64(inode[8:], f.Data.Size)
+	order.PutUint32(inode[16:], start)
+	order.PutUint32(inode[20:], ino)
+	order.PutUint32(inode[24:], f.UID)
+	order.PutUint32(inode[28:], f.GID)
+	order.PutUint64(inode[32:], f.Mtime)
+	order.PutUint32(inode[40:], f.MtimeNsec)
+	order.PutUint32(inode[44:], links)
+	return append(table, inode[:]...)
 }
 
 type dirent struct {
@@ -60,19 +67,19 @@ type dirent struct {
 	fileType uint8
 }
 
-func fileType(mode fs.FileMode) uint8 {
-	switch {
-	case mode.IsRegular():
+func fileType(mode uint16) uint8 {
+	switch mode & unix.S_IFMT {
+	case unix.S_IFREG:
 		return 1
-	case mode.IsDir():
+	case unix.S_IFDIR:
 		return 2
-	case mode&fs.ModeCharDevice != 0:
+	case unix.S_IFCHR:
 		return 3
-	case mode&fs.ModeDevice != 0:
+	case unix.S_IFBLK:
 		return 4
-	case mode&fs.ModeNamedPipe != 0:
+	case unix.S_IFIFO:
 		return 5
-	case mode&fs.ModeSocket != 0:
+	case unix.S_IFSOCK:
 		return 6
 	default:
 		return 7 // symbolic link

@@ -3,187 +3,229 @@
 package erofs
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
-	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // Write stores the tree under rootDir in a new image at imagePath, keeping
 // owners, modes, times and hard links. It follows no link inside the tree,
 // which must not change meanwhile. A failed write leaves no file behind.
 func Write(ctx context.Context, imagePath, rootDir string) error {
-	info, err := os.Stat(rootDir)
-	if err != nil {
-		return err
-	}
-	t := tree{linked: map[fileID]*node{}}
-	root := t.add(rootDir, info)
-	if err := t.scan(root, root); err != nil {
-		return err
-	}
-
-	image, err := os.OpenFile(imagePath, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(t.write(ctx, image), image.Close()); err != nil {
-		return errors.Join(fmt.Errorf("writing the disk image: %w", err), os.Remove(imagePath))
-	}
-	return nil
+	_, err := WriteTree(ctx, imagePath, Tree{Root: rootDir}, nil)
+	return err
 }
 
-type fileID struct{ device, inode uint64 }
+// WriteTree is [Write] for a tree that may have layers.
+//
+// Unless earlier is nil, imagePath must hold a copy of that image which nothing else uses. The data of the layers that the
+// two trees share is then neither read nor written. The result has the same bytes either way.
+func WriteTree(ctx context.Context, imagePath string, tree Tree, earlier *Index) (*Index, error) {
+	flags := os.O_WRONLY
+	if earlier == nil {
+		earlier, flags = &Index{}, flags|os.O_CREATE|os.O_TRUNC
+	}
+	image, err := os.OpenFile(imagePath, flags, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	index := &Index{}
+	for _, layer := range tree.Layers {
+		index.Layers = append(index.Layers, layer.ID)
+	}
+	if index.Files, err = scan(tree, earlier); err == nil {
+		index.Checksum, err = newWriter(tree.Root, index.Files).write(ctx, image)
+	}
+	if err := errors.Join(err, image.Close()); err != nil {
+		return nil, errors.Join(fmt.Errorf("writing the disk image: %w", err), os.Remove(imagePath))
+	}
+	return index, nil
+}
+
+// A writer lays an image out as the superblock, the data of files and links from the lowest layer up, the directories, and
+// the inodes. So the images of two trees begin alike, for as far as their layers do.
+type writer struct {
+	root  string
+	files []file
+	// nodes has an element for each file.
+	nodes []node
+	// inodes are the positions of the files that are not further links to another.
+	inodes []int
+
+	out       *asyncWriter
+	nextBlock uint64
+}
 
 type node struct {
-	path    string
-	mode    fs.FileMode
-	nid     uint64
-	inode   inode
-	entries []dirent
+	parent int
+	// first is the position of the file's first link, which alone has a number and a count of links.
+	first         int
+	number, links uint32
 }
 
-// tree lists every inode of an image. They are stored in that order from the
-// second block on, and their data follows.
-type tree struct {
-	nodes  []*node
-	linked map[fileID]*node
-}
-
-// add returns the node for a file, which is shared by all of its hard links.
-func (t *tree) add(path string, info fs.FileInfo) *node {
-	stat := info.Sys().(*syscall.Stat_t)
-	id := fileID{stat.Dev, stat.Ino}
-	if n, ok := t.linked[id]; ok {
-		n.inode.Links++
-		return n
-	}
-	n := &node{
-		path: path,
-		mode: info.Mode(),
-		nid:  uint64(blockSize+len(t.nodes)*inodeSize) / nidUnit,
-		inode: inode{
-			Format:    extendedFlatPlain,
-			Mode:      uint16(stat.Mode),
-			Start:     uint32(stat.Rdev),
-			Ino:       uint32(len(t.nodes) + 1),
-			UID:       stat.Uid,
-			GID:       stat.Gid,
-			Mtime:     uint64(stat.Mtim.Sec),
-			MtimeNsec: uint32(stat.Mtim.Nsec),
-			Links:     1,
-		},
-	}
-	if !info.IsDir() && stat.Nlink > 1 {
-		t.linked[id] = n
-	}
-	t.nodes = append(t.nodes, n)
-	return n
-}
-
-func (t *tree) scan(dir, parent *node) error {
-	listing, err := os.ReadDir(dir.path)
-	if err != nil {
-		return err
-	}
-	dir.inode.Links = 2
-	dir.entries = []dirent{{".", dir.nid, fileType(dir.mode)}, {"..", parent.nid, fileType(parent.mode)}}
-	for _, entry := range listing {
-		info, err := entry.Info()
-		if err != nil {
-			return err
+func newWriter(root string, files []file) *writer {
+	w := &writer{root: root, files: files, nodes: make([]node, len(files)), nextBlock: 1}
+	linked := map[fileID]int{}
+	for i := range files {
+		f, n := &files[i], &w.nodes[i]
+		n.first = i
+		if first, seen := linked[f.Link]; seen {
+			n.first, f.Data = first, extent{}
+			w.nodes[first].links++
+			continue
 		}
-		child := t.add(filepath.Join(dir.path, entry.Name()), info)
-		dir.entries = append(dir.entries, dirent{entry.Name(), child.nid, fileType(child.mode)})
-		if info.IsDir() {
-			dir.inode.Links++
-			if err := t.scan(child, dir); err != nil {
-				return err
+		if f.Link != (fileID{}) {
+			linked[f.Link] = i
+		}
+		n.number, n.links = uint32(len(w.inodes)), 1
+		w.inodes = append(w.inodes, i)
+		if f.is(unix.S_IFDIR) {
+			n.links = 2
+			for child := range children(files, i) {
+				w.nodes[child].parent = i
+				if files[child].is(unix.S_IFDIR) {
+					n.links++
+				}
 			}
 		}
 	}
-	slices.SortFunc(dir.entries, func(a, b dirent) int { return strings.Compare(a.name, b.name) })
-	return nil
+	return w
 }
 
-func (t *tree) write(ctx context.Context, image *os.File) error {
-	nextBlock := 1 + blocksFor(uint64(len(t.nodes))*inodeSize)
-	data := newAsyncWriter(io.NewOffsetWriter(image, int64(nextBlock*blockSize)))
-	nextBlock, err := t.writeData(ctx, data, nextBlock)
-	if err := cmp.Or(err, data.close()); err != nil {
-		return err
+func (w *writer) write(ctx context.Context, image *os.File) (fsutil.Checksum, error) {
+	pending, crc := w.keep(w.withData())
+	w.out = newAsyncWriter(io.NewOffsetWriter(image, int64(w.nextBlock*blockSize)), crc)
+	table, err := w.writeRest(ctx, pending)
+	if err := cmp.Or(err, w.out.close()); err != nil {
+		return fsutil.Checksum{}, err
 	}
 
-	table := bufio.NewWriter(io.NewOffsetWriter(image, blockSize))
-	for _, n := range t.nodes {
-		if err := binary.Write(table, binary.LittleEndian, &n.inode); err != nil {
-			return err
-		}
-	}
-	header := superblock{
+	header := make([]byte, blockSize)
+	_, err = binary.Encode(header[superblockOffset:], binary.LittleEndian, superblock{
 		Magic:     magic,
 		BlockBits: blockBits,
-		RootNid:   uint16(t.nodes[0].nid),
-		Inodes:    uint64(len(t.nodes)),
-		Blocks:    uint32(nextBlock),
+		RootNid:   uint16(w.nid(0)),
+		Inodes:    uint64(len(w.inodes)),
+		Blocks:    uint32(w.nextBlock),
+		MetaBlock: table.Start - 1,
+	})
+	if err == nil {
+		_, err = image.WriteAt(header, 0)
 	}
-	return errors.Join(
-		table.Flush(),
-		binary.Write(io.NewOffsetWriter(image, superblockOffset), binary.LittleEndian, &header),
-		image.Truncate(int64(nextBlock*blockSize)),
-	)
+	size := int64(w.nextBlock * blockSize)
+	sum := fsutil.Checksum{Bytes: blockSize, CRC32C: crc32.Checksum(header, castagnoli)}
+	return sum.Join(fsutil.Checksum{Bytes: size - blockSize, CRC32C: table.CRC}), errors.Join(err, image.Truncate(size))
 }
 
-// writeData places each node's data from nextBlock on, and returns the block after the last.
-func (t *tree) writeData(ctx context.Context, data *asyncWriter, nextBlock uint64) (uint64, error) {
-	for _, n := range t.nodes {
+// withData returns the regular files and symbolic links, in the order of their data.
+func (w *writer) withData() []int {
+	var byLayer [][]int
+	for _, i := range w.inodes {
+		if f := &w.files[i]; f.is(unix.S_IFREG) || f.is(unix.S_IFLNK) {
+			byLayer = append(byLayer, make([][]int, max(0, f.Layer+1-len(byLayer)))...)
+			byLayer[f.Layer] = append(byLayer[f.Layer], i)
+		}
+	}
+	return slices.Concat(byLayer...)
+}
+
+// keep passes over the leading files whose data the earlier image has in the right place. It returns the rest, and the CRC so far.
+func (w *writer) keep(order []int) (pending []int, crc uint32) {
+	for n, i := range order {
+		data := w.files[i].Data
+		if uint64(data.Start) != w.nextBlock {
+			return order[n:], crc
+		}
+		w.nextBlock, crc = w.nextBlock+blocksFor(data.Size), data.CRC
+	}
+	return nil, crc
+}
+
+// writeRest writes the pending files, the directories and the table of inodes.
+func (w *writer) writeRest(ctx context.Context, pending []int) (table extent, err error) {
+	for _, i := range pending {
 		if err := ctx.Err(); err != nil {
-			return 0, err
+			return table, err
 		}
-		size, err := n.writeData(data)
-		if err != nil {
-			return 0, err
-		}
-		if size > 0 {
-			n.inode.Size, n.inode.Start = uint64(size), uint32(nextBlock)
-			nextBlock += blocksFor(n.inode.Size)
-		}
-		if nextBlock > math.MaxUint32 {
-			return 0, errors.New("the image is larger than 16 TiB")
+		if w.files[i].Data, err = w.writeFile(i); err != nil {
+			return table, err
 		}
 	}
-	return nextBlock, nil
+	inodes := make([]byte, 0, len(w.inodes)*inodeSize)
+	for _, i := range w.inodes {
+		f := &w.files[i]
+		if f.is(unix.S_IFDIR) {
+			if f.Data, err = w.add(bytes.NewReader(encodeDirectory(w.entries(i)))); err != nil {
+				return table, err
+			}
+		}
+		inodes = appendInode(inodes, f, w.nodes[i].number+1, w.nodes[i].links)
+	}
+	if err := ctx.Err(); err != nil {
+		return table, err
+	}
+	return w.add(bytes.NewReader(inodes))
 }
 
-func (n *node) writeData(data *asyncWriter) (int64, error) {
-	switch {
-	case n.mode.IsRegular():
-		file, err := os.OpenFile(n.path, os.O_RDONLY|syscall.O_NOFOLLOW, 0)
+func (w *writer) writeFile(i int) (extent, error) {
+	path := w.path(i)
+	if w.files[i].is(unix.S_IFLNK) {
+		target, err := os.Readlink(path)
 		if err != nil {
-			return 0, err
+			return extent{}, err
 		}
-		defer file.Close()
-		return data.add(file)
-	case n.mode.IsDir():
-		return data.add(bytes.NewReader(encodeDirectory(n.entries)))
-	case n.mode&fs.ModeSymlink != 0:
-		target, err := os.Readlink(n.path)
-		if err != nil {
-			return 0, err
-		}
-		return data.add(strings.NewReader(target))
-	default:
-		return 0, nil
+		return w.add(strings.NewReader(target))
 	}
+	content, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return extent{}, err
+	}
+	defer content.Close()
+	return w.add(content)
+}
+
+func (w *writer) add(from io.Reader) (extent, error) {
+	size, err := w.out.add(from)
+	added := extent{Start: uint32(w.nextBlock), Size: uint64(size), CRC: w.out.crc}
+	w.nextBlock += blocksFor(added.Size)
+	if w.nextBlock > math.MaxUint32 {
+		return added, errors.New("the image is larger than 16 TiB")
+	}
+	return added, err
+}
+
+func (w *writer) path(i int) string {
+	if i == 0 {
+		return filepath.Clean(w.root)
+	}
+	return w.path(w.nodes[i].parent) + "/" + w.files[i].Name
+}
+
+// nid counts from the block before the table, since programs take an inode numbered 0 for a deleted one.
+func (w *writer) nid(i int) uint64 {
+	return (blockSize + uint64(w.nodes[w.nodes[i].first].number)*inodeSize) / nidUnit
+}
+
+func (w *writer) entries(dir int) []dirent {
+	entry := func(name string, i int) dirent { return dirent{name, w.nid(i), fileType(w.files[i].Mode)} }
+	entries := []dirent{entry(".", dir), entry("..", w.nodes[dir].parent)}
+	for i := range children(w.files, dir) {
+		entries = append(entries, entry(w.files[i].Name, i))
+	}
+	slices.SortFunc(entries, func(a, b dirent) int { return strings.Compare(a.name, b.name) })
+	return entries
 }
