@@ -5,19 +5,25 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
 )
 
-// quietPeriod is how long writes must have stopped before they are reported.
-const quietPeriod = 100 * time.Millisecond
+const (
+	// quietPeriod is how long writes must have stopped before they are reported.
+	quietPeriod = 100 * time.Millisecond
+	// savePeriod replaces it for what looks like an editor's save: writes that take no longer than this, and leave a file with content.
+	// It exceeds a tick of the kernel's clock, so a write that follows the build's look at a file gives that a new change time.
+	savePeriod = 15 * time.Millisecond
+)
 
 // Watch reports changes anywhere below the sources' directories, to their Dockerfiles, and to the single files. None of them
 // needs to exist yet. In a directory, it skips what .dockerignore excludes, dependencies, caches, tests, and the absolute
 // paths for which ignore reports true.
 //
-// Once writes have stopped for 100 ms, the channel gets the absolute path of the first thing that changed. That one path
+// Once writes have stopped, the channel gets the absolute path of the first thing that changed. That one path
 // stands for all changes since the last receive, so the receiver should look at everything again.
 //
 // The watches are in place when Watch returns. The channel is closed when ctx ends.
@@ -28,7 +34,7 @@ func Watch(ctx context.Context, sources []Source, files []string, ignore func(pa
 	}
 	changes, debounced := make(chan string), make(chan string)
 	go w.run(ctx, changes, ignore)
-	go debounce(changes, debounced)
+	go debounce(changes, debounced, hasContent)
 	return debounced, nil
 }
 
@@ -60,14 +66,23 @@ func (w *watcher) run(ctx context.Context, changes chan<- string, ignore func(st
 	}
 }
 
+// hasContent is false for a file that has been removed or emptied, since more is then likely to follow.
+func hasContent(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Size() > 0
+}
+
 // debounce passes on the first change of each burst. It keeps reading however busy the receiver is, and closes its output when
 // changes is closed.
-func debounce(changes <-chan string, debounced chan<- string) {
+func debounce(changes <-chan string, debounced chan<- string, isSaved func(path string) bool) {
 	defer close(debounced)
 	var (
 		first string
-		quiet <-chan time.Time // nil unless a burst is under way
-		ready chan<- string    // nil unless a burst has ended
+		// began and latest are the times of a burst's first and last changes. One that was taken for a save may yet go on.
+		began, latest time.Time
+		saved         bool
+		quiet         <-chan time.Time // nil unless a burst is under way
+		ready         chan<- string    // nil unless a burst has ended
 	)
 	for {
 		select {
@@ -75,7 +90,15 @@ func debounce(changes <-chan string, debounced chan<- string) {
 			if !ok {
 				return
 			}
-			first, quiet, ready = cmp.Or(first, changed), time.After(quietPeriod), nil
+			if time.Since(latest) >= quietPeriod {
+				began, saved = time.Now(), false
+			}
+			latest = time.Now()
+			wait := quietPeriod
+			if saved = latest.Sub(began) <= savePeriod && (saved || isSaved(changed)); saved {
+				wait = savePeriod
+			}
+			first, quiet, ready = cmp.Or(first, changed), time.After(wait), nil
 		case <-quiet:
 			quiet, ready = nil, debounced
 		case ready <- first:

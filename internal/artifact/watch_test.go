@@ -162,7 +162,7 @@ func TestWatchClosesWithItsContext(t *testing.T) {
 func TestSettle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		changes, debounced := make(chan string), make(chan string)
-		go debounce(changes, debounced)
+		go debounce(changes, debounced, func(path string) bool { return path == "saved" })
 		defer close(changes)
 		expect := func(want string) {
 			t.Helper()
@@ -193,6 +193,20 @@ func TestSettle(t *testing.T) {
 		expect("d")
 		time.Sleep(2 * quietPeriod)
 		expect("")
+
+		for _, name := range []string{"temporary", "saved", "backup"} {
+			changes <- name
+		}
+		time.Sleep(savePeriod)
+		expect("temporary")
+
+		// More writes show that it was no single save.
+		time.Sleep(savePeriod)
+		changes <- "saved"
+		time.Sleep(quietPeriod - time.Millisecond)
+		expect("")
+		time.Sleep(time.Millisecond)
+		expect("saved")
 	})
 }
 
