@@ -15,6 +15,7 @@ import (
 
 	sdk "github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
+	"github.com/gofrs/flock"
 
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
@@ -64,6 +65,29 @@ func TestEditsRebuild(t *testing.T) {
 	if kept, _ := filepath.Glob(filepath.Join(p.Home, "snapshots", "*", "*")); len(kept) != 2 {
 		t.Errorf("want one snapshot kept for each sandbox, got %v", kept)
 	}
+}
+
+func TestAnEditThatIsUndoneDuringABuildLeavesNoTrace(t *testing.T) {
+	p := newProject(t, sandboxWith("environment: { START_DELAY: 300ms }", "hooks: { port: 8080, ready: true }"))
+	p.write("app/Dockerfile", harness.ScratchDockerfile+"COPY greeting /\n")
+	p.write("app/greeting", "first")
+	dev := p.dev()
+
+	// While the cache is locked, dev has hashed the files, and the build has not read them.
+	cache := flock.New(filepath.Join(p.Home, "builder", "lock"))
+	testkit.Check(t, cache.Lock())
+	p.write("app/greeting", "kept")
+	dev.printed("waiting for another build", 1)
+	p.write("app/greeting", "gone")
+	testkit.Check(t, cache.Close())
+	dev.printed("probe starting", 2)
+	p.write("app/greeting", "kept")
+
+	testkit.Eventually(t, "a new MicroVM has the file as it is now", func() bool {
+		vm := dev.launch("local")
+		defer vm.terminate()
+		return vm.Must(http.MethodGet, "/file?path=/greeting", "") == "kept"
+	})
 }
 
 func TestRestartReusesTheSnapshot(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"os"
 )
 
 const copyBufferBytes = 64 << 10
@@ -27,6 +28,19 @@ func (f *Files) Digest() (string, error) {
 		sum.Write(fmt.Appendf(nil, "%q %o %q %x\n", entry.Path, uint32(entry.Mode), entry.LinkTarget, content))
 	}
 	return hex.EncodeToString(sum.Sum(nil)), nil
+}
+
+// Stamp returns a value that changes whenever one of the files is written, even if it is then put back as it was. It reads none of them.
+func (f *Files) Stamp() string {
+	sum := sha256.New()
+	for _, entry := range f.Entries {
+		if entry.Mode.IsRegular() && !f.InMemory(entry.Path) {
+			if info, err := os.Stat(hostPath(f.Root, entry.Path)); err == nil {
+				sum.Write(fmt.Appendln(nil, entry.Path, info.Size(), ChangeTime(info)))
+			}
+		}
+	}
+	return string(sum.Sum(nil))
 }
 
 func (f *Files) copyFile(w io.Writer, name string, buffer []byte) error {

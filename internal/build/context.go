@@ -102,7 +102,7 @@ func newContextFS(root *os.Root, listed *artifact.Files) (*listedFS, error) {
 			Mode:     uint32(entry.Mode),
 			Linkname: entry.LinkTarget,
 			// BuildKit reads a file again only if its size or this time differs.
-			ModTime: changeTime(info),
+			ModTime: artifact.ChangeTime(info),
 		}
 		if !info.IsDir() {
 			stat.Size = info.Size()

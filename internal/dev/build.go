@@ -3,6 +3,7 @@ package dev
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -47,6 +48,7 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 	if err != nil {
 		return next, err
 	}
+	stamp := files.Stamp()
 	next.cacheKey, err = s.cacheKey(files, image, sandbox.Build)
 	if err != nil || next.isLike(s.sandboxes.get(sandbox.Name)) {
 		return next, err
@@ -82,6 +84,11 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 		}
 		return err
 	})
+	if files.Stamp() != stamp {
+		// The build may have read other contents than the key stands for. If the edit were undone, it would pass for current.
+		next.cacheKey = rand.Text()
+		entry.Key = next.cacheKey
+	}
 	if err == nil {
 		err = cache.Add(entry)
 	}

@@ -1,6 +1,6 @@
 //go:build unix
 
-package build
+package artifact
 
 import (
 	"io/fs"
@@ -9,8 +9,8 @@ import (
 	continuity "github.com/containerd/continuity/fs"
 )
 
-// changeTime is in nanoseconds. Tools can set a file's modification time, but not its change time.
-func changeTime(info fs.FileInfo) int64 {
+// ChangeTime is in nanoseconds. Tools can set a file's modification time, but not its change time.
+func ChangeTime(info fs.FileInfo) int64 {
 	changed := continuity.StatCtime(info.Sys().(*syscall.Stat_t))
 	return changed.Nano()
 }
