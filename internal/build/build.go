@@ -55,6 +55,11 @@ type Request struct {
 	Spec buildspec.Spec
 	// Disk is where to write the image's root file system, as EROFS.
 	Disk string
+	// Indexed also writes an index beside Disk, which [MakeDraft] needs. Docker ignores it.
+	Indexed bool
+	// Draft, unless empty, is from [MakeDraft], and is on the same file system as Disk. The build
+	// turns it into Disk, by writing only what differs. If the build fails, the draft may be gone.
+	Draft string
 	// Mirror, unless empty, is tried before every registry. It is host[:port]
 	// or a URL. Plain HTTP needs an http URL, except on loopback.
 	Mirror string
@@ -90,6 +95,9 @@ type Image struct {
 	User string
 	// Volumes are the absolute paths of VOLUME, sorted.
 	Volumes []string
+	// DiskBytes and DiskCRC32C are the checksum of the disk as it was written. Docker leaves them zero.
+	DiskBytes  int64
+	DiskCRC32C uint32
 }
 
 func newImage(config v1.ImageConfig) *Image {

@@ -17,7 +17,6 @@ import (
 	"github.com/moby/buildkit/session"
 	"github.com/moby/buildkit/session/filesync"
 	"github.com/moby/buildkit/session/secrets/secretsprovider"
-	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/child"
@@ -77,23 +76,29 @@ func (b *Builder) build(ctx context.Context, req Request) (*Image, error) {
 	job.Build.SessionID, job.Build.SessionHeaders = server.ID(), headers
 
 	defer os.Remove(job.Build.Disk)
-	config, err := runGuarded(ctx, job, sessionEnd, req)
+	defer os.Remove(job.Build.Index)
+	result, err := runGuarded(ctx, job, sessionEnd, req)
 	if err != nil {
 		return nil, err
 	}
 	if err := os.Rename(job.Build.Disk, req.Disk); err != nil {
 		return nil, err
 	}
-	return newImage(config), nil
+	if req.Indexed {
+		_ = os.Rename(job.Build.Index, req.Disk+indexSuffix) // without one, the next disk is written in full
+	}
+	image := newImage(result.Config)
+	image.DiskBytes, image.DiskCRC32C = result.Disk.Bytes, result.Disk.CRC32C
+	return image, nil
 }
 
 // runGuarded stops a build that would fill the disk, and cleans up after one that was stopped for any reason.
-func runGuarded(ctx context.Context, job child.Job, sessionEnd *os.File, req Request) (v1.ImageConfig, error) {
+func runGuarded(ctx context.Context, job child.Job, sessionEnd *os.File, req Request) (child.Result, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	guard, started := newDiskGuard(filepath.Dir(job.Dir)), time.Now()
 	go guard.watch(ctx, stop)
-	config, err := runChild(ctx, job, sessionEnd, req)
+	result, err := runChild(ctx, job, sessionEnd, req)
 	if err != nil && (ctx.Err() != nil || guard.exceeded()) {
 		os.Remove(job.Build.Disk) // first, since the databases need room
 		cleanupCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
@@ -101,7 +106,7 @@ func runGuarded(ctx context.Context, job child.Job, sessionEnd *os.File, req Req
 		job.CleanUpSince = started
 		_, _ = runChild(cleanupCtx, job, nil, Request{Group: req.Group})
 	}
-	return config, err
+	return result, err
 }
 
 // Clear removes the cache, after any build that is running. A normal user
@@ -147,7 +152,14 @@ func (b *Builder) newJob(req Request) (child.Job, error) {
 			return child.Job{}, err
 		}
 	}
-	return job, nil
+	if req.Indexed {
+		job.Build.Index = job.Build.Disk + indexSuffix
+	}
+	if req.Draft != "" {
+		job.Build.Draft, err = filepath.Abs(req.Draft)
+		job.Build.DraftIndex = job.Build.Draft + indexSuffix
+	}
+	return job, err
 }
 
 // parseMirror returns nil for no mirror.

@@ -15,6 +15,9 @@ func Init() {}
 // Build fails: the builder needs Linux.
 func (*Builder) Build(context.Context, Request) (*Image, error) { return nil, errNeedsLinux }
 
+// MakeDraft fails: only the disks of the built-in builder have drafts.
+func MakeDraft(context.Context, string, string) error { return errNeedsLinux }
+
 // CacheSize is zero: only Linux has a build cache.
 func (*Builder) CacheSize(context.Context) (int64, error) { return 0, nil }
 

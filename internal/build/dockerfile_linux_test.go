@@ -98,7 +98,9 @@ func TestImageConfiguration(t *testing.T) {
 		if want.WorkingDir == "" {
 			want.WorkingDir = "/"
 		}
-		if got := p.build("FROM scratch\nCOPY sh /\n" + instructions).image; !reflect.DeepEqual(*got, want) {
+		got := p.build("FROM scratch\nCOPY sh /\n" + instructions).image
+		got.DiskBytes, got.DiskCRC32C = 0, 0
+		if !reflect.DeepEqual(*got, want) {
 			t.Errorf("%q gives %+v, want %+v", instructions, *got, want)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"os"
 	"strings"
 
-	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/build/child"
@@ -28,11 +27,11 @@ type childProcess struct {
 }
 
 // runChild returns when the child and everything in its namespaces is gone.
-func runChild(ctx context.Context, job child.Job, sessionEnd *os.File, req Request) (v1.ImageConfig, error) {
+func runChild(ctx context.Context, job child.Job, sessionEnd *os.File, req Request) (child.Result, error) {
 	var p childProcess
 	defer p.streams.Close()
 	if err := p.start(sessionEnd, req.Group); err != nil {
-		return v1.ImageConfig{}, err
+		return child.Result{}, err
 	}
 	// BuildKit's state survives a kill at any moment, and the next build cleans it up.
 	defer context.AfterFunc(ctx, func() { _ = p.Kill() })()
@@ -48,17 +47,17 @@ func runChild(ctx context.Context, job child.Job, sessionEnd *os.File, req Reque
 	state, err := p.Wait()
 	switch {
 	case ctx.Err() != nil:
-		return v1.ImageConfig{}, context.Cause(ctx)
+		return child.Result{}, context.Cause(ctx)
 	case err != nil:
-		return v1.ImageConfig{}, err
+		return child.Result{}, err
 	case exchangeErr != nil:
-		return v1.ImageConfig{}, fmt.Errorf("the builder stopped unexpectedly (%v): %w\n%s", state, exchangeErr, <-crashReport)
+		return child.Result{}, fmt.Errorf("the builder stopped unexpectedly (%v): %w\n%s", state, exchangeErr, <-crashReport)
 	case outcome.MountErrno != 0:
-		return v1.ImageConfig{}, userns.ExplainNamespaceFailure(os.NewSyscallError("mount", unix.Errno(outcome.MountErrno)))
+		return child.Result{}, userns.ExplainNamespaceFailure(os.NewSyscallError("mount", unix.Errno(outcome.MountErrno)))
 	case outcome.Failure != "":
-		return v1.ImageConfig{}, errors.New(outcome.Failure)
+		return child.Result{}, errors.New(outcome.Failure)
 	}
-	return outcome.Config, nil
+	return outcome.Result, nil
 }
 
 func (p *childProcess) start(sessionEnd *os.File, group Group) (err error) {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/gofrs/flock"
-	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
@@ -65,7 +64,7 @@ func Main() error {
 	if errno, ok := errors.AsType[unix.Errno](err); ok {
 		outcome.MountErrno = uintptr(errno)
 	} else {
-		outcome.Config, err = run(context.Background(), job, parent.progress)
+		outcome.Result, err = run(context.Background(), job, parent.progress)
 	}
 	if err != nil {
 		outcome.Failure = report.Printable(err.Error())
@@ -97,28 +96,28 @@ func isolateMounts() error {
 	return unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 }
 
-func run(ctx context.Context, job Job, progress func(string)) (v1.ImageConfig, error) {
+func run(ctx context.Context, job Job, progress func(string)) (Result, error) {
 	unix.Umask(0) // BuildKit counts on getting the modes that it asks for
 	// Layers may hold set-user-id programs, so no other user may enter.
 	if err := errors.Join(os.MkdirAll(job.Dir, 0o700), os.Chmod(job.Dir, 0o700)); err != nil { //nolint:gosec // a directory
-		return v1.ImageConfig{}, fmt.Errorf("cannot use the build cache: %w", err)
+		return Result{}, fmt.Errorf("cannot use the build cache: %w", err)
 	}
 	temporariesErr := removeIdleTemporaries(job.Dir)
 	switch {
 	case job.Build == nil:
-		return v1.ImageConfig{}, errors.Join(temporariesErr, removeCaches(job.Dir))
+		return Result{}, errors.Join(temporariesErr, removeCaches(job.Dir))
 	case !job.CleanUpSince.IsZero():
-		return v1.ImageConfig{}, cleanUp(ctx, job)
+		return Result{}, cleanUp(ctx, job)
 	case temporariesErr != nil:
 		progress("warning: could not clean up after an earlier build: " + temporariesErr.Error())
 	}
 	return build(ctx, job, progress)
 }
 
-func build(ctx context.Context, job Job, progress func(string)) (v1.ImageConfig, error) {
+func build(ctx context.Context, job Job, progress func(string)) (Result, error) {
 	space, err := openWorkspace(ctx, job.Dir, job.Build.CacheWait, progress)
 	if err != nil {
-		return v1.ImageConfig{}, fmt.Errorf("cannot use the build cache: %w", err)
+		return Result{}, fmt.Errorf("cannot use the build cache: %w", err)
 	}
 	defer space.lock.Close()
 	if space.temporary {
@@ -127,19 +126,19 @@ func build(ctx context.Context, job Job, progress func(string)) (v1.ImageConfig,
 	useProxy(job.Build)
 	w, ids, err := openCache(ctx, job, space, progress)
 	if err != nil {
-		return v1.ImageConfig{}, err
+		return Result{}, err
 	}
 	if err := w.dropAbandoned(ctx); err != nil {
 		progress("warning: could not clean up after an earlier build: " + err.Error())
 	}
-	config, buildErr := solve(ctx, w, job.Build, progress)
+	result, buildErr := solve(ctx, w, job.Build, progress)
 	if err := w.trim(ctx, cacheBudget(job.Build)); err != nil {
 		progress("warning: could not trim the build cache: " + err.Error())
 	}
 	if buildErr != nil {
-		return v1.ImageConfig{}, explain(buildErr, ids.Single)
+		return Result{}, explain(buildErr, ids.Single)
 	}
-	return config, nil
+	return result, nil
 }
 
 // cleanUp removes what a stopped build left. It does nothing if another build has the cache.

@@ -17,6 +17,7 @@ import (
 	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/util/dockerhost"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // Name is the child's first argument.
@@ -35,10 +36,14 @@ type Job struct {
 
 // A Build is the child's part of a build request.
 type Build struct {
-	Runsc       string
-	Disk        string
-	CacheBudget int64
-	CacheWait   time.Duration
+	Runsc string
+	Disk  string
+	// Index, unless empty, is where to describe the disk if it has layers that a later one could share.
+	Index string
+	// Draft and DraftIndex, unless empty, are a copy of an earlier disk, which the build may use up, and its index.
+	Draft, DraftIndex string
+	CacheBudget       int64
+	CacheWait         time.Duration
 	// StepDiskBytes is how much one step may write. Zero means no limit.
 	StepDiskBytes int64
 	// Mirror is nil when there is none.
@@ -69,5 +74,11 @@ type Outcome struct {
 	Failure string
 	// MountErrno is set when the host granted namespaces but refused their use.
 	MountErrno uintptr
-	Config     v1.ImageConfig
+	Result
+}
+
+// A Result is what a build has made.
+type Result struct {
+	Config v1.ImageConfig
+	Disk   fsutil.Checksum
 }

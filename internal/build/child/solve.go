@@ -5,7 +5,6 @@ package child
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -18,7 +17,6 @@ import (
 	dockerfile "github.com/moby/buildkit/frontend/dockerfile/builder"
 	"github.com/moby/buildkit/frontend/gateway/forwarder"
 	"github.com/moby/buildkit/session"
-	"github.com/moby/buildkit/snapshot"
 	"github.com/moby/buildkit/solver"
 	"github.com/moby/buildkit/solver/bboltcachestorage"
 	"github.com/moby/buildkit/solver/llbsolver"
@@ -29,20 +27,19 @@ import (
 	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/build/report"
 	"github.com/sandpit/sandpit/internal/build/startable"
-	"github.com/sandpit/sandpit/internal/runtime/erofs"
 )
 
 const frontendName = "dockerfile.v0"
 
 // solve builds the image and writes its disk.
-func solve(ctx context.Context, w *cacheWorker, build *Build, progress func(string)) (v1.ImageConfig, error) {
+func solve(ctx context.Context, w *cacheWorker, build *Build, progress func(string)) (Result, error) {
 	sessions, err := acceptSession(ctx, build)
 	if err != nil {
-		return v1.ImageConfig{}, err
+		return Result{}, err
 	}
 	job, bridge, err := newJob(ctx, w, sessions)
 	if err != nil {
-		return v1.ImageConfig{}, err
+		return Result{}, err
 	}
 	job.SessionID = build.SessionID
 	defer job.Discard() //nolint:errcheck // it has no way to fail
@@ -51,18 +48,19 @@ func solve(ctx context.Context, w *cacheWorker, build *Build, progress func(stri
 	request := frontend.SolveRequest{Frontend: frontendName, FrontendOpt: frontendOptions(build)}
 	result, err := bridge.Solve(ctx, request, build.SessionID)
 	if err != nil {
-		return v1.ImageConfig{}, err
+		return Result{}, err
 	}
 	// The steps have not run yet, so a mistake here costs no time.
 	config, err := startableConfig(result.Metadata[exptypes.ExporterImageConfigKey], build.Spec)
 	if err != nil {
-		return v1.ImageConfig{}, err
+		return Result{}, err
 	}
 	if result.Ref == nil {
-		return v1.ImageConfig{}, startable.ErrNoFiles
+		return Result{}, startable.ErrNoFiles
 	}
 	defer result.Ref.Release(ctx) //nolint:errcheck // the next build drops what is left
-	return config, writeDisk(ctx, result.Ref, build)
+	disk, err := writeDisk(ctx, result.Ref, build)
+	return Result{config, disk}, err
 }
 
 func acceptSession(ctx context.Context, build *Build) (*session.Manager, error) {
@@ -153,26 +151,4 @@ func startableConfig(encoded []byte, spec buildspec.Spec) (v1.ImageConfig, error
 		return v1.ImageConfig{}, fmt.Errorf("reading the image's configuration: %w", err)
 	}
 	return startable.Config(image, platforms.DefaultSpec(), spec)
-}
-
-// writeDisk runs the steps that the result needs, and stores it.
-func writeDisk(ctx context.Context, proxy solver.ResultProxy, build *Build) error {
-	result, err := proxy.Result(ctx)
-	if err != nil {
-		return err
-	}
-	layer, ok := result.Sys().(*worker.WorkerRef)
-	if !ok || layer.ImmutableRef == nil {
-		return startable.ErrNoFiles
-	}
-	mountable, err := layer.ImmutableRef.Mount(ctx, true, session.NewGroup(build.SessionID))
-	if err != nil {
-		return err
-	}
-	mounter := snapshot.LocalMounter(mountable)
-	rootDir, err := mounter.Mount()
-	if err != nil {
-		return err
-	}
-	return errors.Join(erofs.Write(ctx, build.Disk, rootDir), mounter.Unmount())
 }
