@@ -21,6 +21,7 @@ import (
 	"github.com/sandpit/sandpit/internal/config/toapi"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/node/builder"
 	"github.com/sandpit/sandpit/internal/snapshot"
 )
 
@@ -61,6 +62,7 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 		err := s.publish(ctx, cache, cached, image.Egress, settings)
 		if err == nil {
 			s.report.say("Reusing the snapshot of %s, version %d.0.", sandbox.Name, cached.Number)
+			s.drafts.prepare(sandbox.Name, cached.Files.Disk())
 		}
 		if err == nil || ctx.Err() != nil {
 			return next, err
@@ -78,7 +80,8 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 	}
 	image.Version, image.Files = fmt.Sprintf("%d.0", entry.Number), entry.Files
 	err = s.watcher.untilEdit(ctx, func(ctx context.Context) error {
-		result, err := s.node.Builder.Build(ctx, image, files, sandbox.Build, fresh)
+		reuse := builder.Reuse{Fresh: fresh, Indexed: true, Draft: s.drafts.await(ctx, sandbox.Name)}
+		result, err := s.node.Builder.Build(ctx, image, files, sandbox.Build, reuse)
 		if err == nil {
 			entry.Result, err = json.Marshal(result)
 		}
@@ -94,9 +97,15 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 	}
 	if err != nil {
 		_ = entry.Files.Remove() // the session's end tries again
+	} else {
+		err = s.publish(ctx, cache, entry, image.Egress, settings)
+	}
+	if err != nil {
+		s.drafts.replaceIfUsed(sandbox.Name)
 		return next, err
 	}
-	return next, s.publish(ctx, cache, entry, image.Egress, settings)
+	s.drafts.prepare(sandbox.Name, entry.Files.Disk())
+	return next, nil
 }
 
 func (s *Server) selectFiles(service *config.Service, sandbox *config.Sandbox) (*artifact.Files, error) {

@@ -100,6 +100,7 @@ func (s *Server) apply(ctx context.Context, p project, fresh bool) (changed bool
 		}
 	}
 	changed = s.sandboxes.replace(p.Service, next)
+	s.drafts.keepOnly(next)
 	if errors.Is(err, errEdited) {
 		return changed, err
 	}

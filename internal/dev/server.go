@@ -60,6 +60,7 @@ type Server struct {
 	account   *guestAccount
 	sandboxes *sandboxes
 	watcher   watcher
+	drafts    drafts
 	// observed are the images that the monitor has been given settings for.
 	observed []string
 }
@@ -140,6 +141,9 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 	s.sandboxes = &sandboxes{catalog: s.node.Catalog}
+	if !s.options.OneOff {
+		s.drafts = drafts{store: s.node.Snapshots, bySandbox: map[string]*draft{}}
+	}
 	if err := s.applyFirst(ctx, project); err != nil {
 		return err
 	}
@@ -179,6 +183,7 @@ func (s *Server) sandboxOf(imageARN string) string {
 
 func (s *Server) stop() (terminated int, err error) {
 	s.watcher.stop()
+	s.drafts.keepOnly(nil)
 	if s.node != nil {
 		terminated, err = s.node.Close()
 	}

@@ -39,9 +39,20 @@ type dockerfileError struct{ error }
 
 func (e dockerfileError) Unwrap() error { return e.error }
 
+// Reuse says what a build takes from earlier ones, and leaves for later ones. Its fields are those of [build.Request].
+type Reuse struct {
+	Fresh, Indexed bool
+	Draft          string
+}
+
+// MakeDraft copies the disk of an indexed build, for [Reuse.Draft]. See [build.MakeDraft].
+func MakeDraft(ctx context.Context, draft, disk string) error {
+	return build.MakeDraft(ctx, draft, disk)
+}
+
 // Build fills image.Files from an artifact, and syncs them. Image and spec
-// say what the Dockerfile does not. With fresh, no cached step is used.
-func (b *Builder) Build(ctx context.Context, image engine.Image, source *artifact.Files, spec buildspec.Spec, fresh bool) (_ catalog.BuildResult, err error) {
+// say what the Dockerfile does not.
+func (b *Builder) Build(ctx context.Context, image engine.Image, source *artifact.Files, spec buildspec.Spec, reuse Reuse) (_ catalog.BuildResult, err error) {
 	defer func() {
 		if err != nil && ctx.Err() == nil {
 			b.Observer.LogNotice(image.LogSource, "", err.Error())
@@ -56,7 +67,9 @@ func (b *Builder) Build(ctx context.Context, image engine.Image, source *artifac
 		Spec:     spec,
 		Disk:     image.Files.Disk(),
 		Mirror:   b.Mirror,
-		Fresh:    fresh,
+		Fresh:    reuse.Fresh,
+		Indexed:  reuse.Indexed,
+		Draft:    reuse.Draft,
 		Size:     image.Size(),
 		Network:  b.Network.Policy,
 		Egress:   b.Network.Grant(image, nil),

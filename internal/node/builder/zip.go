@@ -83,7 +83,7 @@ func (b *Builder) unpackAndBuild(ctx context.Context, request catalog.BuildReque
 		b.Observer.LogNotice(request.Image.LogSource, "", cmp.Or(context.Cause(ctx), err).Error())
 		return catalog.BuildResult{}, err
 	}
-	return b.Build(ctx, request.Image, files, request.Spec, false)
+	return b.Build(ctx, request.Image, files, request.Spec, Reuse{})
 }
 
 func (b *Builder) unpack(ctx context.Context, request catalog.BuildRequest, scratch string) (*artifact.Files, error) {
