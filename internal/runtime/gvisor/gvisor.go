@@ -109,6 +109,9 @@ func (r *Runtime) Version() string {
 	return fmt.Sprintf("gvisor-%d-%dcpu-%s", layoutVersion, goruntime.NumCPU(), r.programs.id)
 }
 
+// Checksums is its cache, to which whoever writes a disk may add.
+func (r *Runtime) Checksums() *fsutil.Checksums { return &r.checksums }
+
 func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, error) {
 	disk, err := r.checksums.Of(spec.Disk)
 	if err != nil {

@@ -103,6 +103,9 @@ func New(ctx context.Context, options Options) (*Runtime, error) {
 // Close frees the runtime, but not its tools. Guests that have not been stopped run on.
 func (r *Runtime) Close() { r.stopWatching() }
 
+// Checksums is its cache, to which whoever writes a disk may add.
+func (r *Runtime) Checksums() *fsutil.Checksums { return &r.checksums }
+
 func (r *Runtime) Version() string {
 	return fmt.Sprintf("vm-%s-%dcpu-%s", r.hardware(), goruntime.NumCPU(), r.options.Tools.id)
 }
