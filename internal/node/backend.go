@@ -39,10 +39,12 @@ func ChooseRuntime(name string) (RuntimeName, error) {
 	}
 }
 
+type buildFunc = func(context.Context, build.Request) (*build.Image, error)
+
 // backend is how this machine builds images and runs them.
 type backend struct {
 	runtime runtime.Runtime
-	build   func(context.Context, build.Request) (*build.Image, error)
+	build   buildFunc
 	// checkSnapshot and freeDiskImage are for [snapshot.Store], and may be nil.
 	checkSnapshot func(dir string) error
 	freeDiskImage func(disk string) error

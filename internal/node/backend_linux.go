@@ -35,6 +35,7 @@ func (n *Node) openGVisor(ctx context.Context, dir, guestInit string) (*backend,
 		return nil, err
 	}
 	b.runtime, b.close = rt, rt.Close
+	b.build = rememberDisks(b.build, rt.Checksums())
 	return b, nil
 }
 
@@ -130,5 +131,6 @@ func (n *Node) openVM(ctx context.Context, dir, guestInit string) (_ *backend, e
 		rt.Close()
 		return tools.Close()
 	}
+	b.build = rememberDisks(b.build, rt.Checksums())
 	return b, nil
 }

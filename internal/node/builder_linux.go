@@ -11,6 +11,7 @@ import (
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const (
@@ -53,6 +54,22 @@ func (b boundedBuilder) build(ctx context.Context, request build.Request) (_ *bu
 			err, stepsMiB+builderMiB)
 	}
 	return image, err
+}
+
+// rememberDisks gives a runtime the checksum of each new disk, so that it need not read the disk before it starts the app.
+func rememberDisks(buildDisk buildFunc, checksums *fsutil.Checksums) buildFunc {
+	return func(ctx context.Context, request build.Request) (*build.Image, error) {
+		image, err := buildDisk(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		disk, err := os.Open(request.Disk)
+		if err != nil {
+			return nil, err
+		}
+		defer disk.Close()
+		return image, checksums.Remember(disk, fsutil.Checksum{Bytes: image.DiskBytes, CRC32C: image.DiskCRC32C})
+	}
 }
 
 // clearBuilds removes the cgroups of a dead process's builds, which end by themselves.
