@@ -67,6 +67,36 @@ func TestEditsRebuild(t *testing.T) {
 	}
 }
 
+func TestEditsAreBuiltInACopyOfTheLastDisk(t *testing.T) {
+	const dockerfile = harness.ScratchDockerfile + "COPY greeting /\n"
+	p := newProject(t, sandboxWith())
+	p.write("app/Dockerfile", dockerfile)
+	p.write("app/greeting", "first")
+	dev := p.dev()
+	old := dev.launch("local")
+	awaitCopy := func() (path string) {
+		var indexes []string
+		testkit.Eventually(t, "the disk is copied", func() bool {
+			indexes, _ = filepath.Glob(filepath.Join(p.Home, "sessions", "*", "uploads", "*", "disk.index"))
+			return len(indexes) == 1
+		})
+		return strings.TrimSuffix(indexes[0], ".index")
+	}
+
+	// An app that does not start uses the copy up, and another is made.
+	awaitCopy()
+	p.write("app/Dockerfile", dockerfile+`CMD ["/missing"]`)
+	dev.printed("↻ rebuild failed: ", 1)
+	kept := filepath.Join(p.Dir, "kept")
+	testkit.Check(t, os.Link(awaitCopy(), kept))
+
+	p.write("app/Dockerfile", dockerfile+"COPY Dockerfile /greeting\n")
+	dev.printed("↻ rebuilt in ", 1)
+	testkit.Contains(t, dev.launch("local").Must(http.MethodGet, "/file?path=/greeting", ""), "FROM scratch")
+	testkit.Contains(t, string(testkit.Must(os.ReadFile(kept))(t)), "COPY Dockerfile /greeting")
+	testkit.Contains(t, old.Must(http.MethodGet, "/file?path=/greeting", ""), "first")
+}
+
 func TestAnEditThatIsUndoneDuringABuildLeavesNoTrace(t *testing.T) {
 	p := newProject(t, sandboxWith("environment: { START_DELAY: 300ms }", "hooks: { port: 8080, ready: true }"))
 	p.write("app/Dockerfile", harness.ScratchDockerfile+"COPY greeting /\n")

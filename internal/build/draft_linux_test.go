@@ -42,10 +42,11 @@ func (p *project) rebuild(dockerfile string) *result {
 	return built
 }
 
-func TestDrafts(t *testing.T) {
+func TestDrafts(t *testing.T) { checkDrafts(t, newProject(t)) }
+
+func checkDrafts(t *testing.T, p *project) {
 	const base = withShell + "RUN append /base one && ln /base /alias\n"
 	const dockerfile = base + "COPY app /app\n"
-	p := newProject(t)
 	p.request.Indexed = true
 	edit := func(name, text string) {
 		p.write(map[string]string{name: text})

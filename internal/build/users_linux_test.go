@@ -72,6 +72,7 @@ func TestNormalUser(t *testing.T) {
 		p.fail("FROM "+newRegistry(t).push("owned", base{owner: 42}.image(t)), "only one user id", advice...)
 	})
 	t.Run("range, in the same directory", func(t *testing.T) { checkOwners(t, p.in(t)) })
+	t.Run("drafts", func(t *testing.T) { checkDrafts(t, p.in(t)) })
 }
 
 // The limit that this test sets belongs to a user namespace that it makes.
