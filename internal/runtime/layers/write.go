@@ -14,7 +14,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/sandpit/sandpit/internal/runtime/manifest"
 	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
@@ -153,11 +152,11 @@ func (w Writer) complete(dir string, next Index, copied map[int]bool) error {
 		var err error
 		switch {
 		case kept:
-			if err = manifest.Check(w.Checksums, path, l.Checksum); err == nil {
+			if err = check(w.Checksums, path, l.Checksum); err == nil {
 				err = fsutil.LinkOrCopy(path, filepath.Join(dir, l.Name()))
 			}
 		case copied[i]: // its pages have a new checksum now, which would hide any damage that the cache has missed
-			err = manifest.Check(&fsutil.Checksums{}, path, l.Checksum)
+			err = check(&fsutil.Checksums{}, path, l.Checksum)
 		}
 		if err != nil {
 			return err
@@ -168,6 +167,14 @@ func (w Writer) complete(dir string, next Index, copied map[int]bool) error {
 		return err
 	}
 	return next.removeOtherLayers(dir)
+}
+
+func check(checksums *fsutil.Checksums, path string, want fsutil.Checksum) error {
+	got, err := checksums.Expect(path, want)
+	if err == nil && got != want {
+		return fmt.Errorf("%s has changed\nRestore that file", path)
+	}
+	return err
 }
 
 // pass goes once through a guest's pages, in order.
