@@ -42,14 +42,13 @@ type Guest struct {
 	gateway *egress.Gateway
 	output  *outputReader
 	memory  *pressure.Candidate
+	hot     hotReporter
 
 	// steps serialises the calls that pause or resume the guest, and guards countedPause.
 	steps bounded.Queue
 	// countedPause is set while a gVisor that counts pauses is paused by us.
 	countedPause bool
 
-	// family is set until the guest has reported its hot blocks.
-	family atomic.Pointer[hotFamily]
 	// killReason is set if we killed the guest for exceeding a limit.
 	killReason atomic.Pointer[string]
 	// endedBeforeAdoption marks a guest that had ended before it was adopted.
@@ -166,7 +165,7 @@ func (g *Guest) Activate(ctx context.Context, attachment runtime.Attachment) err
 		return errors.New("the guest is already in use")
 	}
 	g.runtime.diskKiller.Add(g.layer())
-	time.AfterFunc(hotDelay, g.reportHot)
+	g.hot.reportSoon()
 	g.output.start(attachment.Print)
 	g.gateway.Open(attachment.Metadata, attachment.Egress)
 	if g.endedBeforeAdoption {
@@ -195,7 +194,7 @@ func (g *Guest) wake() error {
 
 func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 	_ = g.Flush(ctx) // otherwise every clone would print those lines again
-	g.reportHot()
+	g.hot.flush()
 	err := g.steps.Do(ctx, func() error {
 		// Our own connections are cut, since gVisor cannot save the host's ends and stalled ones keep probing. This is
 		// within the step, because otherwise it could arrive after a Continue and cut new ones.
@@ -252,7 +251,7 @@ func (g *Guest) Continue(ctx context.Context) error {
 func (g *Guest) Stop() {
 	if g.activated.Load() && !g.halted.Load() && !g.sentry.IsStopped() {
 		_ = g.Flush(context.Background()) // at worst a line is lost
-		g.reportHot()
+		g.hot.flush()
 	}
 	g.release()
 }
@@ -293,6 +292,7 @@ func (g *Guest) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	if port == guest.Port || port == guest.MetadataPort {
 		return nil, runtime.ErrRefused
 	}
+	g.hot.reportSoon()
 	conn, err := g.sentry.Dial(ctx, port)
 	if errors.Is(err, runsc.ErrRefused) {
 		err = runtime.ErrRefused

@@ -6,15 +6,19 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 	"github.com/sandpit/sandpit/internal/runtime/layers"
 )
 
 const (
-	// The first hotReports clones of a family say what they wrote to within hotDelay of their launch.
-	hotReports, hotDelay = 4, time.Second
+	// The first maxReporters clones of a family say where they wrote: reportDelay after their launch, and after their first connections.
+	maxReporters, maxReports, reportDelay = 16, 4, 250 * time.Millisecond
+	// Until one has, they copy all of their memory if it is no more than copyAllBytes.
+	copyAllBytes = 96 << 20
 	// maxFamilies bounds the table, which is emptied when it is full.
 	maxFamilies = 1 << 12
 )
@@ -28,18 +32,31 @@ type hotTable struct {
 
 // hotFamily is for the snapshots that have most of their memory in the same layer. They have the same pages in the same places.
 type hotFamily struct {
-	mu      sync.Mutex
-	blocks  []uint64
-	reports int
+	mu        sync.Mutex
+	blocks    []uint64
+	reporters int
 }
 
-// familyOf returns nil for an empty chain.
-func (t *hotTable) familyOf(index layers.Index) *hotFamily {
+// join returns the blocks that a new clone should copy, and its family if it should report to that.
+func (t *hotTable) join(index layers.Index) (blocks []uint64, reportTo *hotFamily) {
 	if len(index.Layers) == 0 {
-		return nil
+		return nil, nil
 	}
 	sizes := index.BytesByLayer(layers.Memory)
-	largest := index.Layers[slices.Index(sizes, slices.Max(sizes))]
+	f := t.family(index.Layers[slices.Index(sizes, slices.Max(sizes))])
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.reporters == maxReporters {
+		return slices.Clone(f.blocks), nil
+	}
+	f.reporters++
+	if len(f.blocks) == 0 {
+		return allBlocks(index), f
+	}
+	return slices.Clone(f.blocks), f
+}
+
+func (t *hotTable) family(largest layers.Layer) *hotFamily {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.families == nil || len(t.families) >= maxFamilies {
@@ -51,20 +68,22 @@ func (t *hotTable) familyOf(index layers.Index) *hotFamily {
 	return t.families[largest]
 }
 
-// known returns the blocks so far, and whether more reports are wanted.
-func (f *hotFamily) known() (blocks []uint64, wantsMore bool) {
-	if f == nil {
-		return nil, false
+// allBlocks returns nil if there are too many.
+func allBlocks(index layers.Index) (blocks []uint64) {
+	var next uint64
+	for e := range index.Within(layers.Memory) {
+		for next = max(next, e.Start/abi.HotBlockBytes); next*abi.HotBlockBytes < e.End; next++ {
+			if blocks = append(blocks, next); len(blocks) > copyAllBytes/abi.HotBlockBytes {
+				return nil
+			}
+		}
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.Clone(f.blocks), f.reports < hotReports
+	return blocks
 }
 
 func (f *hotFamily) add(reported []uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.reports++
 	for _, block := range reported {
 		if len(f.blocks) < abi.MaxHotBlocks && block < layers.DiskStart/abi.HotBlockBytes && !slices.Contains(f.blocks, block) {
 			f.blocks = append(f.blocks, block)
@@ -72,17 +91,36 @@ func (f *hotFamily) add(reported []uint64) {
 	}
 }
 
-// reportHot tells its family what a running guest has written to. Only the first call does anything.
-func (g *Guest) reportHot() {
-	family := g.family.Swap(nil)
-	if _, wanted := family.known(); !wanted {
+// hotReporter tells a family where one of its clones has written. With no family it does nothing.
+type hotReporter struct {
+	family       *hotFamily
+	sentry       *runsc.Sentry
+	planned, due atomic.Int32
+	// copiedBytes is the size of the blocks that the guest copied before it ran.
+	copiedBytes uint64
+}
+
+// reportSoon is called when the guest is about to do some work.
+func (h *hotReporter) reportSoon() {
+	if h.family == nil || h.planned.Load() >= maxReports {
+		return
+	}
+	h.planned.Add(1)
+	h.due.Add(1)
+	time.AfterFunc(reportDelay, func() {
+		h.flush()
+		h.due.Add(-1)
+	})
+}
+
+// flush reports now if a report is due, since the guest is about to stop.
+func (h *hotReporter) flush() {
+	if h.due.Load() == 0 {
 		return
 	}
 	warmUp(context.Background(), func(ctx context.Context) error {
-		blocks, err := g.sentry.HotBlocks(ctx)
-		if err == nil {
-			family.add(blocks)
-		}
+		blocks, err := h.sentry.HotBlocks(ctx)
+		h.family.add(blocks)
 		return err
 	})
 }

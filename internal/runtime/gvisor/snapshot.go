@@ -27,7 +27,7 @@ const stateFile = "checkpoint.img"
 // unlayeredFiles are a snapshot of the first release's programs, in the order in which gVisor takes them.
 var unlayeredFiles = []string{stateFile, "pages_meta.img", "pages.img"}
 
-// shareAboveBytes is how many pages of its own a guest keeps after a snapshot. Beyond that it drops them
+// shareAboveBytes is how many pages of its own a guest keeps after a snapshot, apart from hot ones. Beyond that it drops them
 // all and shares the snapshot's. Few are quicker to compare at the next snapshot than to fault in again.
 const shareAboveBytes = 32 << 20
 
@@ -128,7 +128,7 @@ func (g *Guest) writePages(ctx context.Context, dir string, exchange runsc.PageE
 	}
 	defer last.Close()
 
-	share := !g.runtime.noSharing && layers.Total(pages.Own) > shareAboveBytes
+	share := !g.runtime.noSharing && layers.Total(pages.Own) > shareAboveBytes+g.hot.copiedBytes
 	writer := layers.Writer{Last: last, Checksums: &g.runtime.checksums, Durable: share && g.runtime.durable}
 	if _, err := writer.Write(ctx, dir, layers.Content{Unchanged: pages.Shared, Touched: pages.Own, Pages: pages}); err != nil {
 		return nil, err

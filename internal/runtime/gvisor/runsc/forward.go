@@ -47,7 +47,7 @@ func (s *Sentry) TrimMemory(ctx context.Context) error { return s.command(ctx, a
 // Prefault maps a paused guest's pages, so that it takes fewer page faults when it resumes.
 func (s *Sentry) Prefault(ctx context.Context) error { return s.command(ctx, abi.Prefault) }
 
-// HotBlocks returns the first blocks of memory that the guest copied to write to them. They may be any numbers.
+// HotBlocks returns the first blocks of memory that the guest wrote to. They may be any numbers.
 func (s *Sentry) HotBlocks(ctx context.Context) (blocks []uint64, err error) {
 	conn, err := s.request(ctx, abi.ListHot, 0)
 	if err != nil {

@@ -74,7 +74,7 @@ func (f *portForwarder) serve(k *kernel.Kernel, killer *oomKiller, pages *pageSt
 			pages.expectSave(host)
 			continue
 		case abi.ListHot:
-			pages.hot.send(host)
+			go pages.hot.send(k.MemoryFile(), host) // comparing must not hold up a dial
 			continue
 		case abi.StopForwarding:
 			f.setStopped(true)

@@ -13,39 +13,52 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 )
 
-// hotBlocks are the first blocks of memory that this guest copied to write to them.
+// hotBlocks finds the first blocks of memory that this guest wrote to.
 type hotBlocks struct {
-	mu     sync.Mutex
-	blocks []uint64
+	mu      sync.Mutex
+	written []uint64
+	// ahead were copied before the guest ran. A write to one takes no fault, and is found by comparing.
+	ahead []uint64
 }
 
-func (h *hotBlocks) note(file *pgalloc.MemoryFile, copied memmap.FileRange) {
-	if file.IsDiskBacked() || copied.Length() > abi.HotBlockBytes { // long copies are quick for their size
-		return
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, block := range []uint64{copied.Start / abi.HotBlockBytes, (copied.End - 1) / abi.HotBlockBytes} {
-		if len(h.blocks) < abi.MaxHotBlocks && !slices.Contains(h.blocks, block) {
-			h.blocks = append(h.blocks, block)
-		}
-	}
+func rangeOf(block uint64) memmap.FileRange {
+	return memmap.FileRange{Start: block * abi.HotBlockBytes, End: (block + 1) * abi.HotBlockBytes}
 }
 
-func (h *hotBlocks) send(host stream) {
-	defer host.Close()
-	h.mu.Lock()
-	list, _ := json.Marshal(h.blocks) // numbers cannot fail
-	h.mu.Unlock()
-	_, _ = host.Write(append([]byte{abi.OK}, list...)) // the host may have given up
-}
-
-// copyHot copies the blocks that earlier clones wrote to.
-func copyHot(memory *pgalloc.MemoryFile, blocks []uint64) error {
+func (h *hotBlocks) copyAhead(memory *pgalloc.MemoryFile, blocks []uint64) error {
+	h.ahead = blocks
 	for _, block := range blocks {
-		if err := memory.UnshareExactly(memmap.FileRange{Start: block * abi.HotBlockBytes, End: (block + 1) * abi.HotBlockBytes}); err != nil {
+		if err := memory.UnshareExactly(rangeOf(block)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (h *hotBlocks) noteCopy(file *pgalloc.MemoryFile, copied memmap.FileRange) {
+	if !file.IsDiskBacked() && copied.Length() <= abi.HotBlockBytes { // long copies are quick for their size
+		h.add(copied.Start / abi.HotBlockBytes)
+		h.add((copied.End - 1) / abi.HotBlockBytes)
+	}
+}
+
+func (h *hotBlocks) add(block uint64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.written) < abi.MaxHotBlocks && !slices.Contains(h.written, block) {
+		h.written = append(h.written, block)
+	}
+}
+
+func (h *hotBlocks) send(memory *pgalloc.MemoryFile, host stream) {
+	defer host.Close()
+	for _, block := range h.ahead {
+		if memory.DiffersFromLayers(rangeOf(block)) {
+			h.add(block)
+		}
+	}
+	h.mu.Lock()
+	list, _ := json.Marshal(h.written) // numbers cannot fail
+	h.mu.Unlock()
+	_, _ = host.Write(append([]byte{abi.OK}, list...)) // the host may have given up
 }

@@ -56,7 +56,7 @@ func (p *pageStore) Load(file *pgalloc.MemoryFile) error {
 	case file.IsDiskBacked():
 		return nil
 	default:
-		return copyHot(file, p.settings.Hot)
+		return p.hot.copyAhead(file, p.settings.Hot)
 	}
 }
 

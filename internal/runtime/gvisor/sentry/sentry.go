@@ -69,7 +69,7 @@ func Main(args []string) error {
 	if err != nil {
 		return err
 	}
-	pgalloc.PageStore, pgalloc.OnUnshare = pages, pages.hot.note
+	pgalloc.PageStore, pgalloc.OnUnshare = pages, pages.hot.noteCopy
 
 	loader.WaitForStartSignal()
 	if err := loader.Run(); err != nil {

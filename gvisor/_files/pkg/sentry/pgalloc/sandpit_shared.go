@@ -1,6 +1,7 @@
 package pgalloc
 
 import (
+	"bytes"
 	"iter"
 	"math/bits"
 	"sort"
@@ -95,6 +96,11 @@ func (s *sharedPages) next(fr memmap.FileRange, shared bool) uint64 {
 	return min(max(page<<hostarch.PageShift, fr.Start), fr.End)
 }
 
+// extentAfter returns the index of the first extent that ends after an offset.
+func (s *sharedPages) extentAfter(offset uint64) int {
+	return sort.Search(len(s.extents), func(i int) bool { return s.extents[i].End > offset })
+}
+
 // run is a range that lies in one place: in the MemoryFile itself if extent is nil.
 type run struct {
 	memmap.FileRange
@@ -109,7 +115,7 @@ func (s *sharedPages) runs(fr memmap.FileRange) iter.Seq[run] {
 		for fr.Start < fr.End {
 			r := run{FileRange: memmap.FileRange{Start: fr.Start, End: s.next(fr, true)}}
 			if r.Length() == 0 {
-				r.extent = &s.extents[sort.Search(len(s.extents), func(i int) bool { return s.extents[i].End > fr.Start })]
+				r.extent = &s.extents[s.extentAfter(fr.Start)]
 				r.End = s.next(fr.Intersect(r.extent.FileRange), false)
 			}
 			if r.Length() > 0 && !yield(r) {
@@ -199,6 +205,31 @@ func (f *MemoryFile) UnshareExactly(fr memmap.FileRange) error {
 	defer sharingMu.Unlock()
 	return f.copyLocked(fr)
 }
+
+// DiffersFromLayers reports whether a range has pages that were shared, and have changed since they were copied.
+func (f *MemoryFile) DiffersFromLayers(fr memmap.FileRange) bool {
+	sharingMu.Lock() // so that Share cannot take the layers away
+	defer sharingMu.Unlock()
+	s := f.shared.Load()
+	for i := s.extentAfter(fr.Start); i < len(s.extents) && s.extents[i].Start < fr.End; i++ {
+		e := &s.extents[i]
+		for own := range f.OwnRanges(fr.Intersect(e.FileRange)) {
+			// Through its mapping, a page that has been freed would be given memory again.
+			for at := own.Start; at < own.End; at += copyBytes {
+				now, stored := compared[0][:min(copyBytes, own.End-at)], compared[1][:min(copyBytes, own.End-at)]
+				_, nowErr := unix.Pread(f.FD(), now, int64(at))
+				_, storedErr := unix.Pread(e.FD, stored, int64(e.Offset+at-e.Start))
+				if nowErr == nil && storedErr == nil && !bytes.Equal(now, stored) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// compared is guarded by sharingMu.
+var compared [2][copyBytes]byte
 
 func aligned(fr memmap.FileRange, unit uint64) memmap.FileRange {
 	return memmap.FileRange{Start: fr.Start &^ (unit - 1), End: (fr.End + unit - 1) &^ (unit - 1)}

@@ -83,7 +83,9 @@ func (f *MemoryFile) Share(extents []SharedExtent) {
 		// Where holes cannot be punched, the file keeps copies that nothing reads.
 		_ = f.decommitFile(memmap.FileRange{End: f.TotalSize()})
 	}
+	sharingMu.Lock()
 	f.shared.Store(newSharedPages(extents))
+	sharingMu.Unlock()
 
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -79,12 +79,12 @@ const (
 	// of its memory and its disk, and then its [PageLists]. The host answers with a byte once it has stored them. If the files
 	// of the new chain come with it, the sentry drops its own pages, and reads them there.
 	SavePages
-	// ListHot is answered with OK, and then the JSON of the first blocks of memory that the guest copied to write to them.
+	// ListHot is answered with OK, and then the JSON of the first blocks of memory that the guest wrote to.
 	ListHot
 )
 
-// A block is HotBlockBytes of memory, and is given by its number. A list of hot ones has at most MaxHotBlocks.
-const HotBlockBytes, MaxHotBlocks = 256 << 10, 48
+// A block is HotBlockBytes of memory, and is given by its number. An answer to ListHot has at most MaxHotBlocks.
+const HotBlockBytes, MaxHotBlocks = 256 << 10, 128
 
 // MessageBytes is the length of every message to the port forwarder.
 const MessageBytes = 3
