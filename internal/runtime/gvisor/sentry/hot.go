@@ -50,15 +50,20 @@ func (h *hotBlocks) add(block uint64) {
 	}
 }
 
+func (h *hotBlocks) list() []uint64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.written)
+}
+
 func (h *hotBlocks) send(memory *pgalloc.MemoryFile, host stream) {
 	defer host.Close()
+	known := h.list()
 	for _, block := range h.ahead {
-		if memory.DiffersFromLayers(rangeOf(block)) {
+		if !slices.Contains(known, block) && memory.DiffersFromLayers(rangeOf(block)) {
 			h.add(block)
 		}
 	}
-	h.mu.Lock()
-	list, _ := json.Marshal(h.written) // numbers cannot fail
-	h.mu.Unlock()
+	list, _ := json.Marshal(h.list())                  // numbers cannot fail
 	_, _ = host.Write(append([]byte{abi.OK}, list...)) // the host may have given up
 }

@@ -84,7 +84,7 @@ const (
 )
 
 // A block is HotBlockBytes of memory, and is given by its number. An answer to ListHot has at most MaxHotBlocks.
-const HotBlockBytes, MaxHotBlocks = 256 << 10, 128
+const HotBlockBytes, MaxHotBlocks = 256 << 10, 256
 
 // MessageBytes is the length of every message to the port forwarder.
 const MessageBytes = 3
