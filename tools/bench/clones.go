@@ -44,7 +44,7 @@ func (st *stage) clones(ctx context.Context, undo *cleanup) error {
 			break
 		}
 	}
-	time.Sleep(2 * time.Second)
+	time.Sleep(untilTrimmed)
 	each, shared := grown()/float64(len(vms)), diskMiB(st.project.Home, "/layer-")
 
 	fmt.Printf("\n%s: %d clones that hold %d MiB and have answered %d requests. They share %.0f MiB of layers.\n", st.name, len(vms), st.heldMiB, requests, shared)

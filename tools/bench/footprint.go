@@ -10,9 +10,12 @@ import (
 	"github.com/sandpit/sandpit/client"
 )
 
+// untilTrimmed is longer than a guest keeps the memory that starting took.
+const untilTrimmed = 6 * time.Second
+
 // footprint measures the memory and CPU of idle guests. sandpit's figures include the growth of the dev process.
 func (st *stage) footprint(ctx context.Context, undo *cleanup) (err error) {
-	const n, warmUp, watch = 10, 2 * time.Second, 3 * time.Second
+	const n, watch = 10, 3 * time.Second
 	ours := func() processes { return guestsOf(st.project) }
 	spares, dev := ours(), processOf(st.unpooled.Cmd.Process.Pid)
 	memoryBefore, sparesCPU := spares.memoryMiB()+dev.memoryMiB(), spares.cpuPercent(time.Second)
@@ -24,7 +27,7 @@ func (st *stage) footprint(ctx context.Context, undo *cleanup) (err error) {
 		}
 	}
 	undo.later(func() error { return terminate(ctx, vms...) })
-	time.Sleep(warmUp)
+	time.Sleep(untilTrimmed)
 	all := append(ours(), dev...)
 	memory, cpu := results{"sandpit": {(all.memoryMiB() - memoryBefore) / n}}, results{"sandpit": {all.cpuPercent(watch) / n}}
 	if err := together(n, func(i int) error { return suspend(ctx, vms[i]) }); err != nil {
@@ -43,7 +46,7 @@ func (st *stage) footprint(ctx context.Context, undo *cleanup) (err error) {
 			}
 			bare = append(bare, processesNaming(id)...)
 		}
-		time.Sleep(warmUp)
+		time.Sleep(untilTrimmed)
 		memory["bare runsc"], cpu["bare runsc"] = []float64{bare.memoryMiB() / n}, []float64{bare.cpuPercent(watch) / n}
 	}
 

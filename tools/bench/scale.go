@@ -34,7 +34,7 @@ func (s settings) scale(ctx context.Context, undo *cleanup) (err error) {
 		return nil
 	}
 	measure := func(title string) (results, error) {
-		time.Sleep(3 * time.Second)
+		time.Sleep(untilTrimmed)
 		return sample(ctx, title, "ms", s.rounds, step{"launch, no spare", imageOf(dev).timeLaunch(ping)},
 			step{"GetMicrovm", timed(func(ctx context.Context) error { _, err := vms[0].State(ctx); return err })})
 	}

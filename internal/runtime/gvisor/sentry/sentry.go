@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -34,8 +35,12 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 )
 
-// trimDelay is when, after its start, the sentry gives back the memory that starting took.
-const trimDelay = 500 * time.Millisecond
+const (
+	// trimDelay is when, after its start, the sentry gives back the memory that starting took. Any sooner would slow a burst of launches by a fifth.
+	trimDelay = 5 * time.Second
+	// firstGCPercent puts off the first collection until the heap has 16 times Go's usual 4 MB.
+	firstGCPercent = 1600
+)
 
 // Main takes the arguments after [abi.Command]. It returns when the guest's init has ended.
 func Main(args []string) error {
@@ -45,7 +50,7 @@ func Main(args []string) error {
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte("sandpit-runsc"), 0) // otherwise `top` shows the descriptor that it was started from
 	// Nearly all that a restore allocates is kept, so collecting would only slow it and the first request.
-	gcPercent := debug.SetGCPercent(-1)
+	runtime.AddCleanup(new([64]byte), func(usual int) { debug.SetGCPercent(usual) }, debug.SetGCPercent(firstGCPercent))
 	killer, err := newOOMKiller(settings)
 	if err != nil {
 		return err
@@ -75,10 +80,7 @@ func Main(args []string) error {
 	if err := loader.Run(); err != nil {
 		return err
 	}
-	trimMemory := sync.OnceFunc(func() {
-		debug.SetGCPercent(gcPercent)
-		debug.FreeOSMemory()
-	})
+	trimMemory := sync.OnceFunc(debug.FreeOSMemory)
 	time.AfterFunc(trimDelay, trimMemory)
 	go forwarder.serve(loader.Kernel(), killer, pages, trimMemory)
 	go killer.watch(loader.Kernel())

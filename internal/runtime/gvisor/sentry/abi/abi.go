@@ -67,7 +67,7 @@ const (
 	StopForwarding
 	// StartForwarding undoes StopForwarding.
 	StartForwarding
-	// TrimMemory makes the sentry free its start-up memory now, instead of a moment after its start.
+	// TrimMemory makes the sentry free its start-up memory now, instead of some seconds after its start.
 	TrimMemory
 	// Prefault maps the pages of a paused guest's processes, so that they need not fault when it goes on.
 	Prefault
