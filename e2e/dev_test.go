@@ -120,6 +120,25 @@ func TestAnEditThatIsUndoneDuringABuildLeavesNoTrace(t *testing.T) {
 	})
 }
 
+func TestAFileThatIsTouchedAllTheTimeCausesNoEndlessBuilds(t *testing.T) {
+	p := newProject(t, sandboxWith("environment: { START_DELAY: 500ms }", "hooks: { port: 8080, ready: true }"))
+	p.write("app/Dockerfile", harness.ScratchDockerfile+"COPY greeting /\n")
+	p.write("app/greeting", "first")
+	dev := p.dev()
+	p.write("app/greeting", "second")
+	const builds = "Building "
+	// It ends once the count of builds has stood still for longer than one takes.
+	for count, still := 0, 0; still < 10; still++ {
+		time.Sleep(300 * time.Millisecond)
+		testkit.Check(t, os.Chtimes(filepath.Join(p.Dir, "app/greeting"), time.Time{}, time.Now()))
+		if now := strings.Count(dev.Stderr.String(), builds); now > 6 {
+			t.Fatalf("one edit caused %d builds", now)
+		} else if now != count {
+			count, still = now, 0
+		}
+	}
+}
+
 func TestRestartReusesTheSnapshot(t *testing.T) {
 	p := newProject(t, sandboxWith())
 	startID := func(args ...string) string {

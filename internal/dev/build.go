@@ -89,8 +89,11 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 	})
 	if files.Stamp() != stamp {
 		// The build may have read other contents than the key stands for. If the edit were undone, it would pass for current.
-		next.cacheKey = rand.Text()
-		entry.Key = next.cacheKey
+		entry.Key = rand.Text()
+		// The same contents are built again only once, since a tool may rewrite them all the time.
+		if s.sandboxes.get(sandbox.Name).suspectKey != next.cacheKey {
+			next.suspectKey, next.cacheKey = next.cacheKey, entry.Key
+		}
 	}
 	if err == nil {
 		err = cache.Add(entry)

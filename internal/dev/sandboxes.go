@@ -25,6 +25,8 @@ type served struct {
 	fromImage bool
 	// cacheKey changes with anything that calls for a new snapshot.
 	cacheKey string
+	// suspectKey is what cacheKey would be, if its files had not been written during the build.
+	suspectKey string
 	// secrets holds the values of egress.secrets. New ones need no new snapshot.
 	secrets string
 }
