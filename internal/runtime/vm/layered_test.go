@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/sandpit/sandpit/internal/egress"
@@ -25,6 +26,7 @@ var layeredCases = map[string]func(*testing.T, family){
 	"GenerationsMatchAModel":         testGenerations,
 	"UnlayeredSnapshotGoesOn":        testUnlayered,
 	"LostOrDamagedLinksCostNoData":   testLostLinks,
+	"DamagedBaseIsNotCopied":         testDamagedBase,
 	"NoSharingGivesEachItsOwnMemory": testNoSharing,
 }
 
@@ -136,7 +138,7 @@ func (m *modelled) snapshotUnlayered() saved {
 	devices, layer := testkit.Must(createFile(s.dir, "devices"))(t), testkit.Must(createFile(s.dir, "layer.ext4"))(t)
 	disk, memory := testkit.Must(os.Open(filepath.Join(g.dir, layerFile)))(t), testkit.Must(g.machine.OpenMemory(smallMiB))(t)
 	defer memory.Close()
-	testkit.Check(t, errors.Join(g.machine.SaveDevices(devices), fsutil.CopySparse(layer, disk), writeBase(t.Context(), filepath.Join(s.dir, "memory"), memory),
+	testkit.Check(t, errors.Join(g.machine.SaveDevices(devices), fsutil.CopySparse(layer, disk), g.writeBase(t.Context(), filepath.Join(s.dir, "memory"), memory),
 		devices.Close(), layer.Close(), disk.Close()))
 	testkit.Check(t, manifest.Write(&fsutil.Checksums{}, s.dir, []string{"devices", "memory", "layer.ext4"}, g.config))
 	return s
@@ -155,6 +157,20 @@ func testUnlayered(t *testing.T, f family) {
 		t.Error("its memory was written again")
 	}
 	f.restore(t, next)
+}
+
+func testDamagedBase(t *testing.T, f family) {
+	parent := f.first(t)
+	parent.write(inMemory, 0, storeBytes, 1) // for a base that the other cases do not have
+	grown := parent.snapshot()
+	parent.Stop()
+	g, base := f.restore(t, grown), filepath.Join(grown.dir, memoryFile)
+	flipByte(t, base, 0)
+	if err := g.guest.Snapshot(t.Context(), t.TempDir()); err == nil || !strings.Contains(err.Error(), "has changed") {
+		t.Errorf("a snapshot over a damaged base gave %v", err)
+	}
+	flipByte(t, base, 0)
+	f.restore(t, g.snapshot())
 }
 
 func testLostLinks(t *testing.T, f family) {

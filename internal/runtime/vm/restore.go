@@ -49,6 +49,9 @@ func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (r
 	defer chain.Close()
 	g, err := r.launch(ctx, spec.Disk, m.Config.guestConfig, func(o *qemu.Options, files *process.Files) error {
 		o.Restore, o.Memory = true, files.Add(r.openBase(dir, o.Dir))
+		if err := manifest.WriteJSON(filepath.Join(o.Dir, baseChecksumFile), m.Files[memoryFile]); err != nil {
+			return err
+		}
 		if !m.Config.isLayered() {
 			return fsutil.CopySparse(o.Layer, files.Add(os.Open(filepath.Join(dir, layerFile))))
 		}

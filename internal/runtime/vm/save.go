@@ -54,7 +54,7 @@ func (g *Guest) save(ctx context.Context, dir string) error {
 	last := g.openLast()
 	defer last.close()
 
-	differing, err := saveBase(ctx, filepath.Join(dir, memoryFile), memory, last.base)
+	differing, err := g.saveBase(ctx, filepath.Join(dir, memoryFile), memory, last.base)
 	if err != nil {
 		return err
 	}

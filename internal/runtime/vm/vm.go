@@ -51,6 +51,8 @@ const (
 	layerFile = "layer.ext4"
 	// lastDir has links to the files of the guest's last snapshot.
 	lastDir = "last"
+	// baseChecksumFile has the checksum of the base that a restored guest maps.
+	baseChecksumFile = "base.json"
 )
 
 type Options struct {
