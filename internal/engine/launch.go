@@ -16,7 +16,7 @@ func (e *Engine) Launch(version *Version, launch Launch) (*MicroVM, error) {
 	vm := newMicroVM(e, newID(), version, launch, Pending, progress{source: from})
 	vm.spare = version.pool.take()
 	if vm.spare == nil {
-		if err := vm.reserveMemory(version.footprint); err != nil {
+		if err := vm.reserveMemory(version.footprint()); err != nil {
 			return nil, err
 		}
 	}

@@ -22,10 +22,16 @@ const (
 	maxGrowth   = 8
 )
 
+// spare is a frozen guest, and what it adds to the engine's frozenBytes.
+type spare struct {
+	guest runtime.Guest
+	bytes int64
+}
+
 // pool keeps guests of one version restored and frozen, so that a launch only has to hand one over.
 type pool struct {
 	version *Version
-	spares  chan runtime.Guest
+	spares  chan spare
 	enabled atomic.Bool
 	resize  chan struct{} // signals that the number of spares may be wrong
 
@@ -36,7 +42,7 @@ type pool struct {
 }
 
 func newPool(v *Version) *pool {
-	return &pool{version: v, spares: make(chan runtime.Guest, maxGrowth*v.engine.options.Spares), resize: make(chan struct{}, 1)}
+	return &pool{version: v, spares: make(chan spare, maxGrowth*v.engine.options.Spares), resize: make(chan struct{}, 1)}
 }
 
 // take returns nil if there is no spare.
@@ -44,25 +50,23 @@ func (p *pool) take() runtime.Guest {
 	p.noteLaunch()
 	defer bounded.Signal(p.resize) // any sooner, maintain could find the pool still full and go back to waiting
 	for {
-		spare := p.remove()
-		if spare == nil || !hasEnded(spare, 0) {
-			return spare
+		g := p.remove()
+		if g == nil || !hasEnded(g, 0) {
+			return g
 		}
-		p.version.engine.tasks.Go(spare.Stop) // the launch does not wait for the disk
+		p.version.engine.tasks.Go(g.Stop) // the launch does not wait for the disk
 	}
 }
 
 func (p *pool) remove() runtime.Guest {
 	select {
-	case spare := <-p.spares:
-		p.version.engine.frozenBytes.Add(-p.cost())
-		return spare
+	case s := <-p.spares:
+		p.version.engine.frozenBytes.Add(-s.bytes)
+		return s.guest
 	default:
 		return nil
 	}
 }
-
-func (p *pool) cost() int64 { return p.version.footprint.OwnBytes }
 
 func (p *pool) noteLaunch() {
 	p.mu.Lock()
@@ -120,48 +124,53 @@ func (p *pool) maintain(ctx context.Context) {
 func (p *pool) refillOne(ctx context.Context) (more bool) {
 	e := p.version.engine
 	wanted, quiet := p.demand()
-	switch have := len(p.spares); {
-	case have >= wanted, have > 0 && e.frozenBytes.Load()+p.cost() > frozenBudgetBytes:
+	have := len(p.spares)
+	if have >= wanted {
+		return false
+	}
+	footprint := p.version.footprint()
+	switch {
+	case have > 0 && e.frozenBytes.Load()+footprint.OwnBytes > frozenBudgetBytes:
 		return false
 	case quiet < refillDelay, e.restoresAwaited.Load() > 0: // launches come first
 		return bounded.Sleep(ctx, refillDelay)
 	}
-	release, err := e.memory.admitGuest(p.version.footprint)
+	release, err := e.memory.admitGuest(footprint)
 	if err != nil {
 		return false
 	}
 	defer release()
-	added, _ := p.add(ctx)
+	added, _ := p.add(ctx, footprint.OwnBytes)
 	return added
 }
 
-func (p *pool) add(ctx context.Context) (added bool, err error) {
+func (p *pool) add(ctx context.Context, bytes int64) (added bool, err error) {
 	v := p.version
-	v.engine.frozenBytes.Add(p.cost()) // counted before the restore, since other pools refill meanwhile
+	v.engine.frozenBytes.Add(bytes) // counted before the restore, since other pools refill meanwhile
 	defer func() {
 		if !added {
-			v.engine.frozenBytes.Add(-p.cost())
+			v.engine.frozenBytes.Add(-bytes)
 		}
 	}()
-	spare, err := v.engine.restoreInTurn(ctx, v.spec(), v.Files.Snapshot())
+	g, err := v.engine.restoreInTurn(ctx, v.spec(), v.Files.Snapshot())
 	if err != nil {
 		return false, err
 	}
 	if len(p.spares) < cap(p.spares) {
 		// It cannot be frozen if its app has exited already, as a launch will find for itself.
-		if err := withTimeout(ctx, controlTimeout, spare.Freeze); err == nil {
-			p.spares <- spare // no one else adds, so there is still room
+		if err := withTimeout(ctx, controlTimeout, g.Freeze); err == nil {
+			p.spares <- spare{g, bytes} // no one else adds, so there is still room
 			return true, nil
 		}
 	}
-	spare.Stop()
+	g.Stop()
 	return false, nil
 }
 
 func (p *pool) shrinkTo(wanted int) {
 	for len(p.spares) > wanted {
-		if spare := p.remove(); spare != nil {
-			spare.Stop()
+		if g := p.remove(); g != nil {
+			g.Stop()
 		}
 	}
 }

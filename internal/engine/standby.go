@@ -15,7 +15,10 @@ type standbyGuest struct {
 // standbyOrStop keeps the guest if a resume is waiting already, or if one is likely and there is memory to spare.
 func (vm *MicroVM) standbyOrStop() {
 	e, cur := vm.engine, vm.current()
-	bytes := e.footprint(vm.snapshot()).OwnBytes
+	bytes, measured := vm.MemoryBytes()
+	if !measured {
+		bytes = e.footprint(vm.snapshot()).OwnBytes
+	}
 	frozenBytes := e.frozenBytes.Add(bytes) // given back below, unless the guest is kept
 	likely := cur.cause == ByRequest && frozenBytes <= frozenBudgetBytes && e.memory.check(bytes) == nil
 	awaited := cur.queued == Pending || (vm.keptAwake.Load() > 0 && vm.autoResumes())

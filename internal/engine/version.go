@@ -12,9 +12,8 @@ import (
 // Version is an image and its snapshot, ready to launch.
 type Version struct {
 	Image
-	footprint runtime.Footprint
-	engine    *Engine
-	unused    func()
+	engine *Engine
+	unused func()
 	// unavailable is set on the placeholder for a version that could not be loaded, and says why.
 	unavailable error
 
@@ -39,7 +38,7 @@ func (e *Engine) LoadWarm(ctx context.Context, image Image, unused func()) (*Ver
 	v := e.newVersion(image, unused)
 	v.KeepSpares(true)
 	if e.HasSnapshots() {
-		if _, err := v.pool.add(ctx); err != nil {
+		if _, err := v.pool.add(ctx, v.footprint().OwnBytes); err != nil {
 			return nil, fmt.Errorf("restoring the snapshot: %w", err)
 		}
 	}
@@ -47,7 +46,7 @@ func (e *Engine) LoadWarm(ctx context.Context, image Image, unused func()) (*Ver
 }
 
 func (e *Engine) newVersion(image Image, unused func()) *Version {
-	v := &Version{Image: image, footprint: e.footprint(image.Files.Snapshot()), engine: e, unused: unused, users: 1}
+	v := &Version{Image: image, engine: e, unused: unused, users: 1}
 	v.pool = newPool(v)
 	return v
 }
@@ -107,6 +106,9 @@ func (v *Version) release() {
 		v.unused()
 	}
 }
+
+// footprint can change, as the runtime learns what its guests write to.
+func (v *Version) footprint() runtime.Footprint { return v.engine.footprint(v.Files.Snapshot()) }
 
 // newGuest returns a guest that nothing has used.
 func (v *Version) newGuest(ctx context.Context) (runtime.Guest, error) {
