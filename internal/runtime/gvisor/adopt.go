@@ -35,6 +35,7 @@ func (r *Runtime) Adopt(ctx context.Context, id string) (runtime.Savable, error)
 		sentry.Detach()
 		return nil, fmt.Errorf("taking over the guest in %s: %w", dir, err)
 	}
+	g.adopted = true
 	g.noteSharing()
 	go g.awaitEnd()
 	return g, nil

@@ -51,6 +51,8 @@ type Guest struct {
 
 	// killReason is set if we killed the guest for exceeding a limit.
 	killReason atomic.Pointer[string]
+	// adopted marks a guest that another process started, perhaps with other options.
+	adopted bool
 	// endedBeforeAdoption marks a guest that had ended before it was adopted.
 	endedBeforeAdoption bool
 	// halted is set while the guest's processes are paused.
@@ -226,6 +228,9 @@ func (g *Guest) save(ctx context.Context, dir string) error {
 }
 
 func (g *Guest) Standby(ctx context.Context) error {
+	if g.adopted && g.runtime.noSharing {
+		return errors.New("it may share memory, which only a restore can undo")
+	}
 	return g.steps.Do(ctx, func() error {
 		g.gateway.Cut(ctx)
 		return g.sleep()

@@ -207,11 +207,11 @@ func (r *Runtime) boot(ctx context.Context, dir, disk string, m guestConfig, cha
 	if m.Programs == r.programs.id {
 		filter = &r.filter
 	}
-	var hot []uint64
 	var family *hotFamily
 	if !r.noSharing {
-		hot, family = r.hot.join(chain.Index)
+		family = r.hot.familyOf(chain.Index)
 	}
+	hot := family.toCopy(chain.Index)
 	sentry, err := runsc.Boot(ctx, runsc.BootOptions{
 		Program:     programs.runsc,
 		Dir:         dir,
@@ -241,7 +241,7 @@ func (r *Runtime) boot(ctx context.Context, dir, disk string, m guestConfig, cha
 		sentry.Kill()
 		return nil, err
 	}
-	g.hot.family, g.hot.sentry, g.hot.copiedBytes = family, sentry, uint64(len(hot))*abi.HotBlockBytes
+	g.hot.family, g.hot.sentry, g.hot.copiedBytes = family.enlist(), sentry, uint64(len(hot))*abi.HotBlockBytes
 	go g.awaitEnd()
 	return g, nil
 }

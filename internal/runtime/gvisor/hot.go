@@ -37,26 +37,13 @@ type hotFamily struct {
 	reporters int
 }
 
-// join returns the blocks that a new clone should copy, and its family if it should report to that.
-func (t *hotTable) join(index layers.Index) (blocks []uint64, reportTo *hotFamily) {
+// familyOf returns nil for an empty chain.
+func (t *hotTable) familyOf(index layers.Index) *hotFamily {
 	if len(index.Layers) == 0 {
-		return nil, nil
+		return nil
 	}
 	sizes := index.BytesByLayer(layers.Memory)
-	f := t.family(index.Layers[slices.Index(sizes, slices.Max(sizes))])
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.reporters == maxReporters {
-		return slices.Clone(f.blocks), nil
-	}
-	f.reporters++
-	if len(f.blocks) == 0 {
-		return allBlocks(index), f
-	}
-	return slices.Clone(f.blocks), f
-}
-
-func (t *hotTable) family(largest layers.Layer) *hotFamily {
+	largest := index.Layers[slices.Index(sizes, slices.Max(sizes))]
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.families == nil || len(t.families) >= maxFamilies {
@@ -66,6 +53,33 @@ func (t *hotTable) family(largest layers.Layer) *hotFamily {
 		t.families[largest] = &hotFamily{}
 	}
 	return t.families[largest]
+}
+
+// toCopy returns the blocks that a new clone should copy.
+func (f *hotFamily) toCopy(index layers.Index) []uint64 {
+	if f == nil {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.blocks) == 0 && f.reporters < maxReporters {
+		return allBlocks(index)
+	}
+	return slices.Clone(f.blocks)
+}
+
+// enlist returns the family if a new clone should report to it, and otherwise nil.
+func (f *hotFamily) enlist() *hotFamily {
+	if f == nil {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.reporters == maxReporters {
+		return nil
+	}
+	f.reporters++
+	return f
 }
 
 // allBlocks returns nil if there are too many.

@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 	"github.com/sandpit/sandpit/internal/runtime/layers"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
 )
@@ -17,12 +18,13 @@ func (r *Runtime) Footprint(dir string) (runtime.Footprint, error) {
 	if err != nil || !m.Config.Layered {
 		return runtime.Footprint{OwnBytes: m.Bytes()}, err
 	}
-	shared, err := memoryIn(dir)
-	own := m.Files[stateFile].Bytes
+	index, shared, err := memoryIn(dir)
+	state := m.Files[stateFile].Bytes
 	if r.noSharing {
-		return runtime.Footprint{OwnBytes: own + shared.Bytes()}, err
+		return runtime.Footprint{OwnBytes: state + shared.Bytes()}, err
 	}
-	return runtime.Footprint{OwnBytes: own, Shared: shared}, err
+	copied := min(shared.Bytes(), int64(len(r.hot.familyOf(index).toCopy(index)))*abi.HotBlockBytes)
+	return runtime.Footprint{OwnBytes: state + copied, Shared: shared}, err
 }
 
 func (r *Runtime) SharedPages() runtime.SharedPages {
@@ -36,25 +38,25 @@ func (r *Runtime) SharedPages() runtime.SharedPages {
 // noteSharing counts the memory in the guest's chain as in use, until it ends or shares another. What it has copied since
 // still counts, which errs on the safe side.
 func (g *Guest) noteSharing() {
-	if pages, err := memoryIn(g.dir); err == nil && !g.runtime.noSharing { // it need have no chain
+	if _, pages, err := memoryIn(g.dir); err == nil && (!g.runtime.noSharing || g.adopted) { // it need have no chain
 		g.runtime.sharing.Store(g, pages)
 	}
 }
 
 // memoryIn measures the chain in dir. A guest's files are left out: they are cache, whether or not they are shared.
-func memoryIn(dir string) (runtime.SharedPages, error) {
+func memoryIn(dir string) (layers.Index, runtime.SharedPages, error) {
 	index, err := layers.ReadIndex(dir)
 	if err != nil {
-		return nil, err
+		return index, nil, err
 	}
 	pages := runtime.SharedPages{}
 	for i, bytes := range index.BytesByLayer(layers.Memory) {
 		info, err := os.Stat(filepath.Join(dir, index.Layers[i].Name()))
 		if err != nil {
-			return nil, err
+			return index, nil, err
 		}
 		stat := info.Sys().(*syscall.Stat_t)
 		pages[runtime.FileID{Device: stat.Dev, Inode: stat.Ino}] = bytes
 	}
-	return pages, nil
+	return index, pages, nil
 }

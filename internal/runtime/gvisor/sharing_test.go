@@ -19,6 +19,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/runtime/gvisor/sentry/abi"
 	"github.com/sandpit/sandpit/internal/runtime/runtimetest"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/util/fsutil"
@@ -67,6 +68,9 @@ func TestClonesAndTheirParentShareAndWriteOnlyChanges(t *testing.T) {
 		}
 	}
 	footprint := testkit.Must(rt.Footprint(first))(t)
+	if footprint.OwnBytes < abi.HotBlockBytes || footprint.OwnBytes > heldMiB<<20/2 {
+		t.Errorf("a clone is said to need %d bytes of its own, with its hot blocks", footprint.OwnBytes)
+	}
 	for what, shared := range map[string]int64{"a clone would share": footprint.Shared.Bytes(), "all guests share": rt.SharedPages().Bytes()} {
 		if shared < heldMiB<<20 || shared > heldMiB<<20*3/2 {
 			t.Errorf("%s %d MiB of memory, of which the app has %d", what, shared>>20, heldMiB)
@@ -114,6 +118,19 @@ func TestWithoutSharingNoGuestHasASnapshotsFiles(t *testing.T) {
 	}
 	if footprint := testkit.Must(rt.Footprint(dir))(t); footprint.OwnBytes < heldMiB<<20 || len(footprint.Shared)+len(rt.SharedPages()) > 0 {
 		t.Errorf("a clone is said to need %+v, and guests to share %v", footprint, rt.SharedPages())
+	}
+}
+
+func TestAGuestThatSharedIsNotKeptOnStandbyOnceSharingIsOff(t *testing.T) {
+	dir := t.TempDir()
+	_, parent, _ := largeSnapshot(t, newRuntime(t, dir, egress.Policy{}), 1024)
+	parent.Guest.(*Guest).Detach()
+	rt := newRuntime(t, dir, egress.Policy{})
+	rt.noSharing = true
+	g := runtimetest.Activate(t, testkit.Must(rt.Adopt(t.Context(), parent.Guest.(*Guest).ID()))(t)).Guest.(*Guest)
+	testkit.Check(t, g.Snapshot(t.Context(), t.TempDir()))
+	if err := g.Standby(t.Context()); err == nil || rt.SharedPages().Bytes() < heldMiB<<20 {
+		t.Errorf("standby gave %v, and guests are said to share %d bytes", err, rt.SharedPages().Bytes())
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
@@ -109,7 +110,7 @@ func (g *Guest) writeState(dir string, state io.Reader) error {
 	if _, err := io.CopyN(file, state, g.config.maxStateBytes()); !errors.Is(err, io.EOF) {
 		return cmp.Or(err, errStateTooLarge)
 	}
-	_, err = file.Finish(&g.runtime.checksums, false)
+	_, err = file.Finish(&g.runtime.checksums)
 	return err
 }
 
@@ -128,8 +129,7 @@ func (g *Guest) writePages(ctx context.Context, dir string, exchange runsc.PageE
 	}
 	defer last.Close()
 
-	share := !g.runtime.noSharing && layers.Total(pages.Own) > shareAboveBytes+g.hot.copiedBytes
-	writer := layers.Writer{Last: last, Checksums: &g.runtime.checksums, Durable: share && g.runtime.durable}
+	writer := layers.Writer{Last: last, Checksums: &g.runtime.checksums}
 	if _, err := writer.Write(ctx, dir, layers.Content{Unchanged: pages.Shared, Touched: pages.Own, Pages: pages}); err != nil {
 		return nil, err
 	}
@@ -142,11 +142,27 @@ func (g *Guest) writePages(ctx context.Context, dir string, exchange runsc.PageE
 	if err := next.LinkTo(g.dir); err != nil {
 		return nil, err
 	}
-	if share {
-		g.noteSharing()
-		return next.Names(), exchange.Finish(next.Files...)
+	if !g.shouldShare(pages, last.Index, next.Index) {
+		return next.Names(), exchange.Finish()
 	}
-	return next.Names(), exchange.Finish()
+	if g.runtime.durable { // a write that failed later would lose the only copy
+		if err := next.Sync(); err != nil {
+			return nil, err
+		}
+	}
+	g.noteSharing()
+	return next.Names(), exchange.Finish(next.Files...)
+}
+
+// shouldShare reports whether moving to the next chain would free much: pages of the guest's own, or layers that only it still needs.
+func (g *Guest) shouldShare(pages runsc.Pages, last, next layers.Index) bool {
+	var dropped int64
+	for _, layer := range last.Layers {
+		if !slices.Contains(next.Layers, layer) {
+			dropped += layer.Checksum.Bytes
+		}
+	}
+	return !g.runtime.noSharing && (layers.Total(pages.Own) > shareAboveBytes+g.hot.copiedBytes || dropped > shareAboveBytes)
 }
 
 // writeUnlayered has the sentry write to files with no name, and copies those.

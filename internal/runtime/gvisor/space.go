@@ -22,7 +22,13 @@ func (g *Guest) layer() pressure.Layer {
 	return pressure.Layer{Path: g.sentry.Path(fmt.Sprint("fd/", abi.ScratchFD)), Done: g.sentry.Done(), Halted: g.halted.Load, Kill: g.killFor}
 }
 
-func (g *Guest) SnapshotBytes() int64 { return g.MemoryBytes() + g.layer().Bytes() }
+func (g *Guest) SnapshotBytes() int64 {
+	own := g.MemoryBytes() + g.layer().Bytes()
+	if !g.config.Layered {
+		return 2 * own // writeUnlayered copies it
+	}
+	return own
+}
 
 // explainIfDiskFull makes a failed restore match ENOSPC if the disk may have had no room
 // for the snapshot's writable layer. gVisor calls that only an "I/O error".

@@ -59,6 +59,14 @@ func (c *Chain) Close() {
 	}
 }
 
+// Sync makes the chain's files survive a power cut, but not their names.
+func (c *Chain) Sync() (err error) {
+	for _, file := range c.Files {
+		err = errors.Join(err, file.Sync())
+	}
+	return err
+}
+
 // Names lists the files of a chain, with the index first.
 func (x Index) Names() []string {
 	names := []string{IndexFile}

@@ -222,6 +222,16 @@ func TestFreedPagesGiveBackTheirSpace(t *testing.T) {
 	}
 }
 
+func TestCompactionWaitsForRoom(t *testing.T) {
+	const gib = 1 << 30
+	mostlyDead := Index{[]Layer{{1, fsutil.Checksum{Bytes: 8 * gib}}}, []Extent{{Range: Range{0, 3 * gib}}}}
+	for budget, want := range map[int64]bool{2 * gib: false, 3 * gib: true} {
+		if got := planCompaction(mostlyDead, budget).rewrites(mostlyDead.Extents[0]); got != want {
+			t.Errorf("with room for %d GiB, whether it writes 3 again is %t", budget/gib, got)
+		}
+	}
+}
+
 func TestDamageIsNotCarriedIntoANewChain(t *testing.T) {
 	for name, kept := range map[string]uint64{"linked": 1024, "merged": 10} {
 		t.Run(name, func(t *testing.T) {

@@ -69,8 +69,6 @@ func (c Content) spans() ([]span, error) {
 type Writer struct {
 	Last      *Chain
 	Checksums *fsutil.Checksums
-	// Durable syncs the new layer, for a guest that will drop its own copy of those pages.
-	Durable bool
 	// KeepZerosBelow stores the touched zeros below a position, for a chain that is laid over other content there.
 	KeepZerosBelow uint64
 }
@@ -96,14 +94,14 @@ func (w Writer) Write(ctx context.Context, dir string, content Content) (Index, 
 	defer file.Close()
 	scratch := buffers.Get().(*[2][stepBytes]byte)
 	defer buffers.Put(scratch)
-	p := pass{last: w.Last, pages: content.Pages, plan: planCompaction(left), file: file, now: scratch[0][:], before: scratch[1][:], copied: map[int]bool{}}
+	p := pass{last: w.Last, pages: content.Pages, plan: planCompaction(left, budgetIn(dir)), file: file, now: scratch[0][:], before: scratch[1][:], copied: map[int]bool{}}
 	p.keepZerosBelow = w.KeepZerosBelow
 	for _, s := range spans {
 		if err := p.addSpan(ctx, s); err != nil {
 			return Index{}, err
 		}
 	}
-	if layer.Checksum, err = file.Finish(w.Checksums, w.Durable); err != nil {
+	if layer.Checksum, err = file.Finish(w.Checksums); err != nil {
 		return Index{}, err
 	}
 	p.next.Layers = append(slices.Clone(left.Layers), layer)

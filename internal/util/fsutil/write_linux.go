@@ -64,11 +64,8 @@ func (f *ChecksummedFile) Write(data []byte) (int, error) {
 }
 
 // Finish follows the last Write, and puts the checksum in cache. The file must still be closed.
-func (f *ChecksummedFile) Finish(cache *Checksums, sync bool) (Checksum, error) {
+func (f *ChecksummedFile) Finish(cache *Checksums) (Checksum, error) {
 	err := f.buffer.Flush()
-	if err == nil && sync {
-		err = f.file.Sync()
-	}
 	if err == nil {
 		err = cache.Remember(f.file, f.sum)
 	}

@@ -26,6 +26,9 @@ func rangeOf(block uint64) memmap.FileRange {
 }
 
 func (h *hotBlocks) copyAhead(memory *pgalloc.MemoryFile, blocks []uint64) error {
+	if memory.HugepagesEnabled() { // each block could take a huge page, and a fault copies a whole one anyway
+		return nil
+	}
 	h.ahead = blocks
 	for _, block := range blocks {
 		if err := memory.UnshareExactly(rangeOf(block)); err != nil {

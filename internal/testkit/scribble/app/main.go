@@ -5,11 +5,13 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"syscall"
 	"unsafe"
 
@@ -60,14 +62,22 @@ func main() {
 		}
 	}
 	a.fork(0, nil)
-	log.Fatal(http.ListenAndServe(":8080", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	// These two are for a full disk, and answer with their error.
+	http.HandleFunc("/write", func(w http.ResponseWriter, _ *http.Request) {
+		_, err := a.files[scribble.DiskFile].WriteAt([]byte{1}, 1<<20)
+		fmt.Fprint(w, err)
+	})
+	http.HandleFunc("/truncate", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, a.files[scribble.DiskFile].Truncate(100)) })
+	http.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		var changes []scribble.Change
 		check(json.NewDecoder(r.Body).Decode(&changes))
 		for _, change := range changes {
 			a.apply(change)
 		}
+		debug.FreeOSMemory() // so that a snapshot has little but the regions
 		check(json.NewEncoder(w).Encode(a.sums()))
-	})))
+	})
+	log.Fatal(http.ListenAndServe(":8080", nil))
 }
 
 func (a *app) apply(c scribble.Change) {

@@ -54,6 +54,22 @@ func (mm *MemoryManager) getUnsharedPMAsLocked(ctx context.Context, vseg vmaIter
 	return pstart, pend, err
 }
 
+// narrowCopyLocked returns how much of usual to copy, when a process writes to ar and has it in common with its parent or child.
+// A copy has a new offset, so all of it goes into the next snapshot. But each small one adds to the host's mappings.
+func (mm *MemoryManager) narrowCopyLocked(pseg pmaIterator, ar, usual hostarch.AddrRange) hostarch.AddrRange {
+	const within, maxPMAs = pgalloc.CopyBytes - 1, 4096
+	if pseg.sharingFile(usual) == nil {
+		return usual
+	}
+	count := 0
+	for other := mm.pmas.FirstSegment(); other.Ok(); other = other.NextSegment() {
+		if count++; count > maxPMAs {
+			return usual
+		}
+	}
+	return usual.Intersect(hostarch.AddrRange{Start: ar.Start &^ within, End: (ar.End + within) &^ within})
+}
+
 // mapSharedLocked maps what is needed of mapAR, which lies in the pma, and perhaps more of it.
 func (mm *MemoryManager) mapSharedLocked(pseg pmaIterator, mapAR, needed hostarch.AddrRange, at hostarch.AccessType, precommit bool) error {
 	mf := pseg.ValuePtr().file.(*pgalloc.MemoryFile)

@@ -19,8 +19,8 @@ import (
 // Offsets never change, so the rest of gVisor sees one file. Pages become shared only while the kernel is stopped.
 
 const (
-	// copyBytes is how much is copied for a write. It takes about as long as the page fault.
-	copyBytes = 64 << 10
+	// CopyBytes is how much is copied for a write. It takes about as long as the page fault.
+	CopyBytes = 64 << 10
 	// windowBytes is the most that is mapped for one fault, and copied for a writer that goes in order.
 	windowBytes = 2 << 20
 )
@@ -181,7 +181,7 @@ func (f *MemoryFile) Unshare(fr memmap.FileRange) error {
 	}
 	sharingMu.Lock()
 	defer sharingMu.Unlock()
-	s, unit := f.shared.Load(), uint64(copyBytes)
+	s, unit := f.shared.Load(), uint64(CopyBytes)
 	if f.opts.ExpectHugepages { // the host may give a whole one for any write
 		unit = max(unit, uint64(hostarch.HugePageSize))
 	}
@@ -215,8 +215,8 @@ func (f *MemoryFile) DiffersFromLayers(fr memmap.FileRange) bool {
 		e := &s.extents[i]
 		for own := range f.OwnRanges(fr.Intersect(e.FileRange)) {
 			// Through its mapping, a page that has been freed would be given memory again.
-			for at := own.Start; at < own.End; at += copyBytes {
-				now, stored := compared[0][:min(copyBytes, own.End-at)], compared[1][:min(copyBytes, own.End-at)]
+			for at := own.Start; at < own.End; at += CopyBytes {
+				now, stored := compared[0][:min(CopyBytes, own.End-at)], compared[1][:min(CopyBytes, own.End-at)]
 				_, nowErr := unix.Pread(f.FD(), now, int64(at))
 				_, storedErr := unix.Pread(e.FD, stored, int64(e.Offset+at-e.Start))
 				if nowErr == nil && storedErr == nil && !bytes.Equal(now, stored) {
@@ -229,7 +229,7 @@ func (f *MemoryFile) DiffersFromLayers(fr memmap.FileRange) bool {
 }
 
 // compared is guarded by sharingMu.
-var compared [2][copyBytes]byte
+var compared [2][CopyBytes]byte
 
 func aligned(fr memmap.FileRange, unit uint64) memmap.FileRange {
 	return memmap.FileRange{Start: fr.Start &^ (unit - 1), End: (fr.End + unit - 1) &^ (unit - 1)}
