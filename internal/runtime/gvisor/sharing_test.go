@@ -78,6 +78,22 @@ func TestClonesAndTheirParentShareAndWriteOnlyChanges(t *testing.T) {
 	}
 }
 
+func TestClosedConnectionsAreNotSaved(t *testing.T) {
+	g := runtimetest.Start(t, newRuntime(t, t.TempDir(), egress.Policy{}), runtimetest.HogSpec(t, writeDisk, 512))
+	stateAfter := func(connections int) int64 {
+		for range connections {
+			g.Must(http.MethodGet, "/memory/0", "")
+			g.Client.CloseIdleConnections()
+		}
+		dir := t.TempDir()
+		snapshotAndContinue(t, g, dir)
+		return testkit.Must(os.Stat(filepath.Join(dir, stateFile)))(t).Size()
+	}
+	if before, after := stateAfter(10), stateAfter(300); after > before+100<<10 {
+		t.Errorf("the kernel's state grew from %d to %d bytes", before, after)
+	}
+}
+
 func TestALayerIsFreedWithItsLastUser(t *testing.T) {
 	rt := newRuntime(t, t.TempDir(), egress.Policy{})
 	spec, parent, dir := largeSnapshot(t, rt, 1024)

@@ -29,6 +29,9 @@ const (
 	connectTimeout = 10 * time.Second
 	// lingerTime is how long the last replies of an app that has exited may take to reach the host.
 	lingerTime = 2 * time.Second
+	// timeWait is how long our end of a closed connection is kept, for the app's end to get its last acknowledgement.
+	// TCP's usual minute would put all recent connections in each snapshot, and in each clone.
+	timeWait = 20 * time.Millisecond
 )
 
 // portForwarder joins the host's connections to the guest's loopback from within the sentry. Through
@@ -174,6 +177,13 @@ func (c *connection) forward(network *stack.Stack, port uint16) {
 		endpoint.Abort() // a close would leave what is unsent to be tried again during the snapshot
 		_ = app.SetDeadline(time.Unix(1, 0))
 	})
+	if tcp.EndpointState(endpoint.State()) == tcp.StateTimeWait {
+		select {
+		case <-time.After(timeWait):
+		case <-c.cut:
+		}
+		endpoint.Abort()
+	}
 }
 
 func (c *connection) connect(endpoint tcpip.Endpoint, queue *waiter.Queue, port uint16) (answer byte) {
