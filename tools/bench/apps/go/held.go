@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"strconv"
+	"sync"
 	"time"
 )
 
@@ -83,10 +84,14 @@ func change(seed int) error {
 	return err
 }
 
+// firstScattered differs from clone to clone, or sandpit would learn the pages and copy them in advance.
+var firstScattered = sync.OnceValue(func() int { return int(time.Now().UnixMicro()) % (len(held) / page) })
+
 // scatter writes to n pages, which are evenly spread and the same each time.
 func scatter(n int) error {
+	pages := len(held) / page
 	for i := range n {
-		held[len(held)/page*i/n*page]++
+		held[(firstScattered()+pages*i/n)%pages*page]++
 	}
 	return nil
 }
