@@ -4,6 +4,7 @@ package gvisor
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -81,8 +82,12 @@ func TestClonesAndTheirParentShareAndWriteOnlyChanges(t *testing.T) {
 func TestClosedConnectionsAreNotSaved(t *testing.T) {
 	g := runtimetest.Start(t, newRuntime(t, t.TempDir(), egress.Policy{}), runtimetest.HogSpec(t, writeDisk, 512))
 	stateAfter := func(connections int) int64 {
-		for range connections {
-			g.Must(http.MethodGet, "/memory/0", "")
+		for i := range connections {
+			request := testkit.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, g.URL+"/memory/0", nil))(t)
+			request.Close = i%2 == 0 // then the app closes first
+			response := testkit.Must(g.Client.Do(request))(t)
+			testkit.Must(io.Copy(io.Discard, response.Body))(t)
+			response.Body.Close()
 			g.Client.CloseIdleConnections()
 		}
 		dir := t.TempDir()

@@ -29,9 +29,6 @@ const (
 	connectTimeout = 10 * time.Second
 	// lingerTime is how long the last replies of an app that has exited may take to reach the host.
 	lingerTime = 2 * time.Second
-	// timeWait is how long our end of a closed connection is kept, for the app's end to get its last acknowledgement.
-	// TCP's usual minute would put all recent connections in each snapshot, and in each clone.
-	timeWait = 20 * time.Millisecond
 )
 
 // portForwarder joins the host's connections to the guest's loopback from within the sentry. Through
@@ -83,6 +80,7 @@ func (f *portForwarder) serve(k *kernel.Kernel, killer *oomKiller, pages *pageSt
 			f.setStopped(true)
 			killer.setPaused(true)
 			f.relays.Wait()
+			endTimeWaits(network)
 		case abi.StartForwarding:
 			killer.setPaused(false)
 			f.setStopped(false)
@@ -104,6 +102,15 @@ func (f *portForwarder) serve(k *kernel.Kernel, killer *oomKiller, pages *pageSt
 			answer = abi.Failed
 		}
 		host.end(answer)
+	}
+}
+
+// endTimeWaits keeps closed connections out of a snapshot. Each would add 1.5 KB, and its minute would start again at each restore.
+func endTimeWaits(network *stack.Stack) {
+	for _, registered := range network.RegisteredEndpoints() {
+		if endpoint, ok := registered.(*tcp.Endpoint); ok {
+			endpoint.EndTimeWait()
+		}
 	}
 }
 
@@ -177,13 +184,6 @@ func (c *connection) forward(network *stack.Stack, port uint16) {
 		endpoint.Abort() // a close would leave what is unsent to be tried again during the snapshot
 		_ = app.SetDeadline(time.Unix(1, 0))
 	})
-	if tcp.EndpointState(endpoint.State()) == tcp.StateTimeWait {
-		select {
-		case <-time.After(timeWait):
-		case <-c.cut:
-		}
-		endpoint.Abort()
-	}
 }
 
 func (c *connection) connect(endpoint tcpip.Endpoint, queue *waiter.Queue, port uint16) (answer byte) {
