@@ -10,8 +10,8 @@ import (
 	"github.com/sandpit/sandpit/client"
 )
 
-// untilTrimmed is longer than a guest keeps the memory that starting took.
-const untilTrimmed = 6 * time.Second
+// untilTrimmed is longer than a guest keeps the memory that starting took, and than Node waits to shrink its heap.
+const untilTrimmed = 12 * time.Second
 
 // footprint measures the memory and CPU of idle guests. sandpit's figures include the growth of the dev process.
 func (st *stage) footprint(ctx context.Context, undo *cleanup) (err error) {
