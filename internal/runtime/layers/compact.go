@@ -45,7 +45,7 @@ func planCompaction(left Index, budget int64) compaction {
 // layersToMerge picks those that are mostly dead and, whatever the budget, the smaller half if there is no room for one more.
 // So each byte is written again only a few times, however many snapshots follow.
 func layersToMerge(x Index, budget int64) (merge []bool, budgetLeft int64) {
-	live := x.BytesByLayer(Range{End: 2 * DiskStart})
+	live := x.BytesByLayer(Range{Memory.Start, Disk.End})
 	merge = make([]bool, len(x.Layers))
 	var kept []int
 	for i, l := range x.Layers {

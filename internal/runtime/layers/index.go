@@ -43,8 +43,8 @@ var pageBytes = uint64(os.Getpagesize())
 // Range is whole pages, from Start up to End.
 type Range struct{ Start, End uint64 }
 
-// Memory is the positions of a guest's memory.
-var Memory = Range{0, DiskStart}
+// Memory and Disk are the positions of those parts of a guest.
+var Memory, Disk = Range{0, DiskStart}, Range{DiskStart, 2 * DiskStart}
 
 func (r Range) Bytes() uint64 { return r.End - r.Start }
 
@@ -58,7 +58,7 @@ func Total(ranges []Range) (bytes uint64) {
 
 // follows reports whether r is well formed, and starts at or after end.
 func (r Range) follows(end uint64) bool {
-	return end <= r.Start && r.Start < r.End && r.End <= 2*DiskStart && (r.Start|r.End)%pageBytes == 0
+	return end <= r.Start && r.Start < r.End && r.End <= Disk.End && (r.Start|r.End)%pageBytes == 0
 }
 
 // Extent is a range that lies at Offset in a layer, which Layer gives as an index of [Index.Layers].

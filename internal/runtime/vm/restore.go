@@ -24,11 +24,6 @@ import (
 // exitTimeout is how long a QEMU that has stopped answering may take to end.
 const exitTimeout = time.Second
 
-var (
-	memoryPositions = layers.Range{End: layers.DiskStart}
-	diskPositions   = layers.Range{Start: layers.DiskStart, End: 2 * layers.DiskStart}
-)
-
 func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (runtime.Savable, error) {
 	m, err := manifest.Read[snapshotConfig](dir)
 	if err != nil {
@@ -85,7 +80,7 @@ func fillDisk(disk *os.File, chain *layers.Chain, size int64) error {
 	if err := disk.Truncate(size); err != nil {
 		return err
 	}
-	for e := range chain.Within(diskPositions) {
+	for e := range chain.Within(layers.Disk) {
 		layer := chain.Files[1+e.Layer]
 		_, fromErr := layer.Seek(int64(e.Offset), io.SeekStart)
 		_, toErr := disk.Seek(int64(e.Start-layers.DiskStart), io.SeekStart)
@@ -127,7 +122,7 @@ func (g *Guest) fillMemory(chain *layers.Chain) error {
 	}
 	defer memory.Close()
 	buffer := make([]byte, 256<<10)
-	for e := range chain.Within(memoryPositions) {
+	for e := range chain.Within(layers.Memory) {
 		pages := io.NewSectionReader(chain.Files[1+e.Layer], int64(e.Offset), int64(e.Bytes()))
 		if n, err := io.CopyBuffer(io.NewOffsetWriter(memory, int64(e.Start)), pages, buffer); n < pages.Size() {
 			return fmt.Errorf("filling the guest's memory: %w", cmp.Or(err, io.ErrUnexpectedEOF))
