@@ -27,6 +27,17 @@ type Launch struct {
 	Idle *IdlePolicy `json:"idle"`
 	// Lifetime counts suspended time too. Zero means MaxLifetime.
 	Lifetime time.Duration `json:"lifetime"`
+	// KeepAfterExit is how long its files stay readable after its app has exited.
+	KeepAfterExit time.Duration `json:"keepAfterExit,omitempty"`
+
+	// Name, unless it is empty, is unique among the Owner's MicroVMs that are not ending.
+	Name   string            `json:"name,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	Owner  Owner             `json:"owner,omitzero"`
+	// Parent is the id of the MicroVM that it was forked from.
+	Parent string `json:"parent,omitempty"`
+	// Private is empty in a MicroVM's own Launch: see [MicroVM.Private].
+	Private Private `json:"-"`
 
 	// The engine only carries these.
 	Region            string   `json:"region"`
@@ -91,8 +102,9 @@ type shared struct {
 	state State // see transitionLocked
 	progress
 	changed chan struct{} // closed and replaced by notifyLocked
-	// payload is dropped at the end, since it may be a secret.
+	// payload and private are dropped at the end, since they may hold secrets.
 	payload string
+	private Private
 	// ending is nil until it is Terminating, and terminatedAt zero until it is Terminated.
 	ending       *ending
 	terminatedAt time.Time
@@ -133,9 +145,9 @@ func newMicroVM(e *Engine, id string, version *Version, launch Launch, state Sta
 		engine:    e,
 		jobs:      make(chan func()),
 		stepBegan: time.Now(),
-		shared:    shared{state: state, progress: p, payload: launch.Payload, changed: make(chan struct{})},
+		shared:    shared{state: state, progress: p, payload: launch.Payload, private: launch.Private, changed: make(chan struct{})},
 	}
-	vm.Payload, vm.Lifetime = "", cmp.Or(launch.Lifetime, MaxLifetime)
+	vm.Payload, vm.Launch.Private, vm.Lifetime = "", Private{}, cmp.Or(launch.Lifetime, MaxLifetime)
 	vm.print = limitOutput(func(line runtime.Line) { e.options.Print(vm, line) })
 	vm.runCtx, vm.cancelRun = context.WithCancel(context.Background())
 	vm.teardownCtx, vm.cancelTeardown = context.WithCancel(context.Background())

@@ -140,7 +140,7 @@ func (vm *MicroVM) finishTermination(freed <-chan struct{}) {
 		vm.engine.tasks.Go(vm.killGuest)
 	}
 	vm.mu.Lock()
-	vm.terminatedAt, vm.unsaved, vm.payload = time.Now(), true, ""
+	vm.terminatedAt, vm.unsaved, vm.payload, vm.private = time.Now(), true, "", Private{}
 	_ = vm.transitionLocked(Terminated) // it is Terminating
 	vm.mu.Unlock()
 	vm.emit(Event{Kind: EventTerminated, Cause: vm.ending.cause, Err: vm.ending.err, Advice: vm.ending.advice})

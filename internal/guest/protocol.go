@@ -55,34 +55,14 @@ const (
 	OpFlush Operation = "flush"
 )
 
-// Transfer is what is done with a path.
-type Transfer string
-
-const (
-	// StatFile describes it, following links.
-	StatFile Transfer = "stat"
-	// ListDir describes what is in it.
-	ListDir Transfer = "list"
-	// ReadFile sends its content, following links.
-	ReadFile Transfer = "read-file"
-	// ReadTree sends it and all below it.
-	ReadTree Transfer = "read-tree"
-	// WriteFile replaces it with the one file that is sent.
-	WriteFile Transfer = "write-file"
-	// WriteTree unpacks into it what is sent.
-	WriteTree Transfer = "write-tree"
-)
-
 // Request is the first line from the host.
 type Request struct {
 	Op   Operation `json:"op"`
 	App  *App      `json:"app,omitempty"`
 	Port uint16    `json:"port,omitempty"`
 	// Files are written before the app starts, such as /etc/resolv.conf.
-	Files    map[string]string `json:"files,omitempty"`
-	Transfer Transfer          `json:"transfer,omitempty"`
-	// Path starts from the app's directory if it is relative.
-	Path string `json:"path,omitempty"`
+	Files map[string]string `json:"files,omitempty"`
+	FileRequest
 }
 
 // Reply is the first line from the init.

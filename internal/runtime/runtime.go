@@ -11,7 +11,6 @@ import (
 
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/guest/tree"
 )
 
 // MaxTasks is how many processes and threads a guest may have.
@@ -131,11 +130,7 @@ type Guest interface {
 	Shell(ctx context.Context) (Terminal, error)
 	// Commands opens a connection for running commands beside the app. They outlive it, and any snapshot.
 	Commands(ctx context.Context) (Commands, error)
-	// ReadFiles gives sink what the guest sends for a path, which may be anything.
-	// The guest's refusal is a [*guest.Failure].
-	ReadFiles(ctx context.Context, transfer guest.Transfer, path string, sink tree.Sink) error
-	// WriteFiles is the reverse of ReadFiles.
-	WriteFiles(ctx context.Context, transfer guest.Transfer, path string, source tree.Source) error
+	Files
 	// Activity reports what the app has been doing.
 	Activity(ctx context.Context) (guest.Activity, error)
 	// Done is closed when the guest has ended and its output has been passed on.

@@ -11,7 +11,7 @@ import (
 )
 
 func (c Client) ReadFiles(ctx context.Context, transfer guest.Transfer, path string, sink tree.Sink) error {
-	conn, err := c.openSession(ctx, guest.Request{Op: guest.OpFiles, Transfer: transfer, Path: path})
+	conn, err := c.openSession(ctx, guest.Request{Op: guest.OpFiles, FileRequest: guest.FileRequest{Transfer: transfer, Path: path}})
 	if err != nil {
 		return err
 	}
@@ -21,7 +21,7 @@ func (c Client) ReadFiles(ctx context.Context, transfer guest.Transfer, path str
 }
 
 func (c Client) WriteFiles(ctx context.Context, transfer guest.Transfer, path string, source tree.Source) error {
-	conn, err := c.openSession(ctx, guest.Request{Op: guest.OpFiles, Transfer: transfer, Path: path})
+	conn, err := c.openSession(ctx, guest.Request{Op: guest.OpFiles, FileRequest: guest.FileRequest{Transfer: transfer, Path: path}})
 	if err != nil {
 		return err
 	}

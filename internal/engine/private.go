@@ -1,0 +1,14 @@
+package engine
+
+import "github.com/sandpit/sandpit/internal/egress/rules"
+
+// Private is the part of a launch that may hold secrets. It is stored sealed, and no reply has it. Its JSON is a stored format.
+type Private struct {
+	// Env holds KEY=value pairs, for commands, shells and the run hook.
+	Env []string `json:"env,omitempty"`
+	// Egress is the launch's own rules, which narrow the image's.
+	Egress rules.Rules `json:"egress,omitzero"`
+}
+
+// Private returns nothing once the MicroVM has ended.
+func (vm *MicroVM) Private() Private { return vm.current().private }
