@@ -101,7 +101,7 @@ func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() 
 		return refuse("", "this machine's own addresses are unknown: %v", err)
 	}
 	isOwn := addr == GatewayAddr || addr.IsLoopback() || slices.Contains(own, addr)
-	isPrivate := len(privateParts(singleAddr(addr))) > 0
+	isPrivate := len(rules.PrivateParts(singleAddr(addr))) > 0
 	rule := singleAddr(addr).String()
 
 	switch {
@@ -123,7 +123,7 @@ func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() 
 		return destination.String(), nil
 	case !isOwn && !isPrivate:
 		return refuse(rule, "%s", a.unlistedReason())
-	case a.opens(addr) && a.Policy.permits(singleAddr(addr)):
+	case a.opens(addr) && !a.Grant.Rules.PublicOnly && a.Policy.permits(singleAddr(addr)):
 		return destination.String(), nil
 	}
 
@@ -141,11 +141,7 @@ func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() 
 }
 
 // opens reports whether a CIDR of the rules covers an address.
-func (a Access) opens(addr netip.Addr) bool {
-	return slices.ContainsFunc(a.Grant.Rules.Prefixes(), func(prefix netip.Prefix) bool {
-		return prefix.Contains(addr) && (!addr.IsLoopback() || rules.Covers(loopback, prefix))
-	})
-}
+func (a Access) opens(addr netip.Addr) bool { return a.Grant.Rules.Opens(singleAddr(addr)) }
 
 // hostAddrs is read for each connection, since a laptop's addresses change.
 func hostAddrs() ([]netip.Addr, error) {

@@ -24,24 +24,12 @@ type Policy struct {
 	Proxy *Proxy `json:"-"`
 }
 
-var (
-	loopback  = netip.MustParsePrefix("127.0.0.0/8")
-	localhost = netip.MustParseAddr("127.0.0.1")
-
-	// privateRanges are closed unless a CIDR opens them.
-	privateRanges = []netip.Prefix{
-		netip.MustParsePrefix("10.0.0.0/8"),
-		netip.MustParsePrefix("100.64.0.0/10"), // carrier-grade NAT, and many VPNs
-		netip.MustParsePrefix("172.16.0.0/12"),
-		netip.MustParsePrefix("192.168.0.0/16"),
-		netip.MustParsePrefix("198.18.0.0/15"),
-	}
-)
+var localhost = netip.MustParseAddr("127.0.0.1")
 
 // Check refuses rules that open more than the operator permits.
 func (p Policy) Check(r rules.Rules) error {
 	for _, prefix := range r.Prefixes() {
-		for _, part := range privateParts(prefix) {
+		for _, part := range rules.PrivateParts(prefix) {
 			if !p.permits(part) {
 				return fmt.Errorf("egress.allow: %s opens private addresses, which this server does not permit; "+
 					"remove it, or have the operator start the server with --permit-egress %s", prefix, part)
@@ -49,23 +37,6 @@ func (p Policy) Check(r rules.Rules) error {
 		}
 	}
 	return nil
-}
-
-// privateParts returns the private ranges that a CIDR opens. A CIDR opens the
-// loopback only if it lies within 127.0.0.0/8, so 0.0.0.0/0 does not.
-func privateParts(prefix netip.Prefix) []netip.Prefix {
-	if rules.Covers(loopback, prefix) {
-		return []netip.Prefix{prefix}
-	}
-	var parts []netip.Prefix
-	for _, private := range privateRanges {
-		if rules.Covers(private, prefix) {
-			return []netip.Prefix{prefix}
-		} else if rules.Covers(prefix, private) {
-			parts = append(parts, private)
-		}
-	}
-	return parts
 }
 
 func (p Policy) permits(prefix netip.Prefix) bool {

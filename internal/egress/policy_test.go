@@ -168,3 +168,16 @@ func TestRefusalsAreThrottledAndCounted(t *testing.T) {
 		}
 	})
 }
+
+func TestALaunchsCIDRDoesNotOpenThisMachine(t *testing.T) {
+	own := func() ([]netip.Addr, error) { return []netip.Addr{netip.MustParseAddr("203.0.113.9")}, nil }
+	narrowed, err := rules.Rules{}.Narrow(allowing("203.0.113.0/24").Rules)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for destination, open := range map[string]bool{"203.0.113.7:80": true, "203.0.113.9:80": false} {
+		if _, err := (Access{Grant: rules.Grant{Rules: narrowed}}).target("", netip.MustParseAddrPort(destination), own); (err == nil) != open {
+			t.Errorf("%s: got %v, want open to be %t", destination, err, open)
+		}
+	}
+}

@@ -167,7 +167,7 @@ func (p Pulls) check(host string, destination netip.AddrPort, ownAddrs func() ([
 		return refuse("it is this machine", permit)
 	case !addr.Is4():
 		return refuse("it is not a public IPv4 address", permit)
-	case len(privateParts(singleAddr(addr))) > 0:
+	case len(rules.PrivateParts(singleAddr(addr))) > 0:
 		return refuse("it is a private address", permit)
 	}
 	return nil

@@ -127,7 +127,7 @@ func arePublic(addrs []netip.Addr) bool {
 	return err == nil && !slices.ContainsFunc(addrs, func(addr netip.Addr) bool {
 		addr = realAddr(addr)
 		return !addr.IsGlobalUnicast() || addr.IsPrivate() || slices.Contains(own, addr) ||
-			rules.NeverOpened(singleAddr(addr)) || len(privateParts(singleAddr(addr))) > 0
+			rules.NeverOpened(singleAddr(addr)) || len(rules.PrivateParts(singleAddr(addr))) > 0
 	})
 }
 

@@ -16,6 +16,8 @@ type Rules struct {
 	Secrets []Secret `json:"secrets,omitempty"`
 	// SelfTerminate lets a guest call TerminateMicrovm on itself.
 	SelfTerminate bool `json:"selfTerminate,omitempty"`
+	// PublicOnly keeps the CIDRs in Allow from opening this machine's own public addresses. [Rules.Narrow] sets it.
+	PublicOnly bool `json:"-"`
 }
 
 // Secret is a header that the gateway sets on each request to a host.
