@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -15,6 +16,11 @@ import (
 	"github.com/sandpit/sandpit/internal/api/caller"
 	"github.com/sandpit/sandpit/internal/api/wire"
 )
+
+// ErrOldInit is a call or an option that the MicroVM lacks, since an earlier sandpit built its image. Nothing was done.
+var ErrOldInit = errors.New("the MicroVM's init is too old for this call")
+
+func init() { sentinels[wire.OldInit] = []error{ErrOldInit} }
 
 // FileInfo describes a file, a directory or a link in a MicroVM. Its names are the guest's, and may hold anything.
 type FileInfo struct {

@@ -68,6 +68,9 @@ var missingNames = map[guest.Missing]string{
 func guestFault(vm *engine.MicroVM, err error) error {
 	if failure, ok := errors.AsType[*guest.Failure](err); ok {
 		message := termtext.Clean(fmt.Sprintf("%.5000s", failure.Message))
+		if failure.Missing == guest.MissingFeature {
+			return fault.Conflict.Named(wire.OldInit, "%s", message)
+		}
 		if name := missingNames[failure.Missing]; name != "" {
 			return fault.NotFound.Named(name, "%s", message)
 		}

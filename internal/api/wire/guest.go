@@ -7,6 +7,8 @@ const (
 	EventStream = "application/x-ndjson"
 	// Base64 is the encoding for input and output that are not text.
 	Base64 = "base64"
+	// OldInit names the error of a call that the MicroVM's init lacks, since an earlier sandpit built its image.
+	OldInit = "InitTooOldException"
 )
 
 // Command is a program to run in a MicroVM. What is left out is as the app has it.
