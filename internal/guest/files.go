@@ -24,3 +24,6 @@ type FileRequest struct {
 	// Path starts from the app's directory if it is relative.
 	Path string `json:"path,omitempty"`
 }
+
+// OpFileCall is [OpFiles] for an init that knows more than its first six transfers, and refuses a request that it does not know in full.
+const OpFileCall Operation = "file-call"
