@@ -22,6 +22,10 @@ const (
 	maxGrowth   = 8
 )
 
+// FirstSpareOnly is a value of [Options.Spares] for an engine that will launch once. The guest that proves
+// a snapshot in [Engine.LoadWarm] is kept for that launch, and no other is restored.
+const FirstSpareOnly = -1
+
 // spare is a frozen guest, and what it adds to the engine's frozenBytes.
 type spare struct {
 	guest runtime.Guest
@@ -42,7 +46,11 @@ type pool struct {
 }
 
 func newPool(v *Version) *pool {
-	return &pool{version: v, spares: make(chan spare, maxGrowth*v.engine.options.Spares), resize: make(chan struct{}, 1)}
+	room := maxGrowth * v.engine.options.Spares
+	if v.engine.options.Spares == FirstSpareOnly {
+		room = 1
+	}
+	return &pool{version: v, spares: make(chan spare, room), resize: make(chan struct{}, 1)}
 }
 
 // take returns nil if there is no spare.
@@ -101,6 +109,10 @@ func (p *pool) demand() (wanted int, quiet time.Duration) {
 // maintain keeps the pool at its size until ctx ends, and then empties it.
 func (p *pool) maintain(ctx context.Context) {
 	defer p.shrinkTo(0)
+	if p.version.engine.options.Spares == FirstSpareOnly {
+		<-ctx.Done()
+		return
+	}
 	var recheck <-chan time.Time
 	for {
 		select {
