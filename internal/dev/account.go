@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/aws/imds"
@@ -68,6 +69,9 @@ func (a *guestAccount) environment(sandbox *config.Sandbox) map[string]string {
 // credentials is safe for concurrent use. Where there are no real ones, a launch
 // with a role of the local account, which AWS cannot have, gets made-up keys.
 func (a *guestAccount) credentials(vm *engine.MicroVM) imds.Source {
+	if vm.Labels[wire.JobLabel] != "" && vm.ExecutionRoleARN == "" {
+		return nil
+	}
 	a.mu.Lock()
 	deployedRole := a.sources[vm.Version.ARN]
 	a.mu.Unlock()

@@ -61,7 +61,7 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 	if cached != nil && cached.Key == next.cacheKey && !fresh && s.node.Engine.HasSnapshots() {
 		err := s.publish(ctx, cache, cached, image.Egress, settings)
 		if err == nil {
-			s.report.say("Reusing the snapshot of %s, version %d.0.", sandbox.Name, cached.Number)
+			s.report.reusing(sandbox.Name, cached.Number)
 			s.drafts.prepare(sandbox.Name, cached.Files.Disk())
 		}
 		if err == nil || ctx.Err() != nil {

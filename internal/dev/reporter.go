@@ -23,6 +23,8 @@ type reporter struct {
 	console *console.Console
 	// buildsOnly drops all but builds and warnings.
 	buildsOnly bool
+	// forJob also drops the news that no build was needed, and adds what sandpit says of a guest, such as a refused connection.
+	forJob bool
 	// said holds the texts given to sayOnce.
 	said sync.Map
 }
@@ -71,6 +73,12 @@ func (r *reporter) ready(endpoint, dashboard string, sandboxes []served) {
 	r.trace(console.ReadyLine)
 }
 
+func (r *reporter) reusing(sandbox string, number int) {
+	if !r.forJob {
+		r.say("Reusing the snapshot of %s, version %d.0.", sandbox, number)
+	}
+}
+
 func (r *reporter) rebuilding(path string) {
 	if dir, err := os.Getwd(); err == nil {
 		if relative, err := filepath.Rel(dir, path); err == nil && filepath.IsLocal(relative) {
@@ -102,6 +110,8 @@ func (r *reporter) BuildOutput(line runtime.Line) {
 func (r *reporter) Output(vm *engine.MicroVM, line runtime.Line) {
 	if !r.buildsOnly {
 		r.console.Outputf("─ %s  %s", shortID(vm), label(line))
+	} else if r.forJob && line.Stream == runtime.Sandpit {
+		r.console.Outputf("%s", label(line))
 	}
 }
 

@@ -125,7 +125,11 @@ func (n *Node) openObserver(ctx context.Context) (err error) {
 func (n *Node) openStorage(ctx context.Context) (err error) {
 	dir := n.recordsDir()
 	recordsFile := filepath.Join(dir, "records.db")
-	if n.records, err = store.OpenExclusive(ctx, recordsFile); err != nil {
+	open := store.OpenExclusive
+	if dir == n.Session.Dir {
+		open = store.OpenTemporary
+	}
+	if n.records, err = open(ctx, recordsFile); err != nil {
 		return err
 	}
 	n.onClose(n.records.Close)

@@ -33,14 +33,21 @@ type Store struct {
 
 // Open opens or creates the store at path. It refuses one from a newer release. It does not check for damage: [Inspect]
 // does.
-func Open(ctx context.Context, path string) (*Store, error) { return open(ctx, path, "NORMAL") }
+func Open(ctx context.Context, path string) (*Store, error) {
+	return open(ctx, path, "NORMAL", durable)
+}
+
+// OpenTemporary is OpenExclusive for records that end with the process. It never waits for the disk.
+func OpenTemporary(ctx context.Context, path string) (*Store, error) {
+	return open(ctx, path, "EXCLUSIVE", "OFF")
+}
 
 // OpenExclusive is Open for a server: nothing else can open the file until Close.
 //
 // SQLite then keeps its log's index in memory, and not in a mapped file. That file would need space on a full disk. On a
 // frozen disk, a write to it would stop every goroutine at the next garbage collection.
 func OpenExclusive(ctx context.Context, path string) (*Store, error) {
-	s, err := open(ctx, path, "EXCLUSIVE")
+	s, err := open(ctx, path, "EXCLUSIVE", durable)
 	if err == nil {
 		os.Remove(path + "-shm")     // an earlier index is out of date from now on
 		remove(path + stagingSuffix) // and so is a replacement that was given up
@@ -48,9 +55,11 @@ func OpenExclusive(ctx context.Context, path string) (*Store, error) {
 	return s, err
 }
 
-func open(ctx context.Context, path, lockingMode string) (*Store, error) {
-	// FULL, so that what Put has accepted survives a power cut.
-	db, err := sqlite.Open(ctx, path, migrations, "synchronous(FULL)", "locking_mode("+lockingMode+")")
+// durable is the setting of SQLite under which what Put has accepted survives a power cut.
+const durable = "FULL"
+
+func open(ctx context.Context, path, lockingMode, synchronous string) (*Store, error) {
+	db, err := sqlite.Open(ctx, path, migrations, "synchronous("+synchronous+")", "locking_mode("+lockingMode+")")
 	if sqlite.CannotOpen(err) {
 		err = fmt.Errorf("%w\nSee that its directory can be written to, and that the file system has a free inode", err)
 	}
