@@ -125,7 +125,7 @@ func (a *agent) handle(host relay.Conn) {
 		if err = a.shell(host, reader); err == nil {
 			return
 		}
-	case guest.OpCommands, guest.OpFiles:
+	case guest.OpCommands, guest.OpFiles, guest.OpFileCall:
 		if err = a.session(host, reader, request); err == nil {
 			return
 		}
@@ -197,7 +197,7 @@ func (a *agent) session(host relay.Conn, input *bufio.Reader, request guest.Requ
 	defer a.sessions.Delete(host)
 	switch {
 	case guest.WriteMessage(host, guest.Reply{}) != nil:
-	case request.Op == guest.OpFiles:
+	case request.Op != guest.OpCommands:
 		a.transfer(host, input, request)
 	default:
 		a.serveCommands(host, input)
