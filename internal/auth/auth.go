@@ -93,7 +93,7 @@ func verify(r *http.Request, claim *sigv4.Claim, secret string, body Body) error
 			return nil
 		}
 	}
-	data, err := buffer(r, body.MaxBuffered)
+	data, err := buffer(r, body)
 	switch {
 	case err != nil:
 		return err
@@ -107,9 +107,13 @@ func verify(r *http.Request, claim *sigv4.Claim, secret string, body Body) error
 	return claim.Verify(secret, sigv4.Hash(data))
 }
 
-func buffer(r *http.Request, limit int64) ([]byte, error) {
+func buffer(r *http.Request, body Body) ([]byte, error) {
+	limit := body.MaxBuffered
 	tooLarge := &sigv4.Error{
 		Status: http.StatusRequestEntityTooLarge, Name: "RequestEntityTooLargeException", Message: fmt.Sprintf("The request body is larger than %d bytes", limit),
+	}
+	if body.Streamed {
+		tooLarge.Message += fmt.Sprintf(". To send more, sign the header %s with the value %s, or with the body's SHA-256.", sigv4.PayloadHeader, sigv4.UnsignedPayload)
 	}
 	if r.ContentLength > limit {
 		return nil, tooLarge

@@ -46,24 +46,46 @@ func (c *Claim) Check(service string, now time.Time) error {
 
 // Verify checks that the request was signed with the secret, for a body of that hash.
 func (c *Claim) Verify(secret, payload string) error {
+	for _, query := range c.signedQueries() {
+		if hmac.Equal(c.sign(secret, c.canonical(query, payload)), []byte(c.signature)) {
+			return nil
+		}
+	}
+	return invalid("The request signature we calculated does not match the signature you provided. " +
+		"Check your AWS Secret Access Key and signing method. Consult the service documentation for details.")
+}
+
+// signedQueries returns the forms in which a client may have signed the query. Given a URL such as ?path=/a/b, botocore sorts
+// its parameters but does not escape them, and curl 7 does neither. Each form parses to the request's own parameters, so
+// requests that differ in one cannot share a form.
+func (c *Claim) signedQueries() []string {
+	standard, raw := canonicalQuery(c.query), c.request.URL.RawQuery
+	if c.expiry != 0 || raw == standard { // a presigner writes the query itself
+		return []string{standard}
+	}
+	var pairs [][]string
+	for pair := range strings.SplitSeq(raw, "&") {
+		name, value, _ := strings.Cut(pair, "=")
+		pairs = append(pairs, []string{name, value})
+	}
+	return []string{standard, joinSorted(pairs), raw}
+}
+
+func (c *Claim) sign(secret, canonical string) []byte {
 	scope := []string{c.signedAt.Format("20060102"), c.Region, c.Service, terminator}
-	toSign := strings.Join([]string{algorithm, c.signedAt.Format(timeLayout), strings.Join(scope, "/"), Hash([]byte(c.canonical(payload)))}, "\n")
+	toSign := strings.Join([]string{algorithm, c.signedAt.Format(timeLayout), strings.Join(scope, "/"), Hash([]byte(canonical))}, "\n")
 	sum := []byte("AWS4" + secret)
 	for _, part := range append(scope, toSign) {
 		mac := hmac.New(sha256.New, sum)
 		mac.Write([]byte(part))
 		sum = mac.Sum(nil)
 	}
-	if !hmac.Equal(hex.AppendEncode(nil, sum), []byte(c.signature)) {
-		return invalid("The request signature we calculated does not match the signature you provided. " +
-			"Check your AWS Secret Access Key and signing method. Consult the service documentation for details.")
-	}
-	return nil
+	return hex.AppendEncode(nil, sum)
 }
 
-func (c *Claim) canonical(payload string) string {
+func (c *Claim) canonical(query, payload string) string {
 	// Every service but S3 escapes the path a second time.
-	lines := []string{c.request.Method, httpbinding.EscapePath(cmp.Or(c.request.URL.EscapedPath(), "/"), false), canonicalQuery(c.query)}
+	lines := []string{c.request.Method, httpbinding.EscapePath(cmp.Or(c.request.URL.EscapedPath(), "/"), false), query}
 	for _, name := range c.headers {
 		lines = append(lines, name+":"+c.headerValue(name))
 	}
@@ -77,6 +99,10 @@ func canonicalQuery(query url.Values) string {
 			pairs = append(pairs, []string{httpbinding.EscapePath(name, true), httpbinding.EscapePath(value, true)})
 		}
 	}
+	return joinSorted(pairs)
+}
+
+func joinSorted(pairs [][]string) string {
 	slices.SortFunc(pairs, slices.Compare)
 	joined := make([]string, len(pairs))
 	for i, pair := range pairs {
