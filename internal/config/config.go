@@ -41,6 +41,12 @@ type Options struct {
 	// directories are not checked, and their AWS variables are not looked up. Only the names of functions are read. The
 	// result cannot be deployed.
 	Only []string
+
+	// Image stands for a service whose one sandbox is that ready image, with no app. No file is read, and only Region and
+	// ImageMemory apply.
+	Image string
+	// ImageMemory is its minimumMemory, or zero for the default.
+	ImageMemory int
 }
 
 const example = `  service: my-service
@@ -65,6 +71,9 @@ type loader struct {
 
 // Load reads and validates a configuration. It returns all mistakes together, in one [*Error].
 func Load(options Options) (*Service, error) {
+	if options.Image != "" {
+		return loadImage(options)
+	}
 	return newLoader(options).load()
 }
 

@@ -25,7 +25,8 @@ var printFormats = map[string]func(jsontree.Value) ([]byte, error){
 
 // Print returns the configuration with its variables resolved, ending in a
 // newline. Other stages' params stay as written, and egress and build secrets are hidden.
-// It finds the mistakes that [Load] does, except that functions are not checked and missing artifacts are accepted.
+// It finds the mistakes that [Load] does, except that functions are not checked, and that artifacts, "service" and "provider"
+// may be missing.
 func Print(options Options, flags PrintOptions) (text []byte, warnings []Problem, err error) {
 	encode, known := printFormats[cmp.Or(flags.Format, "yaml")]
 	if !known {

@@ -34,6 +34,14 @@ func TestPrint(t *testing.T) {
 	}
 }
 
+func TestPrintTakesTheSmallestFileThatDevDoes(t *testing.T) {
+	const smallest = "sandboxes:\n  work:\n    image: debian\n"
+	got, warnings, err := Print(Options{Dir: writeService(t, yml(smallest))}, PrintOptions{})
+	testkit.Check(t, err)
+	equal(t, string(got), smallest)
+	wantProblems(t, warnings)
+}
+
 func TestPrintedYAMLReadsBackTheSame(t *testing.T) {
 	printAs := func(format, content string) string {
 		got, _, err := Print(Options{Dir: writeService(t, yml(content))}, PrintOptions{Format: format})

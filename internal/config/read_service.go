@@ -101,6 +101,9 @@ func (l *loader) readService(file string, top setting) *Service {
 	return service
 }
 
+// mayDeploy reports whether the file must have the keys that only a deployment needs.
+func (l *loader) mayDeploy() bool { return !l.options.Local && !l.printing }
+
 func (l *loader) selected(sandbox string) bool {
 	return len(l.options.Only) == 0 || slices.Contains(l.options.Only, sandbox)
 }
@@ -124,7 +127,7 @@ func (l *loader) readName(top setting, dir string) string {
 		return name.matching(servicePattern, "a name of two or more letters, digits and hyphens that starts with a letter")
 	}
 	fromDir := serviceNameFor(filepath.Base(dir))
-	if !l.options.Local {
+	if l.mayDeploy() {
 		name.refuse(`missing; add "service: %s"`, fromDir)
 		return fromDir
 	}
@@ -164,7 +167,7 @@ func checkKeys(s setting, known []string, level severity) {
 
 func (l *loader) checkProviderName(provider setting) {
 	name := provider.get("name")
-	if name.absent() && !l.options.Local {
+	if name.absent() && l.mayDeploy() {
 		name.refuse(`missing; add "provider: { name: aws }"`)
 	}
 	name.oneOf("aws")
