@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -72,18 +73,21 @@ func (l *portList) Type() string   { return "port" }
 
 // roleFlags say whose credentials the guests of a local engine get.
 type roleFlags struct {
-	anyRole, own bool
+	anyRole, own, none bool
 }
 
 func (f *roleFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.BoolVar(&f.anyRole, "assume-role", false, "edit the execution role's trust policy if need be, even if the role is not this stack's")
-	flags.BoolVar(&f.own, "no-assume-role", false, "give guests your own AWS credentials instead of the execution role's")
-	cmd.MarkFlagsMutuallyExclusive("assume-role", "no-assume-role")
+	flags.BoolVar(&f.own, "no-assume-role", false, "give guests YOUR OWN AWS credentials, with all their rights, instead of the execution role's")
+	flags.BoolVar(&f.none, "no-credentials", false, "give guests no AWS credentials, and assume no role")
+	cmd.MarkFlagsMutuallyExclusive("assume-role", "no-assume-role", "no-credentials")
 }
 
 func (f *roleFlags) mode() role.Mode {
 	switch {
+	case f.none:
+		return role.NoCredentials
 	case f.own:
 		return role.DeveloperCredentials
 	case f.anyRole:
@@ -91,4 +95,12 @@ func (f *roleFlags) mode() role.Mode {
 	default:
 		return role.EditOwnRoles
 	}
+}
+
+// checkWithoutEngine is for a command that uses an engine that it did not start, whose guests may well get credentials.
+func (f *roleFlags) checkWithoutEngine() error {
+	if f.none {
+		return errors.New("--no-credentials cannot be honoured, since this command starts no engine\nGive it to `sandpit dev` instead, or stop that and add --local")
+	}
+	return nil
 }

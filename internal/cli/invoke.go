@@ -31,14 +31,14 @@ type invokeOptions struct {
 func newInvoke(a *app) *cobra.Command {
 	var options invokeOptions
 	cmd := &cobra.Command{
-		Use:   "invoke --sandbox NAME",
+		Use:   "invoke [--sandbox NAME]",
 		Short: "Send one request to a fresh MicroVM, and print the reply",
 		Long: `Invoke launches a MicroVM, sends it one request, prints the reply's body and
 terminates it. It fails if the reply's status is 400 or above.
 
 It uses the running "sandpit dev" that serves the sandbox, or else AWS. With
 --local, it starts an engine of its own if no dev is running.`,
-		Example: `  sandpit invoke --sandbox agent --path /health
+		Example: `  sandpit invoke --path /health
   sandpit invoke --local --sandbox agent --data '{"task":"hi"}' --header 'Content-Type: application/json'`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -47,7 +47,7 @@ It uses the running "sandpit dev" that serves the sandbox, or else AWS. With
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.sandbox, "sandbox", "", "the sandbox's `name` (required)")
+	flags.StringVar(&options.sandbox, "sandbox", "", "the sandbox's `name`, if the service has several")
 	flags.Uint16Var(&options.port, "port", engine.DefaultPort, "the app's `port`")
 	flags.StringVar(&options.payload, "payload", "", "`text` for the run hook")
 	options.request.register(flags)
@@ -78,7 +78,8 @@ func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 		}
 		defer func() { err = errors.Join(err, own.Close()) }()
 		t, err = localTarget(about, own.Endpoint)
-	} else {
+	} else if err == nil {
+		err = options.roles.checkWithoutEngine()
 		a.warnOfIgnoredFlags(options.engine, options.roles)
 	}
 	if err != nil {
@@ -108,7 +109,7 @@ func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 }
 
 func (a *app) warnOfIgnoredFlags(flags engineFlags, roles roleFlags) {
-	if len(flags.hostPorts) > 0 || roles != (roleFlags{}) {
+	if len(flags.hostPorts) > 0 || roles.anyRole || roles.own {
 		a.note("Warning: --allow-host, --assume-role and --no-assume-role have no effect, since this command starts no engine")
 	}
 }

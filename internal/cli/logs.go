@@ -35,7 +35,7 @@ type logsOptions struct {
 func newLogs(a *app) *cobra.Command {
 	var options logsOptions
 	cmd := &cobra.Command{
-		Use:   "logs --sandbox NAME",
+		Use:   "logs [--sandbox NAME]",
 		Short: "Print the output of a sandbox's builds and MicroVMs",
 		Long: `Logs prints what a sandbox's builds and MicroVMs have written, oldest first.
 
@@ -43,7 +43,7 @@ It reads this machine's logs while "sandpit dev" serves the sandbox, or with
 --local, which needs no dev. Otherwise it reads CloudWatch Logs, and falls back to this
 machine's only if there are no credentials, no answer or no such log group. With
 --endpoint it reads a sandpit server's.`,
-		Example: `  sandpit logs --sandbox agent --tail
+		Example: `  sandpit logs --tail
   sandpit logs --sandbox agent --startTime 1h30m --json
   sandpit logs --sandbox agent --microvm 3f9a1c2e --filter '?ERROR ?WARN'
   sandpit logs --sandbox agent --aws --filter '{ $.status >= 500 }'`,
@@ -51,7 +51,7 @@ machine's only if there are no credentials, no answer or no such log group. With
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.logs(cmd.Context(), options) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.sandbox, "sandbox", "", "the sandbox's `name`")
+	flags.StringVar(&options.sandbox, "sandbox", "", "the sandbox's `name`, if the service has several")
 	flags.StringVar(&options.image, "image", "", "the `name` or ARN of an image made through the API, instead of a sandbox")
 	flags.StringVar(&options.startTime, "startTime", "10m", "the `time` to start from: an age such as 30s, 2h or 7d, or a date and time in UTC")
 	flags.BoolVarP(&options.tail, "tail", "t", false, "keep printing new lines until Ctrl-C")

@@ -30,6 +30,8 @@ const (
 	EditAnyRole
 	// DeveloperCredentials gives the developer's own credentials, and edits nothing.
 	DeveloperCredentials
+	// NoCredentials gives none, and looks for none.
+	NoCredentials
 )
 
 // Reporter tells the user what happens. It is called concurrently.
@@ -59,11 +61,19 @@ type Emulator struct {
 func New(mode Mode, dir string, report Reporter) *Emulator {
 	e := &Emulator{mode: mode, report: report, journal: &journal{dir: dir, report: report}}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
+	if mode == DeveloperCredentials {
+		report.Warning("--no-assume-role GIVES EVERY GUEST YOUR OWN AWS CREDENTIALS, with all their rights.\n" +
+			"Any code in a MicroVM can read them and send them elsewhere. To give guests none, use --no-credentials.")
+	}
 	return e
 }
 
 // Source starts to get a sandbox's credentials, and returns at once. The source waits for the outcome.
+// It is nil with [NoCredentials].
 func (e *Emulator) Source(stack *deployed.Stack, sandbox *config.Sandbox) imds.Source {
+	if e.mode == NoCredentials {
+		return nil
+	}
 	l := newLease()
 	e.leases = append(e.leases, l)
 	e.working.Go(func() {
