@@ -60,11 +60,24 @@ func MakeAuthorityKey(path string) (*AuthorityKey, error) {
 	return ReadAuthorityKey(path)
 }
 
-// Authority returns the authority for the hosts of secrets.
-func (k *AuthorityKey) Authority(secrets []rules.Secret) (*rules.Authority, error) {
-	template := rootFor(secrets)
-	root, err := x509.CreateCertificate(nil, template, template, k.signer.Public(), k.signer) // with no randomness, RFC 6979 signs
-	return &rules.Authority{Key: k.der, Root: root}, err
+// Authority returns the authority for the hosts of an image's secrets, and of any that a launch adds.
+//
+// The launch's hosts have a root of their own, so that an app which has loaded the image's can still use that. It
+// has another name, since a client may try only the first root that has an issuer's name.
+func (k *AuthorityKey) Authority(secrets []rules.Secret, ofLaunch ...rules.Secret) (a *rules.Authority, err error) {
+	a = &rules.Authority{Key: k.der}
+	added := slices.DeleteFunc(slices.Clone(ofLaunch), func(s rules.Secret) bool { return rules.Rules{Secrets: secrets}.Lists(s.Host) })
+	if len(added) > 0 {
+		a.LaunchRoot, err = k.selfSign(rootFor("sandpit egress CA for one launch", added))
+	}
+	if err == nil && (len(secrets) > 0 || len(added) == 0) {
+		a.Root, err = k.selfSign(rootFor("sandpit egress CA", secrets))
+	}
+	return a, err
+}
+
+func (k *AuthorityKey) selfSign(template *x509.Certificate) ([]byte, error) {
+	return x509.CreateCertificate(nil, template, template, k.signer.Public(), k.signer) // with no randomness, RFC 6979 signs
 }
 
 // Owns reports whether a certificate from [rules.Authority.RootPEM] is for this key.
@@ -101,7 +114,7 @@ func createKey(path string) error {
 	return fsutil.Sync(filepath.Dir(path))
 }
 
-func rootFor(secrets []rules.Secret) *x509.Certificate {
+func rootFor(name string, secrets []rules.Secret) *x509.Certificate {
 	var hosts []string
 	for _, secret := range secrets {
 		hosts = append(hosts, rules.Canonical(secret.Host))
@@ -111,7 +124,7 @@ func rootFor(secrets []rules.Secret) *x509.Certificate {
 	serial := sha256.Sum256(fmt.Append(nil, hosts))
 	return &x509.Certificate{
 		SerialNumber: new(big.Int).SetBytes(serial[:16]),
-		Subject:      pkix.Name{CommonName: "sandpit egress CA"},
+		Subject:      pkix.Name{CommonName: name},
 		NotBefore:    time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC),
 		NotAfter:     time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC), // RFC 5280's "never"
 
@@ -133,6 +146,15 @@ func signerOf(a *rules.Authority) (*ecdsa.PrivateKey, error) {
 	return nil, errors.Join(errors.New("the CA has no ECDSA key"), err)
 }
 
+func issuerFor(a *rules.Authority, host string) (*x509.Certificate, error) {
+	if a.LaunchRoot != nil {
+		if root, err := x509.ParseCertificate(a.LaunchRoot); err != nil || slices.Contains(root.PermittedDNSDomains, rules.Canonical(host)) {
+			return root, err
+		}
+	}
+	return x509.ParseCertificate(a.Root)
+}
+
 // issueCertificate makes a server's certificate. It is not cached, since making it costs less than the handshake.
 func issueCertificate(a *rules.Authority, host string) (*tls.Certificate, error) {
 	if a == nil {
@@ -142,7 +164,7 @@ func issueCertificate(a *rules.Authority, host string) (*tls.Certificate, error)
 	if err != nil {
 		return nil, err
 	}
-	root, err := x509.ParseCertificate(a.Root)
+	root, err := issuerFor(a, host)
 	if err != nil {
 		return nil, err
 	}

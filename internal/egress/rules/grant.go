@@ -25,8 +25,10 @@ type Grant struct {
 type Authority struct {
 	// Key is in PKCS #8. No guest may see it.
 	Key []byte
-	// Root is the certificate, in DER.
+	// Root is the certificate for the image's secrets, in DER.
 	Root []byte
+	// LaunchRoot, unless nil, is a second one, for the hosts that only a launch has secrets for.
+	LaunchRoot []byte `json:",omitempty"`
 }
 
 // RootPEM returns what a guest must trust, or "" for no authority.
@@ -34,5 +36,15 @@ func (a *Authority) RootPEM() string {
 	if a == nil {
 		return ""
 	}
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.Root}))
+	return certificatePEM(a.Root)
+}
+
+// LaunchRootPEM returns what a guest must trust besides, or "" for nothing.
+func (a *Authority) LaunchRootPEM() string { return certificatePEM(a.LaunchRoot) }
+
+func certificatePEM(der []byte) string {
+	if der == nil {
+		return ""
+	}
+	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 }

@@ -40,6 +40,18 @@ func (n *Network) CheckEgress(r rules.Rules) error {
 	return n.Policy.Check(r)
 }
 
+// CheckLaunchEgress refuses a launch's own rules if they widen its image's, or if this node cannot enforce them.
+// [egress.Policy.AcceptUnenforced] does not apply, since its warning would not reach the caller.
+func (n *Network) CheckLaunchEgress(image, own rules.Rules) error {
+	if !own.IsZero() && n.NoGateway {
+		return errors.New("the docker runtime cannot enforce a launch's egress rules or set its secrets\nLaunch without them, or use --runtime gvisor or --runtime vm on Linux")
+	}
+	if _, err := image.Narrow(own); err != nil {
+		return err
+	}
+	return n.Policy.Check(own)
+}
+
 // WithEgress checks an image's rules, and returns it with what its guests need for them. A repeat changes nothing.
 func (n *Network) WithEgress(image engine.Image) (engine.Image, error) {
 	if err := n.CheckEgress(image.Egress); err != nil {
@@ -57,21 +69,21 @@ func (n *Network) WithStoredEgress(image engine.Image) (engine.Image, error) {
 		n.Warn("the egress rules of " + image.Name + " are not enforced, and its secrets are not set")
 		image.Egress = rules.Rules{}
 	}
-	authority, err := n.authority(image.Egress)
+	authority, err := n.authority(image.Egress.Secrets, nil)
 	image.HasEgress, image.App.Root = !image.Egress.IsZero(), authority.RootPEM()
 	return image, err
 }
 
-// authority returns nil for rules with no secrets.
-func (n *Network) authority(r rules.Rules) (*rules.Authority, error) {
-	if len(r.Secrets) == 0 {
+// authority returns nil if there are no secrets.
+func (n *Network) authority(ofImage, ofLaunch []rules.Secret) (*rules.Authority, error) {
+	if len(ofImage)+len(ofLaunch) == 0 {
 		return nil, nil
 	}
 	key, err := n.AuthorityKey.Get()
 	if err != nil {
 		return nil, err
 	}
-	return key.Authority(r.Secrets)
+	return key.Authority(ofImage, ofLaunch...)
 }
 
 // Grant says what a guest of the image may reach. During a build there is no MicroVM.
@@ -81,8 +93,19 @@ func (n *Network) Grant(image engine.Image, vm *engine.MicroVM) rules.Grant {
 		n.Warn("the egress rules of " + image.Name + " are missing, so it can reach nothing; deploy it again")
 		grant.Rules.Restricted = true
 	}
+	var own rules.Rules
+	if vm != nil {
+		own = vm.Private().Egress
+		if vm.Status().State == engine.Terminated { // which has dropped its own rules
+			own = rules.Rules{Restricted: true}
+		}
+	}
 	var err error
-	if grant.Authority, err = n.authority(image.Egress); err != nil {
+	if grant.Rules, err = grant.Rules.Narrow(own); err != nil {
+		n.Warn("the egress rules of " + vm.ID + " no longer fit its image's, so it can reach nothing; launch it again: " + err.Error())
+		return rules.Grant{Rules: rules.Rules{Restricted: true}}
+	}
+	if grant.Authority, err = n.authority(image.Egress.Secrets, own.Secrets); err != nil {
 		n.Warn(err.Error())
 	}
 	if vm != nil && image.Egress.SelfTerminate {
