@@ -18,11 +18,13 @@ const resizeInterval = 200 * time.Millisecond
 
 func newShell(a *app) *cobra.Command {
 	var flags targetFlags
+	var user string
 	cmd := &cobra.Command{
 		Use:   "shell ID",
 		Short: "Open a terminal in a MicroVM",
-		Long: `Shell runs root's bash, or else sh, beside the app. The MicroVM must have been
-launched with the SHELL_INGRESS connector, as "sandpit run" does.
+		Long: `Shell runs bash, or else sh, beside the app. It has the variables of the app and
+of the launch. The MicroVM must have been launched with the SHELL_INGRESS
+connector, as "sandpit run" does.
 
 As with ssh, what the MicroVM prints reaches your terminal unfiltered. Piped
 input is typed as it is, tabs too, and then "exit".`,
@@ -33,17 +35,18 @@ input is typed as it is, tabs too, and then "exit".`,
 			if err != nil {
 				return err
 			}
-			return a.shell(cmd.Context(), vm)
+			return a.shell(cmd.Context(), vm, user)
 		},
 	}
 	flags.register(cmd)
+	cmd.Flags().StringVarP(&user, "user", "u", "", "run as this `user`, or user:group, in place of root; not on AWS")
 	return cmd
 }
 
-func (a *app) shell(ctx context.Context, vm *client.MicroVM) error {
+func (a *app) shell(ctx context.Context, vm *client.MicroVM, user string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	shell, err := vm.Shell(ctx)
+	shell, err := vm.ShellAs(ctx, user)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/util/bounded"
 )
@@ -72,11 +73,11 @@ func (vm *MicroVM) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	}
 }
 
-// Shell opens a terminal. It waits as Admit does.
-func (vm *MicroVM) Shell(ctx context.Context) (runtime.Terminal, error) {
+// Shell opens a terminal, as root if user is empty. It waits as Admit does.
+func (vm *MicroVM) Shell(ctx context.Context, user string) (runtime.Terminal, error) {
 	g, _, err := vm.awaitRunning(ctx, waitPolicy{resume: true, failEarly: true})
 	if err != nil {
 		return nil, err
 	}
-	return g.Shell(ctx)
+	return g.Shell(ctx, guest.Shell{User: user, Env: vm.Private().Env})
 }

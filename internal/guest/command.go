@@ -38,6 +38,8 @@ const (
 	Inherit Action = "inherit"
 	// List returns every command's status.
 	List Action = "list"
+	// AwaitApp waits for the app's exit, and returns that as a status. It is for a guest with [Launch.OutliveApp].
+	AwaitApp Action = "await-app"
 )
 
 // CommandRequest is a line from the host after [OpCommands]. A snapshot may

@@ -63,6 +63,8 @@ type Request struct {
 	// Files are written before the app starts, such as /etc/resolv.conf.
 	Files map[string]string `json:"files,omitempty"`
 	FileRequest
+	Launch Launch `json:"launch,omitzero"`
+	Shell  Shell  `json:"shell,omitzero"`
 }
 
 // Reply is the first line from the init.

@@ -17,7 +17,14 @@ import (
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
-const maxShellMessageBytes = 1 << 20
+const (
+	maxShellMessageBytes = 1 << 20
+	// ShellUser is sandpit's addition to the protocol: the query parameter that names a user other than root.
+	// The reply has a header of that name, so that a caller can tell a server which ignored it.
+	ShellUser = "X-Sandpit-User"
+	// OldInit is the [ErrorHeader] for a shell that the MicroVM's init is too old to give.
+	OldInit = "OLD_INIT"
+)
 
 // ShellMessage is a text frame of the shell's protocol. Binary frames are the terminal's own bytes.
 type ShellMessage struct {
@@ -36,9 +43,13 @@ const (
 func (e *endpoint) serveShell(w http.ResponseWriter, r *http.Request, requestID string) {
 	ctx, cancel := context.WithTimeout(r.Context(), holdTimeout)
 	defer cancel()
-	terminal, err := e.vm.Shell(ctx)
+	user := r.URL.Query().Get(ShellUser)
+	terminal, err := e.vm.Shell(ctx, user)
 	if err != nil {
 		why := e.connectFailure(err)
+		if failure, ok := errors.AsType[*guest.Failure](err); ok && failure.Missing == guest.MissingFeature {
+			why = refusal{status: http.StatusConflict, code: OldInit}
+		}
 		why.message = e.explain(err, requestID)
 		e.refuse(w, r, requestID, why)
 		return
@@ -46,6 +57,9 @@ func (e *endpoint) serveShell(w http.ResponseWriter, r *http.Request, requestID 
 	defer terminal.Close()
 
 	w.Header().Set(requestIDHeader, requestID)
+	if user != "" {
+		w.Header().Set(ShellUser, "applied")
+	}
 	// Any page may connect: it is the token that counts, and no browser adds that by itself.
 	socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{ownProtocol}, InsecureSkipVerify: true})
 	if err != nil {

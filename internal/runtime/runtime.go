@@ -126,8 +126,10 @@ type Guest interface {
 	Activate(ctx context.Context, attachment Attachment) error
 	// Dial connects to a port on the guest's loopback, from 127.0.0.1.
 	Dial(ctx context.Context, port uint16) (net.Conn, error)
-	// Shell starts root's shell, beside the app, on a new terminal of size zero.
-	Shell(ctx context.Context) (Terminal, error)
+	// ApplyLaunch replaces what an earlier call set, which a snapshot keeps. The guest's refusal is a [*guest.Failure].
+	ApplyLaunch(ctx context.Context, launch guest.Launch) error
+	// Shell starts a shell, beside the app, on a new terminal of size zero.
+	Shell(ctx context.Context, shell guest.Shell) (Terminal, error)
 	// Commands opens a connection for running commands beside the app. They outlive it, and any snapshot.
 	Commands(ctx context.Context) (Commands, error)
 	Files

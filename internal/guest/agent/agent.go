@@ -22,6 +22,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/tree"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/relay"
 )
 
@@ -49,6 +50,13 @@ type agent struct {
 	app         *child
 	appSettings guest.App
 	appOwner    tree.Owner
+	launch      launchState
+	// appExited is closed once the app has ended, and every other process has been killed.
+	appExited chan struct{}
+}
+
+func newAgent() *agent {
+	return &agent{children: newChildren(), started: make(chan struct{}), appExited: make(chan struct{}), launch: launchState{changed: make(chan struct{}, 1)}}
 }
 
 // Run serves the host until the app has exited. The only argument is the host's
@@ -61,7 +69,7 @@ func Run(args []string) error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("hiding from the app: %w", err)
 	}
-	a := &agent{children: newChildren(), started: make(chan struct{})}
+	a := newAgent()
 	if len(args) == 0 {
 		return a.serveStdio()
 	}
@@ -78,23 +86,27 @@ func (a *agent) supervise(failed <-chan error) error {
 	case err := <-failed:
 		return err
 	}
-	for {
+	for running := a.app.ended; !bounded.IsClosed(a.appExited) || a.launch.outlivesApp(); {
 		select {
-		case <-a.app.ended:
-			a.finish(a.app.code)
-			return nil
+		case <-running:
+			running = nil
+			_ = unix.Kill(-1, unix.SIGKILL) // fails when nothing else is left
+			a.output.flush()
+			close(a.appExited)
+		case <-a.launch.changed:
 		case s := <-signals:
 			a.children.signal(a.app, s.(unix.Signal)) // as in a container, where `kill 1` means the app
 		case err := <-failed:
 			return err
 		}
 	}
+	a.finish(a.app.code)
+	return nil
 }
 
 // finish reports the exit only when what the app sent last has been delivered,
 // because the host then tears the guest down.
 func (a *agent) finish(code int) {
-	_ = unix.Kill(-1, unix.SIGKILL) // fails when nothing else is left
 	for deadline := time.Now().Add(lingerTime); a.relays.Load() > 0 && time.Now().Before(deadline); {
 		time.Sleep(2 * time.Millisecond)
 	}
@@ -121,8 +133,10 @@ func (a *agent) handle(host relay.Conn) {
 			return
 		}
 		reply.Refused = errors.Is(err, unix.ECONNREFUSED)
-	case guest.OpShell:
-		if err = a.shell(host, reader); err == nil {
+	case guest.OpLaunch:
+		err = a.applyLaunch(request.Launch)
+	case guest.OpShell, guest.OpShellAs:
+		if err = a.shell(host, reader, request.Shell); err == nil {
 			return
 		}
 	case guest.OpCommands, guest.OpFiles, guest.OpFileCall:
@@ -188,10 +202,8 @@ func (a *agent) start(request guest.Request) error {
 
 // session serves a connection for commands or files, until the host hangs up.
 func (a *agent) session(host relay.Conn, input *bufio.Reader, request guest.Request) error {
-	select {
-	case <-a.started:
-	default:
-		return errors.New("the app has not been started")
+	if !bounded.IsClosed(a.started) {
+		return errNotStarted
 	}
 	a.sessions.Store(host, nil)
 	defer a.sessions.Delete(host)

@@ -71,7 +71,7 @@ func (a *agent) startCommand(c *command) error {
 }
 
 func (a *agent) resolveCommand(spec guest.Command) (*program, error) {
-	settings := a.appSettings
+	settings := a.commandDefaults()
 	settings.Args, settings.User = spec.Args, cmp.Or(spec.User, settings.User)
 	if spec.Terminal != nil {
 		settings.Env = slices.Concat([]string{"TERM=xterm"}, settings.Env)

@@ -68,6 +68,8 @@ func (a *agent) perform(connected context.Context, request guest.CommandRequest)
 	switch request.Action {
 	case guest.List:
 		return a.commands.list(), nil
+	case guest.AwaitApp:
+		return guest.CommandReply{Status: a.awaitApp(connected)}, nil
 	case guest.Inherit:
 		for _, c := range a.commands.snapshot() {
 			c.output.release(func(reader string) bool { return !strings.HasPrefix(reader, request.Reader) })

@@ -45,7 +45,7 @@ func RunMachine(settings string) error {
 	if err := errors.Join(requestsErr, controlsErr, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)); err != nil {
 		return err
 	}
-	a := &machineAgent{agent: &agent{children: newChildren(), started: make(chan struct{})}, backlog: newOutputBacklog()}
+	a := &machineAgent{agent: newAgent(), backlog: newOutputBacklog()}
 	if a.group, err = machine.Boot(m); err != nil {
 		return err
 	}

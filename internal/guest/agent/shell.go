@@ -4,6 +4,7 @@ package agent
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -14,20 +15,21 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/guest"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 // lastOutputTimeout is how long a terminal is still read after its shell has
 // exited. A job left in the background may hold it open for ever.
 const lastOutputTimeout = 500 * time.Millisecond
 
-// shell runs root's shell on a new terminal, until it exits or the host hangs up.
-func (a *agent) shell(host io.Writer, input *bufio.Reader) error {
+// shell runs a shell on a new terminal, until it exits or the host hangs up.
+func (a *agent) shell(host io.Writer, input *bufio.Reader, settings guest.Shell) error {
 	terminal, err := openTerminal()
 	if err != nil {
 		return err
 	}
 	defer closeAll(terminal.master, terminal.replica)
-	shell, err := a.startShell(terminal)
+	shell, err := a.startShell(terminal, settings)
 	if err != nil {
 		return err
 	}
@@ -49,15 +51,13 @@ func (a *agent) shell(host io.Writer, input *bufio.Reader) error {
 }
 
 // startShell gives the shell the app's environment and capabilities, with AWS's prompt.
-func (a *agent) startShell(terminal *terminal) (*child, error) {
-	select {
-	case <-a.started:
-	default:
-		return nil, errors.New("the app has not been started")
+func (a *agent) startShell(terminal *terminal, settings guest.Shell) (*child, error) {
+	if !bounded.IsClosed(a.started) {
+		return nil, errNotStarted
 	}
-	shell := a.appSettings
-	shell.User = "0"
-	shell.Env = slices.Concat(shell.Env, []string{"TERM=xterm", `PS1=λ $ `})
+	shell := a.commandDefaults()
+	shell.User = cmp.Or(settings.User, "0")
+	shell.Env = slices.Concat(shell.Env, []string{"TERM=xterm", `PS1=λ $ `}, settings.Env)
 	shell.Args = []string{"/bin/sh"}
 	if _, err := os.Stat("/bin/bash"); err == nil {
 		shell.Args = []string{"/bin/bash", "--norc"} // a distribution's bashrc would replace the prompt
@@ -68,6 +68,7 @@ func (a *agent) startShell(terminal *terminal) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
+	_ = terminal.replica.Chown(int(program.owner.Uid), -1) // if this fails, the shell only cannot reopen its terminal
 	return a.children.start(program, terminal.stdio(), syscall.SysProcAttr{Setsid: true, Setctty: true})
 }
 

@@ -3,6 +3,7 @@
 package trust
 
 import (
+	"errors"
 	"io"
 	"os"
 	"path"
@@ -17,8 +18,8 @@ const extraVariable = "NODE_EXTRA_CA_CERTS"
 
 var variables = []string{"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", extraVariable}
 
-// systemBundles are where Linux distributions keep their roots.
-var systemBundles = []string{
+// SystemBundles are where Linux distributions keep their roots.
+var SystemBundles = []string{
 	"/etc/ssl/certs/ca-certificates.crt",
 	"/etc/pki/tls/certs/ca-bundle.crt",
 	"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
@@ -31,7 +32,7 @@ var systemBundles = []string{
 // Locate says where a path of the image is to be found.
 func Add(root, dir string, env []string, locate func(string) string) (files map[string]string, withRoot []string) {
 	var system string
-	for _, bundle := range systemBundles {
+	for _, bundle := range SystemBundles {
 		system = read(locate(bundle))
 		if system != "" {
 			break
@@ -53,6 +54,33 @@ func Add(root, dir string, env []string, locate func(string) string) (files map[
 		withRoot = append(withRoot, variable+"="+path.Join(dir, name))
 	}
 	return files, withRoot
+}
+
+// Replace takes one root out of a bundle, and adds another unless it is there. Either may be empty, and so may the bundle be missing.
+// The file is changed in place, so that links to it hold and a removal needs no room on the disk.
+func Replace(bundle, previous, next string) error {
+	before := read(bundle)
+	if before == "" || len(before) == maxBundleBytes {
+		return nil
+	}
+	after := before
+	if previous != "" {
+		after = strings.ReplaceAll(strings.ReplaceAll(after, "\n"+previous, ""), previous, "")
+	}
+	if !strings.Contains(after, next) {
+		after += "\n" + next
+	}
+	if after == before {
+		return nil
+	}
+	file, err := os.OpenFile(bundle, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	if _, err = file.WriteString(after); err == nil {
+		err = file.Truncate(int64(len(after)))
+	}
+	return errors.Join(err, file.Close())
 }
 
 // read returns nothing for what is not a plain file, since opening a pipe would wait for ever.

@@ -12,27 +12,28 @@ type Call string
 
 // The calls that can be given a fault.
 const (
-	Start      Call = "Start"
-	Restore    Call = "Restore"
-	Adopt      Call = "Adopt"
-	Discard    Call = "Discard"
-	Activate   Call = "Activate"
-	Dial       Call = "Dial"
-	Shell      Call = "Shell"
-	Commands   Call = "Commands"
-	Do         Call = "Do"
-	ReadFiles  Call = "ReadFiles"
-	WriteFiles Call = "WriteFiles"
-	Activity   Call = "Activity"
-	Freeze     Call = "Freeze"
-	Snapshot   Call = "Snapshot"
-	Standby    Call = "Standby"
-	Continue   Call = "Continue"
-	Stop       Call = "Stop"
+	Start       Call = "Start"
+	Restore     Call = "Restore"
+	Adopt       Call = "Adopt"
+	Discard     Call = "Discard"
+	Activate    Call = "Activate"
+	Dial        Call = "Dial"
+	ApplyLaunch Call = "ApplyLaunch"
+	Shell       Call = "Shell"
+	Commands    Call = "Commands"
+	Do          Call = "Do"
+	ReadFiles   Call = "ReadFiles"
+	WriteFiles  Call = "WriteFiles"
+	Activity    Call = "Activity"
+	Freeze      Call = "Freeze"
+	Snapshot    Call = "Snapshot"
+	Standby     Call = "Standby"
+	Continue    Call = "Continue"
+	Stop        Call = "Stop"
 )
 
 // Calls lists them all.
-var Calls = []Call{Start, Restore, Adopt, Discard, Activate, Dial, Shell, Commands, Do, ReadFiles, WriteFiles, Activity, Freeze, Snapshot, Standby, Continue, Stop}
+var Calls = []Call{Start, Restore, Adopt, Discard, Activate, Dial, ApplyLaunch, Shell, Commands, Do, ReadFiles, WriteFiles, Activity, Freeze, Snapshot, Standby, Continue, Stop}
 
 // Fault is what goes wrong with one call. The zero value is nothing.
 type Fault struct {

@@ -45,6 +45,8 @@ type State struct {
 	Frozen, Active, Stopped bool
 	// Requests are the last parts of the paths that it was asked for.
 	Requests []string
+	// Launches are those that were applied to it.
+	Launches []guest.Launch
 	// Count is all of its memory that a snapshot keeps.
 	Count int
 }
@@ -150,7 +152,14 @@ func (g *Guest) serve(ctx context.Context, conn net.Conn, cut bool) {
 	}
 }
 
-func (g *Guest) Shell(ctx context.Context) (runtime.Terminal, error) {
+func (g *Guest) ApplyLaunch(ctx context.Context, launch guest.Launch) error {
+	return g.runtime.call(ctx, ApplyLaunch, g, func() error {
+		g.update(func(s *State) { s.Launches = append(slices.Clip(s.Launches), launch) })
+		return g.checkRunning()
+	})
+}
+
+func (g *Guest) Shell(ctx context.Context, _ guest.Shell) (runtime.Terminal, error) {
 	return nil, g.runtime.call(ctx, Shell, g, func() error { return errors.New("a fake guest has no shell") })
 }
 

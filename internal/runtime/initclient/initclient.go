@@ -67,8 +67,17 @@ func (c Client) Activity(ctx context.Context) (guest.Activity, error) {
 	return reply.Activity, err
 }
 
-func (c Client) Shell(ctx context.Context) (runtime.Terminal, error) {
-	conn, reply, err := c.open(ctx, guest.Request{Op: guest.OpShell})
+func (c Client) Shell(ctx context.Context, shell guest.Shell) (runtime.Terminal, error) {
+	op := guest.OpShell
+	if shell.User != "" || len(shell.Env) > 0 {
+		op = guest.OpShellAs
+	}
+	conn, reply, err := c.open(ctx, guest.Request{Op: op, Shell: shell})
+	if reply.Lacks(op) && shell.User != "" {
+		return nil, guest.OldInit("open a shell as another user")
+	} else if reply.Lacks(op) {
+		return nil, guest.OldInit("give a shell its launch's variables")
+	}
 	if reply.Error != "" {
 		return nil, &guest.Failure{Message: reply.Error}
 	}

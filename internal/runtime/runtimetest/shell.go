@@ -8,19 +8,20 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
 func (s Subject) testShell(t *testing.T, rt runtime.Runtime, withoutShell runtime.Spec) {
-	if _, err := Start(t, rt, withoutShell).Shell(t.Context()); err == nil || !strings.Contains(err.Error(), "/bin/sh") {
+	if _, err := Start(t, rt, withoutShell).Shell(t.Context(), guest.Shell{}); err == nil || !strings.Contains(err.Error(), "/bin/sh") {
 		t.Errorf("in an image with no shell: %v", err)
 	}
 
 	spec := ProbeSpec(t, s.Disk, map[string][]byte{"sh": testkit.Busybox(t)})
 	spec.App.User, spec.App.Env = "worker", []string{"MOOD=calm"}
 	g := Start(t, rt, spec)
-	terminal, err := g.Shell(t.Context())
+	terminal, err := g.Shell(t.Context(), guest.Shell{})
 	testkit.Check(t, err)
 	defer terminal.Close()
 	screen := testkit.Watch(t, terminal)
@@ -42,5 +43,16 @@ func (s Subject) testShell(t *testing.T, rt runtime.Runtime, withoutShell runtim
 	screen.Await("72\r\n")
 	if note := g.Must(http.MethodGet, "/file?path=/tmp/note", ""); note != "shared\n" {
 		t.Errorf("the app reads the shell's file as %q", note)
+	}
+
+	terminal, err = g.Shell(t.Context(), guest.Shell{User: "worker", Env: []string{"MOOD=keen"}})
+	testkit.Check(t, err)
+	defer terminal.Close()
+	screen = testkit.Watch(t, terminal)
+	screen.Await("λ $ ")
+	press("echo $(id -u) $HOME $MOOD > $(tty)\n")
+	screen.Await("1234 /home/worker keen\r\n")
+	if _, err := g.Shell(t.Context(), guest.Shell{User: "stranger"}); err == nil || !strings.Contains(err.Error(), "stranger") {
+		t.Errorf("as an unknown user: %v", err)
 	}
 }
