@@ -9,11 +9,13 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
+	"github.com/aws/smithy-go"
 
 	"github.com/sandpit/sandpit/internal/util/hostname"
 )
@@ -94,7 +96,7 @@ func NewLocal(endpoint string) (*Client, error) {
 func (c *Client) Run(ctx context.Context, input *lambdamicrovms.RunMicrovmInput) (*MicroVM, error) {
 	output, err := c.api.RunMicrovm(ctx, input)
 	if err != nil {
-		return nil, err
+		return nil, markSDKError(err)
 	}
 	return c.microVM(aws.ToString(output.MicrovmId), aws.ToString(output.ImageArn), aws.ToString(output.Endpoint)), nil
 }
@@ -108,16 +110,32 @@ type sentinelError struct {
 func (e sentinelError) Is(target error) bool { return target == e.sentinel }
 func (e sentinelError) Unwrap() error        { return e.error }
 
-// markUnknown makes the SDK's error for an unknown MicroVM match [ErrNotFound].
-func markUnknown(err error) error {
-	if _, unknown := errors.AsType[*types.ResourceNotFoundException](err); unknown {
-		return sentinelError{err, ErrNotFound}
+// markSDKError makes an error of the SDK match [ErrQuota] or [ErrThrottled].
+func markSDKError(err error) error {
+	switch refused, _ := errors.AsType[smithy.APIError](err); {
+	case refused == nil:
+	case refused.ErrorCode() == overQuota:
+		return sentinelError{err, ErrQuota}
+	case refused.ErrorCode() == throttled:
+		return sentinelError{err, ErrThrottled}
 	}
 	return err
 }
 
-// Find returns a MicroVM that exists, or fails with [ErrNotFound].
+// markUnknown is markSDKError for a call on a MicroVM, which may also match [ErrNotFound].
+func markUnknown(err error) error {
+	if _, unknown := errors.AsType[*types.ResourceNotFoundException](err); unknown {
+		return sentinelError{err, ErrNotFound}
+	}
+	return markSDKError(err)
+}
+
+// Find returns a MicroVM that exists, or fails with [ErrNotFound]. Except on AWS it also takes the name of one of the key's
+// own live MicroVMs, and its error then matches [ErrNoName] too.
 func (c *Client) Find(ctx context.Context, id string) (*MicroVM, error) {
+	if id != "" && !strings.HasPrefix(id, "microvm-") && !c.IsAWS() {
+		return c.findNamed(ctx, id)
+	}
 	output, err := c.api.GetMicrovm(ctx, &lambdamicrovms.GetMicrovmInput{MicrovmIdentifier: &id})
 	if err != nil {
 		return nil, markUnknown(err)

@@ -21,6 +21,14 @@ var (
 	ErrUnsupported = errors.New("AWS has no such call: only `sandpit dev` and `sandpit serve` can run commands in a MicroVM, move its files and copy it")
 	// ErrNotFound is an id that no MicroVM has.
 	ErrNotFound = errors.New("no such MicroVM")
+	// ErrNoName is a name that none of the key's live MicroVMs has.
+	ErrNoName = errors.New("no MicroVM has that name")
+	// ErrNameTaken is a name that one of them has already.
+	ErrNameTaken = errors.New("the name is taken")
+	// ErrQuota is a call that would make the key hold more than it may.
+	ErrQuota = errors.New("a quota has been reached")
+	// ErrThrottled is a call past a rate, such as a key's launches a minute. It can be made again later.
+	ErrThrottled = errors.New("too many calls")
 	// ErrNotRunning is a MicroVM that is suspended, and has no auto-resume.
 	ErrNotRunning = errors.New("the MicroVM is not running")
 	// ErrTerminated is a MicroVM that has ended, before the call or during it.
@@ -35,8 +43,20 @@ var (
 	ErrInterrupted = errors.New("the transfer was interrupted")
 )
 
+const (
+	overQuota = "ServiceQuotaExceededException"
+	throttled = "ThrottlingException"
+	// unknownRoute is how an older server answers a call that it lacks.
+	unknownRoute = "UnknownOperationException"
+)
+
 var sentinels = map[string][]error{
 	"ResourceNotFoundException": {ErrNotFound},
+	overQuota:                   {ErrQuota},
+	throttled:                   {ErrThrottled},
+	unknownRoute:                {errors.ErrUnsupported},
+	wire.UnknownName:            {ErrNoName, ErrNotFound},
+	wire.NameTaken:              {ErrNameTaken},
 	wire.NotRunning:             {ErrNotRunning},
 	wire.Terminated:             {ErrTerminated},
 	wire.ProgramNotFound:        {ErrNoProgram},

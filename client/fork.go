@@ -24,6 +24,8 @@ type Fork struct {
 	Payload string
 	// Suspended copies take no memory until they are resumed, and so make good checkpoints.
 	Suspended bool
+	// Name names a single copy.
+	Name string
 }
 
 // Fork makes new MicroVMs from the memory and disk of this one, running or suspended, and waits until they run. This one
@@ -33,7 +35,7 @@ func (vm *MicroVM) Fork(ctx context.Context, fork Fork) ([]*MicroVM, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	input := wire.Fork{Payload: fork.Payload, Suspended: fork.Suspended}
+	input := wire.Fork{Payload: fork.Payload, Suspended: fork.Suspended, Name: fork.Name}
 	if fork.Count != 0 {
 		input.Count = &fork.Count
 	}

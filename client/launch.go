@@ -37,39 +37,69 @@ type Launch struct {
 	Payload string
 	// Idle suspends the MicroVM after this long without traffic, and must be at least a minute. The next request resumes it.
 	Idle time.Duration
-	// MaxDuration ends it, even while suspended. By default it is the longest allowed: 8 hours, on AWS.
+	// MaxDuration sets its deadline, which ends it even while suspended. By default it is the longest allowed: 8 hours, on AWS.
 	MaxDuration time.Duration
 	// Shell allows [MicroVM.Shell].
 	Shell bool
 	// Role and EgressConnectors are ARNs. On AWS, they default to those that were deployed with the Sandbox.
 	Role             string
 	EgressConnectors []string
+
+	// AWS has none of the rest, and a launch there that sets any fails with [ErrUnsupported].
+
+	// Name is unique among the key's live MicroVMs. It works wherever an id does.
+	Name string
+	// Labels are for [Client.Search].
+	Labels map[string]string
+	// Env holds KEY=value pairs, for commands, shells and the run hook. No reply has them.
+	Env []string
+	// Egress narrows what the image may reach.
+	Egress *Egress
+	// SuspendAtDeadline suspends it then, instead of ending it. A Name with no MaxDuration implies that.
+	SuspendAtDeadline bool
+	// KeepAfterExit keeps its files readable for this long after its app exits.
+	KeepAfterExit time.Duration
 }
 
 // Launch starts a MicroVM and waits until it runs. If that fails, or ctx ends first, the MicroVM is terminated. After Launch
 // has returned, ctx does not affect the MicroVM.
 func (c *Client) Launch(ctx context.Context, launch Launch) (*MicroVM, error) {
-	name := launch.Image
-	if err := c.findImage(ctx, &launch); err != nil {
-		return nil, err
-	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	// A cancelled call could still launch a MicroVM that nothing would terminate.
-	uncancelled, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
-	defer cancel()
-	vm, err := c.Run(uncancelled, launch.input(c.settings.Region))
+	vm, _, err := c.launch(ctx, launch, false)
 	if err != nil {
 		return nil, err
-	}
-	if c.isDev && name != "" && !strings.HasPrefix(name, "arn:") && name != arn.ImageName(vm.ImageARN) { // dev takes any name for its only sandbox
-		return nil, closeAll([]*MicroVM{vm}, fmt.Errorf("this `sandpit dev` has no image named %q; give a sandbox's name as Sandbox", name))
 	}
 	if err := awaitRunning(ctx, vm); err != nil {
 		return nil, err
 	}
 	return vm, nil
+}
+
+// launch does not wait.
+func (c *Client) launch(ctx context.Context, launch Launch, reuse bool) (vm *MicroVM, launched bool, err error) {
+	name, beyondAWS := launch.Image, reuse || launch.isBeyondAWS()
+	if beyondAWS && c.IsAWS() {
+		return nil, false, errLaunchBeyondAWS
+	}
+	if err := cmp.Or(c.findImage(ctx, &launch), ctx.Err()); err != nil {
+		return nil, false, err
+	}
+	// A cancelled call could still launch a MicroVM that nothing would terminate.
+	uncancelled, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	launched = true
+	if beyondAWS {
+		vm, launched, err = c.launchWorkspace(uncancelled, launch, reuse)
+	} else {
+		vm, err = c.Run(uncancelled, launch.input(c.settings.Region))
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	// dev takes any name for its only sandbox.
+	if launched && c.isDev && name != "" && !strings.HasPrefix(name, "arn:") && name != arn.ImageName(vm.ImageARN) {
+		return nil, false, closeAll([]*MicroVM{vm}, fmt.Errorf("this `sandpit dev` has no image named %q; give a sandbox's name as Sandbox", name))
+	}
+	return vm, launched, nil
 }
 
 // awaitRunning waits until all the MicroVMs run. If one fails, it terminates them all.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sandpit/sandpit/internal/api/model"
+	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/control"
 )
@@ -26,6 +27,7 @@ type call struct {
 func (s *server) callOf(o *model.Operation, r *http.Request, caller auth.Caller) call {
 	c := call{operation: o, request: r}
 	c.Call = &control.Call{Caller: caller, From: r.RemoteAddr, Region: caller.Region, Operation: o.Name, Resource: resourceOf(o, r)}
+	c.ByName = strings.HasPrefix(o.Path, wire.Prefix)
 	if c.Region != "" {
 		return c
 	}

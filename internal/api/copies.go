@@ -14,7 +14,7 @@ func (s *server) fork(c call) (any, error) {
 	}
 	id := c.request.PathValue("microvm")
 	children, err := s.Control.Fork(c.request.Context(), c.Call, id, control.ForkRequest{
-		Count: *cmp.Or(in.Count, new(1)), Payload: in.Payload, Suspended: in.Suspended,
+		Count: *cmp.Or(in.Count, new(1)), Payload: in.Payload, Suspended: in.Suspended, Name: in.Name,
 		Idempotency: control.ByClientToken(in.ClientToken, []any{id, in}),
 	})
 	var output wire.Forks

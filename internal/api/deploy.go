@@ -22,7 +22,7 @@ const maxUploads = 8
 func (s *server) getStage(c call) (any, error) {
 	stage := wire.Stage{Images: []wire.Image{}}
 	for _, image := range s.Catalog.Deployed(c.Region, c.request.PathValue("service"), c.request.PathValue("stage")) {
-		if c.Caller.MayUse(image.ARN) {
+		if s.Control.MayUse(c.Caller, image.ARN) {
 			stage.Images = append(stage.Images, wire.Image{Sandbox: image.Owner.Sandbox, Name: image.Name, ARN: image.ARN, Version: image.LatestActive(), State: wire.State(image.State)})
 		}
 	}

@@ -24,6 +24,7 @@ const tagsPrefix = "/2017-03-31/tags"
 var statuses = map[fault.Kind]int{
 	fault.Invalid: http.StatusBadRequest, fault.Denied: http.StatusForbidden, fault.NotFound: http.StatusNotFound,
 	fault.Conflict: http.StatusConflict, fault.Throttled: http.StatusTooManyRequests, fault.Unavailable: http.StatusInternalServerError,
+	fault.OverQuota: http.StatusPaymentRequired,
 }
 
 var classicNames = map[fault.Kind]string{

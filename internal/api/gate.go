@@ -28,7 +28,7 @@ type route struct {
 	*model.Operation
 	// serve writes nothing if it fails.
 	serve func(http.ResponseWriter, call) error
-	// limitedKeys opens it to keys that are limited to some images. It must then find images by [control.Service.ImageARN], and MicroVMs by [control.Service.Find].
+	// limitedKeys opens it to keys that are confined, or limited to some images. It must then find images by [control.Service.ImageARN], and MicroVMs by [control.Service.Find].
 	limitedKeys bool
 	// streamed is for a WebSocket or a long body or reply: see [auth.Body].
 	streamed bool

@@ -139,7 +139,7 @@ func (s *server) getImage(c call, in imageInput) (imageOutput, error) {
 
 // listImages filters after it cuts the page, as AWS does, so a page can be empty and not the last.
 func (s *server) listImages(c call, in listImagesInput) (page[imageSummary], error) {
-	images := slices.DeleteFunc(s.Catalog.Images(c.Region), func(image catalog.Image) bool { return !c.Caller.MayUse(image.ARN) })
+	images := slices.DeleteFunc(s.Catalog.Images(c.Region), func(image catalog.Image) bool { return !s.Control.MayUse(c.Caller, image.ARN) })
 	found, err := paginate(in.pageInput, images,
 		func(image catalog.Image) string { return position(image.CreatedAt, image.ID) }, summaryOf)
 	found.Items = slices.DeleteFunc(found.Items, func(image imageSummary) bool { return !strings.Contains(image.Name, in.NameFilter) })

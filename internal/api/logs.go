@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -28,10 +29,24 @@ func (s *server) getLogs(c call) (any, error) {
 	}
 
 	reader := s.Logs.NewReader(query)
-	lines, err := reader.Next(c.request.Context())
+	lines, err := s.nextVisible(c, image.ARN, reader)
 	page := wire.Logs{Lines: make([]wire.Line, len(lines)), Cursor: reader.Cursor()}
 	for i, line := range lines {
 		page.Lines[i] = wire.Line{Time: line.Time.UTC(), MicroVM: line.MicroVM, Stream: line.Stream, Message: line.Text}
 	}
 	return page, err
+}
+
+// nextVisible keeps other tenants' lines, and those of builds, from a confined key. No lines still means no more for now.
+func (s *server) nextVisible(c call, imageARN string, reader *logs.Reader) ([]logs.Line, error) {
+	hidden := func(line logs.Line) bool { return !s.Control.Sees(c.Call, line.MicroVM) }
+	for {
+		lines, err := reader.Next(c.request.Context())
+		if len(lines) == 0 || c.Caller.SeesAllOf(imageARN) {
+			return lines, err
+		}
+		if lines = slices.DeleteFunc(lines, hidden); len(lines) > 0 {
+			return lines, err
+		}
+	}
 }

@@ -1,6 +1,8 @@
 package api
 
 import (
+	"time"
+
 	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
 )
@@ -54,7 +56,7 @@ func outputOf(vm *engine.MicroVM, status engine.Status) microVMOutput {
 		microVMItem:       itemOf(vm, status.State),
 		Endpoint:          vm.Endpoint,
 		ExecutionRoleARN:  nullable(vm.ExecutionRoleARN),
-		MaximumSeconds:    int(vm.Lifetime.Seconds()),
+		MaximumSeconds:    int(vm.Deadline().Sub(vm.StartedAt).Round(time.Second).Seconds()),
 		TerminatedAt:      timestamp(status.TerminatedAt),
 		StateReason:       nullable(status.Reason),
 		KMSKey:            nullable(vm.KMSKey),

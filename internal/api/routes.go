@@ -19,6 +19,13 @@ func (s *server) ownRoutes() []route {
 		{Operation: own("Deploy", http.MethodPost, wire.Prefix+stage+"/images"), serve: replying(s.deploy), streamed: true, audited: true},
 		{Operation: own("CancelBuild", http.MethodPost, wire.Prefix+"/images/{image}/versions/{version}/cancel"), serve: replying(s.cancelBuild), audited: true},
 		{Operation: own("GetLogs", http.MethodGet, wire.Prefix+"/images/{image}/logs"), serve: replying(s.getLogs), limitedKeys: true},
+		{Operation: own("ListImages", http.MethodGet, wire.Prefix+"/images"), serve: replying(s.listOwnImages), limitedKeys: true},
+		{Operation: own(control.OpRemoveImage, http.MethodDelete, wire.Prefix+"/images/{image}"), serve: replying(s.removeImage), limitedKeys: true, audited: true},
+		{Operation: own("GetUsage", http.MethodGet, wire.Prefix+"/usage"), serve: replying(s.getUsage), limitedKeys: true},
+		{Operation: own("LaunchMicrovm", http.MethodPost, wire.Prefix+"/microvms"), serve: replying(s.launchWorkspace), limitedKeys: true, audited: true},
+		{Operation: own("SearchMicrovms", http.MethodGet, wire.Prefix+"/microvms"), serve: replying(s.search), limitedKeys: true},
+		{Operation: own("DescribeMicrovm", http.MethodGet, wire.Prefix+microVM), serve: replying(s.describe), limitedKeys: true},
+		{Operation: own(control.OpExtend, http.MethodPost, wire.Prefix+microVM+"/deadline"), serve: replying(s.extend), limitedKeys: true, audited: true},
 		{Operation: own(control.OpFork, http.MethodPost, wire.Prefix+microVM+"/forks"), serve: replying(s.fork), limitedKeys: true, audited: true},
 		{Operation: own(control.OpSave, http.MethodPost, wire.Prefix+microVM+"/saves"), serve: replying(s.save), limitedKeys: true, audited: true},
 	}

@@ -24,12 +24,17 @@ type Caller struct {
 	Region string
 }
 
-// Limited reports whether the caller may only use certain images.
-func (c Caller) Limited() bool { return len(c.Images) > 0 }
+// Limited reports whether the caller may only use certain images, or only its own MicroVMs.
+func (c Caller) Limited() bool { return len(c.Images) > 0 || c.Confined }
 
-// MayUse reports whether the caller may launch an image, and act on its MicroVMs.
-func (c Caller) MayUse(imageARN string) bool {
-	return !c.Limited() || slices.Contains(c.Images, arn.ImageName(imageARN))
+// Lists reports whether the caller's key names an image.
+func (c Caller) Lists(imageARN string) bool {
+	return slices.Contains(c.Images, arn.ImageName(imageARN))
+}
+
+// SeesAllOf reports whether the caller may act on every MicroVM of an image, and see what they print and do.
+func (c Caller) SeesAllOf(imageARN string) bool {
+	return !c.Confined && (len(c.Images) == 0 || c.Lists(imageARN))
 }
 
 // ARN names the caller as AWS would.

@@ -34,6 +34,9 @@ type Key struct {
 	// Images are the names of the images that the key is limited to. If it is empty, the key has no limit.
 	Images    []string  `json:"images"`
 	CreatedAt time.Time `json:"createdAt"`
+	// Confined keeps the key to the MicroVMs and saves that it has made. Only such a key has a Quota.
+	Confined bool  `json:"confined,omitempty"`
+	Quota    Quota `json:"quota,omitzero"`
 }
 
 // SecretKey is a whole key. SigV4 needs the secret itself, so no hash can be stored instead.
@@ -90,7 +93,12 @@ func (k *Keys) List() ([]Key, error) {
 }
 
 // Create makes a key under a name that no other has.
-func (k *Keys) Create(name string, images []string) (key SecretKey, err error) {
+func (k *Keys) Create(name string, images []string) (SecretKey, error) {
+	return k.create(Key{Name: name, Images: images})
+}
+
+func (k *Keys) create(wanted Key) (key SecretKey, err error) {
+	name, images := wanted.Name, wanted.Images
 	if !nameForm().MatchString(name) || idForm.MatchString(name) {
 		return key, fmt.Errorf("%q cannot name a key: use up to 64 letters, digits and _+=,.@-, such as ci", name)
 	}
@@ -111,19 +119,31 @@ func (k *Keys) Create(name string, images []string) (key SecretKey, err error) {
 	if slices.ContainsFunc(existing, func(key Key) bool { return key.Name == name }) {
 		return key, fmt.Errorf("there is already a key named %s\nChoose another name, or run `sandpit keys revoke %[1]s` first", name)
 	}
-	key = SecretKey{
-		Key{name, idPrefix + rand.Text()[:13], append([]string{}, images...), time.Now().UTC().Truncate(time.Second)},
-		(rand.Text() + rand.Text())[:40],
-	}
-	data, _ := json.Marshal(key)                                 // a plain struct
-	if err := k.recordChange("CreateKey", key.Key); err != nil { // first, so that no key goes unaudited
+	wanted.ID, wanted.Images, wanted.CreatedAt = idPrefix+rand.Text()[:13], append([]string{}, images...), time.Now().UTC().Truncate(time.Second)
+	key = SecretKey{wanted, newSecret()}
+	if err := k.write("CreateKey", key); err != nil {
 		return SecretKey{}, err
 	}
-	return key, errors.Join(state.WriteFile(k.path(key.ID), data), fsutil.Sync(k.dir))
+	return key, nil
+}
+
+func newSecret() string { return (rand.Text() + rand.Text())[:40] }
+
+// write needs the directory's lock.
+func (k *Keys) write(operation string, key SecretKey) error {
+	data, _ := json.Marshal(key)                               // a plain struct
+	if err := k.recordChange(operation, key.Key); err != nil { // first, so that no key goes unaudited
+		return err
+	}
+	return errors.Join(state.WriteFile(k.path(key.ID), data), fsutil.Sync(k.dir))
 }
 
 // Revoke deletes the key of that name or id, and returns its id.
 func (k *Keys) Revoke(nameOrID string) (id string, err error) {
+	// Without the lock, an update could write the key again. But not even a full disk may block a revocation.
+	if lock, err := state.Lock(context.Background(), filepath.Join(k.dir, "lock")); err == nil {
+		defer lock.Close()
+	}
 	keys, listErr := k.List() // one damaged key must not block revoking the others
 	revoked := Key{ID: nameOrID}
 	if i := slices.IndexFunc(keys, func(key Key) bool { return key.Name == nameOrID || key.ID == nameOrID }); i >= 0 {
@@ -135,7 +155,7 @@ func (k *Keys) Revoke(nameOrID string) (id string, err error) {
 		err = os.Remove(k.path(id))
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return "", errors.Join(fmt.Errorf("there is no key %q in %s\n`sandpit keys list` shows them", nameOrID, k.dir), listErr)
+		return "", errors.Join(k.errNoKey(nameOrID), listErr)
 	}
 	if err := errors.Join(err, fsutil.Sync(k.dir)); err != nil {
 		return id, err

@@ -52,6 +52,8 @@ type Image struct {
 	Owner Owner `json:"owner,omitzero"`
 	// Saved marks an image that was made by saving a MicroVM.
 	Saved bool `json:"saved,omitempty"`
+	// SavedBy made its first save.
+	SavedBy engine.Owner `json:"savedBy,omitzero"`
 
 	// published marks an image whose versions come from Publish. It is not stored.
 	published bool
@@ -83,6 +85,8 @@ type Version struct {
 	Result *BuildResult `json:"product"`
 	// Sealed holds its [Additions], if it has any.
 	Sealed []byte `json:"sealed,omitempty"`
+	// Origin is, for a save, the ARN of the built image that it descends from. The first release kept none.
+	Origin string `json:"origin,omitempty"`
 	// Fingerprint is that of the [Deployment] that made it, if one did.
 	Fingerprint string `json:"fingerprint,omitempty"`
 }

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,8 @@ type origin struct {
 	config Config
 	// runtime is empty for the present one.
 	runtime string
+	// imageARN is that of the image that was built from code.
+	imageARN string
 }
 
 // SaveName is the image that a MicroVM is saved to by default. One from a saved image goes back there.
@@ -52,15 +55,32 @@ func (c *Catalog) SavedARN(name string) string {
 	return ""
 }
 
+// SavesBy returns the directory of each save that an owner has made.
+func (c *Catalog) SavesBy(ownerID string) (snapshotDirs []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, image := range c.images {
+		if !image.takesSaves() || image.SavedBy.ID != ownerID {
+			continue
+		}
+		for _, version := range image.Versions {
+			if version.State != Deleting {
+				snapshotDirs = append(snapshotDirs, c.filesOf(image, version.Name).Snapshot().Dir)
+			}
+		}
+	}
+	return snapshotDirs
+}
+
 func (i Image) takesSaves() bool { return i.Saved && i.Owner == Owner{} }
 
 // Save makes the MicroVM's memory and disk the latest version of the named
 // image, which must be new or come from Save. The version needs nothing of the MicroVM's own image.
-func (c *Catalog) Save(ctx context.Context, vm *engine.MicroVM, name string) (Image, error) {
+func (c *Catalog) Save(ctx context.Context, vm *engine.MicroVM, name string, by engine.Owner) (Image, error) {
 	c.mu.Lock()
 	from := c.originLocked(vm.Version)
 	c.mu.Unlock()
-	scratch, err := write(ctx, c, func(w *writer) (snapshot.Image, error) { return w.beginSave(vm.Version.Region, name) })
+	scratch, err := write(ctx, c, func(w *writer) (snapshot.Image, error) { return w.beginSave(vm.Version.Region, name, by) })
 	if err != nil {
 		return Image{}, err
 	}
@@ -77,12 +97,12 @@ func (c *Catalog) Save(ctx context.Context, vm *engine.MicroVM, name string) (Im
 	if from.runtime != "" {
 		result.Runtime = from.runtime
 	}
-	return write(ctx, c, func(w *writer) (Image, error) { return w.addSaved(name, from.config, result, scratch) })
+	return write(ctx, c, func(w *writer) (Image, error) { return w.addSaved(name, by, from, result, scratch) })
 }
 
 // beginSave returns the files to capture into.
-func (w *writer) beginSave(region, name string) (snapshot.Image, error) {
-	if _, err := w.c.saveTarget(region, name); err != nil {
+func (w *writer) beginSave(region, name string, by engine.Owner) (snapshot.Image, error) {
+	if _, err := w.c.saveTarget(region, name, by); err != nil {
 		return snapshot.Image{}, err
 	}
 	scratch, err := w.c.options.Snapshots.NewImage()
@@ -97,16 +117,16 @@ func (w *writer) beginSave(region, name string) (snapshot.Image, error) {
 
 func (c *Catalog) originLocked(loaded *engine.Version) origin {
 	if config, found := c.publishedConfigs[versionKey{loaded.ARN, loaded.Version}]; found {
-		return origin{config: config}
+		return origin{config: config, imageARN: loaded.ARN}
 	}
 	if version := c.images[loaded.ARN].Version(loaded.Version); version != nil && version.Result != nil {
-		return origin{version.Config, version.Result.Runtime}
+		return origin{version.Config, version.Result.Runtime, cmp.Or(version.Origin, loaded.ARN)}
 	}
 	return origin{} // the MicroVM has ended, as its capture will find
 }
 
 // saveTarget returns a copy of the image, or a new one, in the state in which it gains a version.
-func (c *Catalog) saveTarget(region, name string) (Image, error) {
+func (c *Catalog) saveTarget(region, name string, by engine.Owner) (Image, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch image, exists := c.images[arn.Image(region, name)]; {
@@ -114,14 +134,16 @@ func (c *Catalog) saveTarget(region, name string) (Image, error) {
 		return Image{}, fault.Invalid.Errorf("%.100q cannot name an image. Give a name of 1 to 64 letters, digits, hyphens or underscores.", name)
 	case !exists:
 		image = newImage(region, name)
-		image.Saved = true
+		image.Saved, image.SavedBy = true, by
 		return image, nil
+	case by.Confined && image.SavedBy.ID != by.ID:
+		return Image{}, fault.Invalid.Errorf("The image %s is not this key's own. Save under another name.", name)
 	case !image.takesSaves():
 		return Image{}, fault.Invalid.Errorf("The image %s is built from code, so a save must not become its latest version. Save under another name.", name)
 	case image.busy():
 		return Image{}, errBusy(image)
 	case len(image.Versions) >= maxSavedVersions:
-		return Image{}, fault.Conflict.Errorf("The image %s has %d versions, which is the limit. Remove some with DeleteMicrovmImageVersion, or save under another name.", name, maxSavedVersions)
+		return Image{}, fault.Conflict.Errorf("The image %s has %d versions, which is the limit. Remove some with `sandpit images remove %[1]s --version N`, or save under another name.", name, maxSavedVersions)
 	default:
 		image = image.clone()
 		image.State = Updating
@@ -149,13 +171,14 @@ func (c *Catalog) clearPendingSave(save pendingSave) error {
 	return c.saveTable.Delete(save.key())
 }
 
-func (w *writer) addSaved(name string, config Config, result BuildResult, scratch snapshot.Image) (Image, error) {
+func (w *writer) addSaved(name string, by engine.Owner, from origin, result BuildResult, scratch snapshot.Image) (Image, error) {
 	c, spec := w.c, &result.Image
-	image, err := c.saveTarget(spec.Region, name)
+	image, err := c.saveTarget(spec.Region, name, by)
 	if err != nil {
 		return Image{}, err
 	}
-	version := c.addVersion(&image, config)
+	version := c.addVersion(&image, from.config)
+	version.Origin = from.imageARN
 	if version.Sealed, err = c.seal(image, Additions{Egress: spec.Egress}); err != nil {
 		return Image{}, err
 	}

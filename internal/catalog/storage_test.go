@@ -159,7 +159,7 @@ func TestASaveMakesAllOrNothing(t *testing.T) {
 		// With the clearing up failing too, this leaves what a kill before the last write would.
 		freeDisk := r.refuse("NEW.record LIKE '%SUCCESSFUL%'")
 		r.set(func() { r.discardErr = errors.New("killed") })
-		if _, err := r.Save(t.Context(), vm, "copy"); err == nil {
+		if _, err := r.Save(t.Context(), vm, "copy", engine.Owner{}); err == nil {
 			t.Fatal("the save was not stored, but succeeded")
 		}
 		freeDisk()
@@ -171,7 +171,7 @@ func TestASaveMakesAllOrNothing(t *testing.T) {
 
 		// And this, what a kill straight after the last write would.
 		freeDisk = r.refuse("false")
-		saved := testkit.Must(r.Save(t.Context(), vm, "copy"))(t)
+		saved := testkit.Must(r.Save(t.Context(), vm, "copy", engine.Owner{}))(t)
 		r.Close()
 		freeDisk()
 		r.open()

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/serve"
 )
@@ -41,6 +43,9 @@ It reads S3 and assumes roles with its own AWS settings, and needs none otherwis
 				return err
 			}
 			options.AcceptNoLimits, options.AcceptEmulation, options.ReserveMiB = acceptNoLimits, acceptEmulation, reserveMiB
+			if options.MaxSuspended == 0 {
+				return errors.New("--max-suspended 0: give a time, such as 168h")
+			}
 			options.AcceptLoss, options.NoSharing = lost, noSharing
 			for _, text := range permitted {
 				prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
@@ -64,7 +69,8 @@ It reads S3 and assumes roles with its own AWS settings, and needs none otherwis
 	flags.StringSliceVar(&options.ArtifactBuckets, "artifact-bucket", nil, "an S3 `bucket` that zips may be read from; may be repeated")
 	flags.StringArrayVar(&options.Roles, "allow-role", nil, "give credentials to guests launched with the execution role of this `ARN`; may be repeated")
 	flags.StringSliceVar(&permitted, "permit-egress", nil, "let a sandbox's egress.allow open, and its FROM pull from, the private addresses in this `CIDR`; may be repeated")
-	flags.DurationVar(&options.MaxLifetime, "max-lifetime", engine.MaxLifetime, "the longest `time` that a MicroVM may last, and the default")
+	flags.DurationVar(&options.MaxLifetime, "max-lifetime", engine.MaxLifetime, "the longest `time` to a MicroVM's deadline, and the default")
+	flags.DurationVar(&options.MaxSuspended, "max-suspended", control.DefaultMaxSuspended, "the longest `time` that a workspace may stay suspended")
 	flags.BoolVar(&acceptNoLimits, "accept-no-limits", false, "start even if guests' memory and CPU cannot be limited")
 	flags.BoolVar(&acceptEmulation, "accept-emulation", false, "start the vm runtime even without KVM, which is slow and is no hardware boundary")
 	flags.StringSliceVar(&lost, "accept-loss", nil,

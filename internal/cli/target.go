@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -64,7 +65,7 @@ func (a *app) loadSubject(sandboxName, resolved string) (found subject, err erro
 	return found, err
 }
 
-// needSandbox is findSubject for a command that requires a sandbox.
+// needSandbox is findSubject for a command that requires a sandbox. A service's only sandbox need not be named.
 func (a *app) needSandbox(name string) (subject, error) {
 	found, err := a.findSubject(name)
 	if err != nil || name != "" {
@@ -72,6 +73,10 @@ func (a *app) needSandbox(name string) (subject, error) {
 	}
 	if found.service == nil {
 		return found, errors.New("--sandbox is required, and a serverless.yml that has it")
+	}
+	if len(found.service.Sandboxes) == 1 {
+		found.sandbox = &found.service.Sandboxes[0]
+		return found, nil
 	}
 	var names []string
 	for _, sandbox := range found.service.Sandboxes {
@@ -144,7 +149,9 @@ func (a *app) locate(ctx context.Context, flags targetFlags, about subject) (*ta
 		case err != nil:
 			return nil, err
 		case len(endpoints) > 0:
-			a.note("Using sandpit dev at %s", strings.Join(endpoints, " and "))
+			if isTerminal(a.Err) { // a script may be collecting a command's own stderr
+				a.note("Using sandpit dev at %s", strings.Join(endpoints, " and "))
+			}
 			return localTarget(about, endpoints...)
 		case flags.local:
 			return nil, errNoDev
@@ -208,10 +215,27 @@ const (
 	launchTimeout = 20 * time.Second
 )
 
-// find takes a MicroVM's id or, as `dev` prints them, its first characters.
+var shortID = regexp.MustCompile(`^[0-9a-f-]*$`)
+
+// find takes a MicroVM's name, its id or, as `dev` prints them, the id's first characters.
 func (t *target) find(ctx context.Context, id string) (*client.MicroVM, error) {
 	const fullLength, shortest = len(idPrefix) + 36, len(idPrefix) + 4
+	noName := fmt.Errorf("MicroVM not found: %s", id)
+	if !strings.HasPrefix(id, idPrefix) && !t.clients[0].IsAWS() {
+		for _, c := range t.clients {
+			vm, err := c.Find(ctx, id)
+			if !errors.Is(err, client.ErrNotFound) {
+				return vm, err
+			}
+			if !shortID.MatchString(id) {
+				noName = err
+			}
+		}
+	}
 	id = idPrefix + strings.TrimPrefix(id, idPrefix)
+	if !shortID.MatchString(strings.TrimPrefix(id, idPrefix)) {
+		return nil, fmt.Errorf("%w\n`sandpit ps` lists them", noName)
+	}
 	if len(t.clients) == 1 && len(id) >= fullLength {
 		return t.clients[0].Find(ctx, id)
 	}

@@ -10,14 +10,16 @@ import (
 
 // The names of the operations, in the audit and in errors. The first two are also stored, with client tokens.
 const (
-	OpLaunch     = "RunMicrovm"
-	OpFork       = "ForkMicrovm"
-	OpSave       = "SaveMicrovm"
-	OpSuspend    = "SuspendMicrovm"
-	OpResume     = "ResumeMicrovm"
-	OpTerminate  = "TerminateMicrovm"
-	OpToken      = "CreateMicrovmAuthToken"
-	OpShellToken = "CreateMicrovmShellAuthToken"
+	OpLaunch      = "RunMicrovm"
+	OpFork        = "ForkMicrovm"
+	OpSave        = "SaveMicrovm"
+	OpSuspend     = "SuspendMicrovm"
+	OpResume      = "ResumeMicrovm"
+	OpTerminate   = "TerminateMicrovm"
+	OpExtend      = "ExtendMicrovm"
+	OpRemoveImage = "RemoveImage"
+	OpToken       = "CreateMicrovmAuthToken"
+	OpShellToken  = "CreateMicrovmShellAuthToken"
 )
 
 // Call is one operation by one caller. It is not safe for concurrent use.
@@ -28,6 +30,8 @@ type Call struct {
 	Region string
 	// AnyRegion lets it see beyond Region. It is for a request that names none, such as curl's.
 	AnyRegion bool
+	// ByName lets a name stand for an id, or for an image's ARN. AWS's routes do not allow that.
+	ByName bool
 	// Operation and Resource are what the audit names. The methods that audit themselves set both.
 	Operation, Resource string
 
@@ -37,9 +41,15 @@ type Call struct {
 // SeesRegion keeps regions apart.
 func (c *Call) SeesRegion(region string) bool { return c.AnyRegion || region == c.Region }
 
-// sees hides the MicroVMs of other regions, and of images that the caller may not use.
+// sees hides the MicroVMs of other regions, of images that the caller may not use and, from a confined key, of other keys.
 func (c *Call) sees(vm *engine.MicroVM) bool {
-	return c.SeesRegion(vm.Region) && c.Caller.MayUse(vm.Version.ARN)
+	own := c.Caller.Confined && vm.Owner.ID == c.Caller.ID
+	return c.SeesRegion(vm.Region) && (own || c.Caller.SeesAllOf(vm.Version.ARN))
+}
+
+// owner is that of what the call makes.
+func (c *Call) owner() engine.Owner {
+	return engine.Owner{ID: c.Caller.ID, Name: c.Caller.Name, Confined: c.Caller.Confined}
 }
 
 // NotAuthorized returns the refusal of the call on a resource.

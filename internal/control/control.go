@@ -1,6 +1,6 @@
 // Package control is what a caller can do with MicroVMs, whatever protocol it speaks: launch, find, list,
-// suspend, resume, terminate, fork and save. It decides what the caller may see, fills in defaults,
-// makes repeated calls safe, and keeps the audit.
+// suspend, resume, terminate, fork and save. It decides what the caller may see, keeps names unique, enforces
+// quotas, fills in defaults, makes repeated calls safe, and keeps the audit.
 //
 // A protocol authenticates a request, makes a [Call] of it, calls one method, and encodes the result.
 // A refusal is a [fault.Error], in AWS's words where AWS has any.
@@ -11,7 +11,9 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/ingress/token"
 )
@@ -29,20 +31,34 @@ type Options struct {
 	Hosted bool
 	// MaxLifetime is a MicroVM's longest and default one. Zero means AWS's.
 	MaxLifetime time.Duration
+	// MaxSuspended is how long one that is suspended at its deadline may stay so. Zero means DefaultMaxSuspended.
+	MaxSuspended time.Duration
+	// Keys has the quotas. It is nil where callers have no keys.
+	Keys *auth.Keys
+	// CheckEgress refuses rules that cannot be enforced here, or are not permitted.
+	CheckEgress func(rules.Rules) error
 }
+
+// DefaultMaxSuspended is 30 days.
+const DefaultMaxSuspended = 30 * 24 * time.Hour
 
 // Service is safe for concurrent use.
 type Service struct {
 	Options
 	launches Replays[*engine.MicroVM]
 	forks    Replays[[]*engine.MicroVM]
+	// A call that needs both turns takes that of the name first.
+	nameTurns, tenantTurns turns
+	rates                  launchRates
 }
 
 // New must come after the engine has adopted its MicroVMs, whose client tokens it remembers.
 func New(options Options) *Service {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	options.MaxLifetime = cmp.Or(options.MaxLifetime, engine.MaxLifetime)
+	options.MaxSuspended = cmp.Or(options.MaxSuspended, DefaultMaxSuspended)
 	s := &Service{Options: options}
+	s.Engine.GuardResumes(s.guardResume)
 	s.recallTokens()
 	return s
 }

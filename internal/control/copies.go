@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
@@ -28,11 +27,14 @@ type ForkRequest struct {
 	// Payload goes to each copy's run hook.
 	Payload string
 	// Suspended makes copies that take no memory until they are resumed.
-	Suspended   bool
+	Suspended bool
+	// Name is for a single copy. Copies never have their parent's.
+	Name        string
 	Idempotency Idempotency
 }
 
-// Fork makes all of the copies or none, and returns them in order of id. They have their parent's settings.
+// Fork makes all of the copies or none, and returns them in order of id. They have their parent's settings
+// and labels, and the caller as their owner.
 func (s *Service) Fork(ctx context.Context, call *Call, id string, request ForkRequest) (_ []*engine.MicroVM, err error) {
 	defer s.audit(ctx, call, &err)
 	parent, err := s.findFor(ctx, call, OpFork, id)
@@ -43,18 +45,41 @@ func (s *Service) Fork(ctx context.Context, call *Call, id string, request ForkR
 		if err := checkFork(parent, request); err != nil {
 			return nil, err
 		}
-		launch := parent.Launch
-		launch.Payload, launch.ClientToken, launch.RequestDigest = request.Payload, request.Idempotency.key(call), request.Idempotency.digest
-		children, err := parent.Fork(ctx, engine.Fork{Count: request.Count, Launch: launch, Suspended: request.Suspended})
-		return sortedByID(children), copyError(parent, err)
+		holder, release, err := s.claimName(call, request.Name)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		if holder != nil {
+			return nil, errNameTaken(holder)
+		}
+		return s.fork(ctx, call, parent, request)
 	})
+}
+
+func (s *Service) fork(ctx context.Context, call *Call, parent *engine.MicroVM, request ForkRequest) (children []*engine.MicroVM, err error) {
+	launch := parent.Launch
+	launch.Name, launch.Owner, launch.Parent, launch.Private = request.Name, call.owner(), parent.ID, parent.Private()
+	launch.Payload, launch.ClientToken, launch.RequestDigest = request.Payload, request.Idempotency.key(call), request.Idempotency.digest
+	wanted := Usage{MicroVMs: request.Count}
+	if !request.Suspended {
+		wanted.MemoryMiB = request.Count * parent.Version.Size().MemoryMiB
+	}
+	err = s.withinQuota(call.Caller.ID, call.Caller.Quota, wanted, func() (err error) {
+		children, err = parent.Fork(ctx, engine.Fork{Count: request.Count, Launch: launch, Suspended: request.Suspended})
+		return err
+	})
+	return sortedByID(children), copyError(parent, err)
 }
 
 func checkFork(parent *engine.MicroVM, request ForkRequest) error {
 	if request.Count < 1 || request.Count > MaxForks {
 		return fault.Invalid.Errorf("The count must be from 1 to %d, and is %d.", MaxForks, request.Count)
 	}
-	if err := cmp.Or(checkPayload(request.Payload), request.Idempotency.check()); err != nil {
+	if request.Name != "" && request.Count > 1 {
+		return fault.Invalid.Errorf("A name is for one copy. Leave out the name, or the count.")
+	}
+	if err := cmp.Or(checkPayload(request.Payload), request.Idempotency.check(), checkName(request.Name)); err != nil {
 		return err
 	}
 	if request.Payload != "" && !parent.Version.Hooks.Enabled(engine.HookRun) {
@@ -69,20 +94,28 @@ func sortedByID(vms []*engine.MicroVM) []*engine.MicroVM {
 }
 
 // Save makes a MicroVM's memory and disk the latest version of an image. With no name, the catalog chooses one.
-func (s *Service) Save(ctx context.Context, call *Call, id, imageName string) (_ catalog.Image, err error) {
+func (s *Service) Save(ctx context.Context, call *Call, id, imageName string) (image catalog.Image, err error) {
 	defer s.audit(ctx, call, &err)
 	vm, err := s.findFor(ctx, call, OpSave, id)
 	if err != nil {
 		return catalog.Image{}, err
 	}
-	imageName = cmp.Or(imageName, s.Catalog.SaveName(vm))
-	target := arn.Image(vm.Version.Region, imageName)
-	call.Resource = vm.ID + " " + target
-	if !call.Caller.MayUse(target) {
-		return catalog.Image{}, call.NotAuthorized(target)
+	if imageName, err = s.saveTarget(call, vm.Version.Region, cmp.Or(imageName, s.saveName(call, vm))); err != nil {
+		return catalog.Image{}, err
 	}
-	image, err := s.Catalog.Save(ctx, vm, imageName)
+	err = s.withinQuota(call.Caller.ID, call.Caller.Quota, Usage{Saves: 1}, func() (err error) {
+		image, err = s.Catalog.Save(ctx, vm, imageName, call.owner())
+		return err
+	})
 	return image, copyError(vm, err)
+}
+
+// saveName is the default name. A tenant's save cannot go back to a saved image of the operator's.
+func (s *Service) saveName(call *Call, vm *engine.MicroVM) string {
+	if call.Caller.Confined && vm.Version.Name != ownSaveName(call.Caller, vm.Version.Name) {
+		return vm.Version.Name + catalog.SavedSuffix
+	}
+	return s.Catalog.SaveName(vm)
 }
 
 func copyError(vm *engine.MicroVM, err error) error {

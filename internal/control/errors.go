@@ -16,6 +16,7 @@ var errorNames = map[fault.Kind]string{
 	fault.NotFound:    "ResourceNotFoundException",
 	fault.Conflict:    "ConflictException",
 	fault.Throttled:   "ThrottlingException",
+	fault.OverQuota:   "ServiceQuotaExceededException",
 	fault.Unavailable: "InternalServerException",
 }
 

@@ -55,8 +55,7 @@ type Replays[Output any] struct {
 	mu    sync.Mutex
 	byKey map[string]replay[Output]
 	order []string // oldest first
-	// running has a channel, closed at its end, for each key whose call is under way.
-	running map[string]chan struct{}
+	turns turns
 }
 
 type replay[Output any] struct {
@@ -72,7 +71,7 @@ func (r *Replays[Output]) Do(call *Call, idempotency Idempotency, run func() (Ou
 	if key == "" {
 		return run()
 	}
-	defer r.takeTurn(key)()
+	defer r.turns.take(key)()
 	if first, seen := r.find(key); seen {
 		if first.digest != idempotency.digest {
 			return output, ErrTokenReused
@@ -84,27 +83,6 @@ func (r *Replays[Output]) Do(call *Call, idempotency Idempotency, run func() (Ou
 		r.remember(key, replay[Output]{idempotency.digest, output, time.Now()})
 	}
 	return output, err
-}
-
-func (r *Replays[Output]) takeTurn(key string) (endTurn func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for r.running[key] != nil {
-		ended := r.running[key]
-		r.mu.Unlock()
-		<-ended
-		r.mu.Lock()
-	}
-	if r.running == nil {
-		r.running = map[string]chan struct{}{}
-	}
-	r.running[key] = make(chan struct{})
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		close(r.running[key])
-		delete(r.running, key)
-	}
 }
 
 func (r *Replays[Output]) find(key string) (first replay[Output], seen bool) {

@@ -24,6 +24,10 @@ func (s *Service) ImageARN(call *Call, identifier string) (string, error) {
 			return resolved, err
 		}
 	}
+	if call.ByName && !strings.HasPrefix(identifier, "arn:") {
+		identifier = arn.Image(call.Region, identifier)
+	}
+	identifier = s.ownSave(call, identifier)
 	switch parsed, ok := arn.Parse(identifier); {
 	case launching && !strings.HasPrefix(identifier, "arn:"):
 		return "", fault.Invalid.Errorf("Malformed ARN - doesn't start with 'arn:'")
@@ -33,7 +37,7 @@ func (s *Service) ImageARN(call *Call, identifier string) (string, error) {
 		return "", fault.Invalid.Errorf("Invalid ARN format: %s", identifier)
 	case parsed.Account == arn.ManagedAccount:
 		return "", fault.Denied.Errorf("User: %s is not authorized to perform this operation", call.Caller.ARN())
-	case parsed.Account != arn.LocalAccount, !call.Caller.MayUse(identifier):
+	case parsed.Account != arn.LocalAccount, !s.MayUse(call.Caller, identifier):
 		return "", call.NotAuthorized(identifier)
 	case !call.SeesRegion(parsed.Region) && launching:
 		return "", fault.NotFound.Errorf("No active version found for MicroVM image %s", identifier)

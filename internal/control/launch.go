@@ -20,6 +20,8 @@ const (
 	maxImageChars   = 256
 	maxTextChars    = 2048
 	minIdle         = time.Minute
+	// maxKeepAfterExit is our own.
+	maxKeepAfterExit = 24 * time.Hour
 )
 
 var rolePattern = regexp.MustCompile(`^arn:aws[a-z-]*:iam::\d{12}:role[\w+=,.@/-]+$`)
@@ -42,28 +44,67 @@ type LaunchRequest struct {
 	KMSKey                              string
 	LogsDisabled                        bool
 	Idempotency                         Idempotency
+
+	// The rest is beyond AWS.
+
+	// Name must not be that of another live MicroVM of the caller's.
+	Name    string
+	Labels  map[string]string
+	Private engine.Private
+	// SuspendAtDeadline is implied by a Name with no Lifetime, so that a workspace is not lost to a limit that nobody chose.
+	SuspendAtDeadline bool
+	KeepAfterExit     time.Duration
 }
 
 // Launch returns a new MicroVM once it is recorded, which is before it runs.
-func (s *Service) Launch(ctx context.Context, call *Call, request LaunchRequest) (_ *engine.MicroVM, err error) {
+func (s *Service) Launch(ctx context.Context, call *Call, request LaunchRequest) (*engine.MicroVM, error) {
+	vm, _, err := s.findOrLaunch(ctx, call, request, false)
+	return vm, err
+}
+
+// FindOrLaunch returns the caller's live MicroVM of the request's name, as it is, and launches it only if there is none.
+// Of calls that race, one launches and all get that MicroVM.
+func (s *Service) FindOrLaunch(ctx context.Context, call *Call, request LaunchRequest) (_ *engine.MicroVM, launched bool, err error) {
+	return s.findOrLaunch(ctx, call, request, true)
+}
+
+func (s *Service) findOrLaunch(ctx context.Context, call *Call, request LaunchRequest, reuse bool) (_ *engine.MicroVM, launched bool, err error) {
 	call.Operation, call.Resource = OpLaunch, request.Image
 	defer s.audit(ctx, call, &err)
 	if auth.IsRevoked(ctx) {
-		return nil, auth.ErrRevoked
+		return nil, false, auth.ErrRevoked
 	}
-	vm, err := s.launches.Do(call, request.Idempotency, func() (*engine.MicroVM, error) { return s.launch(call, request) })
+	if reuse && request.Name == "" {
+		return nil, false, fault.Invalid.Errorf("Only a MicroVM with a name can be reused. Give a name.")
+	}
+	vm, err := s.launches.Do(call, request.Idempotency, func() (*engine.MicroVM, error) {
+		if err := s.checkLimits(request); err != nil {
+			return nil, err
+		}
+		holder, release, err := s.claimName(call, request.Name)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		switch {
+		case holder == nil:
+			launched = true
+			return s.launch(call, request)
+		case reuse && call.sees(holder):
+			return holder, nil
+		default:
+			return nil, errNameTaken(holder)
+		}
+	})
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	call.Resource = vm.ID
-	return vm, nil
+	return vm, launched, nil
 }
 
-// launch holds no lock, so a slow disk delays only the calls that write to it.
-func (s *Service) launch(call *Call, request LaunchRequest) (*engine.MicroVM, error) {
-	if err := s.checkLimits(request); err != nil {
-		return nil, err
-	}
+// launch holds no lock that others share, so a slow disk delays only the calls that write to it.
+func (s *Service) launch(call *Call, request LaunchRequest) (vm *engine.MicroVM, err error) {
 	imageARN, err := s.ImageARN(call, request.Image)
 	if err != nil {
 		return nil, err
@@ -79,7 +120,18 @@ func (s *Service) launch(call *Call, request LaunchRequest) (*engine.MicroVM, er
 	if request.Payload != "" && !version.Hooks.Enabled(engine.HookRun) {
 		return nil, errPayloadWithoutHook
 	}
-	return s.Engine.Launch(version, s.withDefaults(call, request))
+	if err := s.checkEgress(version, request.Private); err != nil {
+		return nil, err
+	}
+	launch := s.withDefaults(call, request)
+	if err := s.Catalog.SealLaunch(&launch); err != nil {
+		return nil, err
+	}
+	err = s.withinQuota(call.Caller.ID, call.Caller.Quota, Usage{MicroVMs: 1, MemoryMiB: version.Size().MemoryMiB}, func() (err error) {
+		vm, err = s.Engine.Launch(version, launch)
+		return err
+	})
+	return vm, err
 }
 
 // checkLimits repeats those of AWS's model, for the protocols that have none.
@@ -93,8 +145,11 @@ func (s *Service) checkLimits(request LaunchRequest) error {
 		return fault.Invalid.Errorf("The idle time must be from %.0f to %.0f seconds.", minIdle.Seconds(), engine.MaxLifetime.Seconds())
 	case role != "" && (len(role) > maxTextChars || !rolePattern.MatchString(role)):
 		return fault.Invalid.Errorf("Give the execution role as an ARN, such as arn:aws:iam::123456789012:role/agent.")
+	case request.KeepAfterExit < 0 || request.KeepAfterExit > maxKeepAfterExit:
+		return fault.Invalid.Errorf("The time to keep it after its app exits must be from 0 to %.0f seconds.", maxKeepAfterExit.Seconds())
 	}
-	return cmp.Or(checkPayload(request.Payload), request.Idempotency.check())
+	return cmp.Or(checkPayload(request.Payload), request.Idempotency.check(),
+		checkName(request.Name), checkLabels(request.Labels), checkVariables(request.Private.Env))
 }
 
 func checkPayload(payload string) error {
@@ -111,7 +166,7 @@ func (s *Service) withDefaults(call *Call, request LaunchRequest) engine.Launch 
 		}
 		return connectors
 	}
-	return engine.Launch{
+	launch := engine.Launch{
 		Payload:           request.Payload,
 		Idle:              request.Idle,
 		Lifetime:          cmp.Or(request.Lifetime, s.MaxLifetime),
@@ -123,5 +178,14 @@ func (s *Service) withDefaults(call *Call, request LaunchRequest) engine.Launch 
 		LogsDisabled:      request.LogsDisabled,
 		ClientToken:       request.Idempotency.key(call),
 		RequestDigest:     request.Idempotency.digest,
+		Name:              request.Name,
+		Labels:            request.Labels,
+		Owner:             call.owner(),
+		Private:           request.Private,
+		KeepAfterExit:     request.KeepAfterExit,
 	}
+	if request.SuspendAtDeadline || request.Name != "" && request.Lifetime == 0 {
+		launch.SuspendAtDeadline, launch.MaxSuspended = true, s.MaxSuspended
+	}
+	return launch
 }

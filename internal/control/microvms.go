@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/catalog"
@@ -12,11 +14,25 @@ import (
 )
 
 // Find returns a MicroVM that the caller may use, ended or not. Any other is not found.
+// If the call allows names, a name finds the caller's own live MicroVM, and the audit then gets its id.
 func (s *Service) Find(call *Call, id string) (*engine.MicroVM, error) {
+	if call.ByName && !strings.HasPrefix(id, idPrefix) {
+		vm, err := s.findNamed(call, id)
+		if err == nil {
+			call.Resource = strings.Replace(call.Resource, id, vm.ID, 1)
+		}
+		return vm, err
+	}
 	if vm := s.Engine.Get(id); vm != nil && call.sees(vm) {
 		return vm, nil
 	}
 	return nil, fault.NotFound.Errorf("MicroVM not found: %s", id)
+}
+
+// Sees reports whether Find would find an id.
+func (s *Service) Sees(call *Call, id string) bool {
+	vm := s.Engine.Get(id)
+	return vm != nil && call.sees(vm)
 }
 
 // findFor is Find for an operation that is audited.
@@ -32,6 +48,10 @@ func (s *Service) findFor(ctx context.Context, call *Call, operation, id string)
 type Filter struct {
 	// Image is named as in a [LaunchRequest].
 	Image, Version string
+	// Labels must all be there.
+	Labels map[string]string
+	// Live leaves out those that have terminated.
+	Live bool
 }
 
 // List returns what Find would find, newest first.
@@ -42,10 +62,14 @@ func (s *Service) List(call *Call, filter Filter) (_ []*engine.MicroVM, err erro
 			return nil, err
 		}
 	}
-	return slices.DeleteFunc(s.Engine.List(), func(vm *engine.MicroVM) bool {
+	selector := engine.Selector{Labels: filter.Labels}
+	if call.Caller.Confined {
+		selector.OwnerID = call.Caller.ID
+	}
+	return slices.DeleteFunc(s.Engine.Select(selector), func(vm *engine.MicroVM) bool {
 		otherImage := imageARN != "" && vm.Version.ARN != imageARN
 		otherVersion := filter.Version != "" && !catalog.SameVersion(filter.Version, vm.Version.Version)
-		return !call.sees(vm) || otherImage || otherVersion
+		return !call.sees(vm) || otherImage || otherVersion || filter.Live && vm.Status().State == engine.Terminated
 	}), nil
 }
 
@@ -62,6 +86,23 @@ func (s *Service) Resume(ctx context.Context, call *Call, id string) error {
 // Terminate returns as Suspend does.
 func (s *Service) Terminate(ctx context.Context, call *Call, id string) error {
 	return s.change(ctx, call, OpTerminate, id, (*engine.MicroVM).Terminate)
+}
+
+// Extend moves the deadline to that long from now, which may be sooner than it was.
+func (s *Service) Extend(ctx context.Context, call *Call, id string, d time.Duration) (_ *engine.MicroVM, err error) {
+	defer s.audit(ctx, call, &err)
+	vm, err := s.findFor(ctx, call, OpExtend, id)
+	if err != nil {
+		return nil, err
+	}
+	if d < time.Second || d > s.MaxLifetime {
+		return nil, fault.Invalid.Errorf("The deadline must be from 1 to %.0f seconds from now. Extend it again later if you need longer.", s.MaxLifetime.Seconds())
+	}
+	err = vm.SetDeadline(time.Now().Add(d))
+	if errors.Is(err, engine.ErrTerminated) {
+		return nil, fault.Conflict.Named(Terminated, "The MicroVM %s has been terminated, so it has no deadline.", vm.ID)
+	}
+	return vm, err
 }
 
 func (s *Service) change(ctx context.Context, call *Call, operation, id string, request func(*engine.MicroVM) error) (err error) {

@@ -48,10 +48,11 @@ func (s *Service) newGrant(ctx context.Context, call *Call, operation, id string
 	vm, err := s.findFor(ctx, call, operation, id)
 	switch {
 	case err != nil:
+		return nil, token.Grant{}, err
 	case minutes > maxTokenMinutes:
 		err = fault.Invalid.Errorf("ExpirationMinutes %d exceeded max allowed of %d.", minutes, maxTokenMinutes)
 	case vm.Status().State == engine.Terminated:
 		err = fault.Conflict.Errorf("The MicroVM %s has been terminated.", vm.ID)
 	}
-	return vm, token.Grant{MicroVMID: id, Expires: time.Now().Add(time.Duration(minutes) * time.Minute)}, err
+	return vm, token.Grant{MicroVMID: vm.ID, Expires: time.Now().Add(time.Duration(minutes) * time.Minute)}, err
 }

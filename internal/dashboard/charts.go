@@ -14,10 +14,10 @@ type charts struct {
 
 func (d *Dashboard) charts(v viewer, r *http.Request) (any, error) {
 	image, watching := r.URL.Query().Get("image"), d.options.Monitor
-	wanted := func(imageARN string) bool { return v.MayUse(imageARN) && (image == "" || image == imageARN) }
+	wanted := func(imageARN string) bool { return image == "" || image == imageARN }
 	all := charts{
 		Activity: watching.Activity(),
-		Filters:  slices.DeleteFunc(watching.Filters(), func(filter monitor.Filter) bool { return !wanted(filter.Image) }),
+		Filters:  slices.DeleteFunc(watching.Filters(), func(filter monitor.Filter) bool { return !wanted(filter.Image) || !v.SeesAllOf(filter.Image) }),
 	}
 	if image != "" || v.Limited() {
 		var ids []string

@@ -15,8 +15,11 @@ func (d *Dashboard) logs(v viewer, r *http.Request) (any, error) {
 	given := r.URL.Query()
 	query := monitor.LogQuery{Image: given.Get("image"), MicroVM: given.Get("microvm"), Limit: pageLines}
 	// The log store is shared with other processes, whose sources have other forms.
-	if _, isARN := arn.Parse(query.Image); (query.Image != "" && !isARN) || !v.MayUse(query.Image) {
+	if _, isARN := arn.Parse(query.Image); (query.Image != "" && !isARN) || !d.options.Control.MayUse(v.Caller, query.Image) {
 		return nil, refuse(http.StatusNotFound, "There is no such sandbox.")
+	}
+	if v.Confined && !d.options.Control.Sees(v.everywhere(), query.MicroVM) {
+		return nil, refuse(http.StatusNotFound, "This key sees only the output of its own MicroVMs. Open one of them.")
 	}
 	if given.Get("mode") == "pattern" {
 		query.Pattern = given.Get("search")

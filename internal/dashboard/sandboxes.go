@@ -37,7 +37,7 @@ type version struct {
 func (d *Dashboard) sandboxes(v viewer) []sandbox {
 	all := []sandbox{}
 	for _, image := range d.options.Catalog.AllImages() {
-		if v.MayUse(image.ARN) {
+		if d.options.Control.MayUse(v.Caller, image.ARN) {
 			all = append(all, d.sandboxOf(image))
 		}
 	}

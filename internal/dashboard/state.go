@@ -52,10 +52,12 @@ func (d *Dashboard) state(v viewer, r *http.Request) (any, error) {
 	s.Sandboxes = d.sandboxes(v)
 	s.MicroVMs, s.Totals = d.microVMs(v)
 	for _, filter := range watching.Filters() {
-		if filter.Alarm != nil && v.MayUse(filter.Image) {
+		if filter.Alarm != nil && v.SeesAllOf(filter.Image) {
 			s.Alarms = append(s.Alarms, alarm{filter.Alarm, filter.Image, filter.Name, filter.Pattern})
 		}
 	}
-	s.Refusals = slices.DeleteFunc(watching.Refusals(), func(refusal monitor.Refusal) bool { return !v.MayUse(refusal.Image) })
+	s.Refusals = slices.DeleteFunc(watching.Refusals(), func(refusal monitor.Refusal) bool {
+		return !v.SeesAllOf(refusal.Image) && !d.options.Control.Sees(v.everywhere(), refusal.MicroVM)
+	})
 	return s, nil
 }

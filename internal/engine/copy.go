@@ -90,6 +90,11 @@ func (vm *MicroVM) Save(ctx context.Context, files snapshot.Image) (Image, error
 	return image, err
 }
 
+// DiskUse returns the directory of its own snapshot, which need not exist, and about what a suspend would add to the disk.
+func (vm *MicroVM) DiskUse() (snapshotDir string, unsavedBytes int64) {
+	return vm.snapshot().Dir, vm.snapshotEstimate()
+}
+
 // Export copies the MicroVM's memory and disk into dir, and returns a record that has it
 // suspended there. The MicroVM itself is not changed. If it was running, it is paused meanwhile,
 // and the files are new. Otherwise they are links to those of its snapshot.
@@ -112,7 +117,8 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 	}
 	record.Status = Status{State: Suspended}
 	record.Progress.Queued = ""
-	if paused { // nothing of its guest, or of an earlier suspension, applies to the copy
+	record.Previews = nil // a restore must not bring back a link that was revoked since
+	if paused {           // nothing of its guest, or of an earlier suspension, applies to the copy
 		record.Progress = StoredProgress{Started: true}
 	}
 	return record, paused, nil

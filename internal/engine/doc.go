@@ -23,10 +23,12 @@
 //
 //	state.go, source.go, record.go, journal.go   the states, the source, and how they are stored
 //	lifecycle.go, failure.go                     the goroutine's loop, and what a failed step leads to
+//	directory.go, private.go, previews.go        finding it by name or label; its secrets; its links
+//	deadline.go                                  moving its deadline, and what happens then
 //	launch.go, start.go                          making a MicroVM, and starting or resuming it
 //	suspend.go, standby.go, idle.go              suspending it
 //	terminate.go, copy.go                        ending it; forking, saving and exporting it
-//	wait.go, traffic.go, exec.go                 waiting until it runs; requests; commands and files
+//	wait.go, traffic.go, exec.go, files.go       waiting until it runs; requests; commands and files
 //	guest.go, hooks.go, output.go                its guest, its hooks and its output
 //	adopt.go, shutdown.go                        taking MicroVMs over after a restart, and stopping
 //	build.go, version.go, pool.go, admission.go  an image's snapshot, its spares, and free memory and disk

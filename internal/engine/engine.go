@@ -84,6 +84,8 @@ type Engine struct {
 	restoresAwaited atomic.Int64
 	// frozenBytes is the memory of spares and standby guests.
 	frozenBytes atomic.Int64
+	// resumeGuard is nil until GuardResumes is called.
+	resumeGuard atomic.Pointer[ResumeGuard]
 	// detaching ends when Detach is called, and closed when Detach or Close is.
 	detaching, closed       context.Context
 	beginDetach, markClosed context.CancelFunc
@@ -92,6 +94,7 @@ type Engine struct {
 	admitted   int                   // MicroVMs that have not ended, or are being made
 	versions   map[*Version]struct{} // those not retired
 	byID       map[string]*MicroVM
+	directory  directory
 	microVMs   []*MicroVM // oldest first
 	terminated []*MicroVM // in the order in which they ended
 }
@@ -107,6 +110,7 @@ func New(options Options) *Engine {
 		disk:      admission{free: options.FreeDisk, refusal: diskRefusal},
 		versions:  map[*Version]struct{}{},
 		byID:      map[string]*MicroVM{},
+		directory: newDirectory(),
 	}
 	e.restorer, _ = options.Runtime.(runtime.Restorer)
 	e.memory.sharer, _ = options.Runtime.(runtime.Sharer)
@@ -120,6 +124,7 @@ func (e *Engine) register(vm *MicroVM) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.byID[vm.ID] = vm
+	e.directory.add(vm)
 	e.microVMs = append(e.microVMs, vm)
 }
 
@@ -135,6 +140,7 @@ func (e *Engine) keepTerminated(vm *MicroVM) {
 	e.terminated = slices.Delete(e.terminated, 0, 1)
 	e.microVMs = slices.DeleteFunc(e.microVMs, func(vm *MicroVM) bool { return vm == oldest })
 	delete(e.byID, oldest.ID)
+	e.directory.remove(oldest)
 	e.mu.Unlock()
 
 	if journal := e.options.Journal; journal != nil {

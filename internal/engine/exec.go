@@ -3,7 +3,9 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 
+	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/command"
 	"github.com/sandpit/sandpit/internal/util/bounded"
@@ -32,5 +34,23 @@ func (vm *MicroVM) connectCommands(ctx context.Context, mode command.Mode) (runt
 	ctx, cancel := bounded.UntilClosed(ctx, changed)
 	defer cancel()
 	conn, err := g.Commands(ctx)
-	return conn, changed, err
+	if err != nil {
+		return nil, changed, err
+	}
+	return withVariables{conn, vm.Private().Env}, changed, nil
+}
+
+// withVariables gives each command the launch's variables, below its own. So no snapshot need hold them.
+type withVariables struct {
+	runtime.Commands
+	env []string
+}
+
+func (c withVariables) Do(ctx context.Context, request guest.CommandRequest) (guest.CommandReply, error) {
+	if request.Command != nil {
+		command := *request.Command
+		command.Env = slices.Concat(c.env, command.Env)
+		request.Command = &command
+	}
+	return c.Commands.Do(ctx, request)
 }

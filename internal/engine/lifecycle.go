@@ -4,12 +4,12 @@ import "time"
 
 // loop is the MicroVM's goroutine. It does the work of each state in turn, until the MicroVM has been freed or detached.
 func (vm *MicroVM) loop() (ended bool) {
-	lifetime := time.AfterFunc(time.Until(vm.StartedAt.Add(vm.Lifetime)), func() {
-		vm.end(ending{cause: ByLifetime, reason: reasonLifetime, callHook: true})
-	})
-	defer lifetime.Stop()
+	stopTimer := func() bool { return false }
+	defer func() { stopTimer() }()
 
 	for {
+		stopTimer()
+		stopTimer = vm.terminateAtDeadline()
 		cur := vm.current()
 		vm.stepBegan = time.Now()
 		switch {
@@ -60,6 +60,9 @@ func (vm *MicroVM) watch(cur shared) {
 	select {
 	case <-cur.changed:
 	case <-vm.engine.detaching.Done():
+	case <-vm.rescheduled:
+	case <-vm.suspendDue(cur):
+		vm.suspendAtDeadline()
 	case job := <-vm.jobs:
 		job()
 	case <-saveDue:
@@ -104,6 +107,9 @@ func (vm *MicroVM) completion(to State, failure error) change {
 		vm.cutOff, vm.unreachable = false, ""
 		queued := p.queued
 		p.queued = ""
+		if to == Running && failure == nil && p.source.kind != fromImage {
+			vm.renewDeadline(p)
+		}
 		if to == Running {
 			p.source = source{kind: fromGuest, guestID: guestID}
 		}

@@ -25,8 +25,12 @@ type Launch struct {
 	Payload string `json:"-"`
 	// Idle is nil for a MicroVM that is never suspended for idleness.
 	Idle *IdlePolicy `json:"idle"`
-	// Lifetime counts suspended time too. Zero means MaxLifetime.
+	// Lifetime sets its first deadline, and counts suspended time too. Zero means MaxLifetime.
 	Lifetime time.Duration `json:"lifetime"`
+	// SuspendAtDeadline suspends it then, instead of terminating it. It ends only when it has been suspended for
+	// MaxSuspended, whatever suspended it.
+	SuspendAtDeadline bool          `json:"suspendAtDeadline,omitempty"`
+	MaxSuspended      time.Duration `json:"maxSuspended,omitempty"`
 	// KeepAfterExit is how long its files stay readable after its app has exited.
 	KeepAfterExit time.Duration `json:"keepAfterExit,omitempty"`
 
@@ -38,6 +42,8 @@ type Launch struct {
 	Parent string `json:"parent,omitempty"`
 	// Private is empty in a MicroVM's own Launch: see [MicroVM.Private].
 	Private Private `json:"-"`
+	// Sealed is Private as it is stored. The engine only carries it, until the MicroVM has ended.
+	Sealed Sealed `json:"sealed,omitzero"`
 
 	// The engine only carries these.
 	Region            string   `json:"region"`
@@ -78,6 +84,8 @@ type MicroVM struct {
 	print                               func(runtime.Line)
 	// jobs are done by its goroutine while it is Running or Suspended.
 	jobs chan func()
+	// rescheduled tells its goroutine that the deadline has moved.
+	rescheduled chan struct{}
 
 	lastActive atomic.Int64 // time since StartedAt
 	keptAwake  atomic.Int64 // calls of KeepAwake that have not been released
@@ -92,6 +100,8 @@ type MicroVM struct {
 	halted bool
 	// stepBegan is when the present step began.
 	stepBegan time.Time
+	// deadlineRetry is when a suspend at the deadline may be tried again.
+	deadlineRetry time.Time
 
 	mu sync.Mutex
 	shared
@@ -130,24 +140,32 @@ type progress struct {
 	cause Cause
 	// queued is Suspending or Pending, if that was asked for during a start or a suspend.
 	queued State
-	// expiresAt is when the idle policy terminates a MicroVM that it has suspended. Zero means never.
+	// deadline is when it is terminated, or suspended if its launch says so.
+	deadline time.Time
+	// expiresAt is when a MicroVM that stays suspended is terminated. Zero means never.
 	expiresAt time.Time
+	previews  []Preview
 	// resumeFailure tells callers why the latest resume failed. It is not stored.
 	resumeFailure string
 }
 
 func newMicroVM(e *Engine, id string, version *Version, launch Launch, state State, p progress) *MicroVM {
 	vm := &MicroVM{
-		Launch:    launch,
-		ID:        id,
-		StartedAt: time.Now(),
-		Version:   version,
-		engine:    e,
-		jobs:      make(chan func()),
-		stepBegan: time.Now(),
-		shared:    shared{state: state, progress: p, payload: launch.Payload, private: launch.Private, changed: make(chan struct{})},
+		Launch:      launch,
+		ID:          id,
+		StartedAt:   time.Now(),
+		Version:     version,
+		engine:      e,
+		jobs:        make(chan func()),
+		rescheduled: make(chan struct{}, 1),
+		stepBegan:   time.Now(),
+		shared:      shared{state: state, progress: p, payload: launch.Payload, private: launch.Private, changed: make(chan struct{})},
 	}
 	vm.Payload, vm.Launch.Private, vm.Lifetime = "", Private{}, cmp.Or(launch.Lifetime, MaxLifetime)
+	vm.deadline = cmp.Or(p.deadline, vm.StartedAt.Add(vm.Lifetime))
+	if launch.SuspendAtDeadline && p.expiresAt.IsZero() { // a fork or a backup can begin suspended
+		vm.expiresAt = vm.StartedAt.Add(launch.MaxSuspended)
+	}
 	vm.print = limitOutput(func(line runtime.Line) { e.options.Print(vm, line) })
 	vm.runCtx, vm.cancelRun = context.WithCancel(context.Background())
 	vm.teardownCtx, vm.cancelTeardown = context.WithCancel(context.Background())

@@ -10,5 +10,15 @@ type Private struct {
 	Egress rules.Rules `json:"egress,omitzero"`
 }
 
+// IsZero reports whether there is nothing to seal.
+func (p Private) IsZero() bool { return len(p.Env) == 0 && p.Egress.IsZero() }
+
+// Sealed is a Private that has been encrypted. Its JSON is a stored format.
+type Sealed struct {
+	Data []byte `json:"data"`
+	// Restricted says that its rules close something, which must stay closed if the key is lost.
+	Restricted bool `json:"restricted,omitempty"`
+}
+
 // Private returns nothing once the MicroVM has ended.
 func (vm *MicroVM) Private() Private { return vm.current().private }

@@ -20,6 +20,9 @@ type Record struct {
 	Launch       Launch         `json:"launch"`
 	Status       Status         `json:"status"`
 	Progress     StoredProgress `json:"progress,omitzero"`
+	// Deadline is zero until it has moved from the end of the Launch's Lifetime.
+	Deadline time.Time `json:"deadline,omitzero"`
+	Previews []Preview `json:"previews,omitempty"`
 }
 
 // StoredProgress is the part of a Record that matters only until the MicroVM has ended.
@@ -35,7 +38,7 @@ type StoredProgress struct {
 	Guest string `json:"guest,omitempty"`
 	// ActiveUntil is no earlier than its last traffic.
 	ActiveUntil time.Time `json:"activeUntil,omitzero"`
-	// Idled says that the idle policy began the latest suspend, and ExpiresAt when that ends it.
+	// Idled says that the idle policy began the latest suspend. ExpiresAt is when it ends if it stays suspended.
 	Idled     bool      `json:"idled,omitempty"`
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
 	Queued    State     `json:"queued,omitempty"`
@@ -45,9 +48,12 @@ type StoredProgress struct {
 }
 
 func (vm *MicroVM) record(s shared) Record {
-	record := Record{vm.ID, vm.Endpoint, vm.Version.ARN, vm.Version.Version, vm.StartedAt, vm.Launch, Status{State: s.state}, StoredProgress{}}
+	record := Record{vm.ID, vm.Endpoint, vm.Version.ARN, vm.Version.Version, vm.StartedAt, vm.Launch, Status{State: s.state}, StoredProgress{}, time.Time{}, s.previews}
+	if !s.deadline.Equal(vm.StartedAt.Add(vm.Lifetime)) {
+		record.Deadline = s.deadline
+	}
 	if s.state == Terminated {
-		record.Status = s.status()
+		record.Status, record.Launch.Sealed, record.Previews = s.status(), Sealed{}, nil
 		return record
 	}
 	stored := s.source.stored()
@@ -68,7 +74,8 @@ func (vm *MicroVM) record(s shared) Record {
 // fromRecord is the reverse of record.
 func (e *Engine) fromRecord(record Record, version *Version) *MicroVM {
 	stored := record.Progress
-	p := progress{source: sourceOf(stored, version.Image), queued: stored.Queued, expiresAt: stored.ExpiresAt}
+	p := progress{source: sourceOf(stored, version.Image), queued: stored.Queued, expiresAt: stored.ExpiresAt, previews: record.Previews}
+	p.deadline = cmp.Or(record.Deadline, record.StartedAt.Add(cmp.Or(record.Launch.Lifetime, MaxLifetime)))
 	if stored.Idled {
 		p.cause = ByIdleness
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"encoding/json"
 	"errors"
+	"strings"
 	"sync/atomic"
 
 	"github.com/sandpit/sandpit/internal/runtime"
@@ -14,13 +15,38 @@ var errGuestEnded = errors.New("its new guest ended before it was running")
 type runHookBody struct {
 	MicroVMID string `json:"microvmId"`
 	Payload   string `json:"runHookPayload"`
+	// Environment is sandpit's own, and is left out unless the launch has variables.
+	Environment map[string]string `json:"environment,omitempty"`
 }
+
+func (vm *MicroVM) runHookBody(cur shared) []byte {
+	body := runHookBody{vm.ID, cur.payload, map[string]string{}}
+	for _, pair := range cur.private.Env {
+		name, value, _ := strings.Cut(pair, "=")
+		body.Environment[name] = value
+	}
+	data, _ := json.Marshal(body) // strings cannot fail
+	return data
+}
+
+// ResumeGuard may refuse a resume, whatever asked for it. Otherwise it calls resume, and returns its error.
+type ResumeGuard func(vm *MicroVM, resume func() error) error
+
+// GuardResumes must come before any MicroVM gets traffic.
+func (e *Engine) GuardResumes(guard ResumeGuard) { e.resumeGuard.Store(&guard) }
 
 // Resume is the reverse of Suspend.
 func (vm *MicroVM) Resume() error { return vm.requestResume(ByRequest) }
 
-// requestResume makes a suspended MicroVM Pending, and sets memory aside for it.
 func (vm *MicroVM) requestResume(cause Cause) error {
+	if guard := vm.engine.resumeGuard.Load(); guard != nil {
+		return (*guard)(vm, func() error { return vm.beginResume(cause) })
+	}
+	return vm.beginResume(cause)
+}
+
+// beginResume makes a suspended MicroVM Pending, and sets memory aside for it.
+func (vm *MicroVM) beginResume(cause Cause) error {
 	footprint := vm.engine.footprint(vm.snapshot())
 	var reserved atomic.Bool
 	err := vm.storeThenApply(vm.engine.writer.untilStalled(), func(state State, p *progress) (State, error) {
@@ -62,8 +88,7 @@ func (vm *MicroVM) start() error {
 	}
 	if from.owesRun {
 		event = Event{Kind: EventStarted}
-		body, _ := json.Marshal(runHookBody{vm.ID, cur.payload}) // two strings cannot fail
-		if err := vm.hook(HookRun, body); err != nil {
+		if err := vm.hook(HookRun, vm.runHookBody(cur)); err != nil {
 			return err
 		}
 	}

@@ -39,6 +39,9 @@ var transitions = map[State][]State{
 	Terminating: {Terminated},
 }
 
+// IsLive is false once a MicroVM has begun to terminate.
+func (s State) IsLive() bool { return !s.isEnding() }
+
 func (s State) isEnding() bool { return s == Terminating || s == Terminated }
 
 // checkTransition allows what the table lists, and staying in the same state.

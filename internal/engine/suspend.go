@@ -24,7 +24,7 @@ func (vm *MicroVM) requestSuspend(cause Cause) error {
 		case state == Running:
 			p.cause = cause
 			return Suspending, nil
-		case state == Suspended, cause == ByIdleness:
+		case state == Suspended, cause == ByIdleness, cause == ByLifetime:
 			return state, errUnchanged
 		case state.isEnding():
 			return state, ErrTerminated
@@ -48,6 +48,7 @@ func (vm *MicroVM) suspend() error {
 	if err := halt(); err != nil {
 		return err
 	}
+	vm.deadlineRetry = time.Time{}
 	vm.finish(Suspended, Event{Kind: EventSuspended, Cause: vm.current().cause})
 	return nil
 }
@@ -82,7 +83,9 @@ func (vm *MicroVM) suspendInMemory() error {
 func (vm *MicroVM) setSource(kind sourceKind) change {
 	return func(state State, p *progress) (State, error) {
 		p.source, p.expiresAt = source{kind: kind, owesResume: true}, time.Time{}
-		if p.cause == ByIdleness {
+		if vm.SuspendAtDeadline {
+			p.expiresAt = time.Now().Add(vm.MaxSuspended)
+		} else if p.cause == ByIdleness {
 			p.expiresAt = time.Now().Add(vm.Idle.MaxSuspended)
 		}
 		return state, nil

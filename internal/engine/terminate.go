@@ -33,13 +33,18 @@ var requested = ending{cause: ByRequest, reason: reasonSuccess, callHook: true}
 // An error says that this could not be stored, so a crash might undo it.
 func (vm *MicroVM) Terminate() error {
 	vm.end(requested)
-	if vm.isEndSaved() {
-		return nil
-	}
-	if err := vm.storeTermination(); err != nil {
+	if err := vm.StoreEnd(); err != nil {
 		return fault.Unavailable.Because(err, "The MicroVM is being terminated, but the server's disk could not store that. Repeat the call to be sure.")
 	}
 	return nil
+}
+
+// StoreEnd returns once no crash could bring back a MicroVM that is ending.
+func (vm *MicroVM) StoreEnd() error {
+	if vm.isEndSaved() {
+		return nil
+	}
+	return vm.storeTermination()
 }
 
 // storeTermination saves the record or, failing that, a marker, which works even on a full disk.

@@ -43,8 +43,10 @@ type Options struct {
 	ArtifactBuckets []string
 	// Roles are the ARNs of the only execution roles whose credentials guests get.
 	Roles []string
-	// MaxLifetime is the longest that a MicroVM may last, and the default.
+	// MaxLifetime is the furthest that a MicroVM's deadline may be, and the default.
 	MaxLifetime time.Duration
+	// MaxSuspended is how long a MicroVM that is suspended at its deadline may stay so. Zero means the default.
+	MaxSuspended time.Duration
 	// TerminateOnStop ends the MicroVMs with the server, instead of leaving them for the next.
 	TerminateOnStop bool
 	// Region is that of a request with no signature to name one.
@@ -85,6 +87,8 @@ func (o Options) check() error {
 		return fmt.Errorf("--domain %q: give a bare host name, such as %s", o.Domain, DefaultDomain)
 	case o.MaxLifetime < engine.MaxLifetime || o.MaxLifetime > longestLifetime:
 		return fmt.Errorf("--max-lifetime %s: give a time from 8h to %dh, such as 72h", o.MaxLifetime, longestLifetime/time.Hour)
+	case o.MaxSuspended < 0 || o.MaxSuspended > longestLifetime:
+		return fmt.Errorf("--max-suspended %s: give a time up to %dh, such as 168h", o.MaxSuspended, longestLifetime/time.Hour)
 	case o.ReserveMiB < 0:
 		return fmt.Errorf("--memory-reserve %d: give a number of MiB, such as 1024", o.ReserveMiB)
 	case o.AlarmWebhook != "" && !isWebhook(o.AlarmWebhook):

@@ -13,6 +13,8 @@ type Fork struct {
 	Payload     string `json:"runHookPayload,omitempty"`
 	Suspended   bool   `json:"suspended,omitempty"`
 	ClientToken string `json:"clientToken,omitempty"`
+	// Name is for a single copy.
+	Name string `json:"name,omitempty"`
 }
 
 type Forks struct {

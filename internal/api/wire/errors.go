@@ -9,6 +9,9 @@ const (
 	NotRunning = "MicrovmNotRunningException"
 	// Terminated is a MicroVM that has ended, before the call or during it.
 	Terminated = "MicrovmTerminatedException"
+	// NameTaken and UnknownName concern the name of a MicroVM.
+	NameTaken   = "NameTakenException"
+	UnknownName = "NameNotFoundException"
 	// Interrupted is a transfer that a suspend or a fork has cut. It can be made again.
 	Interrupted = "TransferInterruptedException"
 )

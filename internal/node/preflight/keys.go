@@ -54,10 +54,21 @@ func (s *checker) checkKeys() {
 
 func (s *checker) checkSecretsKey() error {
 	key, err := seal.ReadKey(s.path(secretsFile))
-	if !catalog.NeedKey(s.images) || err == nil && catalog.OpenWith(s.images, key) {
-		return nil
+	if catalog.NeedKey(s.images) && (err != nil || !catalog.OpenWith(s.images, key)) {
+		return s.keyError(secretsFile, "the settings of stored images", err)
 	}
-	return s.keyError(secretsFile, "the settings of stored images", err)
+	sealed := s.sealedMicroVMs()
+	opens := func(vm engine.Record) bool { return catalog.OpenLaunchWith(&vm.Launch, key) == nil }
+	if len(sealed) > 0 && (err != nil || !slices.ContainsFunc(sealed, opens)) {
+		return s.keyError(secretsFile, "the variables and egress rules of MicroVMs", err)
+	}
+	return nil
+}
+
+func (s *checker) sealedMicroVMs() []engine.Record {
+	return slices.DeleteFunc(slices.Clone(s.microVMs), func(vm engine.Record) bool {
+		return vm.Launch.Sealed.Data == nil || vm.Status.State == engine.Terminated
+	})
 }
 
 func (s *checker) checkTokenKey() error {
@@ -99,6 +110,13 @@ func (s *checker) prepareSecretsKey(records *store.Store) error {
 		err = s.copyImagesAside()
 	}
 	if err != nil {
+		return err
+	}
+	sealed := s.sealedMicroVMs()
+	for i := range sealed {
+		catalog.RekeyLaunch(&sealed[i].Launch, key)
+	}
+	if err := store.TableOf[engine.Record](records, engine.RecordKind).PutAll(sealed, func(vm engine.Record) string { return vm.ID }); err != nil {
 		return err
 	}
 	return s.changeVersions(records, func(image catalog.Image, version *catalog.Version) { version.Rekey(image, key) })

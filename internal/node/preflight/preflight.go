@@ -32,7 +32,7 @@ var Files = []string{recordsFile, secretsFile, tokensFile, authorityFile}
 var lossEffects = map[string]string{
 	recordsFile: "Only the images and MicroVMs whose records can still be read are kept. Other guests are killed, and other snapshots are set aside",
 	secretsFile: "Versions with egress, observability or build settings lose those, and become inactive: deploy them again. " +
-		"Their MicroVMs go on, with no network if they had egress rules",
+		"Their MicroVMs go on, with no network if they had egress rules. MicroVMs lose the variables and secrets of their launches",
 	tokensFile:    "Endpoint tokens that have been issued are refused",
 	authorityFile: "Versions with egress secrets become inactive: deploy them again. Their MicroVMs go on, but no longer trust the hosts of those secrets",
 }

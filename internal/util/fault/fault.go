@@ -22,6 +22,8 @@ const (
 	Unavailable
 	// Throttled is a call past a limit, which may be repeated later.
 	Throttled
+	// OverQuota is a call that would make the caller hold more than it may.
+	OverQuota
 )
 
 // Error is a refusal. Its message is for the caller, in AWS's words where those are known.

@@ -7,11 +7,11 @@ import (
 	"path/filepath"
 )
 
-// Size returns the space that a file or a tree takes: holes take none, and
+// Size returns the space that files or trees take: holes take none, and
 // hard links count once. With an error it is the size of what could be read.
-func Size(path string) (bytes int64, err error) {
+func Size(paths ...string) (bytes int64, err error) {
 	counted := map[uint64]bool{}
-	_ = filepath.WalkDir(path, func(_ string, entry fs.DirEntry, walkErr error) error {
+	count := func(_ string, entry fs.DirEntry, walkErr error) error {
 		var info fs.FileInfo
 		if walkErr == nil {
 			info, walkErr = entry.Info()
@@ -22,7 +22,10 @@ func Size(path string) (bytes int64, err error) {
 			err = walkErr
 		}
 		return nil
-	})
+	}
+	for _, path := range paths {
+		_ = filepath.WalkDir(path, count)
+	}
 	return bytes, err
 }
 

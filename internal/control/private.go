@@ -1,0 +1,43 @@
+package control
+
+import (
+	"strings"
+
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/util/fault"
+)
+
+const maxVariables, maxVariableBytes = 200, 64 << 10
+
+// checkVariables never quotes a value.
+func checkVariables(env []string) error {
+	bytes := 0
+	for _, pair := range env {
+		bytes += len(pair)
+		if name, _, found := strings.Cut(pair, "="); name == "" || !found || strings.Contains(pair, "\x00") {
+			return fault.Invalid.Errorf("A variable needs a name and a value, and may not hold a NUL character.")
+		}
+	}
+	if len(env) > maxVariables || bytes > maxVariableBytes {
+		return fault.Invalid.Errorf("A launch may carry at most %d variables, of %d bytes in all. Copy larger values in as files.", maxVariables, maxVariableBytes)
+	}
+	return nil
+}
+
+// checkEgress refuses a launch's own rules if they would widen its image's, or cannot be enforced.
+func (s *Service) checkEgress(version *engine.Version, private engine.Private) error {
+	if private.Egress.IsZero() {
+		return nil
+	}
+	err := private.Egress.Check()
+	if err == nil {
+		private.Egress, err = version.Egress.Narrow(private.Egress)
+	}
+	if err == nil {
+		err = s.CheckEgress(private.Egress)
+	}
+	if err != nil {
+		return fault.Invalid.Errorf("The launch's egress rules are refused: %v", err)
+	}
+	return nil
+}
