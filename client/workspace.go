@@ -139,6 +139,8 @@ type Description struct {
 	// ExpiresAt is when a suspended one ends unless it is resumed. It is zero if only its deadline ends it.
 	ExpiresAt    time.Time `json:"expiresAt,omitzero"`
 	TerminatedAt time.Time `json:"terminatedAt,omitzero"`
+	// AppExitCode is set while it is kept after its app has exited: see [Launch.KeepAfterExit].
+	AppExitCode *int `json:"appExitCode,omitempty"`
 }
 
 // Describe asks for the MicroVM's present description.

@@ -71,11 +71,15 @@ func launchRequestOf(in wire.Launch, region string) (control.LaunchRequest, erro
 
 func describe(vm *engine.MicroVM) wire.MicroVM {
 	status := vm.Status()
-	return wire.MicroVM{
+	described := wire.MicroVM{
 		ID: vm.ID, Name: vm.Name, Labels: vm.Labels, Owner: vm.Owner.Name, Parent: vm.Parent, State: string(status.State), Reason: status.Reason,
 		ImageARN: vm.Version.ARN, ImageVersion: vm.Version.Version, Endpoint: vm.Endpoint, StartedAt: vm.StartedAt.UTC(),
 		Deadline: vm.Deadline().UTC(), SuspendAtDeadline: vm.SuspendAtDeadline, ExpiresAt: vm.ExpiresAt().UTC(), TerminatedAt: status.TerminatedAt.UTC(),
 	}
+	if exit := vm.AppExit(); exit != nil {
+		described.AppExitCode = new(exit.Code)
+	}
+	return described
 }
 
 func (s *server) describe(c call) (any, error) {

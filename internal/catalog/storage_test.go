@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 

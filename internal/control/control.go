@@ -35,8 +35,8 @@ type Options struct {
 	MaxSuspended time.Duration
 	// Keys has the quotas. It is nil where callers have no keys.
 	Keys *auth.Keys
-	// CheckEgress refuses rules that cannot be enforced here, or are not permitted.
-	CheckEgress func(rules.Rules) error
+	// CheckEgress refuses a launch's own rules if they widen its image's, or cannot be enforced here.
+	CheckEgress func(image, own rules.Rules) error
 }
 
 // DefaultMaxSuspended is 30 days.

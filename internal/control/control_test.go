@@ -173,7 +173,7 @@ func TestALaunchGetsTheDefaults(t *testing.T) {
 	run(t, func(r *rig) {
 		vm := r.running("app", Idempotency{})
 		want := engine.Launch{
-			Lifetime: 72 * time.Hour, Region: region,
+			Lifetime: 72 * time.Hour, Region: region, Owner: engine.Owner{ID: "admin-id", Name: "admin"},
 			IngressConnectors: []string{arn.ManagedConnector(region, arn.HTTPIngress)}, EgressConnectors: []string{arn.ManagedConnector(region, arn.InternetEgress)},
 		}
 		if !reflect.DeepEqual(vm.Launch, want) {

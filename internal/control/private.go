@@ -29,14 +29,7 @@ func (s *Service) checkEgress(version *engine.Version, private engine.Private) e
 	if private.Egress.IsZero() {
 		return nil
 	}
-	err := private.Egress.Check()
-	if err == nil {
-		private.Egress, err = version.Egress.Narrow(private.Egress)
-	}
-	if err == nil {
-		err = s.CheckEgress(private.Egress)
-	}
-	if err != nil {
+	if err := s.CheckEgress(version.Egress, private.Egress); err != nil {
 		return fault.Invalid.Errorf("The launch's egress rules are refused: %v", err)
 	}
 	return nil

@@ -148,7 +148,7 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 
-	microVMs := control.New(control.Options{Engine: s.node.Engine, Catalog: s.node.Catalog, Tokens: tokens, Aliases: s.sandboxes, CheckEgress: s.node.Network.CheckEgress})
+	microVMs := control.New(control.Options{Engine: s.node.Engine, Catalog: s.node.Catalog, Tokens: tokens, Aliases: s.sandboxes, CheckEgress: s.node.Network.CheckLaunchEgress})
 	handler := api.LocalOnly(api.NewHandler(api.Options{
 		Control: microVMs, Catalog: s.node.Catalog, Logs: s.node.Logs, Metrics: s.node.Metrics(),
 		CheckEgress: s.node.Network.CheckEgress, Health: s.node.Health, Region: project.Region, DatelessPaths: true,

@@ -119,7 +119,7 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 	record.Progress.Queued = ""
 	record.Previews = nil // a restore must not bring back a link that was revoked since
 	if paused {           // nothing of its guest, or of an earlier suspension, applies to the copy
-		record.Progress = StoredProgress{Started: true}
+		record.Progress = StoredProgress{Started: true, AppExit: record.Progress.AppExit}
 	}
 	return record, paused, nil
 }
@@ -159,6 +159,9 @@ func (vm *MicroVM) runJob(ctx context.Context, job func() error) error {
 
 // checkAndCopyInto is copyInto for a copy that must be able to run.
 func (vm *MicroVM) checkAndCopyInto(target snapshot.Snapshot) error {
+	if vm.AppExit() != nil {
+		return errCopyExited
+	}
 	if vm.guest == nil {
 		if err := vm.snapshot().Check(); err != nil {
 			return fault.Unavailable.Because(err, "The MicroVM cannot be copied, since a file of its snapshot is missing or unreadable. "+

@@ -21,6 +21,7 @@ const (
 const (
 	reasonLost        = "The MicroVM was lost while the server was not running."
 	reasonDamaged     = "The snapshot was damaged on disk, and was not restored."
+	reasonRefused     = "The launch failed: %s."
 	reasonUnreachable = "The MicroVM's guest cannot be reached for now. It is kept as it is, and the server's log says why."
 )
 
@@ -93,8 +94,11 @@ func (vm *MicroVM) runStep(step func() error, otherwise fallback) {
 func (vm *MicroVM) fatalEnding(err error) *ending {
 	hook, isHook := errors.AsType[*HookError](err)
 	_, unstartable := errors.AsType[*runtime.StartError](err)
+	refusal, refused := errors.AsType[*launchError](err)
 	switch {
 	case vm.runCtx.Err() != nil:
+	case refused:
+		return &ending{cause: ByFailure, reason: fmt.Sprintf(reasonRefused, refusal), err: refusal}
 	case errors.Is(err, runtime.ErrDamaged), errors.Is(err, runtime.ErrLost), unstartable:
 		return endingForFault(err)
 	case isHook && hook.Status != 0:

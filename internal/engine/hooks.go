@@ -150,7 +150,7 @@ func (vm *MicroVM) hook(name HookName, body []byte) error {
 	}
 	failure := vm.callHook(vm.runCtx, name, body)
 	switch {
-	case failure == nil:
+	case failure == nil, failure.Status == 0 && vm.appJustExited():
 		return vm.runCtx.Err()
 	case failure.Status != 0, failure.Refused:
 		return failure
@@ -169,6 +169,9 @@ func (vm *MicroVM) hook(name HookName, body []byte) error {
 }
 
 func (vm *MicroVM) callHook(ctx context.Context, name HookName, body []byte) *HookError {
+	if vm.AppExit() != nil {
+		return nil
+	}
 	began := time.Now()
 	failure := vm.Version.Hooks.call(ctx, vm.guest, name, body)
 	if observe := vm.engine.options.ObserveHook; observe != nil && vm.Version.Hooks.Enabled(name) && ctx.Err() == nil {

@@ -4,6 +4,9 @@ import "time"
 
 // loop is the MicroVM's goroutine. It does the work of each state in turn, until the MicroVM has been freed or detached.
 func (vm *MicroVM) loop() (ended bool) {
+	if vm.outlivesApp() {
+		go vm.keepAfterExit()
+	}
 	stopTimer := func() bool { return false }
 	defer func() { stopTimer() }()
 

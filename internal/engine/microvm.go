@@ -145,6 +145,8 @@ type progress struct {
 	// expiresAt is when a MicroVM that stays suspended is terminated. Zero means never.
 	expiresAt time.Time
 	previews  []Preview
+	// appExit is nil unless it has outlived its app.
+	appExit *AppExit
 	// resumeFailure tells callers why the latest resume failed. It is not stored.
 	resumeFailure string
 }

@@ -42,6 +42,7 @@ type StoredProgress struct {
 	Idled     bool      `json:"idled,omitempty"`
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
 	Queued    State     `json:"queued,omitempty"`
+	AppExit   *AppExit  `json:"appExit,omitempty"`
 	// EndReason and OwesHook are set while it is Terminating.
 	EndReason string `json:"endReason,omitempty"`
 	OwesHook  bool   `json:"owesHook,omitempty"`
@@ -58,6 +59,7 @@ func (vm *MicroVM) record(s shared) Record {
 	}
 	stored := s.source.stored()
 	stored.Idled, stored.ExpiresAt, stored.Queued = s.cause == ByIdleness, s.expiresAt, s.queued
+	stored.AppExit = s.appExit
 	if s.state == Terminating {
 		stored.EndReason, stored.OwesHook = s.ending.reason, s.ending.callHook
 	}
@@ -74,7 +76,7 @@ func (vm *MicroVM) record(s shared) Record {
 // fromRecord is the reverse of record.
 func (e *Engine) fromRecord(record Record, version *Version) *MicroVM {
 	stored := record.Progress
-	p := progress{source: sourceOf(stored, version.Image), queued: stored.Queued, expiresAt: stored.ExpiresAt, previews: record.Previews}
+	p := progress{source: sourceOf(stored, version.Image), queued: stored.Queued, expiresAt: stored.ExpiresAt, appExit: stored.AppExit, previews: record.Previews}
 	p.deadline = cmp.Or(record.Deadline, record.StartedAt.Add(cmp.Or(record.Launch.Lifetime, MaxLifetime)))
 	if stored.Idled {
 		p.cause = ByIdleness

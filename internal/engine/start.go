@@ -81,6 +81,9 @@ func (vm *MicroVM) start() error {
 	if err := vm.getGuest(from.kind); err != nil {
 		return err
 	}
+	if err := vm.prepareGuest(from); err != nil {
+		return err
+	}
 	if from.owesResume { // after a suspend, or as a copy of a suspended MicroVM
 		if err := vm.hook(HookResume, nil); err != nil {
 			return err

@@ -79,6 +79,6 @@ func (s shared) status() Status {
 	case Terminating:
 		return Status{State: s.state}
 	default:
-		return Status{State: s.state, Reason: cmp.Or(s.unreachable, s.resumeFailure)}
+		return Status{State: s.state, Reason: cmp.Or(s.unreachable, s.resumeFailure, s.appExit.reason())}
 	}
 }

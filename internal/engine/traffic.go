@@ -59,6 +59,9 @@ func (vm *MicroVM) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
+		if vm.AppExit() != nil { // a command may listen on the app's port
+			return nil, errAppExited
+		}
 		conn, err := g.Dial(ctx, port)
 		if err != nil && ctx.Err() == nil && bounded.IsClosed(changed) { // a snapshot came in between
 			continue

@@ -102,7 +102,7 @@ func (s *server) mountProtocols(proxy ingress.Proxy) *dashboard.Dashboard {
 	n, hosts := s.node, []string{s.Domain, hostname.Of(s.Listen)}
 	microVMs := control.New(control.Options{
 		Engine: n.Engine, Catalog: n.Catalog, Tokens: s.tokens, Log: s.report.log, Hosted: true, MaxLifetime: s.MaxLifetime,
-		MaxSuspended: s.MaxSuspended, Keys: s.keys, CheckEgress: n.Network.CheckEgress,
+		MaxSuspended: s.MaxSuspended, Keys: s.keys, CheckEgress: n.Network.CheckLaunchEgress,
 	})
 	handler := api.NewHandler(api.Options{
 		Control: microVMs, Catalog: n.Catalog, Logs: n.Logs, Metrics: n.Metrics(), MetricsToken: s.MetricsToken,

@@ -56,6 +56,8 @@ type MicroVM struct {
 	// ExpiresAt is when a suspended one ends unless it is resumed.
 	ExpiresAt    time.Time `json:"expiresAt,omitzero"`
 	TerminatedAt time.Time `json:"terminatedAt,omitzero"`
+	// AppExitCode is set while it is kept after its app has exited.
+	AppExitCode *int `json:"appExitCode,omitempty"`
 }
 
 // Launched is the answer to a Launch.
