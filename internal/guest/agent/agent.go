@@ -65,9 +65,8 @@ func Run(args []string) error {
 	if os.Getpid() != 1 || len(args) > 1 {
 		return errNotInit
 	}
-	// Keeps the app, root or not, out of our memory and our descriptors.
-	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return fmt.Errorf("hiding from the app: %w", err)
+	if err := protectSelf(); err != nil {
+		return err
 	}
 	a := newAgent()
 	if len(args) == 0 {

@@ -3,8 +3,10 @@
 package agent
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,7 +29,7 @@ type program struct {
 }
 
 func resolve(app guest.App) (*program, error) {
-	owner, err := user.GetExecUserPath(app.User, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
+	owner, err := user.GetExecUser(app.User, &user.ExecUser{Home: "/"}, readAccounts("/etc/passwd"), readAccounts("/etc/group"))
 	if err != nil {
 		return nil, fmt.Errorf("USER %s: %w", app.User, err)
 	}
@@ -44,6 +46,21 @@ func resolve(app guest.App) (*program, error) {
 		p.path, err = findProgram(app.Args[0], p.WorkingDir, p.searchPath())
 	}
 	return p, err
+}
+
+// readAccounts gives nothing for what is not a plain file, and only the start of a huge one. Either could use up the init's memory.
+func readAccounts(path string) io.Reader {
+	const maxBytes = 4 << 20
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	content, _ := io.ReadAll(io.LimitReader(file, maxBytes)) // what was read still counts
+	return bytes.NewReader(content)
 }
 
 func (p *program) searchPath() string { return strings.TrimPrefix(p.Env[0], "PATH=") }

@@ -22,6 +22,8 @@ type children struct {
 	// cgroup, unless nil, is the directory of the one in which they start.
 	cgroup  *os.File
 	forkers map[privileges]forker
+	// sharesMemoryLimit says that Linux may kill the init when they run out of memory.
+	sharesMemoryLimit bool
 }
 
 type child struct {
@@ -109,6 +111,9 @@ func (c *children) start(p *program, stdio [3]*os.File, attr syscall.SysProcAttr
 	})
 	if err != nil {
 		return nil, explainStart(p, err)
+	}
+	if c.sharesMemoryLimit {
+		preferForOOMKill(started.pid)
 	}
 	c.running[started.pid] = started
 	return started, nil

@@ -38,6 +38,9 @@ func (a *agent) serveNetwork(hostAddress string) error {
 // the app nor a neighbour on the network can reach. The first one is for the
 // output. The guest ends when the host hangs up.
 func (a *agent) serveStdio() error {
+	// In a container, the init shares its limits with every other process.
+	reserveThreads()
+	a.children.sharesMemoryLimit = true
 	link, err := openStdio()
 	if err != nil {
 		return err

@@ -12,8 +12,6 @@ import (
 	"os"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/machine"
 	"github.com/sandpit/sandpit/internal/util/relay"
@@ -42,7 +40,7 @@ func RunMachine(settings string) error {
 	// Before the link is up, so that the host is never refused.
 	requests, requestsErr := listen(anyAddress, guest.Port)
 	controls, controlsErr := listen(anyAddress, guest.MachinePort)
-	if err := errors.Join(requestsErr, controlsErr, unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)); err != nil {
+	if err := errors.Join(requestsErr, controlsErr, protectSelf()); err != nil {
 		return err
 	}
 	a := &machineAgent{agent: newAgent(), backlog: newOutputBacklog()}

@@ -136,6 +136,8 @@ func prepare(settings abi.Settings) (args boot.Args, err error) {
 		"--net-raw",        // CAP_NET_RAW is among AWS's usual capabilities
 		"--directfs=false", // the tighter system call filter: the guest has no host files
 		"--allow-suid",     // without `setuid: true`, the init sets no_new_privs
+		// As on Linux, `kill -9 1` does nothing.
+		"--signal-unkillable-policy=linux",
 	})
 	if err != nil {
 		return args, err
