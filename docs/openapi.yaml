@@ -5,13 +5,75 @@ info:
   description: |
     What `sandpit dev` and `sandpit serve` add to the AWS Lambda MicroVMs API. AWS has none of these.
     A server with keys wants each request signed with Signature Version 4, for the service `lambda`.
-    A MicroVM's ids come from RunMicrovm, and GetMicrovm tells its state.
+    A confined key finds only its own MicroVMs and saves: any other is unknown to it.
 servers:
   - url: http://127.0.0.1:9100/sandpit/v1
     description: sandpit dev
 security: [{}, { sigv4: [] }]
 
 paths:
+  /microvms:
+    post:
+      operationId: LaunchMicrovm
+      summary: RunMicrovm with a name, labels, variables, egress rules and more. It answers before the MicroVM runs.
+      requestBody: { required: true, content: { application/json: { schema: { $ref: "#/components/schemas/Launch" } } } }
+      responses:
+        "200":
+          description: The new MicroVM or, with reuse, the one that had the name, in whatever state it is.
+          content:
+            application/json:
+              schema:
+                allOf: [{ $ref: "#/components/schemas/Microvm" }]
+                required: [launched]
+                properties:
+                  launched: { type: boolean, description: False for one that existed already. }
+        default: { $ref: "#/components/responses/Error" }
+    get:
+      operationId: SearchMicrovms
+      summary: List MicroVMs, by label or image.
+      parameters:
+        - { name: label, in: query, description: "KEY=VALUE. With several, all must match.", schema: { type: array, items: { type: string } } }
+        - { name: image, in: query, description: An image's ARN or name., schema: { type: string } }
+        - { name: all, in: query, description: Include terminated ones., schema: { type: boolean, default: false } }
+        - { name: maxResults, in: query, schema: { type: integer, minimum: 1, maximum: 1000, default: 1000 } }
+        - { name: nextToken, in: query, description: That of an earlier reply., schema: { type: string } }
+      responses:
+        "200":
+          description: Newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [microvms]
+                properties:
+                  microvms: { type: array, items: { $ref: "#/components/schemas/Microvm" } }
+                  nextToken: { type: string, description: Left out of the last page. }
+        default: { $ref: "#/components/responses/Error" }
+  /microvms/{microvm}:
+    parameters: [{ $ref: "#/components/parameters/microvm" }]
+    get:
+      operationId: DescribeMicrovm
+      summary: Describe a MicroVM, or find one by its name.
+      responses:
+        "200": { $ref: "#/components/responses/Microvm" }
+        default: { $ref: "#/components/responses/Error" }
+  /microvms/{microvm}/deadline:
+    parameters: [{ $ref: "#/components/parameters/microvm" }]
+    post:
+      operationId: ExtendMicrovm
+      summary: Move the deadline, later or sooner.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [seconds]
+              properties:
+                seconds: { type: integer, minimum: 1, description: "From now, and at most the server's longest lifetime." }
+      responses:
+        "200": { $ref: "#/components/responses/Microvm" }
+        default: { $ref: "#/components/responses/Error" }
   /microvms/{microvm}/exec:
     parameters: [{ $ref: "#/components/parameters/microvm" }]
     post:
@@ -174,6 +236,7 @@ paths:
                 runHookPayload: { type: string, maxLength: 4096, description: For each copy's run hook. The parent's is not passed on. }
                 suspended: { type: boolean, description: "Leave them suspended, taking no memory until they are resumed." }
                 clientToken: { type: string, maxLength: 128, description: A repeat within an hour gets the first reply. }
+                name: { $ref: "#/components/schemas/Name", description: For a single copy. }
       responses:
         "200":
           description: The copies, which may not be running yet.
@@ -220,6 +283,65 @@ paths:
                   temporary: { type: boolean, description: "Set under dev, where it lasts only until dev stops." }
         default: { $ref: "#/components/responses/Error" }
 
+  /usage:
+    get:
+      operationId: GetUsage
+      summary: Say what the caller's key holds, and may hold.
+      responses:
+        "200":
+          description: Each quota is left out if there is none.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [microvms, saves, memoryMiB, diskMiB]
+                properties:
+                  microvms: { $ref: "#/components/schemas/Use" }
+                  saves: { $ref: "#/components/schemas/Use" }
+                  memoryMiB: { $ref: "#/components/schemas/Use" }
+                  diskMiB: { $ref: "#/components/schemas/Use" }
+                  launchesPerMinute: { type: integer }
+        default: { $ref: "#/components/responses/Error" }
+  /images:
+    get:
+      operationId: ListImages
+      summary: List the images and saves that the caller may launch.
+      responses:
+        "200":
+          description: In order of name.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [images]
+                properties:
+                  images:
+                    type: array
+                    items:
+                      type: object
+                      required: [imageName, imageArn, state, saved, imageVersions, bytes, updatedAt]
+                      properties:
+                        imageName: { type: string }
+                        imageArn: { type: string }
+                        state: { type: string }
+                        saved: { type: boolean, description: It holds saves of MicroVMs. }
+                        owner: { type: string, description: The name of the key that made its first save. }
+                        originImageArn: { type: string, description: The built image that its latest save descends from. }
+                        imageVersion: { type: string, description: The one that a launch gets. }
+                        imageVersions: { type: array, items: { type: string } }
+                        bytes: { type: integer, description: "The size of imageVersion, part of which other images may share." }
+                        updatedAt: { type: string, format: date-time }
+        default: { $ref: "#/components/responses/Error" }
+  /images/{image}:
+    parameters: [{ name: image, in: path, required: true, description: The image's ARN or name., schema: { type: string } }]
+    delete:
+      operationId: RemoveImage
+      summary: Delete an image, and wait until it is gone. A confined key may delete its own saves, and another limited key nothing.
+      parameters:
+        - { name: version, in: query, description: Delete only this version., schema: { type: string } }
+      responses:
+        "200": { $ref: "#/components/responses/Done" }
+        default: { $ref: "#/components/responses/Error" }
   /images/{image}/versions/{version}/cancel:
     parameters:
       - { name: image, in: path, required: true, description: The image's ARN., schema: { type: string } }
@@ -246,7 +368,7 @@ paths:
     parameters: [{ name: image, in: path, required: true, description: The image's ARN., schema: { type: string } }]
     get:
       operationId: GetLogs
-      summary: Read up to 1,000 lines of an image's output.
+      summary: Read up to 1,000 lines of an image's output. A confined key gets only those of its own MicroVMs.
       parameters:
         - { name: since, in: query, schema: { type: string, format: date-time } }
         - { name: after, in: query, description: The cursor of an earlier reply., schema: { type: integer } }
@@ -335,7 +457,7 @@ components:
   securitySchemes:
     sigv4: { type: apiKey, in: header, name: Authorization, x-amazon-apigateway-authtype: awsSigv4 }
   parameters:
-    microvm: { name: microvm, in: path, required: true, description: The MicroVM's whole id., schema: { type: string } }
+    microvm: { name: microvm, in: path, required: true, description: "The MicroVM's whole id, or the name of one of the key's own.", schema: { type: string } }
     command: { name: command, in: path, required: true, description: A commandId., schema: { type: string } }
     service: { name: service, in: path, required: true, schema: { type: string } }
     stage: { name: stage, in: path, required: true, schema: { type: string } }
@@ -350,6 +472,9 @@ components:
     Done:
       description: It is done.
       content: { application/json: { schema: { type: object, properties: {} } } }
+    Microvm:
+      description: The MicroVM as it is now.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Microvm" } } }
     Output:
       description: "One result or, with `Accept: application/x-ndjson`, an event on each line."
       content:
@@ -357,9 +482,10 @@ components:
         application/x-ndjson: { schema: { $ref: "#/components/schemas/CommandEvent" } }
     Error:
       description: |
-        Besides AWS's errors, such as ResourceNotFoundException for an unknown id, there are ProgramNotFoundException,
-        PathNotFoundException and CommandNotFoundException (404); MicrovmNotRunningException, MicrovmTerminatedException
+        Besides AWS's errors, such as ResourceNotFoundException for an unknown id, there are NameNotFoundException, ProgramNotFoundException,
+        PathNotFoundException and CommandNotFoundException (404); NameTakenException, MicrovmNotRunningException, MicrovmTerminatedException
         and TransferInterruptedException (409); and SnapshotsUnsupportedException (400).
+        A key's quota gives ServiceQuotaExceededException (402), and its rate of launches ThrottlingException (429).
       headers:
         X-Amzn-Errortype: { required: true, description: "The error's name, up to the first colon.", schema: { type: string } }
       content:
@@ -373,6 +499,65 @@ components:
               resourceId: { type: [string, "null"] }
               resourceType: { type: [string, "null"] }
   schemas:
+    Name:
+      type: string
+      pattern: ^[A-Za-z0-9][A-Za-z0-9_.@+-]{0,127}$
+      description: Unique among the key's live MicroVMs. It may not start with `microvm-`.
+    Labels: { type: object, maxProperties: 50, additionalProperties: { type: string, maxLength: 256 } }
+    Launch:
+      type: object
+      required: [image]
+      properties:
+        image: { type: string, description: An ARN or a name. }
+        imageVersion: { type: string }
+        name: { $ref: "#/components/schemas/Name" }
+        reuse: { type: boolean, description: "Return the live MicroVM that has the name, if there is one. Of calls that race, one launches." }
+        labels: { $ref: "#/components/schemas/Labels" }
+        env: { type: object, maxProperties: 200, additionalProperties: { type: string }, description: "For commands, shells and the run hook. No reply has them." }
+        egress:
+          type: object
+          description: It may close what the image allows, and never open more. No reply has it.
+          properties:
+            allow: { type: array, items: { type: string }, description: "Closes all but these host names and CIDRs. If it is empty, it closes everything." }
+            secrets:
+              type: array
+              items:
+                type: object
+                required: [host, header, value]
+                properties: { host: { type: string }, header: { type: string }, value: { type: string } }
+        runHookPayload: { type: string, maxLength: 4096 }
+        maximumDurationInSeconds: { type: integer, minimum: 1, description: The time to its deadline. By default the server's longest. }
+        suspendAtDeadline: { type: boolean, description: A name with no maximumDurationInSeconds implies it. }
+        keepAfterExitSeconds: { type: integer, minimum: 0, maximum: 86400, description: How long its files stay readable after its app exits. }
+        idleSeconds: { type: integer, minimum: 60, maximum: 28800, description: Suspend it after this long without traffic. The next request resumes it. }
+        shell: { type: boolean, description: Add the SHELL_INGRESS connector. }
+        executionRoleArn: { type: string }
+        egressNetworkConnectors: { type: array, items: { type: string } }
+        clientToken: { type: string, maxLength: 128, description: A repeat within an hour gets the same MicroVM. The values of variables and secrets are not compared. }
+    Microvm:
+      type: object
+      required: [microvmId, state, imageArn, imageVersion, endpoint, startedAt, deadline, suspendAtDeadline]
+      properties:
+        microvmId: { type: string }
+        name: { $ref: "#/components/schemas/Name" }
+        labels: { $ref: "#/components/schemas/Labels" }
+        owner: { type: string, description: The name of the key that made it. }
+        parent: { type: string, description: The id of the MicroVM that it was forked from. }
+        state: { enum: [PENDING, RUNNING, SUSPENDING, SUSPENDED, TERMINATING, TERMINATED] }
+        stateReason: { type: string }
+        imageArn: { type: string }
+        imageVersion: { type: string }
+        endpoint: { type: string }
+        startedAt: { type: string, format: date-time }
+        deadline: { type: string, format: date-time, description: "When it is terminated or, with suspendAtDeadline, suspended." }
+        suspendAtDeadline: { type: boolean }
+        expiresAt: { type: string, format: date-time, description: When a suspended one ends unless it is resumed. }
+        terminatedAt: { type: string, format: date-time }
+        appExitCode: { type: integer, description: Set while it is kept after its app has exited. }
+    Use:
+      type: object
+      required: [used]
+      properties: { used: { type: integer }, quota: { type: integer } }
     Encoding: { enum: [text, base64], default: text }
     TerminalSize:
       type: object

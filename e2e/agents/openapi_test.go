@@ -51,6 +51,20 @@ func (s server) testOpenAPI(t *testing.T) {
 	testkit.Check(t, json.Unmarshal([]byte(c.call("ForkMicrovm", "", `{"count": 1, "suspended": true, "runHookPayload": "x", "clientToken": "described"}`)), &forks))
 	s.find(t, forks.MicroVMs[0].ID)
 	c.call("SaveMicrovm", "", `{"imageName": "described"}`)
+	c.call("ListImages", "", "")
+	c.values["image"] = "described"
+	c.call("RemoveImage", "version=1", "")
+	c.values["image"] = vm.ImageARN
+
+	var launched wire.Launched
+	testkit.Check(t, json.Unmarshal([]byte(c.call("LaunchMicrovm", "", `{"image": "shop-app-dev", "name": "described", "reuse": true, "labels": {"user": "ada"},
+		"env": {"COLOUR": "red"}, "egress": {"allow": []}, "runHookPayload": "x", "maximumDurationInSeconds": 600, "suspendAtDeadline": true,
+		"keepAfterExitSeconds": 60, "idleSeconds": 60, "shell": true, "clientToken": "described"}`)), &launched))
+	s.find(t, launched.ID)
+	c.call("SearchMicrovms", "label=user%3Dada&image=shop-app-dev&all=true&maxResults=1", "")
+	c.call("DescribeMicrovm", "", "")
+	c.call("ExtendMicrovm", "", `{"seconds": 600}`)
+	c.call("GetUsage", "", "")
 
 	deployment := fmt.Sprintf(`{"sandbox": "app", "force": false, "additions": {}, "image": {"name": "other", "baseImageArn": %q,
 		"buildRoleArn": "arn:aws:iam::000000000000:role/build", "codeArtifact": {"uri": "upload://empty"}}}`, arn.BaseImage("us-east-1"))

@@ -13,7 +13,7 @@ import (
 	"github.com/sandpit/sandpit/internal/state"
 )
 
-// Change is the creation or revocation of a key. `sandpit keys` runs in another process, so it leaves each change in a file
+// Change is the creation, update or revocation of a key. `sandpit keys` runs in another process, so it leaves each change in a file
 // for the server's audit log. Its JSON is a stored format.
 type Change struct {
 	Operation string `json:"operation"`

@@ -37,6 +37,8 @@ type Key struct {
 	// Confined keeps the key to the MicroVMs and saves that it has made. Only such a key has a Quota.
 	Confined bool  `json:"confined,omitempty"`
 	Quota    Quota `json:"quota,omitzero"`
+	// Rotations counts the times that its secret has been replaced.
+	Rotations int `json:"rotations,omitempty"`
 }
 
 // SecretKey is a whole key. SigV4 needs the secret itself, so no hash can be stored instead.
@@ -51,7 +53,7 @@ type Keys struct {
 	dir string
 
 	mu      sync.Mutex
-	watches map[string]*watch // by key id
+	watches map[watched]*watch
 }
 
 // OpenKeys returns the keys of the server in a state directory, whichever runtime it uses.
@@ -59,7 +61,7 @@ func OpenKeys(home state.Home) (*Keys, error) {
 	if err := checkOwner(string(home)); err != nil {
 		return nil, err
 	}
-	keys := &Keys{dir: filepath.Join(string(home), "keys"), watches: map[string]*watch{}}
+	keys := &Keys{dir: filepath.Join(string(home), "keys"), watches: map[watched]*watch{}}
 	return keys, os.MkdirAll(keys.dir, 0o700)
 }
 

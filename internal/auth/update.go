@@ -14,6 +14,7 @@ import (
 func (k *Keys) Rotate(nameOrID string) (SecretKey, error) {
 	return k.update("RotateKey", nameOrID, func(key *SecretKey) error {
 		key.Secret = newSecret()
+		key.Rotations++
 		return nil
 	})
 }

@@ -19,6 +19,14 @@ var ErrRevoked = &sigv4.Error{Status: http.StatusForbidden, Name: sigv4.ErrUnkno
 // IsRevoked reports whether ctx ended because its key was revoked, as it may be while a request is still arriving.
 func IsRevoked(ctx context.Context) bool { return errors.Is(context.Cause(ctx), ErrRevoked) }
 
+// watched is a key and, unless rotations is anySecret, one of its secrets.
+type watched struct {
+	id        string
+	rotations int
+}
+
+const anySecret = -1
+
 // watch is shared by all the calls of one key.
 type watch struct {
 	revoked context.Context
@@ -29,14 +37,23 @@ type watch struct {
 
 // Watch returns a context that ends within 2 seconds of a key's revocation. stop must be called, once.
 func (k *Keys) Watch(ctx context.Context, id string) (_ context.Context, stop func()) {
+	return k.watch(ctx, watched{id, anySecret})
+}
+
+// WatchSecret is Watch for a call that was signed with the key, which a new secret ends too.
+func (k *Keys) WatchSecret(ctx context.Context, key Key) (_ context.Context, stop func()) {
+	return k.watch(ctx, watched{key.ID, key.Rotations})
+}
+
+func (k *Keys) watch(ctx context.Context, key watched) (_ context.Context, stop func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	w := k.watches[id]
+	w := k.watches[key]
 	if w == nil {
 		w = &watch{}
 		w.revoked, w.revoke = context.WithCancel(context.Background())
-		k.watches[id] = w
-		k.checkLaterLocked(id, w, false)
+		k.watches[key] = w
+		k.checkLaterLocked(key, w, false)
 	}
 	w.calls++
 
@@ -48,27 +65,27 @@ func (k *Keys) Watch(ctx context.Context, id string) (_ context.Context, stop fu
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		w.calls--
-		if w.calls == 0 && k.watches[id] == w {
+		if w.calls == 0 && k.watches[key] == w {
 			w.timer.Stop()
-			delete(k.watches, id)
+			delete(k.watches, key)
 		}
 	}
 }
 
 // checkLaterLocked polls for the key's file. It must be missing twice in a row, since a tool may replace a file in two
 // steps.
-func (k *Keys) checkLaterLocked(id string, w *watch, wasGone bool) {
+func (k *Keys) checkLaterLocked(key watched, w *watch, wasGone bool) {
 	w.timer = time.AfterFunc(watchInterval, func() {
-		gone := k.isGone(id)
+		gone := k.isGone(key.id) || k.isRotated(key)
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		switch {
-		case k.watches[id] != w:
+		case k.watches[key] != w:
 		case gone && wasGone:
 			w.revoke()
-			delete(k.watches, id)
+			delete(k.watches, key)
 		default:
-			k.checkLaterLocked(id, w, gone)
+			k.checkLaterLocked(key, w, gone)
 		}
 	})
 }
@@ -79,4 +96,9 @@ func (k *Keys) isGone(id string) bool {
 	_, fileErr := os.Lstat(k.path(id))
 	_, dirErr := os.Stat(k.dir)
 	return errors.Is(fileErr, fs.ErrNotExist) && dirErr == nil
+}
+
+func (k *Keys) isRotated(key watched) bool {
+	now, err := k.find(key.id)
+	return err == nil && key.rotations != anySecret && now.Rotations > key.rotations
 }

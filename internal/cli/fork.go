@@ -18,8 +18,8 @@ func newFork(a *app) *cobra.Command {
 		Use:   "fork ID",
 		Short: "Copy a MicroVM's memory and disk into new MicroVMs, and print their ids",
 		Long: `Fork makes new MicroVMs from a running or suspended one, which continues. Each has
-the parent's processes, files and settings, and its own endpoint, lifetime and
-run hook. AWS and the docker runtime cannot do this.`,
+the parent's processes, files, settings and labels, and its own endpoint, lifetime
+and run hook. AWS and the docker runtime cannot do this.`,
 		Example: `  sandpit fork 3f9c2a71 --count 4
   checkpoint=$(sandpit fork 3f9c2a71 --suspended)`,
 		Args: needs("the id of one MicroVM", cobra.ExactArgs(1)),
@@ -29,6 +29,7 @@ run hook. AWS and the docker runtime cannot do this.`,
 	flags.IntVarP(&fork.Count, "count", "n", 1, fmt.Sprint("the `number` of copies, at most ", wire.MaxForks))
 	flags.StringVar(&fork.Payload, "payload", "", "`text` for each copy's run hook")
 	flags.BoolVar(&fork.Suspended, "suspended", false, "leave the copies suspended, taking no memory until they are resumed")
+	flags.StringVar(&fork.Name, "name", "", "a `name` for a single copy")
 	where.register(cmd)
 	return cmd
 }

@@ -23,7 +23,7 @@ its SANDPIT_HOME. A change takes effect at once, even while the server runs.`,
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newKeysCreate(a), newKeysList(a), newKeysRevoke(a))
+	cmd.AddCommand(newKeysCreate(a), newKeysList(a), newKeysUpdate(a), newKeysRotate(a), newKeysRevoke(a))
 	return cmd
 }
 
@@ -44,39 +44,53 @@ func withKeys(run func(keys *auth.Keys, home state.Home, args []string) error) f
 
 func newKeysCreate(a *app) *cobra.Command {
 	var (
-		images []string
-		asJSON bool
+		images           []string
+		quota            auth.Quota
+		confined, asJSON bool
 	)
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Make a key, and print its secret once",
-		Long: `A key may do anything on the server, unless --image limits it. It can then only
-launch those images, read them and their logs, and act on their MicroVMs.`,
+		Long: `A key may do anything on the server, unless it is limited. With --image it can only
+launch those images, read them and their logs, and act on their MicroVMs. With
+--confined it cannot deploy, and sees only the MicroVMs and saves that it made.
+A quota implies --confined.`,
 		Example: `  sandpit keys create admin
-  sandpit keys create web --image shop-agent-prod --json`,
+  sandpit keys create web --image shop-agent-prod --json
+  sandpit keys create acme --confined --max-microvms 20 --max-memory 16384`,
 		Args: oneName("key", "ci"),
-		RunE: withKeys(func(keys *auth.Keys, home state.Home, args []string) error {
-			key, err := keys.Create(args[0], images)
-			if err != nil {
-				return err
-			}
-			if asJSON {
-				err = a.printJSON(key)
-			} else {
-				_, err = fmt.Fprintf(a.Out, "AWS_ACCESS_KEY_ID=%s\nAWS_SECRET_ACCESS_KEY=%s\n", key.ID, key.Secret)
-			}
-			if err != nil { // the secret could not be printed
-				_, revokeErr := keys.Revoke(key.ID)
-				return errors.Join(err, revokeErr)
-			}
-			a.note("Created the key %s for the server in %s. Its secret is not shown again.", key.Name, home)
-			return nil
-		}),
 	}
+	cmd.RunE = withKeys(func(keys *auth.Keys, home state.Home, args []string) (err error) {
+		var key auth.SecretKey
+		if confined || hasQuotaFlag(cmd.Flags()) {
+			key, err = keys.CreateConfined(args[0], images, quota)
+		} else {
+			key, err = keys.Create(args[0], images)
+		}
+		if err != nil {
+			return err
+		}
+		if err := a.printKey(key, asJSON); err != nil {
+			_, revokeErr := keys.Revoke(key.ID) // nobody has its secret
+			return errors.Join(err, revokeErr)
+		}
+		a.note("Created the key %s for the server in %s. Its secret is not shown again.", key.Name, home)
+		return nil
+	})
+	cmd.Flags().BoolVar(&confined, "confined", false, "keep the key to the MicroVMs and saves that it makes")
+	registerQuota(cmd.Flags(), &quota)
 	// Not a slice flag, which would take an empty value for no limit.
 	cmd.Flags().StringArrayVar(&images, "image", nil, "limit the key to the image of this `name`; may be repeated")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+func (a *app) printKey(key auth.SecretKey, asJSON bool) error {
+	if asJSON {
+		return a.printJSON(key)
+	}
+	_, err := fmt.Fprintf(a.Out, "AWS_ACCESS_KEY_ID=%s\nAWS_SECRET_ACCESS_KEY=%s\n", key.ID, key.Secret)
+	return err
 }
 
 func newKeysList(a *app) *cobra.Command {
@@ -95,10 +109,10 @@ func newKeysList(a *app) *cobra.Command {
 				a.note("The server in %s has no keys. `sandpit keys create NAME` makes one.", home)
 				return err
 			}
-			table := []string{"NAME\tACCESS KEY ID\tCREATED\tIMAGES"}
+			table := []string{"NAME\tACCESS KEY ID\tCREATED\tIMAGES\tLIMITS"}
 			for _, key := range all {
 				images := cmp.Or(strings.Join(key.Images, ","), "(all)")
-				table = append(table, fmt.Sprintf("%s\t%s\t%s\t%s", key.Name, key.ID, key.CreatedAt.Format(time.RFC3339), images))
+				table = append(table, fmt.Sprintf("%s\t%s\t%s\t%s\t%s", key.Name, key.ID, key.CreatedAt.Format(time.RFC3339), images, describeRights(key)))
 			}
 			return errors.Join(err, a.printTable(table))
 		}),

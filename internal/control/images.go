@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
@@ -98,6 +100,9 @@ func (s *Service) RemoveImage(ctx context.Context, call *Call, identifier, versi
 		return call.NotAuthorized(imageARN)
 	}
 	call.Resource = strings.TrimSpace(imageARN + " " + version)
+	if user := s.userOf(call, imageARN, version); user != nil {
+		return fault.Conflict.Errorf("The image %s is in use by %s. Terminate its MicroVMs first, the suspended ones too.", image.Name, cmp.Or(user.Name, user.ID))
+	}
 	if version == "" || len(image.Versions) == 1 && image.Version(version) != nil {
 		err = s.Catalog.Delete(ctx, imageARN)
 	} else {
@@ -107,6 +112,15 @@ func (s *Service) RemoveImage(ctx context.Context, call *Call, identifier, versi
 		return err
 	}
 	return s.awaitRemoval(ctx, image)
+}
+
+// userOf returns a MicroVM of an image that the caller can see, or nil. The catalog refuses for any other, in AWS's words.
+func (s *Service) userOf(call *Call, imageARN, version string) *engine.MicroVM {
+	users, _ := s.List(call, Filter{Image: imageARN, Version: version, Live: true})
+	if len(users) == 0 {
+		return nil
+	}
+	return users[0]
 }
 
 func (s *Service) awaitRemoval(ctx context.Context, removed catalog.Image) error {

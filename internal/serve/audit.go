@@ -23,7 +23,7 @@ func (s *server) auditKeys(ctx context.Context) (stop func()) {
 		for {
 			err := s.keys.TakeChanges(func(c auth.Change) {
 				s.report.log.Info("audit", "user", c.User, "at", c.At, "operation", c.Operation, "resource", c.Key.Name,
-					"accessKeyId", c.Key.ID, "images", c.Key.Images, "outcome", "ok")
+					"accessKeyId", c.Key.ID, "images", c.Key.Images, "confined", c.Key.Confined, "quota", c.Key.Quota, "outcome", "ok")
 			})
 			if err != nil {
 				warnings.Do(func() { s.report.Warning("a change to the keys is missing from the audit: " + err.Error()) })

@@ -76,7 +76,22 @@ func (s *Stage) Remove(ctx context.Context, terminate bool) error {
 			return fmt.Errorf("sandbox %s: %w", image.Sandbox, err)
 		}
 	}
+	s.noteSavesLeft(ctx, deployed)
 	return nil
+}
+
+// noteSavesLeft names the saves that came from these images, or may have. They hold users' work, so they outlast the stage.
+func (s *Stage) noteSavesLeft(ctx context.Context, removed []wire.Image) {
+	all, err := s.MicroVMs.Images(ctx)
+	if err != nil {
+		s.note("Any saves of the stage's MicroVMs are left, and could not be listed: %v", err)
+	}
+	for _, image := range all {
+		descends := slices.ContainsFunc(removed, func(built wire.Image) bool { return built.ARN == image.Origin })
+		if image.Saved && (descends || image.Origin == "") {
+			s.note("Left the save %s. To delete it: sandpit images remove %[1]s --endpoint %s", image.Name, s.URL)
+		}
+	}
 }
 
 func (s *Stage) liveMicroVMs(ctx context.Context, image wire.Image) (ids []string, err error) {
