@@ -27,7 +27,7 @@ func (s server) testSaveUnderDev(t *testing.T) {
 	write(t, parent, "/note", "first")
 	name, said := s.run(t, 0, "save", parent.ID)
 	equal(t, "the name", name, "shop-app-dev-saved")
-	testkit.Contains(t, said, "version 1.0", "only until")
+	testkit.Contains(t, said, "version 1.0")
 
 	id, _ := s.run(t, 0, "run", "--image", name)
 	child := s.find(t, id)
@@ -51,11 +51,9 @@ func (s server) testSaveUnderDev(t *testing.T) {
 
 	testkit.Check(t, s.process.Interrupt())
 	s = s.dev(t)
-	if _, err := s.client.Launch(s.ctx, client.Launch{Image: "described"}); err == nil {
-		t.Error("an image that is gone was launched")
-	}
-	_, said = s.run(t, 1, "run", "--image", name)
-	testkit.Contains(t, said, "lasts only as long as")
+	kept := s.launch(t, client.Launch{Image: name})
+	equal(t, "the save's file after a restart", read(t, kept, "/note"), "second")
+	s.hasRules(t, kept)
 }
 
 // hasRules wants a name to be refused for the sandbox's own rules, which a lack of any would not do.

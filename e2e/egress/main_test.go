@@ -196,7 +196,7 @@ func (g guest) getsNewGateway() {
 	g.t.Helper()
 	testkit.Check(g.t, errors.Join(g.vm.Suspend(g.ctx), g.vm.Await(g.ctx, types.MicrovmStateSuspended)))
 	testkit.Eventually(g.t, "its frozen guest is gone", func() bool {
-		guests, _ := filepath.Glob(filepath.Join(g.Home, "sessions", "*", "gvisor", "guests", "*"))
+		guests, _ := filepath.Glob(filepath.Join(g.Home, "workspaces", "*", "*", "gvisor", "guests", "*"))
 		return len(guests) == 0
 	})
 	testkit.Check(g.t, errors.Join(g.vm.Resume(g.ctx), g.vm.Await(g.ctx, types.MicrovmStateRunning)))

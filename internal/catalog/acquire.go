@@ -211,5 +211,5 @@ func (c *Catalog) SnapshotDirs() (dirs []string) {
 			}
 		}
 	}
-	return dirs
+	return append(dirs, c.keptSnapshotDirs()...)
 }

@@ -56,6 +56,8 @@ type Options struct {
 	Builder   Builder
 	// Monitor may be nil.
 	Monitor Monitor
+	// NoteSave, unless nil, must succeed before a saved image is stored. It is called without exists once one has been removed.
+	NoteSave func(name string, exists bool) error
 	// Warn hears of errors that no caller is waiting for.
 	Warn func(error)
 }
@@ -68,6 +70,7 @@ type Catalog struct {
 	saveTable      store.Table[pendingSave]
 	checkRoom      func(bytes int64) error
 	secrets        keyCache
+	kept           keptVersions
 
 	ctx    context.Context // ends with Close
 	cancel context.CancelFunc
@@ -86,7 +89,7 @@ type Catalog struct {
 	builds     map[string]*build    // by the image's ARN
 	slots      map[versionKey]*slot
 	deletion   *deletion
-	// created holds the name of every image that Create or Save has made.
+	// created holds the name of every image that Create or Save has made, or that Open found.
 	created map[string]bool
 	// publishedConfigs, by ARN and version, outlast their versions, as MicroVMs do.
 	publishedConfigs map[versionKey]Config
@@ -116,7 +119,7 @@ func Open(ctx context.Context, options Options) (*Catalog, error) {
 	images, imagesErr := c.imageTable.All()
 	connectors, connectorsErr := c.connectorTable.All()
 	saves, savesErr := c.saveTable.All()
-	if err := errors.Join(imagesErr, connectorsErr, savesErr, c.loadKey(images)); err != nil {
+	if err := errors.Join(imagesErr, connectorsErr, savesErr, c.loadKey(images), c.kept.open(options.Store)); err != nil {
 		return nil, err
 	}
 	c.recover(images, connectors, saves)

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
@@ -14,13 +15,19 @@ import (
 func (c *Catalog) Publish(ctx context.Context, result BuildResult, config Config, unused func()) error {
 	prepared, err := c.options.Builder.Prepare(result)
 	var loaded *engine.Version
+	var offered atomic.Pointer[engine.Version]
 	if err == nil {
-		loaded, err = c.options.Engine.LoadWarm(ctx, prepared, unused)
+		loaded, err = c.options.Engine.LoadWarm(ctx, prepared, func() {
+			c.kept.withdraw(offered.Load())
+			unused()
+		})
 	}
 	if err != nil {
 		unused()
 		return err
 	}
+	offered.Store(loaded)
+	c.kept.offer(loaded, result, config)
 	if err := c.addPublished(loaded, config); err != nil {
 		loaded.Retire()
 		return err
@@ -36,7 +43,7 @@ func (c *Catalog) addPublished(loaded *engine.Version, config Config) error {
 		case err != nil:
 			image = newImage(loaded.Region, loaded.Name)
 		case !image.published:
-			return fault.Conflict.Errorf("an image named %s has been created through the API; delete it first", image.Name)
+			return fault.Conflict.Errorf("an image named %s has been saved, or created through the API; delete it, or rename the sandbox", image.Name)
 		default:
 			image.State = Updating
 		}

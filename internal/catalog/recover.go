@@ -63,7 +63,7 @@ func (c *Catalog) recoverImage(image Image) {
 	case image.State == Updating:
 		image.State = Updated
 	}
-	c.images[image.ARN] = image
+	c.images[image.ARN], c.created[image.Name] = image, true
 	c.tellMonitor(image.ARN, image)
 	if wasBusy {
 		c.warn("recovering "+image.Name, c.imageTable.Put(image.ARN, image))

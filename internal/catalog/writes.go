@@ -132,12 +132,23 @@ func (w *writer) putImage(image Image, alsoLocked func()) error {
 	if image.published {
 		return w.commitInMemory(func() { w.c.images[image.ARN] = image.clone() })
 	}
+	if note := w.c.options.NoteSave; image.Saved && note != nil {
+		if err := note(image.Name, true); err != nil {
+			return err
+		}
+	}
 	w.beforeShow = func() { w.c.tellMonitor(image.ARN, image) }
 	return put(w, w.c.imageTable, w.c.images, image.ARN, image.clone(), alsoLocked)
 }
 
 func (w *writer) removeImage(imageARN string) error {
-	w.beforeShow = func() { w.c.tellMonitor(imageARN, Image{}) }
+	image, _ := w.c.Image(imageARN) // a missing one is not saved
+	w.beforeShow = func() {
+		w.c.tellMonitor(imageARN, Image{})
+		if note := w.c.options.NoteSave; image.Saved && note != nil {
+			w.c.warn("noting that "+image.Name+" is gone", note(image.Name, false))
+		}
+	}
 	return remove(w, w.c.imageTable, w.c.images, imageARN)
 }
 

@@ -27,7 +27,7 @@ Damaged files are kept within the same budget, or ` + state.DamagedBudgetVariabl
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.showDisk(cmd.Context(), asJSON) },
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
-	cmd.AddCommand(newDiskFree(a))
+	cmd.AddCommand(newDiskFree(a), newDiskWorkspaces(a))
 	return cmd
 }
 
@@ -37,9 +37,9 @@ func newDiskFree(a *app) *cobra.Command {
 		Use:   "free",
 		Short: "Remove the snapshots that are not in use",
 		Long: `Free removes dev's images and snapshots, other than those that a running sandpit
-is using. The next start builds them again. Logs stay, and so does all that
-belongs to "sandpit serve". Damaged files that were set aside may be the last
-copy of something, so only --damaged removes them.`,
+is using. The next start builds them again. Logs stay, and so do named MicroVMs,
+saves and all that belongs to "sandpit serve". Damaged files that were set aside
+may be the last copy of something, so only --damaged removes them.`,
 		Example: `  sandpit disk free
   sandpit disk free --all`,
 		Args: cobra.NoArgs,

@@ -55,7 +55,7 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 		return next, err
 	}
 
-	cache := s.node.Snapshots.Cache(string(s.options.Runtime), next.id)
+	cache := s.node.Temporary.Cache(string(s.options.Runtime), next.id)
 	cached := cache.Latest()
 	// Without a snapshot to try, only a build can tell that the image is still there.
 	if cached != nil && cached.Key == next.cacheKey && !fresh && s.node.Engine.HasSnapshots() {
@@ -75,7 +75,7 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 		entry.Number = cached.Number + 1
 	}
 	s.report.say("Building %s from %s", sandbox.Name, cmp.Or(sandbox.Image, sandbox.Artifact))
-	if entry.Files, err = s.node.Snapshots.NewImage(); err != nil {
+	if entry.Files, err = s.node.Temporary.NewImage(); err != nil {
 		return next, err
 	}
 	image.Version, image.Files = fmt.Sprintf("%d.0", entry.Number), entry.Files

@@ -133,7 +133,11 @@ func (r *reporter) Event(vm *engine.MicroVM, event engine.Event) {
 	if event.Advice != "" {
 		text += "\n" + event.Advice
 	}
-	if text != "" {
+	switch {
+	case text == "":
+	case vm.Name != "" && (event.Kind == engine.EventTrouble || event.Kind == engine.EventTerminated && event.Cause != engine.ByRequest):
+		r.say("%s", indentRest(text)) // a workspace is at stake, so a one-off command says it too
+	default:
 		r.trace("%s", indentRest(text))
 	}
 }
@@ -147,6 +151,8 @@ func describe(vm *engine.MicroVM, event engine.Event) string {
 		return "  hooks ready+run delivered  " + id
 	case kind == engine.EventStarted && vm.Version.Hooks.Enabled(engine.HookReady):
 		return "  hooks ready delivered  " + id
+	case event.Cause == engine.ByShutdown: // the lines of the stop and the start say it all
+		return ""
 	case kind == engine.EventSuspended && byRequest:
 		return "⏸ SuspendMicrovm  " + id
 	case kind == engine.EventSuspended:
@@ -180,8 +186,6 @@ func describeEnd(vm *engine.MicroVM, event engine.Event) string {
 		return fmt.Sprintf("✕ %s  terminated (idle)", id)
 	case engine.ByLifetime:
 		return fmt.Sprintf("✕ %s  terminated (maximum duration)", id)
-	case engine.ByShutdown:
-		return ""
 	}
 	why := event.Err
 	if why == nil {
@@ -190,4 +194,11 @@ func describeEnd(vm *engine.MicroVM, event engine.Event) string {
 	return fmt.Sprintf("✕ %s terminated — %v", id, why)
 }
 
-func shortID(vm *engine.MicroVM) string { return strings.TrimPrefix(vm.ID, "microvm-")[:8] }
+// shortID adds the name, if there is one.
+func shortID(vm *engine.MicroVM) string {
+	id := strings.TrimPrefix(vm.ID, "microvm-")[:8]
+	if vm.Name == "" {
+		return id
+	}
+	return id + " (" + vm.Name + ")"
+}

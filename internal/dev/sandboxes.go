@@ -38,6 +38,8 @@ func (s served) isLike(other served) bool {
 // sandboxes implements [control.Aliases]. It is safe for concurrent use.
 type sandboxes struct {
 	catalog *catalog.Catalog
+	// wasSaved reports whether the project has ever had a save of that name.
+	wasSaved func(name string) bool
 
 	mu     sync.Mutex
 	served []served
@@ -46,7 +48,7 @@ type sandboxes struct {
 }
 
 // Resolve takes a sandbox's name, its image's name or any ARN with that name, and likewise a saved image's.
-// If the service has one sandbox, an unknown image name means that sandbox.
+// If the service has one sandbox, an unknown image name means that sandbox, unless a save has had the name.
 func (s *sandboxes) Resolve(identifier string, launching bool) (imageARN string, err error) {
 	name := arn.ImageName(identifier)
 	isARN := strings.HasPrefix(identifier, "arn:")
@@ -57,7 +59,7 @@ func (s *sandboxes) Resolve(identifier string, launching bool) (imageARN string,
 	all := s.list()
 	var names []string
 	for _, sandbox := range all {
-		if name == arn.ImageName(sandbox.imageARN) || (name == sandbox.name && (launching || !isARN)) {
+		if name == arn.ImageName(sandbox.imageARN) || (name == sandbox.name && (!isARN || launching && !s.wasSaved(name))) {
 			return sandbox.imageARN, nil
 		}
 		names = append(names, sandbox.name)
@@ -66,10 +68,13 @@ func (s *sandboxes) Resolve(identifier string, launching bool) (imageARN string,
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.catalog.HasCreated(name), isARN && !launching:
+	case saved != "", isARN && !launching:
 		return saved, nil
-	case strings.HasSuffix(name, catalog.SavedSuffix):
-		return "", fault.NotFound.Errorf("No active version found for MicroVM image %s. A saved image lasts only as long as the `sandpit dev` that saved it.", identifier)
+	case strings.HasSuffix(name, catalog.SavedSuffix), s.wasSaved(name):
+		return "", fault.NotFound.Errorf("No active version found for MicroVM image %s. This sandpit has no such save: it has been deleted, "+
+			"or belongs to another stage, runtime or `sandpit dev`. `sandpit disk workspaces` lists what is kept.", identifier)
+	case s.catalog.HasCreated(name):
+		return "", nil
 	case len(all) == 1 && (name == "local" || !slices.Contains(s.known, name)):
 		return all[0].imageARN, nil
 	default:

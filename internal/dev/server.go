@@ -21,6 +21,7 @@ import (
 	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/ingress/token"
 	"github.com/sandpit/sandpit/internal/node"
+	"github.com/sandpit/sandpit/internal/node/kept"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/util/console"
 )
@@ -44,6 +45,8 @@ type Options struct {
 	// OneOff is for a command that needs an engine for a moment. It reports only
 	// builds, watches nothing, and is not found by other commands.
 	OneOff bool
+	// Workspace is the name of a MicroVM that a one-off engine is to find, or to keep. Without it, such an engine keeps nothing.
+	Workspace string
 }
 
 // Server is a running node with its API.
@@ -75,7 +78,7 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	return s, nil
 }
 
-// Close terminates every MicroVM, and leaves nothing running.
+// Close suspends the MicroVMs that are kept, and terminates the rest.
 func (s *Server) Close() error {
 	defer s.report.console.Close()
 	_, err := s.stop()
@@ -124,12 +127,15 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 	s.account = newGuestAccount(ctx, role.New(s.options.Roles, home.TrustEdits(), s.report), s.report)
+	s.account.follow(project) // before the node, whose kept MicroVMs need their credentials
+	workspaces := kept.Project{Home: home, ConfigFile: project.File, Stage: project.Stage}
 
 	tokens := token.NewIssuer()
 	proxy := ingress.Proxy{Tokens: tokens, Answered: s.answered}
 	s.ports = ingress.NewPorts(proxy)
 	s.node, err = node.Open(ctx, node.Options{
 		Settings:     s.options.Settings,
+		Keep:         s.keepRequest(workspaces),
 		MayRead:      func(string) bool { return true },
 		Credentials:  s.account.credentials,
 		SelfAPI:      api.Self,
@@ -140,13 +146,14 @@ func (s *Server) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.sandboxes = &sandboxes{catalog: s.node.Catalog}
+	s.sandboxes = &sandboxes{catalog: s.node.Catalog, wasSaved: workspaces.WasSaved}
 	if !s.options.OneOff {
-		s.drafts = drafts{store: s.node.Snapshots, bySandbox: map[string]*draft{}}
+		s.drafts = drafts{store: s.node.Temporary, bySandbox: map[string]*draft{}}
 	}
 	if err := s.applyFirst(ctx, project); err != nil {
 		return err
 	}
+	s.wake(workspaces)
 
 	microVMs := control.New(control.Options{Engine: s.node.Engine, Catalog: s.node.Catalog, Tokens: tokens, Aliases: s.sandboxes, CheckEgress: s.node.Network.CheckLaunchEgress})
 	handler := api.LocalOnly(api.NewHandler(api.Options{
@@ -185,7 +192,7 @@ func (s *Server) stop() (terminated int, err error) {
 	s.watcher.stop()
 	s.drafts.keepOnly(nil)
 	if s.node != nil {
-		terminated, err = s.node.Close()
+		terminated, err = s.closeNode()
 	}
 	if s.account != nil { // after the terminate hooks, which may use the credentials
 		s.account.close()

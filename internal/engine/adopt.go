@@ -104,8 +104,12 @@ func (e *Engine) adoptMicroVM(record Record, versionOf func(Record) (*Version, e
 		vm.end(requested)
 	}
 
-	if _, err := e.options.OpenEndpoint(vm); err != nil {
+	endpoint, err := e.options.OpenEndpoint(vm)
+	if err != nil {
 		return fmt.Errorf("%s is left as it is: %w", vm.ID, err)
+	}
+	if e.options.Snapshots.Temporary != nil { // under `dev` it is a port, which another program may have taken
+		vm.Endpoint = endpoint
 	}
 	_ = version.hold(1, false) // only a launch is refused
 	e.mu.Lock()
@@ -151,6 +155,9 @@ func (vm *MicroVM) adoptGuest() error {
 		adopted, err = vm.engine.adopter.Adopt(ctx, vm.current().source.guestID)
 		return err
 	})
+	if errors.Is(err, runtime.ErrLost) {
+		return vm.rollBack(err)
+	}
 	if err != nil {
 		return err
 	}
@@ -158,6 +165,10 @@ func (vm *MicroVM) adoptGuest() error {
 	if err := vm.activate(ctx, g); err != nil && !hasEnded(g, exitTimeout) {
 		g.persistent.Detach()
 		return err
+	}
+	if hasEnded(g, 0) && g.Exit().Err != nil && vm.store().Previous(vm.ID).Exists() {
+		g.Stop()
+		return vm.rollBack(g.Exit().Err)
 	}
 	if hasEnded(g, 0) { // this comes before setGuest, so that no request is sent to it
 		vm.end(*endingForExit(g.Exit()))

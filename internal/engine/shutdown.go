@@ -19,7 +19,12 @@ var shutdown = ending{cause: ByShutdown, reason: reasonSuccess, callHook: true}
 // is stuck, and says how many there were. When ctx ends it stops waiting for their hooks.
 func (e *Engine) Close(ctx context.Context) (terminated int) {
 	e.refuseLaunches()
-	all := e.List()
+	terminated = terminateAll(ctx, e.List())
+	e.tasks.Wait(shutdownTimeout)
+	return terminated
+}
+
+func terminateAll(ctx context.Context, all []*MicroVM) (terminated int) {
 	for _, vm := range all {
 		if began := vm.end(shutdown); began {
 			terminated++
@@ -29,7 +34,6 @@ func (e *Engine) Close(ctx context.Context) (terminated int) {
 	for _, vm := range all {
 		<-vm.Done()
 	}
-	e.tasks.Wait(shutdownTimeout)
 	return terminated
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 
 	"github.com/sandpit/sandpit/internal/engine"
@@ -27,9 +28,16 @@ func NewPorts(proxy Proxy) *Ports {
 	return &Ports{proxy: proxy, servers: map[*http.Server]struct{}{}}
 }
 
-// Open starts serving a MicroVM's endpoint, and returns its URL.
+// Open starts serving a MicroVM's endpoint, and returns its URL. An adopted MicroVM gets the port that it had, if that is free.
 func (p *Ports) Open(vm *engine.MicroVM) (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	port, adopted := strings.CutPrefix(vm.Endpoint, "http://127.0.0.1:")
+	if !adopted {
+		port = "0"
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:"+port)
+	if err != nil && adopted {
+		listener, err = net.Listen("tcp", "127.0.0.1:0")
+	}
 	if err != nil {
 		return "", fmt.Errorf("opening a port for the endpoint: %w", err)
 	}

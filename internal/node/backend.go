@@ -50,7 +50,9 @@ type backend struct {
 	freeDiskImage func(disk string) error
 	// freeMemory is nil where guests do not use this machine's own.
 	freeMemory func() int64
-	close      func() error
+	// keepPrograms is nil if snapshots need no program of the release that took them.
+	keepPrograms func() error
+	close        func() error
 }
 
 // openBackend keeps guests that can be adopted under persistentDir.

@@ -34,7 +34,7 @@ func (n *Node) openGVisor(ctx context.Context, dir, guestInit string) (*backend,
 	if err != nil {
 		return nil, err
 	}
-	b.runtime, b.close = rt, rt.Close
+	b.runtime, b.keepPrograms, b.close = rt, rt.KeepPrograms, rt.Close
 	b.build = rememberDisks(b.build, rt.Checksums())
 	return b, nil
 }

@@ -27,6 +27,7 @@ func (n *Node) onClose(undo func() error) {
 }
 
 // Close terminates every MicroVM, says how many there were, and leaves nothing running.
+// A node with a Place suspends its named MicroVMs instead: see [engine.Engine.Shelve].
 func (n *Node) Close() (terminated int, err error) {
 	if n.observer != nil {
 		n.observer.BeginClose()
@@ -57,6 +58,10 @@ func (n *Node) closeEngine() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
 	defer cancel()
-	n.terminated = n.Engine.Close(ctx)
+	if n.Place != nil {
+		n.terminated = n.Engine.Shelve(ctx)
+	} else {
+		n.terminated = n.Engine.Close(ctx)
+	}
 	return nil
 }

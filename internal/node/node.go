@@ -16,6 +16,7 @@ import (
 	"github.com/sandpit/sandpit/internal/monitor"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
 	"github.com/sandpit/sandpit/internal/node/builder"
+	"github.com/sandpit/sandpit/internal/node/kept"
 	"github.com/sandpit/sandpit/internal/node/network"
 	"github.com/sandpit/sandpit/internal/node/observer"
 	"github.com/sandpit/sandpit/internal/node/preflight"
@@ -49,6 +50,8 @@ type Options struct {
 	// Hosted is for a server, whose callers are not its operator. Its records
 	// and images outlast it, and its builds cannot use the local Docker's images.
 	Hosted bool
+	// Keep, unless nil, makes named MicroVMs and saves outlast a node that is not hosted.
+	Keep *kept.Request
 	// MayRead says which S3 buckets artifacts may come from.
 	MayRead func(bucket string) bool
 	// Credentials and SelfAPI are as in [network.Network].
@@ -65,12 +68,16 @@ type Node struct {
 	Home      state.Home
 	Session   *state.Session
 	Snapshots *snapshot.Store
-	Network   *network.Network
-	Engine    *engine.Engine
-	Builder   *builder.Builder
-	Catalog   *catalog.Catalog
-	Monitor   *monitor.Monitor
-	Logs      *logs.Store
+	// Temporary is for files that need not outlast the process, and is never synced. A hosted node has none.
+	Temporary *snapshot.Store
+	// Place is nil without [Options.Keep], and for a runtime that has no snapshots.
+	Place   *kept.Place
+	Network *network.Network
+	Engine  *engine.Engine
+	Builder *builder.Builder
+	Catalog *catalog.Catalog
+	Monitor *monitor.Monitor
+	Logs    *logs.Store
 	// TokenKey is the stored key of endpoint tokens. Only a hosted node has one.
 	TokenKey seal.Key
 
@@ -79,6 +86,7 @@ type Node struct {
 	backend  *backend
 	observer *observer.Observer
 	health   *health
+	keeper   keeper
 	// closers undo Open, last first.
 	closers []func() error
 	// keepGuests makes the engine leave its MicroVMs running, if it can.
@@ -102,7 +110,9 @@ func Open(ctx context.Context, options Options) (_ *Node, err error) {
 		Policy: options.Network, NoGateway: options.Runtime == Docker, AuthorityKey: preflight.NewAuthorityKey(n.Home),
 		Credentials: options.Credentials, SelfAPI: options.SelfAPI, Warn: options.Reporter.Warning,
 	}
-	steps := []func(context.Context) error{n.claimServerDir, n.openSession, n.openObserver, n.openStorage, n.openEngine, n.openCatalog, n.adoptMicroVMs}
+	steps := []func(context.Context) error{
+		n.claimServerDir, n.openSession, n.claimPlace, n.openObserver, n.openStorage, n.openEngine, n.openCatalog, n.adoptMicroVMs, n.adoptKept,
+	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return nil, err
@@ -138,15 +148,25 @@ func (n *Node) openStorage(ctx context.Context) (err error) {
 		return err
 	}
 	n.Snapshots = &snapshot.Store{
-		Dir: dir, Home: n.Home, Durable: n.options.Hosted, CheckFiles: n.backend.checkSnapshot, FreeDiskImage: n.backend.freeDiskImage,
+		Dir: dir, Home: n.Home, Durable: dir != n.Session.Dir, CheckFiles: n.backend.checkSnapshot, FreeDiskImage: n.backend.freeDiskImage,
 	}
 	n.onClose(func() error {
-		if !n.options.Hosted {
+		if !n.Snapshots.Durable {
 			n.Snapshots.RemoveVersions() // the session's end tries again, and reports it
 		}
 		return n.backend.close()
 	})
-	return nil
+	if n.options.Hosted {
+		return nil
+	}
+	temporary := *n.Snapshots
+	temporary.Dir, temporary.Durable = n.Session.Dir, false
+	n.Temporary = &temporary
+	if n.Place != nil {
+		n.Snapshots.Temporary = n.Temporary
+		n.keeper.journal, err = n.Place.OpenJournal(n.records, n.Snapshots, n.options.Reporter.Warning)
+	}
+	return err
 }
 
 func (n *Node) openEngine(context.Context) error {
@@ -156,7 +176,7 @@ func (n *Node) openEngine(context.Context) error {
 		FreeMemory:   n.backend.freeMemory,
 		FreeDisk:     snapshotRoom(n.Snapshots.Dir),
 		Spares:       n.options.Spares,
-		OpenEndpoint: n.options.OpenEndpoint,
+		OpenEndpoint: n.openEndpoint,
 		Observe:      n.observer.Event,
 		ObserveHook:  n.Monitor.Hook,
 		Print:        n.observer.Output,
@@ -165,6 +185,9 @@ func (n *Node) openEngine(context.Context) error {
 	}
 	if n.options.Hosted {
 		options.Journal = n.journal()
+	}
+	if n.Place != nil {
+		options.Journal = n.keeper.journal
 	}
 	n.Engine = engine.New(options)
 	n.closers = append(n.closers, n.closeEngine) // it has limits of its own, which allow for many MicroVMs
@@ -177,7 +200,7 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 		Mirror: n.options.Mirror, ScratchDir: n.Session.Dir, MayRead: n.options.MayRead,
 	}
 	n.Catalog, err = catalog.Open(ctx, catalog.Options{
-		Store: n.records, Snapshots: n.Snapshots, Engine: n.Engine, Builder: n.Builder, Monitor: n.Monitor,
+		Store: n.records, Snapshots: n.Snapshots, Engine: n.Engine, Builder: n.Builder, Monitor: n.Monitor, NoteSave: n.noteSave,
 		Warn: func(err error) { n.options.Reporter.Warning(err.Error()) },
 	})
 	if err != nil {

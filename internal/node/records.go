@@ -38,10 +38,14 @@ func (n *Node) claimServerDir(ctx context.Context) error {
 
 // recordsDir returns a directory that is this process's alone.
 func (n *Node) recordsDir() string {
-	if !n.options.Hosted {
+	switch {
+	case n.options.Hosted:
+		return n.Home.Server(string(n.options.Runtime))
+	case n.Place != nil:
+		return n.Place.Dir
+	default:
 		return n.Session.Dir
 	}
-	return n.Home.Server(string(n.options.Runtime))
 }
 
 // journal implements [engine.Journal]. It reports failures, since no caller waits for many of the writes.

@@ -2,9 +2,12 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/node/kept"
 )
 
 // sessionRetryInterval is how soon a server that has no session gets one, once it can.
@@ -39,7 +42,8 @@ func (n *Node) openSession(ctx context.Context) error {
 
 func (n *Node) clearDead(ctx context.Context, sessionDir string) (cleared bool) {
 	ended, err := clearSession(ctx, sessionDir)
-	if ended > 0 {
+	abandoned, keptErr := kept.ClearAbandoned(ctx, n.Home)
+	if ended, err = ended+abandoned, errors.Join(err, keptErr); ended > 0 {
 		n.options.Reporter.Notice(fmt.Sprintf("Cleared the guests (%d) left by a sandpit that was killed.", ended))
 	}
 	if err != nil {

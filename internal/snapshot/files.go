@@ -67,6 +67,17 @@ func (i Image) Snapshot() Snapshot { return i.store.SnapshotAt(filepath.Join(i.D
 // LinkDiskTo gives another image the same root file system.
 func (i Image) LinkDiskTo(to Image) error { return os.Link(i.Disk(), to.Disk()) }
 
+// LinkTo makes a synced copy that shares its files.
+func (i Image) LinkTo(to Image) error {
+	if err := i.Snapshot().LinkTo(to.Snapshot()); err != nil {
+		return err
+	}
+	if err := i.LinkDiskTo(to); err != nil {
+		return err
+	}
+	return to.Sync()
+}
+
 // MoveTo renames the image, and syncs it there.
 func (i Image) MoveTo(to Image) error {
 	if err := os.MkdirAll(filepath.Dir(to.Dir), 0o700); err != nil {

@@ -7,6 +7,7 @@
 //	versions/NAME/snapshot/  the snapshot that its MicroVMs start from
 //	suspended/ID/            the snapshot of a suspended or newly forked MicroVM
 //	suspended/ID.terminate   a request to terminate that could not be recorded
+//	previous/ID/             under `dev`, the snapshot from which a running MicroVM was resumed
 //	uploads/                 zips and images that are not finished
 //
 // `dev` also keeps images between its runs, in a [Cache].
@@ -37,6 +38,8 @@ type Store struct {
 	Home state.Home
 	// Durable makes files survive a power cut. Without it, Sync does nothing, and damage is found by the runtime's checksums.
 	Durable bool
+	// Temporary, unless nil, takes the snapshots of the MicroVMs that end with the process.
+	Temporary *Store
 	// CheckFiles quickly finds a file of a snapshot that is missing or incomplete.
 	CheckFiles func(dir string) error
 	// FreeDiskImage frees what a build keeps outside its disk file, such as a Docker image.

@@ -4,6 +4,7 @@
 //	format         the layout's version
 //	builder/       BuildKit's cache
 //	snapshots/     the latest image and snapshot of each sandbox, within a budget
+//	workspaces/    the named MicroVMs and saves of `sandpit dev`
 //	serve/         the records, images and snapshots of `sandpit serve`
 //	keys/          the access keys of `sandpit serve`
 //	damaged/       files that were found damaged, within a budget
@@ -121,6 +122,9 @@ func (h Home) KVMTrial() string { return filepath.Join(string(h), "kvm-trial.jso
 
 // Snapshots is the directory of `dev`'s cache of images.
 func (h Home) Snapshots() string { return filepath.Join(string(h), "snapshots") }
+
+// Workspaces is the directory of what `dev` keeps of each project.
+func (h Home) Workspaces() string { return filepath.Join(string(h), "workspaces") }
 
 // Server is the directory of `sandpit serve` under one runtime. No runtime can use another's images.
 func (h Home) Server(runtime string) string { return filepath.Join(string(h), "serve", runtime) }

@@ -52,6 +52,7 @@ func Measure(ctx context.Context, home state.Home) (Usage, error) {
 		{"builder", cache, &budgets.BuildCache, "base images, layers and cache mounts"},
 		{"logs", size("logs.db", "logs.db-wal"), nil, "the output of builds and MicroVMs"},
 		{"sessions", size("sessions"), nil, "the files of running processes"},
+		{"workspaces", size("workspaces"), nil, "dev's named MicroVMs and saves: see `sandpit disk workspaces`"},
 		{"serve", size("serve"), nil, "a server's own data, which only its API deletes"},
 		{"damaged", size("damaged"), &budgets.Damaged, "what was found damaged, and set aside"},
 	}}
