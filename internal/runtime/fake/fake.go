@@ -73,7 +73,7 @@ func (r *Runtime) Restore(ctx context.Context, spec runtime.Spec, dir string) (r
 }
 
 func (r *Runtime) add(id string, spec runtime.Spec, state State) *Guest {
-	g := &Guest{Spec: spec, id: id, runtime: r, createdAt: time.Now(), state: state}
+	g := &Guest{appExited: make(chan struct{}), Spec: spec, id: id, runtime: r, createdAt: time.Now(), state: state}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.connections, g.cutConnections = context.WithCancel(g.ctx)
 	r.mu.Lock()

@@ -31,6 +31,7 @@ type Guest struct {
 	createdAt time.Time
 	ctx       context.Context
 	cancel    context.CancelFunc
+	appExited chan struct{}
 
 	mu    sync.Mutex
 	state State
@@ -70,6 +71,15 @@ func (g *Guest) update(change func(*State)) {
 func (g *Guest) End(exit runtime.Exit) {
 	g.update(func(*State) { g.exit = exit })
 	g.cancel()
+}
+
+// ExitApp ends the app, and the guest too unless its launch said to outlive that.
+func (g *Guest) ExitApp(code int) {
+	g.update(func(*State) { g.exit.Code = code })
+	close(g.appExited)
+	if launches := g.State().Launches; len(launches) == 0 || !launches[len(launches)-1].OutliveApp {
+		g.cancel()
+	}
 }
 
 func (g *Guest) kill() {
@@ -175,12 +185,24 @@ func (g *Guest) Commands(ctx context.Context) (runtime.Commands, error) {
 
 type commands struct{ *Guest }
 
-func (c commands) Do(ctx context.Context, _ guest.CommandRequest) (reply guest.CommandReply, err error) {
+func (c commands) Do(ctx context.Context, request guest.CommandRequest) (reply guest.CommandReply, err error) {
+	if request.Action == guest.AwaitApp {
+		return c.awaitApp(ctx)
+	}
 	err = c.runtime.call(ctx, Do, c.Guest, func() error {
 		reply = c.runtime.Commands(time.Since(c.createdAt))
 		return nil
 	})
 	return reply, err
+}
+
+func (g *Guest) awaitApp(ctx context.Context) (guest.CommandReply, error) {
+	select {
+	case <-g.appExited:
+		return guest.CommandReply{Status: guest.CommandStatus{Ended: true, ExitCode: g.Exit().Code}}, nil
+	case <-ctx.Done():
+		return guest.CommandReply{}, runtime.ErrCut
+	}
 }
 
 func (commands) Close() error { return nil }

@@ -40,6 +40,8 @@ func Run(t *testing.T, subject Subject) {
 		"SlowReaderGetsEveryByte":      testSlowReader,
 		"OutputKeepsOrderAndStream":    testOutput,
 		"ExitFollowsLastReplyAndWords": testExit,
+		"InitCanOutliveTheApp":         testOutlivingTheApp,
+		"RootCannotEndTheInit":         subject.testEndingTheInit,
 	}
 	if hasSnapshots {
 		maps.Copy(cases, snapshotCases)
