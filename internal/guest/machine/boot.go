@@ -122,6 +122,8 @@ func enterImage() error {
 		mount{"dev", "/dev", "devtmpfs", unix.MS_NOSUID, ""},
 		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
 		mount{"shm", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777"})
+	// As under Docker. At its usual size, it and /dev/shm could take all memory, and the kernel would panic.
+	err = errors.Join(err, unix.Mount("", "/dev", "", unix.MS_REMOUNT|unix.MS_NOSUID, "size=64m"))
 	for fd, name := range []string{"stdin", "stdout", "stderr"} {
 		err = errors.Join(err, os.Symlink("/proc/self/fd/"+strconv.Itoa(fd), "/dev/"+name))
 	}
