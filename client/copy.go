@@ -8,28 +8,61 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/url"
 	"os"
 	"path"
 	"path/filepath"
+	"strconv"
 	"strings"
 
+	"github.com/sandpit/sandpit/internal/api/wire"
+	"github.com/sandpit/sandpit/internal/guest/exclude"
 	"github.com/sandpit/sandpit/internal/guest/tree"
 	"github.com/sandpit/sandpit/internal/guest/tree/tarball"
 )
 
 const copyBufferBytes = 128 << 10
 
-// Upload copies a file or a tree into the MicroVM, keeping modes, times, links
-// and empty directories. The copies belong to the app's user.
+// CopyOptions are for [MicroVM.UploadWith] and [MicroVM.DownloadWith].
+type CopyOptions struct {
+	// Exclude has patterns like the lines of a .dockerignore file, relative to the directory that is copied:
+	// "build" is at its top, "**/*.log" is at any depth, and "!build/keep" is an exception to the patterns before it.
+	// What they match is not copied, and is never deleted from the destination.
+	Exclude []string
+	// Delete removes from the directory's copy what the source does not have, once all of the source has arrived.
+	Delete bool
+	// User owns what an upload makes. It has the form of [Command.User], and is the app's if empty. A download ignores it.
+	User string
+}
+
+func parseExcludes(patterns []string) (*exclude.List, error) {
+	list, err := exclude.New(patterns)
+	if err != nil {
+		return nil, fmt.Errorf("%w; write what to exclude as in a .dockerignore file", err)
+	}
+	return list, nil
+}
+
+func joinExcludes(patterns []string) string { return filepath.ToSlash(strings.Join(patterns, "\n")) }
+
+// Upload copies a file or a tree into the MicroVM, keeping modes, times, links and empty directories.
+// The copies belong to the app's user. Each replaces what has its name, even a whole directory.
 //
 // As with cp, if guestPath is a directory or ends with a slash, the copy goes
 // into it, and otherwise it is the copy's name. A localPath that ends with "/." means a directory's contents.
 func (vm *MicroVM) Upload(ctx context.Context, localPath, guestPath string) error {
+	return vm.UploadWith(ctx, localPath, guestPath, CopyOptions{})
+}
+
+// UploadWith is Upload with options.
+func (vm *MicroVM) UploadWith(ctx context.Context, localPath, guestPath string, options CopyOptions) error {
 	if vm.client.IsAWS() {
 		return ErrUnsupported
 	}
-	source, err := os.Lstat(localPath)
-	if err != nil {
+	if _, err := parseExcludes(options.Exclude); err != nil {
+		return err
+	}
+	if _, err := os.Lstat(localPath); err != nil {
 		return err
 	}
 	existing, err := vm.Stat(ctx, guestPath)
@@ -37,38 +70,61 @@ func (vm *MicroVM) Upload(ctx context.Context, localPath, guestPath string) erro
 		return err
 	}
 	dir, top := guestPath, tree.TopName(filepath.ToSlash(localPath))
-	switch {
-	case existing.IsDir(), strings.HasSuffix(guestPath, "/"), strings.HasSuffix(guestPath, "/."):
-	case err == nil && source.IsDir():
-		return fmt.Errorf("%s is a file in the MicroVM, which a directory may not replace", guestPath)
-	default:
+	if !existing.IsDir() && !strings.HasSuffix(guestPath, "/") && !strings.HasSuffix(guestPath, "/.") {
 		dir, top = path.Split(guestPath)
 	}
-	return vm.put(ctx, vm.filePath("/archive", cmp.Or(dir, ".")), func(body io.Writer) error {
-		buffered := bufio.NewWriterSize(body, copyBufferBytes)
-		if err := tarball.Write(buffered, tree.Walk(localPath, top)); err != nil {
+	send := func(query url.Values) error {
+		query.Set("user", options.User)
+		return vm.put(ctx, vm.fileQuery("/archive", cmp.Or(dir, "."), query), wire.Upload{User: options.User, Delete: options.Delete}, func(body io.Writer) error {
+			excluded, _ := exclude.New(options.Exclude) // checked above; a first try may still be using its own
+			buffered := bufio.NewWriterSize(body, copyBufferBytes)
+			if err := tarball.Write(buffered, tree.WalkExcept(localPath, top, excluded)); err != nil {
+				return err
+			}
+			return buffered.Flush()
+		})
+	}
+	if len(options.Exclude) > 0 || options.Delete {
+		err := send(url.Values{"top": {top}, "exclude": {joinExcludes(options.Exclude)}, "delete": {strconv.FormatBool(options.Delete)}})
+		// The init needs the patterns only to keep from deleting what they match, and an old one deletes nothing.
+		if options.Delete || !errors.Is(err, ErrOldInit) {
 			return err
 		}
-		return buffered.Flush()
-	})
+	}
+	return send(url.Values{})
 }
 
 // Download is the reverse of Upload.
 //
-// It does not trust the MicroVM: it writes only under the name that was asked for,
+// It does not trust the MicroVM: it writes and deletes only under the name that was asked for,
 // never through a link, and makes no device and no set-id file. Symbolic links are kept
 // as they are, and may point anywhere, so take care when you read what was copied.
 func (vm *MicroVM) Download(ctx context.Context, guestPath, localPath string) error {
-	archive, err := vm.openBody(ctx, "/archive", guestPath)
+	return vm.DownloadWith(ctx, guestPath, localPath, CopyOptions{})
+}
+
+// DownloadWith is Download with options. With Delete, the MicroVM decides what is left in the copy.
+func (vm *MicroVM) DownloadWith(ctx context.Context, guestPath, localPath string, options CopyOptions) error {
+	if _, err := parseExcludes(options.Exclude); err != nil {
+		return err
+	}
+	archive, err := vm.openQuery(ctx, "/archive", guestPath, url.Values{"exclude": {joinExcludes(options.Exclude)}})
+	if errors.Is(err, ErrOldInit) { // the patterns only save it work, since they are applied here too
+		archive, err = vm.openBody(ctx, "/archive", guestPath)
+	}
 	if err != nil {
 		return err
 	}
 	defer archive.Close()
-	return unpackAs(bufio.NewReaderSize(archive, copyBufferBytes), tree.TopName(guestPath), localPath)
+	return unpackAs(bufio.NewReaderSize(archive, copyBufferBytes), tree.TopName(guestPath), localPath, options)
 }
 
 // unpackAs unpacks top and its contents from an archive, and refuses any other entry.
-func unpackAs(archive io.Reader, top, localPath string) error {
+func unpackAs(archive io.Reader, top, localPath string, options CopyOptions) error {
+	excluded, err := parseExcludes(options.Exclude)
+	if err != nil {
+		return err
+	}
 	dir, name, err := placeOf(top, localPath)
 	if err != nil {
 		return err
@@ -76,13 +132,11 @@ func unpackAs(archive io.Reader, top, localPath string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	return tree.Unpack(dir, nil, func(sink tree.Sink) error {
-		return tarball.Read(archive)(func(entry tree.Entry, content io.Reader) error {
-			below, within := strings.CutPrefix(entry.Name+"/", top+"/")
-			if top == "." {
-				below, within = entry.Name, true
-			}
-			if !within || entry.Kind == tree.HardLink {
+	return tree.Options{Top: name, Exclude: excluded, Retype: true, Delete: options.Delete}.Unpack(dir, func(sink tree.Sink) error {
+		return tarball.ReadWhole(archive)(func(entry tree.Entry, content io.Reader) error {
+			below, within := tree.Below(top, entry.Name)
+			// Only a directory has contents, and the destination is never replaced by something else.
+			if !within || entry.Kind == tree.HardLink || entry.Name == "." && entry.Kind != tree.Directory {
 				return fmt.Errorf("the MicroVM sent the %s %q, which was not asked for", entry.Kind, entry.Name)
 			}
 			entry.Name = path.Join(name, below)
@@ -99,9 +153,16 @@ func placeOf(top, localPath string) (dir, name string, err error) {
 		return "", "", errors.New("no destination was named")
 	case name == "", name == ".", err == nil && info.IsDir():
 		return localPath, top, nil
-	case err == nil && info.Mode().Type() == fs.ModeSymlink: // an earlier copy may have made it
+	case err == nil && info.Mode().Type() == fs.ModeSymlink && name != top && leadsToPlace(localPath):
 		return "", "", fmt.Errorf("%s is a link, and nothing is written through one; remove it or, to copy into the directory that it leads to, add a slash", localPath)
 	default:
 		return cmp.Or(dir, "."), name, nil
 	}
+}
+
+// leadsToPlace reports whether a link is likely named for where it leads, as /tmp is on macOS and /dev/stdout everywhere.
+// Such a link is not replaced. Nor is it followed, since an earlier copy may have made it.
+func leadsToPlace(link string) bool {
+	info, err := os.Stat(link)
+	return err == nil && !info.Mode().IsRegular() || strings.HasPrefix(filepath.Clean(link), "/dev/")
 }

@@ -46,9 +46,9 @@ func TestAHostileArchiveChangesNothingOutsideItsName(t *testing.T) {
 		"a neighbour":          {[]tar.Header{file("kept/secret")}, "not asked for"},
 		"a longer name":        {[]tar.Header{file("outer")}, "not asked for"},
 		"the parent":           {[]tar.Header{dir(".")}, "not asked for"},
-		"through its own link": {[]tar.Header{link(tar.TypeSymlink, "out/l", "../kept"), file("out/l/secret")}, "is a link"},
-		"a mode through one":   {[]tar.Header{link(tar.TypeSymlink, "out/l", "../kept"), dir("out/l")}, "is a link"},
-		"through an old link":  {[]tar.Header{file("out/old-dir/secret")}, "is a link"},
+		"through its own link": {[]tar.Header{link(tar.TypeSymlink, "out/l", "../kept"), file("out/l/secret")}, ""},
+		"a mode through one":   {[]tar.Header{link(tar.TypeSymlink, "out/l", "../kept"), dir("out/l")}, ""},
+		"through an old link":  {[]tar.Header{file("out/old-dir/secret")}, ""},
 		"a link for a dir":     {[]tar.Header{dir("out/d"), link(tar.TypeSymlink, "out/d", "../kept")}, "is a directory"},
 		"a hard link":          {[]tar.Header{link(tar.TypeLink, "out/l", "kept/secret")}, "not asked for"},
 		"a device":             {[]tar.Header{{Typeflag: tar.TypeBlock, Name: "out/sda"}}, "refused"},
@@ -76,7 +76,7 @@ func TestAHostileArchiveChangesNothingOutsideItsName(t *testing.T) {
 				return state
 			}
 			before := outside()
-			err := unpackAs(archiveOf(t, c.headers...), "out", base)
+			err := unpackAs(archiveOf(t, c.headers...), "out", base, CopyOptions{})
 			if (err == nil) != (c.refusal == "") || (err != nil && !strings.Contains(err.Error(), c.refusal)) {
 				t.Errorf("got %v, want %q", err, c.refusal)
 			}
@@ -89,8 +89,8 @@ func TestAHostileArchiveChangesNothingOutsideItsName(t *testing.T) {
 
 func TestALinkFromOneDownloadDoesNotSteerTheNext(t *testing.T) {
 	elsewhere, destination := t.TempDir(), filepath.Join(t.TempDir(), "out")
-	testkit.Check(t, unpackAs(archiveOf(t, tar.Header{Typeflag: tar.TypeSymlink, Name: "out", Linkname: elsewhere}), "out", destination))
-	err := unpackAs(archiveOf(t, tar.Header{Typeflag: tar.TypeReg, Name: "planted"}), ".", destination)
+	testkit.Check(t, unpackAs(archiveOf(t, tar.Header{Typeflag: tar.TypeSymlink, Name: "out", Linkname: elsewhere}), "out", destination, CopyOptions{}))
+	err := unpackAs(archiveOf(t, tar.Header{Typeflag: tar.TypeReg, Name: "planted"}), ".", destination, CopyOptions{})
 	if planted, _ := os.ReadDir(elsewhere); err == nil || len(planted) > 0 {
 		t.Errorf("%v, and it wrote %v", err, planted)
 	}
@@ -99,7 +99,7 @@ func TestALinkFromOneDownloadDoesNotSteerTheNext(t *testing.T) {
 func TestADownloadReplacesNoSpecialFile(t *testing.T) {
 	pipe := filepath.Join(t.TempDir(), "pipe")
 	testkit.Check(t, syscall.Mkfifo(pipe, 0o600))
-	err := unpackAs(archiveOf(t, tar.Header{Typeflag: tar.TypeReg, Name: "out", Size: 4}), "out", pipe)
+	err := unpackAs(archiveOf(t, tar.Header{Typeflag: tar.TypeReg, Name: "out", Size: 4}), "out", pipe, CopyOptions{})
 	if info, lost := os.Lstat(pipe); err == nil || lost != nil || info.Mode().Type() != fs.ModeNamedPipe {
 		t.Errorf("%v, and it left %v", err, info)
 	}
@@ -109,9 +109,32 @@ func TestADownloadThatIsCutShortKeepsTheOldFile(t *testing.T) {
 	dir := testkit.WriteTree(t, t.TempDir(), map[string]string{"out": "old"})
 	archive := archiveOf(t, tar.Header{Typeflag: tar.TypeReg, Name: "out", Size: 4096})
 	archive.Truncate(2000)
-	err := unpackAs(archive, "out", dir)
+	err := unpackAs(archive, "out", dir, CopyOptions{})
 	content, _ := os.ReadFile(filepath.Join(dir, "out"))
 	if left, _ := os.ReadDir(dir); err == nil || string(content) != "old" || len(left) != 1 {
 		t.Errorf("%v, and it left %v, with %q", err, left, content)
 	}
+}
+
+func TestAnArchiveWithNoEndDeletesNothing(t *testing.T) {
+	dir := testkit.WriteTree(t, t.TempDir(), map[string]string{"out/later": "old"})
+	archive := archiveOf(t, tar.Header{Typeflag: tar.TypeReg, Name: "out/first", Size: 4})
+	archive.Truncate(archive.Len() - 1024)
+	err := unpackAs(archive, "out", dir, CopyOptions{Delete: true})
+	if _, lost := os.Stat(dir + "/out/later"); err == nil || lost != nil {
+		t.Errorf("%v, %v", err, lost)
+	}
+}
+
+func TestTheDestinationItselfMayChangeItsType(t *testing.T) {
+	base, elsewhere := t.TempDir(), testkit.WriteTree(t, t.TempDir(), map[string]string{"secret": "mine"})
+	link := tar.Header{Typeflag: tar.TypeSymlink, Name: "out", Linkname: elsewhere}
+	file := tar.Header{Typeflag: tar.TypeReg, Name: "out", Mode: 0o644}
+	for _, header := range []tar.Header{file, link, link, file, link, {Typeflag: tar.TypeDir, Name: "out", Mode: 0o755}} {
+		testkit.Check(t, unpackAs(archiveOf(t, header), "out", base+"/out", CopyOptions{Delete: true}))
+		if got := testkit.Must(os.Lstat(base + "/out"))(t).Mode().Type(); got != header.FileInfo().Mode().Type() {
+			t.Errorf("got %s, want the type %c", got, header.Typeflag)
+		}
+	}
+	testkit.Must(os.Stat(elsewhere + "/secret"))(t)
 }

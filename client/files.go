@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -17,7 +18,7 @@ import (
 	"github.com/sandpit/sandpit/internal/api/wire"
 )
 
-// ErrOldInit is a call or an option that the MicroVM lacks, since an earlier sandpit built its image. Nothing was done.
+// ErrOldInit is a call or an option that the MicroVM lacks, since an earlier sandpit built its image.
 var ErrOldInit = errors.New("the MicroVM's init is too old for this call")
 
 func init() { sentinels[wire.OldInit] = []error{ErrOldInit} }
@@ -43,8 +44,30 @@ func fileInfoOf(file wire.File) FileInfo {
 	return FileInfo{file.Name, file.Size, fileTypes[file.Type] | fs.FileMode(permissions), file.ModifiedAt, file.Target}
 }
 
+// FileOptions are for what a call makes.
+type FileOptions struct {
+	// Mode has the permissions. With 0 a new file gets 0644, a new directory 0755, and an old file keeps its own.
+	Mode fs.FileMode
+	// User owns it, and the parents that are made for it. It has the form of [Command.User].
+	// If it is empty, new files belong to the app's user, and an old file keeps its owner.
+	User string
+}
+
+func (o FileOptions) query() url.Values {
+	return url.Values{"mode": {fmt.Sprintf("%04o", o.Mode.Perm())}, "user": {o.User}}
+}
+
+var errOldServer = errors.New("the server is an earlier sandpit, and has ignored an option; upgrade it")
+
 func (vm *MicroVM) filePath(route, path string) string {
-	return vm.path(route + "?" + url.Values{"path": {path}}.Encode())
+	return vm.fileQuery(route, path, url.Values{})
+}
+
+// fileQuery leaves out the parameters that are empty.
+func (vm *MicroVM) fileQuery(route, path string, query url.Values) string {
+	maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })
+	query.Set("path", path)
+	return vm.path(route + "?" + query.Encode())
 }
 
 // OpenFile streams a file's content, following links. Here as in all of these
@@ -53,13 +76,61 @@ func (vm *MicroVM) OpenFile(ctx context.Context, path string) (io.ReadCloser, er
 	return vm.openBody(ctx, "/file", path)
 }
 
+// OpenFileRange is OpenFile for at most length bytes from an offset, and also returns the whole file's size.
+// A negative offset counts back from the end, and a negative length means all the rest. Past the end there is nothing to read.
+func (vm *MicroVM) OpenFileRange(ctx context.Context, path string, offset, length int64) (content io.ReadCloser, size int64, err error) {
+	query := url.Values{"offset": {strconv.FormatInt(offset, 10)}}
+	if length >= 0 {
+		query.Set("length", strconv.FormatInt(length, 10))
+	}
+	response, err := vm.client.stream(ctx, http.MethodGet, vm.fileQuery("/file", path, query), caller.Payload{})
+	if err != nil {
+		return nil, 0, err
+	}
+	if size, err = strconv.ParseInt(response.Header.Get(wire.FileSizeHeader), 10, 64); err != nil {
+		response.Body.Close()
+		return nil, 0, errOldServer
+	}
+	return checkedBody{ctx, response}, size, nil
+}
+
 // WriteFile makes a file and its parents, or replaces the file or link that is
 // there once all the content has arrived. A mode of 0 keeps an old file's, and gives a new one 0644.
 func (vm *MicroVM) WriteFile(ctx context.Context, path string, content io.Reader, mode fs.FileMode) error {
-	return vm.put(ctx, vm.filePath("/file", path)+fmt.Sprintf("&mode=%04o", mode.Perm()), func(body io.Writer) error {
+	return vm.WriteFileWith(ctx, path, content, FileOptions{Mode: mode})
+}
+
+// WriteFileWith is WriteFile with options.
+func (vm *MicroVM) WriteFileWith(ctx context.Context, path string, content io.Reader, options FileOptions) error {
+	return vm.put(ctx, vm.fileQuery("/file", path, options.query()), wire.Upload{User: options.User}, func(body io.Writer) error {
 		_, err := io.Copy(body, content)
 		return err
 	})
+}
+
+// MakeDir makes a directory and its parents. It succeeds, and changes nothing, if the directory exists.
+func (vm *MicroVM) MakeDir(ctx context.Context, path string, options FileOptions) error {
+	return vm.client.call(ctx, http.MethodPut, vm.fileQuery("/directory", path, options.query()), nil, nil)
+}
+
+// Move gives a file, a link or a directory a new path, and makes the parents of that.
+// A file or a link replaces a file or a link that is there. Nothing else is replaced.
+func (vm *MicroVM) Move(ctx context.Context, from, to string) error {
+	return vm.client.call(ctx, http.MethodPost, vm.fileQuery("/move", from, url.Values{"to": {to}}), nil, nil)
+}
+
+// Remove removes a file, a link or an empty directory.
+func (vm *MicroVM) Remove(ctx context.Context, path string) error {
+	return vm.client.call(ctx, http.MethodDelete, vm.filePath("/file", path), nil, nil)
+}
+
+// RemoveAll removes a path and all that is below it, and follows no link there. It succeeds if the path does not exist.
+func (vm *MicroVM) RemoveAll(ctx context.Context, path string) error {
+	err := vm.client.call(ctx, http.MethodDelete, vm.fileQuery("/file", path, url.Values{"recursive": {"true"}}), nil, nil)
+	if errors.Is(err, ErrNoPath) {
+		return nil
+	}
+	return err
 }
 
 // Stat describes a file or directory, following links.
@@ -83,7 +154,7 @@ func (vm *MicroVM) ListFiles(ctx context.Context, path string) ([]FileInfo, erro
 }
 
 // put streams what write writes. If that fails, the request is broken off.
-func (vm *MicroVM) put(ctx context.Context, path string, write func(io.Writer) error) error {
+func (vm *MicroVM) put(ctx context.Context, path string, options wire.Upload, write func(io.Writer) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	reader, writer := io.Pipe()
@@ -95,11 +166,20 @@ func (vm *MicroVM) put(ctx context.Context, path string, write func(io.Writer) e
 		}
 		writer.CloseWithError(err)
 	}()
-	return vm.client.send(ctx, http.MethodPut, path, caller.Payload{Body: reader}, nil)
+	var applied wire.Upload
+	err := vm.client.send(ctx, http.MethodPut, path, caller.Payload{Body: reader}, &applied)
+	if err == nil && applied != options {
+		return errOldServer
+	}
+	return err
 }
 
 func (vm *MicroVM) openBody(ctx context.Context, route, path string) (io.ReadCloser, error) {
-	response, err := vm.client.stream(ctx, http.MethodGet, vm.filePath(route, path), caller.Payload{})
+	return vm.openQuery(ctx, route, path, url.Values{})
+}
+
+func (vm *MicroVM) openQuery(ctx context.Context, route, path string, query url.Values) (io.ReadCloser, error) {
+	response, err := vm.client.stream(ctx, http.MethodGet, vm.fileQuery(route, path, query), caller.Payload{})
 	if err != nil {
 		return nil, err
 	}

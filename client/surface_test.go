@@ -20,7 +20,7 @@ func TestImportingItIsCheap(t *testing.T) {
 	// None of the server's: gVisor, BuildKit, SQLite or Docker's client.
 	allowed := []string{
 		"github.com/sandpit/sandpit", "github.com/aws/", "golang.org/x/",
-		"github.com/coder/websocket", "github.com/gofrs/flock", "github.com/docker/go-units",
+		"github.com/coder/websocket", "github.com/gofrs/flock", "github.com/docker/go-units", "github.com/moby/patternmatcher",
 	}
 	for _, module := range slices.Compact(slices.Sorted(strings.FieldsSeq(string(listed)))) {
 		if !slices.ContainsFunc(allowed, func(prefix string) bool { return strings.HasPrefix(module, prefix) }) {

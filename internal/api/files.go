@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/guest"
+	"github.com/sandpit/sandpit/internal/guest/exclude"
 	"github.com/sandpit/sandpit/internal/guest/tree"
 	"github.com/sandpit/sandpit/internal/guest/tree/tarball"
 	"github.com/sandpit/sandpit/internal/runtime"
@@ -28,23 +30,85 @@ import (
 const (
 	maxListedEntries = 100_000
 	maxListedBytes   = 16 << 20
+	maxExcludeBytes  = 32 << 10
+	maxUserBytes     = 256
 )
 
-func guestPath(c call) (string, error) {
-	path := c.request.URL.Query().Get("path")
-	if path == "" || len(path) > tree.MaxNameBytes || strings.Contains(path, "\x00") || !utf8.ValidString(path) {
-		return "", fault.Invalid.Errorf("path must be one in the MicroVM, of 1 to %d bytes of UTF-8, as in ?path=/tmp/notes.txt", tree.MaxNameBytes)
+func isText(value string, maxBytes int) bool {
+	return len(value) <= maxBytes && !strings.Contains(value, "\x00") && utf8.ValidString(value)
+}
+
+func queryPath(c call, name string) (string, error) {
+	path := c.request.URL.Query().Get(name)
+	if path == "" || !isText(path, tree.MaxNameBytes) {
+		return "", fault.Invalid.Errorf("%s must be a path in the MicroVM, of 1 to %d bytes of UTF-8, as in ?%[1]s=/tmp/notes.txt", name, tree.MaxNameBytes)
 	}
 	return path, nil
 }
 
+func queryMode(c call) (uint32, error) {
+	mode, err := strconv.ParseUint(cmp.Or(c.request.URL.Query().Get("mode"), "0"), 8, 9)
+	if err != nil {
+		return 0, fault.Invalid.Errorf("mode must be permissions in octal, at most 0777")
+	}
+	return uint32(mode), nil
+}
+
+// queryExcludes takes the patterns as the lines of one parameter, since their order matters and a signer sorts repeated ones.
+func queryExcludes(c call) ([]string, error) {
+	given := c.request.URL.Query()["exclude"]
+	if len(given) == 0 {
+		return nil, nil
+	}
+	if len(given) > 1 || !isText(given[0], maxExcludeBytes) {
+		return nil, fault.Invalid.Errorf("exclude must be given once, with a pattern on each line, and at most %d KiB of UTF-8", maxExcludeBytes>>10)
+	}
+	patterns := strings.FieldsFunc(given[0], func(r rune) bool { return r == '\n' || r == '\r' })
+	if _, err := exclude.New(patterns); err != nil {
+		return nil, fault.Invalid.Errorf("exclude: %v", err)
+	}
+	return patterns, nil
+}
+
+// fileRequest reads the path, and those options that a transfer has.
+func fileRequest(c call, transfer guest.Transfer) (guest.FileRequest, error) {
+	request, query := guest.FileRequest{Transfer: transfer}, c.request.URL.Query()
+	is := func(transfers ...guest.Transfer) bool { return slices.Contains(transfers, transfer) }
+	var err error
+	request.Path, err = queryPath(c, "path")
+	if err == nil && is(guest.Move) {
+		request.To, err = queryPath(c, "to")
+	}
+	if err == nil && is(guest.WriteFile, guest.MakeDir) {
+		request.Mode, err = queryMode(c)
+	}
+	if err == nil && is(guest.Remove, guest.Watch) {
+		request.Recursive, err = queryFlag(c, "recursive")
+	}
+	if err == nil && is(guest.ReadTree, guest.WriteTree, guest.Watch) {
+		request.Exclude, err = queryExcludes(c)
+	}
+	if err == nil && is(guest.WriteTree) {
+		request.Delete, err = queryFlag(c, "delete")
+		if request.Top = query.Get("top"); strings.Contains(request.Top, "/") || request.Top == ".." || !isText(request.Top, tree.MaxNameBytes) {
+			err = fault.Invalid.Errorf("top must be the name of the archive's first entry, with no slash")
+		}
+	}
+	if err == nil && is(guest.WriteFile, guest.WriteTree, guest.MakeDir) {
+		if request.Owner = query.Get("user"); !isText(request.Owner, maxUserBytes) {
+			err = fault.Invalid.Errorf("user must be a name or a number, perhaps with :GROUP, of at most %d bytes", maxUserBytes)
+		}
+	}
+	return request, err
+}
+
 func guestFiles(c call, vm *engine.MicroVM, transfer guest.Transfer) tree.Source {
 	return func(sink tree.Sink) error {
-		path, err := guestPath(c)
+		request, err := fileRequest(c, transfer)
 		if err != nil {
 			return err
 		}
-		return vm.ReadFiles(c.request.Context(), transfer, path, tree.Limited(sink))
+		return vm.CallFiles(c.request.Context(), request, tree.Limited(sink))
 	}
 }
 
@@ -72,32 +136,51 @@ func listDirectory(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 }
 
 func statFile(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	files, err := describeFiles(guestFiles(c, vm, guest.StatFile))
+	return replyWithFile(w, guestFiles(c, vm, guest.StatFile))
+}
+
+func makeDirectory(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+	return replyWithFile(w, guestFiles(c, vm, guest.MakeDir))
+}
+
+func moveFile(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+	return replyWithFile(w, guestFiles(c, vm, guest.Move))
+}
+
+func removeFile(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+	return replyIfDone(w, empty{}, guestFiles(c, vm, guest.Remove)(func(tree.Entry, io.Reader) error { return errMalformedAnswer }))
+}
+
+func replyWithFile(w http.ResponseWriter, source tree.Source) error {
+	files, err := describeFiles(source)
 	if err != nil || len(files) != 1 {
-		return cmp.Or(err, errors.New("the MicroVM's init did not describe one file"))
+		return cmp.Or(err, errMalformedAnswer)
 	}
 	return replyIfDone(w, files[0], nil)
 }
 
 func getFile(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	return download(w, c, vm, "application/octet-stream", func(body io.Writer) error {
+	if query := c.request.URL.Query(); query.Has("offset") || query.Has("length") || rangeHeader(c.request) != "" {
+		return getFileRange(w, c, vm)
+	}
+	return download(w, c, vm, "application/octet-stream", func(body *downloadBody) error {
 		return guestFiles(c, vm, guest.ReadFile)(func(entry tree.Entry, content io.Reader) error { return tree.CopyContent(body, entry, content) })
 	})
 }
 
 func getArchive(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	return download(w, c, vm, "application/x-tar", func(body io.Writer) error { return tarball.Write(body, guestFiles(c, vm, guest.ReadTree)) })
+	return download(w, c, vm, "application/x-tar", func(body *downloadBody) error { return tarball.Write(body, guestFiles(c, vm, guest.ReadTree)) })
 }
 
 // download makes sure that the caller can tell a body that was cut short from a whole one.
-func download(w http.ResponseWriter, c call, vm *engine.MicroVM, mediaType string, write func(io.Writer) error) error {
+func download(w http.ResponseWriter, c call, vm *engine.MicroVM, mediaType string, write func(*downloadBody) error) error {
 	w.Header().Set("Content-Type", mediaType)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	takesTrailers := strings.Contains(c.request.Header.Get("TE"), "trailers")
 	if takesTrailers {
 		w.Header().Set("Trailer", wire.ErrorTrailer)
 	}
-	body := &watchedWriter{Writer: w}
+	body := &downloadBody{response: w, status: http.StatusOK}
 	err := write(body)
 	switch {
 	case err == nil || !body.written:
@@ -112,32 +195,41 @@ func download(w http.ResponseWriter, c call, vm *engine.MicroVM, mediaType strin
 	return nil
 }
 
-type watchedWriter struct {
-	io.Writer
-	written bool
+// downloadBody sends its status with its first byte, so that an earlier failure can still have its own.
+type downloadBody struct {
+	response http.ResponseWriter
+	status   int
+	written  bool
 }
 
-func (w *watchedWriter) Write(p []byte) (int, error) {
-	w.written = true
-	return w.Writer.Write(p)
+func (b *downloadBody) Write(p []byte) (int, error) {
+	if !b.written {
+		b.response.WriteHeader(b.status)
+		b.written = true
+	}
+	return b.response.Write(p)
 }
 
 // putFile replaces the file only once its body has ended, and so has matched any signed hash.
 func putFile(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	mode, err := strconv.ParseUint(cmp.Or(c.request.URL.Query().Get("mode"), "0"), 8, 9)
+	request, err := fileRequest(c, guest.WriteFile)
 	if err != nil {
-		return fault.Invalid.Errorf("mode must be permissions in octal, at most 0777")
+		return err
 	}
 	if c.request.ContentLength > tree.MaxBytes {
 		return fault.Invalid.Errorf("A file may have at most %d GiB", tree.MaxBytes>>30)
 	}
-	return upload(w, c, vm, guest.WriteFile, func(sink tree.Sink) error {
-		return sink(tree.Entry{Name: "file", Kind: tree.File, Mode: fs.FileMode(mode), Size: -1, ModTime: time.Now()}, c.request.Body)
+	return upload(w, c, vm, request, func(sink tree.Sink) error {
+		return sink(tree.Entry{Name: "file", Kind: tree.File, Mode: fs.FileMode(request.Mode), Size: -1, ModTime: time.Now()}, c.request.Body)
 	})
 }
 
 // putArchive unpacks as it reads, so a body whose hash was signed must be checked first.
 func putArchive(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+	request, err := fileRequest(c, guest.WriteTree)
+	if err != nil {
+		return err
+	}
 	var body io.Reader = c.request.Body
 	if hash := cmp.Or(c.request.Header.Get(sigv4.PayloadHeader), c.request.URL.Query().Get(sigv4.PayloadHeader)); hash != "" && hash != sigv4.UnsignedPayload {
 		whole, err := wholeBody(c)
@@ -146,15 +238,15 @@ func putArchive(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 		}
 		body = bytes.NewReader(whole)
 	}
-	return upload(w, c, vm, guest.WriteTree, tarball.Read(body))
+	if request.Delete {
+		return upload(w, c, vm, request, tarball.ReadWhole(body))
+	}
+	return upload(w, c, vm, request, tarball.Read(body))
 }
 
-func upload(w http.ResponseWriter, c call, vm *engine.MicroVM, transfer guest.Transfer, source tree.Source) error {
-	path, err := guestPath(c)
-	if err != nil {
-		return err
-	}
-	return replyIfDone(w, empty{}, vm.WriteFiles(c.request.Context(), transfer, path, func(sink tree.Sink) error {
+func upload(w http.ResponseWriter, c call, vm *engine.MicroVM, request guest.FileRequest, source tree.Source) error {
+	applied := wire.Upload{User: request.Owner, Delete: request.Delete}
+	return replyIfDone(w, applied, vm.SendFiles(c.request.Context(), request, func(sink tree.Sink) error {
 		err := source(sink)
 		if errors.Is(err, runtime.ErrCut) {
 			return err

@@ -43,8 +43,12 @@ func (s *server) guestRoutes() []route {
 		unaudited(in("ResizeCommand", http.MethodPost, command+"/resize", resizeCommand)),
 		in("GetFile", http.MethodGet, "/file", getFile),
 		in("PutFile", http.MethodPut, "/file", putFile),
+		in("RemoveFile", http.MethodDelete, "/file", removeFile),
+		in("MoveFile", http.MethodPost, "/move", moveFile),
 		in("StatFile", http.MethodGet, "/stat", statFile),
 		in("ListDirectory", http.MethodGet, "/directory", listDirectory),
+		in("MakeDirectory", http.MethodPut, "/directory", makeDirectory),
+		in("WatchDirectory", http.MethodGet, "/watch", watchDirectory),
 		in("GetArchive", http.MethodGet, "/archive", getArchive),
 		in("PutArchive", http.MethodPut, "/archive", putArchive),
 	}

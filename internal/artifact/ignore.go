@@ -6,14 +6,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
-	"slices"
-	"strings"
 
-	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
 
+	"github.com/sandpit/sandpit/internal/guest/exclude"
 	"github.com/sandpit/sandpit/internal/util/textfile"
 )
 
@@ -30,8 +27,8 @@ var ignoreFiles = []string{Dockerfile + ".dockerignore", ".dockerignore"}
 // https://docs.docker.com/build/concepts/context/#dockerignore-files
 type ignoreRules struct {
 	// file is where the patterns are from, if that is one of ignoreFiles.
-	file    string
-	matcher patternmatcher.PatternMatcher
+	file string
+	list *exclude.List
 }
 
 // ownIgnoreFile returns the ignore file that belongs to a custom Dockerfile, or "".
@@ -55,16 +52,11 @@ func readIgnoreRules(source Source) (*ignoreRules, error) {
 		if err != nil {
 			return nil, fmt.Errorf("reading %s: %w", file, err)
 		}
-		for _, pattern := range patterns {
-			if !validPattern(pattern) {
-				return nil, fmt.Errorf("%s: %q is not a valid pattern; correct or remove that line", file, pattern)
-			}
-		}
-		matcher, err := patternmatcher.New(patterns)
+		list, err := exclude.New(patterns)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", file, err)
+			return nil, fmt.Errorf("%s: %w; correct or remove that line", file, err)
 		}
-		return &ignoreRules{file: name, matcher: *matcher}, nil
+		return &ignoreRules{file: name, list: list}, nil
 	}
 	return &ignoreRules{}, nil
 }
@@ -83,17 +75,6 @@ func readPatterns(file string) ([]string, error) {
 	return ignorefile.ReadAll(bytes.NewReader(textfile.Decode(data)))
 }
 
-// validPattern tries a match, because the matcher compiles a pattern only when
-// it first needs it.
-func validPattern(pattern string) bool {
-	matcher, err := patternmatcher.New([]string{strings.TrimPrefix(pattern, "!")})
-	if err != nil || pattern == "!" {
-		return false
-	}
-	_, err = matcher.MatchesOrParentMatches(Dockerfile)
-	return err == nil
-}
-
 // isBuildFile reports whether name is the Dockerfile or its ignore file, which are never left out.
 func (r *ignoreRules) isBuildFile(name string) bool {
 	return name == Dockerfile || name == r.file
@@ -106,29 +87,9 @@ func (r *ignoreRules) excludes(name string) bool {
 	case name == packageDir:
 		return true
 	}
-	excluded, _ := r.matcher.MatchesOrParentMatches(name) // every pattern has passed validPattern
-	return excluded
+	return r.list.Has(name)
 }
 
 func (r *ignoreRules) excludesTree(dir string) bool {
-	if dir == packageDir {
-		return true
-	}
-	return r.excludes(dir) && !slices.ContainsFunc(r.matcher.Patterns(), func(p *patternmatcher.Pattern) bool {
-		return p.Exclusion() && reachesBelow(filepath.ToSlash(p.String()), dir)
-	})
-}
-
-// reachesBelow reports whether pattern could match a path inside dir.
-func reachesBelow(pattern, dir string) bool {
-	globs, names := strings.Split(pattern, "/"), strings.Split(dir, "/")
-	for i, name := range names[:min(len(names), len(globs))] {
-		if strings.Contains(globs[i], "**") {
-			return true
-		}
-		if matched, err := path.Match(globs[i], name); err == nil && !matched {
-			return false
-		}
-	}
-	return len(globs) > len(names)
+	return dir == packageDir || !r.isBuildFile(dir) && r.list.HasTree(dir)
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/sandpit/sandpit/internal/guest/exclude"
 )
 
 // extendedGlob matches groups such as @(a|b), which would be taken for plain text.
@@ -80,7 +82,7 @@ func (p *pattern) coversTree(dir string) bool {
 // reachesInto reports whether p could match something inside dir.
 func (p *pattern) reachesInto(dir string) bool {
 	// A {a,b} group may hold slashes, so the pattern cannot be compared segment by segment.
-	return p.matches(dir) || strings.Contains(p.glob, "{") || reachesBelow(p.glob, dir)
+	return p.matches(dir) || strings.Contains(p.glob, "{") || exclude.ReachesBelow(p.glob, dir)
 }
 
 // In a patternList, the last pattern that matches a path decides.

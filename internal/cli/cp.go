@@ -9,29 +9,40 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sandpit/sandpit/client"
 )
 
 func newCP(a *app) *cobra.Command {
 	var flags targetFlags
+	var options client.CopyOptions
 	cmd := &cobra.Command{
 		Use:   "cp SOURCE DESTINATION",
 		Short: "Copy files into or out of a MicroVM",
 		Long: `Cp copies a file or a tree, keeping modes, times, links and empty directories.
-One side is ID:PATH, in a MicroVM. The other is a path here, or - for one
-file's content on stdin or stdout. AWS has no such call.
+One side is ID:PATH, in the MicroVM with that id or name. The other is a path
+here, or - for one file's content on stdin or stdout. AWS has no such call.
 
 If the destination is a directory, or ends with a slash, the copy goes into it.
-A source that ends with /. means a directory's contents. Nothing that comes out
-of a MicroVM is written outside the destination, or through a link.`,
+A source that ends with /. means a directory's contents. Each file replaces
+what has its name, even a whole directory. Nothing that comes out of a MicroVM
+is written or deleted outside the destination, or through a link.
+
+A pattern is like a line of .dockerignore, and starts from the directory that
+is copied: build is at its top, and **/*.log is at any depth.`,
 		Example: `  sandpit cp ./src $ID:/work/
+  sandpit cp --delete --exclude .git --exclude '**/node_modules' . $ID:/work
   sandpit cp $ID:/work/out/. ./results
   sandpit cp $ID:/etc/hosts -`,
 		Args: needs("a source and a destination, one of them as ID:PATH", cobra.ExactArgs(2)),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return asOutputError(a.copyFiles(cmd.Context(), flags, parseLocation(args[0]), parseLocation(args[1])))
+			return asOutputError(a.copyFiles(cmd.Context(), flags, options, parseLocation(args[0]), parseLocation(args[1])))
 		},
 	}
 	flags.register(cmd)
+	cmd.Flags().StringArrayVar(&options.Exclude, "exclude", nil, "neither copy nor delete what matches `PATTERN`; may be repeated")
+	cmd.Flags().BoolVar(&options.Delete, "delete", false, "delete from the directory's copy what the source does not have")
+	cmd.Flags().StringVar(&options.User, "user", "", "give what is copied in to `USER[:GROUP]`, in place of the app's user")
 	return cmd
 }
 
@@ -49,20 +60,25 @@ func parseLocation(arg string) location {
 	return location{id, path}
 }
 
-func (a *app) copyFiles(ctx context.Context, flags targetFlags, from, to location) error {
-	if (from.microVM == "") == (to.microVM == "") {
+func (a *app) copyFiles(ctx context.Context, flags targetFlags, options client.CopyOptions, from, to location) error {
+	switch stream := (location{path: "-"}); {
+	case (from.microVM == "") == (to.microVM == ""):
 		return errors.New("exactly one side must be in a MicroVM, as ID:PATH\nWrite a local name that has a colon as ./NAME")
+	case (from == stream || to == stream) && (options.Delete || len(options.Exclude) > 0):
+		return errors.New("--exclude and --delete are for a directory, and - is one file's content")
+	case to.microVM == "" && options.User != "":
+		return errors.New("--user is for a copy into a MicroVM; what comes out belongs to you")
 	}
 	vm, err := a.findOwnMicroVM(ctx, flags, from.microVM+to.microVM)
 	switch {
 	case err != nil:
 		return err
 	case from == location{path: "-"}:
-		return vm.WriteFile(ctx, to.path, a.In, 0)
+		return vm.WriteFileWith(ctx, to.path, a.In, client.FileOptions{User: options.User})
 	case from.microVM == "":
-		err = vm.Upload(ctx, from.path, to.path)
+		err = vm.UploadWith(ctx, from.path, to.path, options)
 	case to.path != "-":
-		err = vm.Download(ctx, from.path, to.path)
+		err = vm.DownloadWith(ctx, from.path, to.path, options)
 	default:
 		content, err := vm.OpenFile(ctx, from.path)
 		if err != nil {

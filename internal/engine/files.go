@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/tree"
@@ -14,19 +15,47 @@ import (
 // ErrInterrupted is a transfer that a suspend or a fork has cut.
 var ErrInterrupted = errors.New("the MicroVM was suspended or copied during the transfer")
 
-// ReadFiles is [runtime.Guest]'s. It resumes the MicroVM if its policy allows, and keeps it from going idle.
-func (vm *MicroVM) ReadFiles(ctx context.Context, transfer guest.Transfer, path string, sink tree.Sink) error {
-	return vm.transfer(ctx, func(ctx context.Context, g runtime.Guest) error { return g.ReadFiles(ctx, transfer, path, sink) })
-}
-
-// WriteFiles is the reverse of ReadFiles.
-func (vm *MicroVM) WriteFiles(ctx context.Context, transfer guest.Transfer, path string, source tree.Source) error {
-	return vm.transfer(ctx, func(ctx context.Context, g runtime.Guest) error { return g.WriteFiles(ctx, transfer, path, source) })
-}
-
-func (vm *MicroVM) transfer(ctx context.Context, move func(context.Context, runtime.Guest) error) error {
+// CallFiles is [runtime.Guest]'s. It resumes the MicroVM if its policy allows, and keeps it from going idle.
+func (vm *MicroVM) CallFiles(ctx context.Context, request guest.FileRequest, sink tree.Sink) error {
 	defer vm.KeepAwake()()
-	g, changed, err := vm.awaitRunning(ctx, waitPolicy{resume: true})
+	return vm.transfer(ctx, waitPolicy{resume: true}, func(ctx context.Context, g runtime.Guest) error { return g.CallFiles(ctx, request, sink) })
+}
+
+// SendFiles is CallFiles for a request that sends files.
+func (vm *MicroVM) SendFiles(ctx context.Context, request guest.FileRequest, source tree.Source) error {
+	defer vm.KeepAwake()()
+	return vm.transfer(ctx, waitPolicy{resume: true}, func(ctx context.Context, g runtime.Guest) error { return g.SendFiles(ctx, request, source) })
+}
+
+// WatchFiles is [runtime.Guest]'s, and begins as CallFiles does. From then on it lets the MicroVM go idle, and does not resume it.
+// After a suspend or a copy it watches again, and reports [guest.Lost] for the time between.
+func (vm *MicroVM) WatchFiles(ctx context.Context, request guest.FileRequest, take func([]guest.FileEvent) error) error {
+	letSleep := sync.OnceFunc(vm.KeepAwake())
+	defer letSleep()
+	begun := false
+	watch := func(ctx context.Context, g runtime.Guest) error {
+		return g.WatchFiles(ctx, request, func(events []guest.FileEvent) error {
+			if len(events) == 0 && begun {
+				events = []guest.FileEvent{{Change: guest.Lost}}
+			}
+			begun = true
+			letSleep()
+			return take(events)
+		})
+	}
+	for {
+		err := vm.transfer(ctx, waitPolicy{resume: !begun, outlastSuspend: begun}, watch)
+		if ended, ok := errors.AsType[*EndedError](err); ok && begun {
+			ended.MidCall = true
+		}
+		if !errors.Is(err, ErrInterrupted) {
+			return err
+		}
+	}
+}
+
+func (vm *MicroVM) transfer(ctx context.Context, policy waitPolicy, move func(context.Context, runtime.Guest) error) error {
+	g, changed, err := vm.awaitRunning(ctx, policy)
 	if err != nil {
 		return err
 	}

@@ -9,9 +9,14 @@ import (
 
 // Files is the part of a [Guest] that reaches its files.
 type Files interface {
-	// ReadFiles gives sink what the guest sends for a path, which may be anything.
-	// The guest's refusal is a [*guest.Failure].
+	// CallFiles makes a request that sends no file, and gives sink the guest's answer, which may be anything.
+	// The guest's refusal is a [*guest.Failure]. If its init lacks any part of the request, that is [guest.OldInit]'s, and nothing is done.
+	CallFiles(ctx context.Context, request guest.FileRequest, sink tree.Sink) error
+	// SendFiles is CallFiles for a request that sends files.
+	SendFiles(ctx context.Context, request guest.FileRequest, source tree.Source) error
+	// WatchFiles is CallFiles for a [guest.Watch], and always ends with an error. It first calls take with no events, once the watch is in place.
+	WatchFiles(ctx context.Context, request guest.FileRequest, take func([]guest.FileEvent) error) error
+	// ReadFiles and WriteFiles are CallFiles and SendFiles with no options.
 	ReadFiles(ctx context.Context, transfer guest.Transfer, path string, sink tree.Sink) error
-	// WriteFiles is the reverse of ReadFiles.
 	WriteFiles(ctx context.Context, transfer guest.Transfer, path string, source tree.Source) error
 }

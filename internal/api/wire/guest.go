@@ -3,12 +3,18 @@ package wire
 import "time"
 
 const (
-	// EventStream is the media type of a reply that has a [CommandEvent] on each line.
+	// EventStream is the media type of a reply that has a [CommandEvent] or a [WatchEvent] on each line.
 	EventStream = "application/x-ndjson"
 	// Base64 is the encoding for input and output that are not text.
 	Base64 = "base64"
 	// OldInit names the error of a call that the MicroVM's init lacks, since an earlier sandpit built its image.
 	OldInit = "InitTooOldException"
+	// RangeNotSatisfiable names the error of a Range header that has none of a file's bytes.
+	RangeNotSatisfiable = "RangeNotSatisfiableException"
+	// FileSizeHeader has the whole file's size, in a reply with a part of it.
+	FileSizeHeader = "X-Sandpit-File-Size"
+	// WatchStarted is the type of a watch's first event.
+	WatchStarted = "start"
 )
 
 // Command is a program to run in a MicroVM. What is left out is as the app has it.
@@ -99,4 +105,20 @@ type File struct {
 // Directory is what is in one, in order of name.
 type Directory struct {
 	Entries []File `json:"entries"`
+}
+
+// Upload repeats the options that an upload has applied. A server from before they existed ignores them, and says nothing.
+type Upload struct {
+	User   string `json:"user,omitempty"`
+	Delete bool   `json:"delete,omitempty"`
+}
+
+// WatchEvent is a change in a watched directory. An empty one only keeps the connection open, and one with an Error is the last.
+type WatchEvent struct {
+	// Type is [WatchStarted], "create", "write", "remove", "rename", "chmod" or "lost".
+	Type string `json:"type,omitempty"`
+	// Path is relative to the watched directory, which is ".".
+	Path        string `json:"path,omitempty"`
+	IsDirectory bool   `json:"isDirectory,omitempty"`
+	Error       *Error `json:"error,omitempty"`
 }

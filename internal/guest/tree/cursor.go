@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 )
@@ -85,6 +86,11 @@ func (c *cursor) dir() (*os.Root, error) {
 // show returns the path of a file in the cursor's directory.
 func (c *cursor) show(name string) string {
 	return filepath.Join(c.top, filepath.Join(c.names...), name)
+}
+
+// relative returns the path, with slashes, from the top to a file in the cursor's directory.
+func (c *cursor) relative(name string) string {
+	return path.Join(path.Join(c.names...), name)
 }
 
 // explain puts the full path into an error about a file in the cursor's directory.

@@ -78,6 +78,18 @@ func isWithin(name string) bool {
 	return fs.ValidPath(strings.ToValidUTF8(name, "?")) && !strings.Contains(name, "\x00")
 }
 
+// Below returns a name relative to top, if it is top or is in it.
+func Below(top, name string) (below string, within bool) {
+	switch top {
+	case ".":
+		return name, true
+	case name:
+		return ".", true
+	default:
+		return strings.CutPrefix(name, top+"/")
+	}
+}
+
 // CopyContent copies exactly an entry's size, if that is known.
 func CopyContent(to io.Writer, entry Entry, content io.Reader) error {
 	if entry.Size < 0 {

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+
+	"github.com/sandpit/sandpit/internal/guest/exclude"
 )
 
 // TopName is the name of the first entry of a walk. As with cp, "dir/." means a directory's contents.
@@ -39,7 +41,10 @@ func describe(readlink func(string) (string, error), file, name string, info fs.
 }
 
 // Walk returns a source for a file or a tree, under the name top. It follows no link, and leaves out devices, sockets and pipes.
-func Walk(file, top string) Source {
+func Walk(file, top string) Source { return WalkExcept(file, top, nil) }
+
+// WalkExcept is Walk without the excluded paths, which are relative to file. It does not open them.
+func WalkExcept(file, top string, excluded *exclude.List) Source {
 	return func(sink Sink) error {
 		info, err := os.Lstat(file)
 		if err != nil {
@@ -66,16 +71,21 @@ func Walk(file, top string) Source {
 			return err
 		}
 		defer at.close()
-		return walkDirectory(at, entry, sink)
+		return walkDirectory(at, entry, excluded, sink)
 	}
 }
 
 // walkDirectory gives the directory where the cursor is, and all below it.
-func walkDirectory(at *cursor, entry Entry, sink Sink) error {
-	if err := sink(entry, nil); err != nil {
-		return err
+func walkDirectory(at *cursor, entry Entry, excluded *exclude.List, sink Sink) error {
+	if excluded == nil || !excluded.Has(at.relative(".")) { // or else it is entered only for the exceptions in it
+		if err := sink(entry, nil); err != nil {
+			return err
+		}
 	}
 	return children(at, func(dir *os.Root, name string, info fs.FileInfo) error {
+		if excluded != nil && isLeftOut(excluded, at.relative(name), info.IsDir()) {
+			return nil
+		}
 		child, err := describe(dir.Readlink, name, path.Join(entry.Name, name), info)
 		switch {
 		case err != nil, child.Kind == Other:
@@ -92,8 +102,16 @@ func walkDirectory(at *cursor, entry Entry, sink Sink) error {
 		}
 		defer at.up(at.depth())
 		at.down(name)
-		return walkDirectory(at, child, sink)
+		return walkDirectory(at, child, excluded, sink)
 	})
+}
+
+// isLeftOut reports whether there is no need to look at a path, or below it.
+func isLeftOut(excluded *exclude.List, name string, isDir bool) bool {
+	if isDir {
+		return excluded.HasTree(name)
+	}
+	return excluded.Has(name)
 }
 
 // List describes what is in a directory, and gives no content.

@@ -4,14 +4,44 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"regexp"
+	"slices"
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/tree"
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
+// openFiles falls back on [guest.OpFiles] only for a request that an old init knows in full.
+func (c Client) openFiles(ctx context.Context, request guest.FileRequest) (_ io.ReadWriteCloser, isOld bool, _ error) {
+	conn, reply, err := c.open(ctx, guest.Request{Op: guest.OpFileCall, FileRequest: request})
+	switch {
+	case reply.Lacks(guest.OpFileCall) && request.NewFeature() != "":
+		return nil, true, guest.OldInit(request.NewFeature())
+	case reply.Lacks(guest.OpFileCall):
+		conn, err := c.openSession(ctx, guest.Request{Op: guest.OpFiles, FileRequest: request})
+		return conn, true, err
+	case reply.Error != "":
+		return nil, false, &guest.Failure{Message: fmt.Sprintf("the MicroVM's init refused: %.200s", reply.Error)}
+	case err != nil:
+		return nil, false, fmt.Errorf("%w: %w", runtime.ErrCut, err)
+	}
+	return sessionConn{conn}, false, nil
+}
+
 func (c Client) ReadFiles(ctx context.Context, transfer guest.Transfer, path string, sink tree.Sink) error {
-	conn, err := c.openSession(ctx, guest.Request{Op: guest.OpFiles, FileRequest: guest.FileRequest{Transfer: transfer, Path: path}})
+	return c.CallFiles(ctx, guest.FileRequest{Transfer: transfer, Path: path}, sink)
+}
+
+func (c Client) WriteFiles(ctx context.Context, transfer guest.Transfer, path string, source tree.Source) error {
+	return c.SendFiles(ctx, guest.FileRequest{Transfer: transfer, Path: path}, source)
+}
+
+func (c Client) CallFiles(ctx context.Context, request guest.FileRequest, sink tree.Sink) error {
+	conn, _, err := c.openFiles(ctx, request)
 	if err != nil {
 		return err
 	}
@@ -20,8 +50,41 @@ func (c Client) ReadFiles(ctx context.Context, transfer guest.Transfer, path str
 	return tree.Receive(conn)(sink)
 }
 
-func (c Client) WriteFiles(ctx context.Context, transfer guest.Transfer, path string, source tree.Source) error {
-	conn, err := c.openSession(ctx, guest.Request{Op: guest.OpFiles, FileRequest: guest.FileRequest{Transfer: transfer, Path: path}})
+func (c Client) WatchFiles(ctx context.Context, request guest.FileRequest, take func([]guest.FileEvent) error) error {
+	conn, _, err := c.openFiles(ctx, request)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	for lines, isFirst := bufio.NewReader(conn), true; ; isFirst = false {
+		var reply guest.WatchReply
+		switch err := guest.ReadMessage(lines, guest.MaxWatchReplyBytes, &reply); {
+		case err != nil:
+			return err
+		case reply.Failure != nil:
+			return reply.Failure
+		case isFirst != (len(reply.Events) == 0), slices.ContainsFunc(reply.Events, isMalformed):
+			return &guest.Failure{Message: "the MicroVM's init sent a malformed event"}
+		}
+		if err := take(reply.Events); err != nil {
+			return err
+		}
+	}
+}
+
+var pathChanges = []guest.Change{guest.Created, guest.Written, guest.Removed, guest.Renamed, guest.Chmodded}
+
+// isMalformed keeps a path that leads out of the watched directory from a caller who would trust it.
+func isMalformed(event guest.FileEvent) bool {
+	return event != guest.FileEvent{Change: guest.Lost} && (!slices.Contains(pathChanges, event.Change) || !fs.ValidPath(event.Path))
+}
+
+// oldRetypeRefusal is how an old init refuses a path whose type has changed.
+var oldRetypeRefusal = regexp.MustCompile(`is a (file|directory), which a [a-z ]+ may not replace$|is a link, and nothing is written through one`)
+
+func (c Client) SendFiles(ctx context.Context, request guest.FileRequest, source tree.Source) error {
+	conn, isOld, err := c.openFiles(ctx, request)
 	if err != nil {
 		return err
 	}
@@ -33,6 +96,9 @@ func (c Client) WriteFiles(ctx context.Context, transfer guest.Transfer, path st
 		err := guest.ReadMessage(bufio.NewReader(conn), maxReplyBytes, &reply)
 		if err == nil && reply.Failure != nil {
 			err = reply.Failure
+			if isOld && request.Transfer == guest.WriteTree && oldRetypeRefusal.MatchString(reply.Failure.Message) {
+				err = guest.OldInit(fmt.Sprintf("replace a path whose type has changed (%.4500s)", reply.Failure.Message))
+			}
 		}
 		outcome <- err
 	}()

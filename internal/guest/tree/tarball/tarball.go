@@ -3,6 +3,7 @@ package tarball
 
 import (
 	"archive/tar"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -42,11 +43,40 @@ func Write(to io.Writer, source tree.Source) error {
 }
 
 // Read reads an archive, and whatever pads it, to the end.
-func Read(from io.Reader) tree.Source {
+func Read(from io.Reader) tree.Source { return read(from, false) }
+
+// ReadWhole is Read for an archive that must have its end marker. Without one, an archive that was cut between two files seems whole.
+func ReadWhole(from io.Reader) tree.Source { return read(from, true) }
+
+// endBytes is the size of the end marker. No padding is as long.
+const endBytes = 1024
+
+// zeroCounter counts the zero bytes with which what it has read ends.
+type zeroCounter struct {
+	io.Reader
+	zeros int
+}
+
+func (c *zeroCounter) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	rest := len(bytes.TrimRight(p[max(n-endBytes, 0):n], "\x00"))
+	if rest > 0 {
+		c.zeros = 0
+	}
+	c.zeros += min(n, endBytes) - rest
+	return n, err
+}
+
+func read(from io.Reader, needsEnd bool) tree.Source {
 	return func(sink tree.Sink) error {
-		archive := tar.NewReader(from)
+		counted := &zeroCounter{Reader: from}
+		archive := tar.NewReader(counted)
 		for sink = tree.Limited(sink); ; {
+			counted.zeros = 0
 			header, err := archive.Next()
+			if err == io.EOF && needsEnd && counted.zeros < endBytes {
+				err = io.ErrUnexpectedEOF
+			}
 			if err == io.EOF {
 				_, err = io.Copy(io.Discard, from)
 				return err
@@ -69,7 +99,11 @@ func pass(header *tar.Header, content io.Reader, sink tree.Sink) error {
 	switch header.Typeflag {
 	case tar.TypeReg, tar.TypeGNUSparse:
 		entry.Kind, entry.Size = tree.File, header.Size
-		return sink(entry, content)
+		if err := sink(entry, content); err != nil {
+			return err
+		}
+		_, err := io.Copy(io.Discard, content) // zeros that the sink has left must not pass for the end marker
+		return err
 	case tar.TypeDir:
 		entry.Kind = tree.Directory
 	case tar.TypeSymlink:

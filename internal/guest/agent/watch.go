@@ -1,0 +1,50 @@
+//go:build linux
+
+package agent
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"sync/atomic"
+
+	"github.com/sandpit/sandpit/internal/guest"
+	"github.com/sandpit/sandpit/internal/guest/exclude"
+	"github.com/sandpit/sandpit/internal/guest/watch"
+)
+
+const maxWatches = 32
+
+var watches atomic.Int32
+
+// serveWatch returns why the watch has ended. It belongs to its connection, so a snapshot ends it.
+func serveWatch(host io.Writer, hungUp <-chan struct{}, dir string, request guest.FileRequest) error {
+	defer watches.Add(-1)
+	if watches.Add(1) > maxWatches {
+		return fmt.Errorf("the MicroVM already has %d watches; close one, or watch their parent recursively", maxWatches)
+	}
+	if info, err := os.Stat(dir); err != nil {
+		return explainMissing(dir, err)
+	} else if !info.IsDir() {
+		return fmt.Errorf("%s is not a directory; watch the one that it is in", dir)
+	}
+	excluded, err := exclude.New(request.Exclude)
+	if err != nil {
+		return err
+	}
+	watcher, err := watch.Start(dir, request.Recursive, excluded)
+	if err != nil {
+		return err
+	}
+	go func() {
+		<-hungUp
+		watcher.Close()
+	}()
+	for events := []guest.FileEvent(nil); err == nil; {
+		if err = guest.WriteMessage(host, guest.WatchReply{Events: events}); err == nil {
+			events, err = watcher.Next()
+		}
+	}
+	watcher.Close()
+	return err
+}

@@ -1,0 +1,122 @@
+package tree
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+// replacement is a path whose type a transfer has changed. What was there is kept under another name until the end.
+type replacement struct{ name, aside string }
+
+func isSpecial(info fs.FileInfo) bool {
+	return info.Mode()&(fs.ModeDevice|fs.ModeNamedPipe|fs.ModeSocket) != 0
+}
+
+// checkReplaceable says why something in the cursor's directory may not give way to an entry of another kind.
+func (u *unpacker) checkReplaceable(name string, old fs.FileInfo, kind Kind) error {
+	shown := u.at.show(name)
+	switch {
+	case isSpecial(old): // such as /dev/null
+		return fmt.Errorf("%s is a device, a socket or a pipe, which a copy may not replace", shown)
+	case u.Retype && name != "." && !u.hasMade(name, old):
+	case old.IsDir():
+		return fmt.Errorf("%s is a directory, which a %s may not replace", shown, kind)
+	case old.Mode().Type() == fs.ModeSymlink:
+		return fmt.Errorf("%s is a link, and nothing is written through one; remove it, or copy elsewhere", shown)
+	default:
+		return fmt.Errorf("%s is a file, which a directory may not replace", shown)
+	}
+	if u.Exclude == nil {
+		return nil
+	}
+	return cmp.Or(u.checkSpelling(name), u.checkNotExcluded(name, old, shown))
+}
+
+// checkSpelling refuses a name that exists only because case is ignored, since the patterns were not asked about the real one.
+func (u *unpacker) checkSpelling(name string) error {
+	if u.Exclude == nil || runtime.GOOS == "linux" {
+		return nil
+	}
+	names, err := readNames(u.at)
+	if err == nil && !slices.Contains(names, name) {
+		return fmt.Errorf("%s exists under another spelling; rename it, or copy elsewhere", u.at.show(name))
+	}
+	return err
+}
+
+// hasMade reports whether this transfer has been in a directory, or has retyped a path already.
+func (u *unpacker) hasMade(name string, info fs.FileInfo) bool {
+	dir, err := u.at.dir()
+	isSame := func(other string) bool { // names are not enough, since some file systems ignore case
+		otherInfo, err := dir.Lstat(other)
+		return other == name || err == nil && os.SameFile(info, otherInfo)
+	}
+	if err != nil {
+		return true
+	}
+	if info.IsDir() {
+		return slices.ContainsFunc(u.here().children, func(child *directory) bool { return isSame(child.name) })
+	}
+	return slices.ContainsFunc(u.here().replaced, func(r replacement) bool { return isSame(r.name) })
+}
+
+// checkNotExcluded fails if something in the cursor's directory is excluded, or holds anything that is.
+func (u *unpacker) checkNotExcluded(name string, info fs.FileInfo, replaced string) error {
+	if u.Exclude.Has(u.belowTop(name)) {
+		return fmt.Errorf("%s has changed its type, but replacing it would delete %s, which is excluded; move or remove that first", replaced, u.at.show(name))
+	}
+	if !info.IsDir() {
+		return nil
+	}
+	defer u.at.up(u.at.depth())
+	u.at.down(name)
+	return children(u.at, func(_ *os.Root, name string, info fs.FileInfo) error { return u.checkNotExcluded(name, info, replaced) })
+}
+
+// belowTop returns the path from Top to a file in the cursor's directory.
+func (u *unpacker) belowTop(name string) string {
+	below, _ := Below(u.Top, u.at.relative(name))
+	return below
+}
+
+func (u *unpacker) setAside(dir *os.Root, name string) error {
+	aside := TempName()
+	if err := u.remember(name + aside); err != nil {
+		return err
+	}
+	if err := dir.Rename(name, aside); err != nil {
+		return fmt.Errorf("replacing %s: %w", u.at.show(name), cmp.Or(errors.Unwrap(err), err))
+	}
+	u.here().replaced = append(u.here().replaced, replacement{strings.Clone(name), aside})
+	return nil
+}
+
+// settle removes what was set aside in the cursor's directory or, if the transfer failed, puts it back.
+func (u *unpacker) settle(here *directory) (err error) {
+	for _, r := range here.replaced {
+		if u.failed {
+			err = cmp.Or(err, u.putBack(r))
+		} else {
+			_, failure := removeExcept(u.at, r.aside, nil)
+			err = cmp.Or(err, failure)
+		}
+	}
+	return err
+}
+
+func (u *unpacker) putBack(r replacement) error {
+	if _, err := removeExcept(u.at, r.name, nil); err != nil {
+		return err
+	}
+	dir, err := u.at.dir()
+	if err != nil {
+		return err
+	}
+	return dir.Rename(r.aside, r.name)
+}
