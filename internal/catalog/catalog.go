@@ -56,7 +56,7 @@ type Options struct {
 	Builder   Builder
 	// Monitor may be nil.
 	Monitor Monitor
-	// NoteSave, unless nil, must succeed before a saved image is stored. It is called without exists once one has been removed.
+	// NoteSave, unless nil, must succeed before a saved image is stored. It is called without exists if that fails, or begins its deletion.
 	NoteSave func(name string, exists bool) error
 	// Warn hears of errors that no caller is waiting for.
 	Warn func(error)

@@ -133,7 +133,12 @@ func (w *writer) putImage(image Image, alsoLocked func()) error {
 		return w.commitInMemory(func() { w.c.images[image.ARN] = image.clone() })
 	}
 	if note := w.c.options.NoteSave; image.Saved && note != nil {
-		if err := note(image.Name, true); err != nil {
+		defer func() {
+			if shown, err := w.c.Image(image.ARN); err != nil || shown.State == Deleting {
+				w.c.warn("noting that "+image.Name+" is gone", note(image.Name, false))
+			}
+		}()
+		if err := note(image.Name, true); err != nil && image.State != Deleting { // a full disk must not refuse a deletion
 			return err
 		}
 	}
@@ -142,13 +147,7 @@ func (w *writer) putImage(image Image, alsoLocked func()) error {
 }
 
 func (w *writer) removeImage(imageARN string) error {
-	image, _ := w.c.Image(imageARN) // a missing one is not saved
-	w.beforeShow = func() {
-		w.c.tellMonitor(imageARN, Image{})
-		if note := w.c.options.NoteSave; image.Saved && note != nil {
-			w.c.warn("noting that "+image.Name+" is gone", note(image.Name, false))
-		}
-	}
+	w.beforeShow = func() { w.c.tellMonitor(imageARN, Image{}) }
 	return remove(w, w.c.imageTable, w.c.images, imageARN)
 }
 

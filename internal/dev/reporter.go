@@ -146,7 +146,7 @@ func describe(vm *engine.MicroVM, event engine.Event) string {
 	id := shortID(vm)
 	switch kind, byRequest := event.Kind, event.Cause == engine.ByRequest; {
 	case kind == engine.EventLaunched:
-		return fmt.Sprintf("→ RunMicrovm  %s  ·  %s  ·  %s   (%s)", id, vm.Endpoint, describeIdle(vm.Idle), vm.ID)
+		return fmt.Sprintf("→ RunMicrovm  %s  ·  %s  ·  %s   (%s)", id, vm.Endpoint, describeLimit(vm), vm.ID)
 	case kind == engine.EventStarted && vm.Version.Hooks.Enabled(engine.HookRun):
 		return "  hooks ready+run delivered  " + id
 	case kind == engine.EventStarted && vm.Version.Hooks.Enabled(engine.HookReady):
@@ -155,6 +155,8 @@ func describe(vm *engine.MicroVM, event engine.Event) string {
 		return ""
 	case kind == engine.EventSuspended && byRequest:
 		return "⏸ SuspendMicrovm  " + id
+	case kind == engine.EventSuspended && event.Cause == engine.ByLifetime:
+		return fmt.Sprintf("⏸ %s  suspended (deadline)", id)
 	case kind == engine.EventSuspended:
 		return fmt.Sprintf("⏸ %s  suspended (idle)", id)
 	case kind == engine.EventResumed && byRequest:
@@ -170,11 +172,15 @@ func describe(vm *engine.MicroVM, event engine.Event) string {
 	}
 }
 
-func describeIdle(idle *engine.IdlePolicy) string {
-	if idle == nil {
+func describeLimit(vm *engine.MicroVM) string {
+	switch {
+	case vm.SuspendAtDeadline:
+		return "suspends at its deadline"
+	case vm.Idle == nil:
 		return "runs until terminated"
+	default:
+		return fmt.Sprintf("terminates after %.0fs idle", (vm.Idle.MaxIdle + vm.Idle.MaxSuspended).Seconds())
 	}
-	return fmt.Sprintf("terminates after %.0fs idle", (idle.MaxIdle + idle.MaxSuspended).Seconds())
 }
 
 func describeEnd(vm *engine.MicroVM, event engine.Event) string {
@@ -183,6 +189,9 @@ func describeEnd(vm *engine.MicroVM, event engine.Event) string {
 	case engine.ByRequest:
 		return "✕ TerminateMicrovm  " + id
 	case engine.ByIdleness:
+		if vm.SuspendAtDeadline {
+			return fmt.Sprintf("✕ %s  terminated (suspended for longer than %.0f days)", id, vm.MaxSuspended.Hours()/24)
+		}
 		return fmt.Sprintf("✕ %s  terminated (idle)", id)
 	case engine.ByLifetime:
 		return fmt.Sprintf("✕ %s  terminated (maximum duration)", id)

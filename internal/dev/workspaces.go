@@ -45,7 +45,7 @@ func (s *Server) wake(project kept.Project) {
 // named returns the named MicroVMs that are not ending, newest first.
 func (s *Server) named() (named []*engine.MicroVM) {
 	for _, vm := range s.node.Engine.List() {
-		if state := vm.Status().State; vm.Name != "" && state != engine.Terminating && state != engine.Terminated {
+		if vm.Name != "" && vm.Status().State.IsLive() {
 			named = append(named, vm)
 		}
 	}
@@ -67,8 +67,8 @@ func (s *Server) closeNode() (terminated int, err error) {
 	terminated, err = s.node.Close()
 	after := s.named()
 	if running := namesOf(after, hasGuest); len(running) > 0 {
-		s.report.Warning(fmt.Sprintf("could not suspend %s, and has left that running with no network\n"+
-			"The next `sandpit dev` here takes it over. A restart of this machine before then loses all since its last suspend.", listNames(running)))
+		s.report.Warning(fmt.Sprintf("these could not be suspended, and still run, with no network: %s\n"+
+			"The next `sandpit dev` here takes them over. A restart of this machine before then loses all since their last suspend.", listNames(running)))
 	}
 	if saves := s.node.Place.Saves(); len(after)+len(saves) > 0 {
 		s.report.trace("Kept for the next `sandpit dev`: %s", describeKept(namesOf(after, nil), saves))
@@ -91,8 +91,7 @@ func namesOf(vms []*engine.MicroVM, matches func(engine.State) bool) (names []st
 
 func describeKept(microVMs, saves []string) string {
 	var parts []string
-	for kind, names := range [][]string{microVMs, saves} {
-		noun := []string{"the MicroVM", "the save"}[kind]
+	add := func(noun string, names []string) {
 		if len(names) > 1 {
 			noun += "s"
 		}
@@ -100,6 +99,8 @@ func describeKept(microVMs, saves []string) string {
 			parts = append(parts, noun+" "+listNames(names))
 		}
 	}
+	add("the MicroVM", microVMs)
+	add("the save", saves)
 	return strings.Join(parts, " and ")
 }
 

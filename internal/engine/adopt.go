@@ -155,9 +155,6 @@ func (vm *MicroVM) adoptGuest() error {
 		adopted, err = vm.engine.adopter.Adopt(ctx, vm.current().source.guestID)
 		return err
 	})
-	if errors.Is(err, runtime.ErrLost) {
-		return vm.rollBack(err)
-	}
 	if err != nil {
 		return err
 	}
@@ -166,12 +163,10 @@ func (vm *MicroVM) adoptGuest() error {
 		g.persistent.Detach()
 		return err
 	}
-	if hasEnded(g, 0) && g.Exit().Err != nil && vm.store().Previous(vm.ID).Exists() {
+	// This comes before setGuest, so that no request is sent to it.
+	if hasEnded(g, 0) && vm.endOrRollBack(*endingForExit(g.Exit())) {
 		g.Stop()
-		return vm.rollBack(g.Exit().Err)
-	}
-	if hasEnded(g, 0) { // this comes before setGuest, so that no request is sent to it
-		vm.end(*endingForExit(g.Exit()))
+		return nil
 	}
 	vm.setGuest(g)
 	return nil

@@ -3,12 +3,10 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/snapshot"
-	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // Shelve is Close for an engine that keeps its named MicroVMs, and needs a runtime whose guests can be adopted. It suspends
@@ -124,33 +122,6 @@ func (vm *MicroVM) wake(began func()) {
 		}
 		return err
 	}, orStaySuspended)
-}
-
-// rollBack is for a MicroVM whose guest was lost while no engine ran. If the snapshot from which it was last
-// resumed has been kept, it becomes suspended there, and its status says so. Otherwise rollBack returns lost.
-func (vm *MicroVM) rollBack(lost error) error {
-	previous := vm.engine.options.Snapshots.Previous(vm.ID)
-	if !previous.Exists() || vm.runCtx.Err() != nil {
-		return lost
-	}
-	if err := vm.snapshot().Remove(); err != nil {
-		return err
-	}
-	if err := previous.LinkTo(vm.snapshot()); err != nil {
-		return fmt.Errorf("going back to its last snapshot: %w", err)
-	}
-	takenAt := previous.TakenAt()
-	err := vm.storeThenApply(vm.runCtx, func(_ State, p *progress) (State, error) {
-		p.cause, p.queued = ByFailure, ""
-		return vm.setSource(fromSnapshot)(Suspending, p)
-	})
-	if err != nil {
-		return err
-	}
-	vm.finish(Suspended, Event{Kind: EventTrouble, Err: fault.Unavailable.Errorf(
-		"was lost while it ran, as in a power cut, and has gone back to its suspend of %s. All that it did after that is gone",
-		takenAt.Format("2006-01-02 15:04:05 MST"))})
-	return nil
 }
 
 // store returns where the MicroVM's own snapshot belongs.

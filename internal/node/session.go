@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -43,7 +42,10 @@ func (n *Node) openSession(ctx context.Context) error {
 func (n *Node) clearDead(ctx context.Context, sessionDir string) (cleared bool) {
 	ended, err := clearSession(ctx, sessionDir)
 	abandoned, keptErr := kept.ClearAbandoned(ctx, n.Home)
-	if ended, err = ended+abandoned, errors.Join(err, keptErr); ended > 0 {
+	if keptErr != nil {
+		n.options.Reporter.Warning("could not clear up after a `sandpit dev` that was killed, which that project's next one will do: " + keptErr.Error())
+	}
+	if ended += abandoned; ended > 0 {
 		n.options.Reporter.Notice(fmt.Sprintf("Cleared the guests (%d) left by a sandpit that was killed.", ended))
 	}
 	if err != nil {

@@ -29,13 +29,10 @@ type Workspaces struct {
 	Place *kept.Place `json:"-"`
 }
 
-// ListWorkspaces leaves out the places that hold nothing.
+// ListWorkspaces has a row for each place, also that of a running `dev` which has kept nothing yet.
 func ListWorkspaces(home state.Home) []Workspaces {
 	list := []Workspaces{}
 	for _, place := range kept.All(home) {
-		if place.IsEmpty() {
-			continue
-		}
 		bytes, _ := fsutil.Size(place.Dir) // Measure reports what cannot be read
 		_, err := os.Stat(place.ConfigFile)
 		list = append(list, Workspaces{

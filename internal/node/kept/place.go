@@ -185,7 +185,7 @@ func (p *Place) inspect(ctx context.Context) (microVMs []engine.Record, hasSaves
 	return microVMs, slices.ContainsFunc(images, func(image catalog.Image) bool { return image.Saved }), errors.Join(err, microVMsErr, imagesErr)
 }
 
-// NoteSave must succeed before a save is stored. It is called again, without exists, once the save has been deleted.
+// NoteSave must succeed before a save is stored. Without exists, it notes that there is no longer such a save.
 func (p *Place) NoteSave(name string, exists bool) error {
 	if !exists {
 		p.saved().remove(name)
