@@ -24,6 +24,7 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/fake"
 	"github.com/sandpit/sandpit/internal/snapshot"
+	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/state/store"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/util/fault"
@@ -43,6 +44,11 @@ type unchanged struct{ catalog.Builder }
 
 func (unchanged) Prepare(result catalog.BuildResult) (engine.Image, error) { return result.Image, nil }
 
+func (unchanged) Capture(ctx context.Context, vm *engine.MicroVM, files snapshot.Image) (catalog.BuildResult, error) {
+	image, err := vm.Save(ctx, files)
+	return catalog.BuildResult{Image: image}, err
+}
+
 func run(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		snapshots := &snapshot.Store{Dir: t.TempDir()}
@@ -61,12 +67,15 @@ func run(t *testing.T, test func(*rig)) {
 		defer images.Close()
 		for _, name := range []string{"app", "other"} {
 			image := engine.Image{ARN: arn.Image(region, name), Name: name, Region: region, Version: "1.0", MemoryMiB: 512, Files: snapshots.Version(name)}
+			testkit.WriteTree(t, filepath.Dir(image.Files.Disk()), map[string]string{filepath.Base(image.Files.Disk()): "disk"})
 			testkit.Must(e.TakeSnapshot(t.Context(), image, func(runtime.Line) {}))(t)
 			testkit.Check(t, images.Publish(t.Context(), catalog.BuildResult{Image: image}, catalog.Config{}, func() {}))
 		}
 		log := &strings.Builder{}
 		test(&rig{New(Options{
 			Engine: e, Catalog: images, Tokens: token.NewIssuer(), Log: slog.New(slog.NewTextHandler(log, nil)), MaxLifetime: 72 * time.Hour,
+			Keys:        testkit.Must(auth.OpenKeys(state.Home(t.TempDir())))(t),
+			CheckEgress: func(image, own rules.Rules) error { _, err := image.Narrow(own); return err },
 		}), t, log})
 	})
 }
@@ -90,6 +99,7 @@ func (r *rig) operations(ctx context.Context, id string) map[string]func(*Call) 
 		OpSuspend:    func(c *Call) error { return r.Suspend(ctx, c, id) },
 		OpResume:     func(c *Call) error { return r.Resume(ctx, c, id) },
 		OpTerminate:  func(c *Call) error { return r.Terminate(ctx, c, id) },
+		OpExtend:     func(c *Call) error { return errorOf(r.Extend(ctx, c, id, time.Hour)) },
 		OpFork:       func(c *Call) error { return errorOf(r.Fork(ctx, c, id, ForkRequest{Count: 1})) },
 		OpSave:       func(c *Call) error { return errorOf(r.Save(ctx, c, id, "other")) },
 		OpToken:      func(c *Call) error { return errorOf(r.IssueToken(ctx, c, id, 1, nil)) },

@@ -28,6 +28,7 @@ func (s *Service) ImageARN(call *Call, identifier string) (string, error) {
 		identifier = arn.Image(call.Region, identifier)
 	}
 	identifier = s.ownSave(call, identifier)
+	mayUse := s.MayUse(call.Caller, identifier)
 	switch parsed, ok := arn.Parse(identifier); {
 	case launching && !strings.HasPrefix(identifier, "arn:"):
 		return "", fault.Invalid.Errorf("Malformed ARN - doesn't start with 'arn:'")
@@ -37,8 +38,10 @@ func (s *Service) ImageARN(call *Call, identifier string) (string, error) {
 		return "", fault.Invalid.Errorf("Invalid ARN format: %s", identifier)
 	case parsed.Account == arn.ManagedAccount:
 		return "", fault.Denied.Errorf("User: %s is not authorized to perform this operation", call.Caller.ARN())
-	case parsed.Account != arn.LocalAccount, !s.MayUse(call.Caller, identifier):
+	case parsed.Account != arn.LocalAccount, !mayUse && !call.Caller.Confined:
 		return "", call.NotAuthorized(identifier)
+	case !mayUse: // a tenant cannot tell another's save from one that is gone
+		return "", fault.NotFound.Errorf("This key has no image or save named %s.", parsed.Name)
 	case !call.SeesRegion(parsed.Region) && launching:
 		return "", fault.NotFound.Errorf("No active version found for MicroVM image %s", identifier)
 	case !call.SeesRegion(parsed.Region):

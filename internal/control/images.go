@@ -31,7 +31,6 @@ func (s *Service) MayUse(caller auth.Caller, imageARN string) bool {
 	if err == nil && image.Saved {
 		return image.SavedBy.ID == caller.ID || caller.Lists(imageARN)
 	}
-	// One that does not exist is refused as another's save is, so that the two cannot be told apart.
 	return caller.Lists(imageARN) || err == nil && len(caller.Images) == 0
 }
 

@@ -1,0 +1,46 @@
+package auth
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/state"
+	"github.com/sandpit/sandpit/internal/testkit"
+)
+
+func TestAQuotaChangesOnlyForAConfinedKey(t *testing.T) {
+	keys := testkit.Must(OpenKeys(state.Home(t.TempDir())))(t)
+	admin := testkit.Must(keys.Create("admin", nil))(t)
+	tenant := testkit.Must(keys.CreateConfined("acme", nil, Quota{MicroVMs: 2, Saves: 3}))(t)
+	if (Caller{Key: admin.Key}).Limited() || !(Caller{Key: tenant.Key}).Limited() {
+		t.Error("only the confined key should be limited")
+	}
+	for name, limit := range map[string]int{"admin": 1, "acme": -1, "nobody": 1} {
+		if _, err := keys.SetQuota(name, func(q *Quota) { q.MicroVMs = limit }); err == nil {
+			t.Errorf("%s was given %d", name, limit)
+		}
+	}
+	testkit.Must(keys.SetQuota("acme", func(q *Quota) { q.MicroVMs = 5 }))(t)
+	if quota := testkit.Must(keys.QuotaOf(tenant.ID))(t); quota != (Quota{MicroVMs: 5, Saves: 3}) {
+		t.Errorf("its quota is %+v", quota)
+	}
+}
+
+func TestANewSecretEndsTheOldOnesCallsAndKeepsTheKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		keys := testkit.Must(OpenKeys(state.Home(t.TempDir())))(t)
+		old := testkit.Must(keys.CreateConfined("acme", nil, Quota{}))(t)
+		oldCall, stopOld := keys.WatchSecret(t.Context(), old.Key)
+		defer stopOld()
+		rotated := testkit.Must(keys.Rotate("acme"))(t)
+		newCall, stopNew := keys.WatchSecret(t.Context(), rotated.Key)
+		defer stopNew()
+		time.Sleep(3 * time.Second)
+
+		_, err := keys.SignIn(old.ID, old.Secret, time.Now().Add(time.Hour))
+		if rotated.ID != old.ID || !rotated.Confined || err == nil || !IsRevoked(oldCall) || newCall.Err() != nil {
+			t.Errorf("it became %+v; the old secret got %v, its call %v, and the new one's %v", rotated.Key, err, oldCall.Err(), newCall.Err())
+		}
+	})
+}
