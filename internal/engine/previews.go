@@ -5,11 +5,15 @@ import (
 	"time"
 )
 
-// Preview is a link to one of a MicroVM's ports. The engine only stores it. Its JSON is a stored format.
+// Preview is a link to one of a MicroVM's ports. The engine only stores it. Its JSON is a stored format,
+// and is not sealed, so it holds no secret.
 type Preview struct {
 	ID        string    `json:"id"`
 	Port      uint16    `json:"port"`
+	CreatedAt time.Time `json:"createdAt"`
 	ExpiresAt time.Time `json:"expiresAt"`
+	// KeyID is the access key that made it, on a server that has keys.
+	KeyID string `json:"keyId,omitempty"`
 }
 
 // Previews returns a copy. A fork has none of its parent's.

@@ -39,7 +39,7 @@ func newAppTransport(vm *engine.MicroVM) *appTransport {
 	newTransport := func() *http.Transport {
 		return &http.Transport{
 			DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-				return t.dial(ctx, netip.MustParseAddrPort(address).Port())
+				return dial(ctx, vm, netip.MustParseAddrPort(address).Port())
 			},
 			TLSClientConfig:        anyCertificate(),
 			Protocols:              &http.Protocols{},
@@ -59,14 +59,14 @@ func newAppTransport(vm *engine.MicroVM) *appTransport {
 // anyCertificate is safe because the connection goes nowhere but into the guest.
 func anyCertificate() *tls.Config { return &tls.Config{InsecureSkipVerify: true} }
 
-func (t *appTransport) dial(ctx context.Context, port uint16) (net.Conn, error) {
+func dial(ctx context.Context, vm *engine.MicroVM, port uint16) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, holdTimeout)
 	defer cancel()
-	conn, err := t.vm.Dial(ctx, port)
+	conn, err := vm.Dial(ctx, port)
 	if err != nil {
 		return nil, err
 	}
-	return activeConn{conn, t.vm}, nil
+	return activeConn{conn, vm}, nil
 }
 
 // send finds out, at a port's first request, whether it speaks TLS. AWS always
@@ -120,7 +120,7 @@ func (t *appTransport) sendAs(r *http.Request, usesTLS, http2 bool) (*http.Respo
 
 // probe reports whether the port completes a TLS handshake, and remembers that if it listens at all.
 func (t *appTransport) probe(ctx context.Context, port uint16) bool {
-	conn, err := t.dial(ctx, port)
+	conn, err := dial(ctx, t.vm, port)
 	if err != nil {
 		return false
 	}

@@ -39,6 +39,8 @@ type access struct {
 	shell bool
 	port  uint16
 	offer offer
+	// preview is nil for a request with a token.
+	preview *visit
 }
 
 // offer is a WebSocket handshake's subprotocols.
@@ -99,7 +101,6 @@ func (e *endpoint) authorize(r *http.Request) (access, *refusal) {
 		return a, &refusal{status: http.StatusBadRequest, message: "Offer one token, together with the subprotocol " + ownProtocol}
 	}
 	grant, err := e.open(cmp.Or(r.Header.Get(token.Header), strings.Join(a.offer.tokens, "")))
-	connectors := e.vm.IngressConnectors
 	switch {
 	case err != nil:
 		return a, forbidden("Request missing authentication")
@@ -107,8 +108,7 @@ func (e *endpoint) authorize(r *http.Request) (access, *refusal) {
 		return a, wrongMicroVM
 	case time.Now().After(grant.Expires):
 		return a, forbidden("Token has expired")
-	case arn.HasConnector(connectors, arn.NoIngress),
-		!grant.Shell && !arn.HasConnector(connectors, arn.HTTPIngress) && !arn.HasConnector(connectors, arn.AllIngress):
+	case arn.HasConnector(e.vm.IngressConnectors, arn.NoIngress), !grant.Shell && !OpensPorts(e.vm):
 		return a, forbidden("The MicroVM's ingress network connectors do not allow this")
 	case grant.Shell && !isWebSocket(r):
 		return a, &refusal{status: http.StatusBadGateway, code: AppConnectFailed}

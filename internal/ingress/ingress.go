@@ -1,5 +1,6 @@
 // Package ingress is a MicroVM's endpoint: it checks each request's token and
 // passes the request on to a port of the guest, unchanged and unbuffered.
+// Preview links and plain TCP connections reach the guest's ports through it too.
 package ingress
 
 import (
@@ -42,6 +43,9 @@ const (
 	AppConnectFailed     = "APP_CONNECT_FAILED"
 	MicroVMConnectFailed = "MICROVM_CONNECT_FAILED"
 	Throttled            = "THROTTLED"
+	// These two are sandpit's own. A link that was revoked is not found.
+	PreviewExpired  = "PREVIEW_EXPIRED"
+	PreviewNotFound = "PREVIEW_NOT_FOUND"
 )
 
 const (
@@ -95,7 +99,16 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		e.refuse(w, r, requestID, *denied)
 		return
 	}
-	if err := connlimit.Authenticated(r.Context(), "the endpoint of "+e.vm.ID); err != nil {
+	e.serve(w, r, requestID, access)
+}
+
+// serve passes on a request that has been authorised.
+func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, requestID string, access access) {
+	owner := "the endpoint of "
+	if access.preview != nil { // so that visitors cannot use up the endpoint's share
+		owner = "the previews of "
+	}
+	if err := connlimit.Authenticated(r.Context(), owner+e.vm.ID); err != nil {
 		e.refuse(w, r, requestID, refusal{http.StatusTooManyRequests, Throttled, err.Error()})
 		return
 	}
@@ -103,11 +116,15 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer answered()
 	fail := func(w http.ResponseWriter, _ *http.Request, err error) {
 		passthrough.Abandon(w, r)
-		e.refuse(w, r, requestID, e.connectFailure(err))
+		why := e.connectFailure(err)
+		if access.preview != nil {
+			why = access.preview.explain(why)
+		}
+		e.refuse(w, r, requestID, why)
 	}
 
 	// Checked for each request, since one on a kept connection does not dial.
-	delivered, err := e.admit(r.Context())
+	delivered, err := admit(r.Context(), e.vm)
 	if err != nil {
 		fail(w, r, err)
 		return
@@ -143,6 +160,9 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if response.StatusCode == http.StatusSwitchingProtocols && access.offer.ours && response.Header.Get(protocolHeader) == "" {
 			response.Header.Set(protocolHeader, ownProtocol) // a browser insists on one of those that it offered
 		}
+		if access.preview != nil {
+			access.preview.adaptResponse(response.Header)
+		}
 		e.Answered(e.vm, response.StatusCode, r)
 		return nil
 	}
@@ -150,17 +170,17 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	proxy.ServeHTTP(w, r)
 }
 
-func (e *endpoint) admit(ctx context.Context) (delivered func(), err error) {
-	if delivered, ok := e.vm.BeginRequest(); ok {
+func admit(ctx context.Context, vm *engine.MicroVM) (delivered func(), err error) {
+	if delivered, ok := vm.BeginRequest(); ok {
 		return delivered, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, holdTimeout)
 	defer cancel()
 	for {
-		if err := e.vm.Admit(ctx); err != nil {
+		if err := vm.Admit(ctx); err != nil {
 			return nil, err
 		}
-		if delivered, ok := e.vm.BeginRequest(); ok {
+		if delivered, ok := vm.BeginRequest(); ok {
 			return delivered, nil
 		}
 	}
@@ -190,6 +210,9 @@ func rewrite(pr *httputil.ProxyRequest, access access, requestID string) {
 		if len(access.offer.others) > 0 {
 			pr.Out.Header.Set(protocolHeader, string(access.offer.others))
 		}
+	}
+	if access.preview != nil {
+		access.preview.adaptRequest(pr.Out.Header)
 	}
 	pr.Out.Header.Set(requestIDHeader, requestID)
 }

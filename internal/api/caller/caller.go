@@ -114,13 +114,18 @@ func (c Caller) Send(ctx context.Context, method, path string, payload Payload) 
 	if response.StatusCode == http.StatusOK {
 		return response, nil
 	}
+	return nil, c.refusalOf(response)
+}
+
+// refusalOf closes the reply.
+func (c Caller) refusalOf(response *http.Response) error {
 	defer response.Body.Close()
 	var refusal struct{ Message string }
 	code, _, _ := strings.Cut(response.Header.Get("X-Amzn-Errortype"), ":")
 	if code == "" || json.NewDecoder(io.LimitReader(response.Body, maxRefusalBytes)).Decode(&refusal) != nil {
-		return nil, c.errStranger(response)
+		return c.errStranger(response)
 	}
-	return nil, NewRefusal(code, refusal.Message)
+	return NewRefusal(code, refusal.Message)
 }
 
 func (c Caller) sign(request *http.Request, payload Payload) error {

@@ -57,6 +57,8 @@ func (g Grant) AllowsPort(port uint16) bool {
 type Issuer struct {
 	aead   cipher.AEAD
 	header string
+	// linkKey signs preview links.
+	linkKey []byte
 }
 
 // NewIssuer returns an issuer with a new random key.
@@ -72,7 +74,7 @@ func IssuerOf(key [32]byte) *Issuer {
 	aead, _ := cipher.NewGCM(block)
 	id := uuid.NewHash(sha256.New(), uuid.Nil, key[:], 4)
 	header := fmt.Appendf(nil, `{"kid":%q,"alg":"dir","enc":"A256GCM"}`, id)
-	return &Issuer{aead: aead, header: encoding.EncodeToString(header)}
+	return &Issuer{aead: aead, header: encoding.EncodeToString(header), linkKey: sign(key[:], []byte("sandpit preview links"))}
 }
 
 // SetKey replaces the key. It must come before any other use.

@@ -1,0 +1,203 @@
+package ingress
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/ingress/token"
+	"github.com/sandpit/sandpit/internal/util/hostname"
+)
+
+// LocalPreviewDomain needs no DNS. Browsers also take each name under it for a site of its own, so links share no cookies.
+const LocalPreviewDomain = "localhost"
+
+var (
+	linkExpired  = refusal{http.StatusGone, PreviewExpired, "This preview link has expired. Ask for a new one.\n"}
+	linkNotFound = refusal{http.StatusNotFound, PreviewNotFound, "There is no such preview link. It may have been revoked, or its MicroVM may have ended.\n"}
+)
+
+// Keys are the access keys that make links.
+type Keys interface {
+	Exists(id string) bool
+	// Watch returns a context that ends soon after the key is revoked. stop must be called.
+	Watch(ctx context.Context, id string) (_ context.Context, stop func())
+}
+
+type PreviewOptions struct {
+	Proxy Proxy
+	// Domain is what the links' host names end in, in lower case.
+	Domain string
+	// TLS says that browsers come by HTTPS.
+	TLS bool
+	// Keys is nil for a server that has none.
+	Keys Keys
+}
+
+// Previews serves preview links. Each is a host name, so that it is an origin of its own, the app's absolute paths work,
+// and a browser needs no header or cookie. The MicroVMs' records say which links there are. It is safe for concurrent use.
+type Previews struct {
+	options PreviewOptions
+
+	mu    sync.Mutex
+	links map[string]*link // by id
+}
+
+type link struct {
+	engine.Preview
+	endpoint *endpoint
+	// open ends when the link does, which cuts its connections.
+	open  context.Context
+	close context.CancelFunc
+}
+
+// NewPreviews serves the links of the MicroVMs that were adopted.
+func NewPreviews(options PreviewOptions, adopted []*engine.MicroVM) *Previews {
+	p := &Previews{options: options, links: map[string]*link{}}
+	for _, vm := range adopted {
+		for _, preview := range vm.Previews() {
+			p.Open(vm, preview)
+		}
+	}
+	return p
+}
+
+// Open serves a link while its MicroVM's record has it, until it expires.
+func (p *Previews) Open(vm *engine.MicroVM, preview engine.Preview) {
+	l := &link{Preview: preview, endpoint: &endpoint{Proxy: p.options.Proxy, vm: vm, app: newAppTransport(vm)}}
+	l.open, l.close = context.WithDeadline(context.Background(), preview.ExpiresAt)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.links[l.ID] = l
+	go func() {
+		select {
+		case <-l.open.Done():
+		case <-vm.Done():
+		}
+		p.Close(l.ID)
+	}()
+}
+
+// Close cuts a link's connections, and refuses new ones. A repeat is safe.
+func (p *Previews) Close(id string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if l := p.links[id]; l != nil {
+		l.close()
+		delete(p.links, id)
+	}
+}
+
+// Live returns those of a MicroVM's links that work now.
+func (p *Previews) Live(vm *engine.MicroVM) []engine.Preview {
+	return slices.DeleteFunc(vm.Previews(), func(preview engine.Preview) bool { return !p.Works(preview) || hasEnded(vm) })
+}
+
+// Works reports whether a link has not expired, and the key that made it has not been revoked.
+func (p *Previews) Works(preview engine.Preview) bool {
+	if !time.Now().Before(preview.ExpiresAt) {
+		return false
+	}
+	if p.options.Keys == nil {
+		return preview.KeyID == "" // any other key may have been revoked
+	}
+	return p.options.Keys.Exists(preview.KeyID)
+}
+
+func hasEnded(vm *engine.MicroVM) bool {
+	state := vm.Status().State
+	return state == engine.Terminating || state == engine.Terminated
+}
+
+// URL returns a link's address, for someone who reaches the server at serverHost.
+// Only the port is taken from that, since a proxy in front may listen on another than the server does.
+func (p *Previews) URL(preview engine.Preview, serverHost string) string {
+	address := url.URL{Scheme: p.scheme(), Host: p.options.Proxy.Tokens.Label(preview.ID, preview.ExpiresAt) + "." + p.options.Domain, Path: "/"}
+	if _, port, _ := net.SplitHostPort(serverHost); port != "" {
+		address.Host += ":" + port
+	}
+	return address.String()
+}
+
+func (p *Previews) scheme() string {
+	if p.options.TLS {
+		return "https"
+	}
+	return "http"
+}
+
+// Around serves every host that looks like a link's, and passes other requests to next.
+// So next never answers at an origin where a guest's scripts have run.
+func (p *Previews) Around(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		label, domain, _ := strings.Cut(hostname.Of(r.Host), ".")
+		if !token.IsLabel(label) {
+			next.ServeHTTP(w, r)
+		} else if l, denied := p.find(label, domain); denied != nil {
+			denied.write(w, uuid.NewString())
+		} else {
+			p.serve(w, r, l)
+		}
+	})
+}
+
+func (p *Previews) find(label, domain string) (*link, *refusal) {
+	id, expires, err := p.options.Proxy.Tokens.OpenLabel(label)
+	if err != nil || domain != p.options.Domain {
+		return nil, &linkNotFound
+	}
+	if !time.Now().Before(expires) {
+		return nil, &linkExpired
+	}
+	p.mu.Lock()
+	l := p.links[id]
+	p.mu.Unlock()
+	if l == nil {
+		return nil, &linkNotFound
+	}
+	vm := l.endpoint.vm
+	stored := slices.ContainsFunc(vm.Previews(), func(preview engine.Preview) bool { return preview.ID == id })
+	if !stored || !p.Works(l.Preview) || hasEnded(vm) || !OpensPorts(vm) {
+		return nil, &linkNotFound
+	}
+	return l, nil
+}
+
+func (p *Previews) serve(w http.ResponseWriter, r *http.Request, l *link) {
+	allowed := l.open
+	if p.options.Keys != nil {
+		var stop func()
+		allowed, stop = p.options.Keys.Watch(allowed, l.KeyID)
+		defer stop()
+	}
+	ctx, stop := cutWhenDone(allowed, w, r)
+	defer stop()
+	v := &visit{link: l, allowed: allowed, scheme: p.scheme(), host: r.Host}
+	l.endpoint.serve(w, r.WithContext(ctx), uuid.NewString(), access{port: l.Port, preview: v})
+}
+
+// cutWhenDone ends a request with allowed, even one that waits for its client. stop must be called before the handler returns.
+func cutWhenDone(allowed context.Context, w http.ResponseWriter, r *http.Request) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(r.Context())
+	done := make(chan struct{})
+	forget := context.AfterFunc(allowed, func() {
+		defer close(done)
+		response := http.NewResponseController(w)
+		_, _ = response.SetReadDeadline(time.Now()), response.SetWriteDeadline(time.Now().Add(time.Second)) // time to take a refusal
+		cancel()
+	})
+	return ctx, func() {
+		if !forget() {
+			<-done // the response must not be used once the handler has returned
+		}
+		cancel()
+	}
+}
