@@ -26,6 +26,9 @@ type engineFlags struct {
 	acceptUnenforced bool
 }
 
+// engineFlagNames are those that register adds.
+var engineFlagNames = []string{"runtime", "registry-mirror", "allow-host", "accept-unenforced-egress"}
+
 func (f *engineFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.runtime, "runtime", "auto", "what runs the guests, by `name`: gvisor, vm, docker, or auto for gvisor on Linux and docker elsewhere")
 	flags.StringVar(&f.mirror, "registry-mirror", os.Getenv("SANDPIT_REGISTRY_MIRROR"), "a `registry` to try first for base images (or SANDPIT_REGISTRY_MIRROR)")

@@ -52,17 +52,10 @@ last MiB of its output. As with ssh, what it prints reaches your terminal unfilt
 				options.command.Args = args[1:]
 				err = a.exec(cmd.Context(), args[0], options)
 			}
-			if _, coded := errors.AsType[*exitError](err); err == nil || coded {
-				return err
-			} else if errors.Is(err, client.ErrNoProgram) {
-				return &exitError{exitNoProgram, err}
-			}
-			return &exitError{exitFailed, asOutputError(err)}
+			return withExitCode(err)
 		},
 	}
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
-		return &exitError{exitFailed, fmt.Errorf("%w\nPut -- before the command, or see `sandpit exec --help`", err)}
-	})
+	cmd.SetFlagErrorFunc(commandFlagError)
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&options.command.Env, "env", "e", nil, "a variable, as `KEY=value`, or KEY to pass on yours; may be repeated")
 	flags.StringVarP(&options.command.Dir, "workdir", "w", "", "the working `directory` (default the app's)")
@@ -88,6 +81,20 @@ last MiB of its output. As with ssh, what it prints reaches your terminal unfilt
 		return nil
 	}
 	return cmd
+}
+
+// withExitCode keeps sandpit's own failures apart from those of a command that it runs.
+func withExitCode(err error) error {
+	if _, coded := errors.AsType[*exitError](err); err == nil || coded {
+		return err
+	} else if errors.Is(err, client.ErrNoProgram) {
+		return &exitError{exitNoProgram, err}
+	}
+	return &exitError{exitFailed, asOutputError(err)}
+}
+
+func commandFlagError(cmd *cobra.Command, err error) error {
+	return &exitError{exitFailed, fmt.Errorf("%w\nPut -- before the command, or see `%s --help`", err, cmd.CommandPath())}
 }
 
 func (o execOptions) check(cmd *cobra.Command, args []string) error {
@@ -121,10 +128,10 @@ func (a *app) exec(ctx context.Context, id string, options execOptions) error {
 		return err
 	}
 
-	command, size := options.command, a.terminalSize()
+	command := options.command
 	command.Env = withOurValues(command.Env)
 	if options.tty {
-		command.TTY = &client.TerminalSize{Columns: uint16(size.columns), Rows: uint16(size.rows)}
+		command.TTY = a.newTTY()
 	}
 	if options.detach {
 		command.OpenStdin = options.stdin
@@ -136,9 +143,15 @@ func (a *app) exec(ctx context.Context, id string, options execOptions) error {
 	}
 	result, err := a.execAttached(ctx, vm, command, options)
 	a.noteDropped(result)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	return exitErrorOf(result)
+}
+
+// exitErrorOf is nil for a command that succeeded.
+func exitErrorOf(result client.ExecResult) error {
+	switch {
 	case result.TimedOut:
 		return &exitError{exitTimedOut, errors.New("the command reached its --timeout, and its process group was killed")}
 	case result.ExitCode != 0:
@@ -166,19 +179,30 @@ func (a *app) execAttached(ctx context.Context, vm *client.MicroVM, command clie
 		defer restore()
 	}
 	if options.tty {
-		sizes := make(chan client.TerminalSize)
-		command.Resize = sizes
-		go a.followSize(ctx, terminalSize{}, func(size terminalSize) {
-			select {
-			case sizes <- client.TerminalSize{Columns: uint16(size.columns), Rows: uint16(size.rows)}:
-			case <-ctx.Done():
-			}
-		})
+		command.Resize = a.resizes(ctx)
 	}
 	if options.attach != "" {
 		return vm.Attach(ctx, options.attach, command)
 	}
 	return vm.Exec(ctx, command)
+}
+
+// newTTY returns a terminal of the size of ours.
+func (a *app) newTTY() *client.TerminalSize {
+	size := a.terminalSize()
+	return &client.TerminalSize{Columns: uint16(size.columns), Rows: uint16(size.rows)}
+}
+
+// resizes gives our terminal's sizes until ctx ends.
+func (a *app) resizes(ctx context.Context) <-chan client.TerminalSize {
+	sizes := make(chan client.TerminalSize)
+	go a.followSize(ctx, terminalSize{}, func(size terminalSize) {
+		select {
+		case sizes <- client.TerminalSize{Columns: uint16(size.columns), Rows: uint16(size.rows)}:
+		case <-ctx.Done():
+		}
+	})
+	return sizes
 }
 
 func isNullDevice(stream io.Reader) bool {
