@@ -46,6 +46,7 @@ var groups = []group{
 	{name: "latency", apps: allApps, perApp: (*stage).latency},
 	{name: "serve", apps: []string{"go"}, perApp: (*stage).serve},
 	{name: "agents", apps: smallApps, perApp: (*stage).agents},
+	{name: "job", apps: []string{"python"}, perApp: (*stage).job},
 	{name: "work", apps: []string{"python"}, perApp: (*stage).work},
 	{name: "endpoint", apps: smallApps, perApp: (*stage).endpoint},
 	{name: "footprint", apps: allApps, perApp: (*stage).footprint},
