@@ -65,7 +65,7 @@ type SavedImage struct {
 	ARN     string `json:"imageArn"`
 	Name    string `json:"imageName"`
 	Version string `json:"imageVersion"`
-	// Temporary is set under dev, where it lasts only until dev stops.
+	// Temporary is set if it ends with the engine, as one that a command starts for itself does.
 	Temporary bool `json:"temporary"`
 }
 

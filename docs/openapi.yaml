@@ -280,7 +280,7 @@ paths:
                   imageArn: { type: string }
                   imageName: { type: string }
                   imageVersion: { type: string }
-                  temporary: { type: boolean, description: "Set under dev, where it lasts only until dev stops." }
+                  temporary: { type: boolean, description: "Set if it ends with the engine, as one that a command starts for itself does." }
         default: { $ref: "#/components/responses/Error" }
 
   /usage:

@@ -30,5 +30,5 @@ func (s *server) save(c call) (any, error) {
 		return nil, err
 	}
 	image, err := s.Control.Save(c.request.Context(), c.Call, c.request.PathValue("microvm"), in.ImageName)
-	return wire.Saved{ImageARN: image.ARN, ImageName: image.Name, Version: image.LatestActive(), Temporary: !s.Control.Hosted}, err
+	return wire.Saved{ImageARN: image.ARN, ImageName: image.Name, Version: image.LatestActive(), Temporary: !s.Catalog.Lasts()}, err
 }

@@ -23,7 +23,7 @@ func newSave(a *app) *cobra.Command {
 		Long: `Save makes a MicroVM's memory and disk the latest version of an image, to launch
 from later. The MicroVM continues. The image must be new, or hold only saves.
 
-A server keeps it until it is deleted, and dev only until it stops. AWS and the
+A server or dev keeps it, across restarts too, until it is deleted. AWS and the
 docker runtime cannot do this.`,
 		Example: `  sandpit save 3f9c2a71 --image warmed-up
   sandpit run --image warmed-up`,
@@ -48,7 +48,7 @@ func (a *app) save(ctx context.Context, id string, options saveOptions) error {
 	}
 	a.note("Saved as version %s of %s. Launch it with `sandpit run --image %[2]s`.", saved.Version, saved.Name)
 	if saved.Temporary {
-		a.note("It lasts only until this `sandpit dev` stops. `sandpit serve` keeps saved images.")
+		a.note("It lasts only until that engine stops. `sandpit dev` and `sandpit serve` keep saved images.")
 	}
 	if options.json {
 		return a.printJSON(saved)

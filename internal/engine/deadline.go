@@ -67,9 +67,9 @@ func (vm *MicroVM) suspendAtDeadline() {
 	}
 }
 
-// renewDeadline gives a MicroVM that has been resumed at least a whole lifetime again.
+// renewDeadline gives a MicroVM that has been resumed at least a whole lifetime again, unless a restart of `dev` resumed it.
 func (vm *MicroVM) renewDeadline(p *progress) {
-	if renewed := time.Now().Add(vm.Lifetime); vm.SuspendAtDeadline && renewed.After(p.deadline) {
+	if renewed := time.Now().Add(vm.Lifetime); vm.SuspendAtDeadline && p.cause != ByShutdown && renewed.After(p.deadline) {
 		p.deadline = renewed
 	}
 }

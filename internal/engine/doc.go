@@ -31,5 +31,6 @@
 //	wait.go, traffic.go, exec.go, files.go       waiting until it runs; requests; commands and files
 //	guest.go, hooks.go, output.go                its guest, its hooks and its output
 //	adopt.go, shutdown.go                        taking MicroVMs over after a restart, and stopping
+//	shelve.go, rollback.go                       keeping named MicroVMs from one `dev` to the next
 //	build.go, version.go, pool.go, admission.go  an image's snapshot, its spares, and free memory and disk
 package engine

@@ -52,7 +52,6 @@ func (vm *MicroVM) keepAfterExit() {
 		stop()
 		cancel()
 	}
-	defer vm.KeepAwake()() // or the idle policy could take the files away sooner
 	exit := vm.AppExit()
 	if vm.sleep(time.Until(exit.KeptUntil)) == nil {
 		vm.end(*endingForExit(runtime.Exit{Code: exit.Code}))

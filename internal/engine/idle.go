@@ -27,7 +27,7 @@ func (vm *MicroVM) KeepAwake() (release func()) {
 func (vm *MicroVM) autoResumes() bool { return vm.Idle != nil && vm.Idle.AutoResume }
 
 func (vm *MicroVM) idleFor() time.Duration {
-	if vm.keptAwake.Load() > 0 {
+	if vm.keptAwake.Load() > 0 || vm.AppExit() != nil { // after an exit, the policy must not take the files away early
 		return 0
 	}
 	return time.Since(vm.StartedAt) - time.Duration(vm.lastActive.Load())

@@ -20,7 +20,7 @@ var (
 	errUnchanged = errors.New("nothing has changed")
 )
 
-// Journal keeps the latest record of each MicroVM. `dev` has none, and stores nothing.
+// Journal keeps the latest record of each MicroVM. That of `dev` stores only the named ones.
 type Journal interface {
 	// Put stores all of the records or none. What it has accepted must survive a power cut.
 	Put(records ...Record) error

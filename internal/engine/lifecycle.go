@@ -71,7 +71,7 @@ func (vm *MicroVM) watch(cur shared) {
 	case <-saveDue:
 		_ = vm.storeIfStale(vm.engine.writer.untilStalled()) // it is due again if this fails
 	case <-exited:
-		vm.end(*endingForExit(vm.guest.Exit()))
+		vm.endOrRollBack(*endingForExit(vm.guest.Exit()))
 	case <-idle:
 		vm.applyIdlePolicy()
 	case <-activityDue:

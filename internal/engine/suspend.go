@@ -128,4 +128,4 @@ func (vm *MicroVM) takeSnapshot(ctx context.Context, target snapshot.Snapshot) e
 }
 
 // snapshot returns the MicroVM's own snapshot, which need not exist.
-func (vm *MicroVM) snapshot() snapshot.Snapshot { return vm.engine.options.Snapshots.Suspended(vm.ID) }
+func (vm *MicroVM) snapshot() snapshot.Snapshot { return vm.store().Suspended(vm.ID) }

@@ -129,7 +129,7 @@ func (vm *MicroVM) freeSnapshot() {
 	if !vm.snapshot().Exists() { // the damage was in its image's snapshot
 		return
 	}
-	if dir, err := vm.engine.options.Snapshots.SetAside(vm.ID); err == nil && vm.doneCtx.Err() == nil {
+	if dir, err := vm.store().SetAside(vm.ID); err == nil && vm.doneCtx.Err() == nil {
 		vm.emit(Event{Kind: EventTrouble, Err: fault.Unavailable.Because(fmt.Errorf("see %s", dir), "its damaged snapshot has been set aside")})
 	}
 }
