@@ -44,6 +44,10 @@ func TestUnderDev(t *testing.T) {
 	r.run("Suspend", testSuspend)
 	r.run("Copy", testCopy)
 	r.run("Files", testFiles)
+	r.run("Paths", testPaths)
+	r.run("Ranges", testRanges)
+	r.run("Mirror", testMirror)
+	r.run("Watch", testWatch)
 	r.run("EndMidCall", testEndMidCall)
 	r.run("PlainHTTP", testPlainHTTP)
 }
@@ -102,6 +106,8 @@ func TestUnderServe(t *testing.T) {
 	r.run("Suspend", testSuspend)
 	r.run("Copy", testCopy)
 	r.run("Files", testFiles)
+	r.run("Mirror", testMirror)
+	r.run("Watch", testWatch)
 	r.run("EndMidCall", testEndMidCall)
 	r.run("Keys", func(r rig) {
 		vm := r.launch(false)

@@ -62,6 +62,7 @@ func upgradeServe(s *site, runtime string) {
 	testkit.Contains(t, today.Run("exec", running, "--tty", "--", "sh", "-c", "test -t 0 && echo a terminal"), "a terminal\r\n")
 	testkit.Contains(t, old.Run("exec", running, "--", "cat", "/go"), service) // a caller who has not upgraded
 	testkit.Contains(t, today.Run("logs", "--sandbox", "app"), "probe starting")
+	s.checkOldFileCalls(running)
 	today.Run("suspend", running)
 	today.AwaitGuests(0)
 	today.Run("resume", running)
