@@ -41,6 +41,8 @@ var (
 	ErrNoCommand = errors.New("no such command in the MicroVM")
 	// ErrInterrupted is a transfer of files that a suspend or a fork has cut. It can be made again.
 	ErrInterrupted = errors.New("the transfer was interrupted")
+	// ErrOldInit is a call or an option that the MicroVM lacks, since an earlier sandpit built its image.
+	ErrOldInit = errors.New("the MicroVM's init is too old for this call")
 )
 
 const (
@@ -63,6 +65,7 @@ var sentinels = map[string][]error{
 	wire.PathNotFound:           {ErrNoPath, fs.ErrNotExist},
 	wire.CommandNotFound:        {ErrNoCommand},
 	wire.Interrupted:            {ErrInterrupted},
+	wire.OldInit:                {ErrOldInit},
 }
 
 var awsDomains = []string{".amazonaws.com", ".amazonaws.com.cn", ".api.aws", ".on.aws"}

@@ -18,11 +18,6 @@ import (
 	"github.com/sandpit/sandpit/internal/api/wire"
 )
 
-// ErrOldInit is a call or an option that the MicroVM lacks, since an earlier sandpit built its image.
-var ErrOldInit = errors.New("the MicroVM's init is too old for this call")
-
-func init() { sentinels[wire.OldInit] = []error{ErrOldInit} }
-
 // FileInfo describes a file, a directory or a link in a MicroVM. Its names are the guest's, and may hold anything.
 type FileInfo struct {
 	Name string

@@ -160,11 +160,24 @@ paths:
     parameters: [{ $ref: "#/components/parameters/microvm" }, { $ref: "#/components/parameters/path" }]
     get:
       operationId: GetFile
-      summary: Read a file, following links.
+      summary: Read a file or a part of it, following links.
+      parameters:
+        - { name: offset, in: query, description: A negative one counts back from the end. Past the end the body is empty., schema: { type: integer } }
+        - { name: length, in: query, description: The most bytes to send. By default all the rest., schema: { type: integer, minimum: 0 } }
+        - name: Range
+          in: header
+          description: One range of bytes, in place of offset and length. One that has none of the file gets RangeNotSatisfiableException (416).
+          schema: { type: string, examples: [bytes=0-99, bytes=100-, bytes=-100] }
       responses:
         "200":
           description: Its content.
-          headers: { X-Sandpit-Error: { $ref: "#/components/headers/LateError" } }
+          headers:
+            X-Sandpit-Error: { $ref: "#/components/headers/LateError" }
+            X-Sandpit-File-Size: { description: "The whole file's size, if a part was asked for.", schema: { type: integer } }
+          content: { application/octet-stream: {} }
+        "206":
+          description: The part that Range asked for.
+          headers: { X-Sandpit-Error: { $ref: "#/components/headers/LateError" }, Content-Range: { schema: { type: string } } }
           content: { application/octet-stream: {} }
         default: { $ref: "#/components/responses/Error" }
     put:
@@ -172,9 +185,43 @@ paths:
       summary: Make a file and its parents, or replace one once all the content has arrived.
       parameters:
         - { name: mode, in: query, description: "Permissions in octal. By default the old file's, or 0644.", schema: { type: string } }
+        - { $ref: "#/components/parameters/fileOwner" }
       requestBody: { content: { application/octet-stream: {} } }
       responses:
+        "200": { $ref: "#/components/responses/Uploaded" }
+        default: { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: RemoveFile
+      summary: Remove a file, a link or an empty directory.
+      parameters:
+        - { name: recursive, in: query, description: Also remove a directory that is not empty., schema: { type: boolean } }
+      responses:
         "200": { $ref: "#/components/responses/Done" }
+        default: { $ref: "#/components/responses/Error" }
+  /microvms/{microvm}/move:
+    parameters: [{ $ref: "#/components/parameters/microvm" }, { $ref: "#/components/parameters/path" }]
+    post:
+      operationId: MoveFile
+      summary: Give a file, a link or a directory a new path, and make the parents of that.
+      parameters:
+        - { name: to, in: query, required: true, description: The new path. Only a file or a link may replace what is there., schema: { type: string } }
+      responses:
+        "200":
+          description: What is now at the new path.
+          content: { application/json: { schema: { $ref: "#/components/schemas/File" } } }
+        default: { $ref: "#/components/responses/Error" }
+  /microvms/{microvm}/watch:
+    parameters: [{ $ref: "#/components/parameters/microvm" }, { $ref: "#/components/parameters/path" }]
+    get:
+      operationId: WatchDirectory
+      summary: Stream the changes in a directory. The stream waits through a suspend, and does not keep the MicroVM from going idle.
+      parameters:
+        - { name: recursive, in: query, description: Also watch all that is below it., schema: { type: boolean } }
+        - { $ref: "#/components/parameters/exclude" }
+      responses:
+        "200":
+          description: An event on each line.
+          content: { application/x-ndjson: { schema: { $ref: "#/components/schemas/WatchEvent" } } }
         default: { $ref: "#/components/responses/Error" }
   /microvms/{microvm}/stat:
     parameters: [{ $ref: "#/components/parameters/microvm" }, { $ref: "#/components/parameters/path" }]
@@ -202,11 +249,23 @@ paths:
                 properties:
                   entries: { type: array, items: { $ref: "#/components/schemas/File" } }
         default: { $ref: "#/components/responses/Error" }
+    put:
+      operationId: MakeDirectory
+      summary: Make a directory and its parents. One that exists is left as it is.
+      parameters:
+        - { name: mode, in: query, description: Permissions in octal. By default 0755., schema: { type: string } }
+        - { $ref: "#/components/parameters/fileOwner" }
+      responses:
+        "200":
+          description: The directory.
+          content: { application/json: { schema: { $ref: "#/components/schemas/File" } } }
+        default: { $ref: "#/components/responses/Error" }
   /microvms/{microvm}/archive:
     parameters: [{ $ref: "#/components/parameters/microvm" }, { $ref: "#/components/parameters/path" }]
     get:
       operationId: GetArchive
       summary: Read a file or a tree as a tar. Its links are the guest's, so unpack it with care.
+      parameters: [{ $ref: "#/components/parameters/exclude" }]
       responses:
         "200":
           description: The tar.
@@ -216,7 +275,73 @@ paths:
     put:
       operationId: PutArchive
       summary: Unpack a tar into a directory. One of more than 4 MiB must be signed as UNSIGNED-PAYLOAD.
+      description: Each entry replaces what has its name, even a whole directory.
+      parameters:
+        - { name: top, in: query, description: "The one name that every entry is at or below. exclude and delete start from it, and by default from path.", schema: { type: string } }
+        - { name: delete, in: query, description: "Delete what the tar does not have, once it has arrived with its end marker.", schema: { type: boolean } }
+        - { $ref: "#/components/parameters/exclude" }
+        - { $ref: "#/components/parameters/fileOwner" }
       requestBody: { required: true, content: { application/x-tar: {} } }
+      responses:
+        "200": { $ref: "#/components/responses/Uploaded" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /microvms/{microvm}/ports/{port}:
+    parameters:
+      - { $ref: "#/components/parameters/microvm" }
+      - { name: port, in: path, required: true, schema: { type: integer, minimum: 1, maximum: 65535 } }
+    get:
+      operationId: ConnectPort
+      summary: Open a TCP connection to a port on the MicroVM's loopback, as a WebSocket.
+      description: |
+        Binary messages are the connection's bytes, and an empty one keeps the socket alive. Either end sends the text message
+        `{"type": "end"}` when it has no more to send. If the connection is cut, the server sends `{"type": "error", "name": "…", "message": "…"}`.
+        It fails with PortClosedException (409) if nothing listens, and IngressDeniedException (403) if the MicroVM's connectors keep its ports closed.
+      responses:
+        "101": { description: The port has accepted the connection. }
+        default: { $ref: "#/components/responses/Error" }
+  /microvms/{microvm}/previews:
+    parameters: [{ $ref: "#/components/parameters/microvm" }]
+    post:
+      operationId: CreatePreview
+      summary: Make a link that opens one port in a browser, with no key.
+      description: It fails with TooManyPreviewsException (409) if the MicroVM has 100, and IngressDeniedException (403) if its connectors keep its ports closed.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [port]
+              properties:
+                port: { type: integer, minimum: 1, maximum: 65535 }
+                durationSeconds: { type: integer, minimum: 1, maximum: 604800, default: 3600 }
+      responses:
+        "200":
+          description: The link, which works at once.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Preview" } } }
+        default: { $ref: "#/components/responses/Error" }
+    get:
+      operationId: ListPreviews
+      summary: List the links that work.
+      responses:
+        "200":
+          description: Oldest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [previews]
+                properties:
+                  previews: { type: array, items: { $ref: "#/components/schemas/Preview" } }
+        default: { $ref: "#/components/responses/Error" }
+  /microvms/{microvm}/previews/{preview}:
+    parameters:
+      - { $ref: "#/components/parameters/microvm" }
+      - { name: preview, in: path, required: true, description: The link's previewId., schema: { type: string } }
+    delete:
+      operationId: RevokePreview
+      summary: End a link, and cut its connections. It fails with PreviewNotFoundException (404) if there is none.
       responses:
         "200": { $ref: "#/components/responses/Done" }
         default: { $ref: "#/components/responses/Error" }
@@ -462,6 +587,8 @@ components:
     service: { name: service, in: path, required: true, schema: { type: string } }
     stage: { name: stage, in: path, required: true, schema: { type: string } }
     path: { name: path, in: query, required: true, description: A relative one starts from the app's working directory., schema: { type: string } }
+    fileOwner: { name: user, in: query, description: "USER[:GROUP], who owns what is made. By default the app's.", schema: { type: string } }
+    exclude: { name: exclude, in: query, description: "Patterns as in .dockerignore, one on each line, of at most 32 KiB in all.", schema: { type: string } }
   headers:
     LateError:
       description: "A trailer, for a request with `TE: trailers`: the JSON of a LateError that ended the body early. Otherwise the connection is broken."
@@ -472,6 +599,9 @@ components:
     Done:
       description: It is done.
       content: { application/json: { schema: { type: object, properties: {} } } }
+    Uploaded:
+      description: It is done, with these options. An earlier server ignores them, and leaves them out.
+      content: { application/json: { schema: { type: object, properties: { user: { type: string }, delete: { type: boolean } } } } }
     Microvm:
       description: The MicroVM as it is now.
       content: { application/json: { schema: { $ref: "#/components/schemas/Microvm" } } }
@@ -483,8 +613,8 @@ components:
     Error:
       description: |
         Besides AWS's errors, such as ResourceNotFoundException for an unknown id, there are NameNotFoundException, ProgramNotFoundException,
-        PathNotFoundException and CommandNotFoundException (404); NameTakenException, MicrovmNotRunningException, MicrovmTerminatedException
-        and TransferInterruptedException (409); and SnapshotsUnsupportedException (400).
+        PathNotFoundException and CommandNotFoundException (404); NameTakenException, MicrovmNotRunningException, MicrovmTerminatedException,
+        TransferInterruptedException and InitTooOldException (409); and SnapshotsUnsupportedException (400).
         A key's quota gives ServiceQuotaExceededException (402), and its rate of launches ThrottlingException (429).
       headers:
         X-Amzn-Errortype: { required: true, description: "The error's name, up to the first colon.", schema: { type: string } }
@@ -559,6 +689,17 @@ components:
       required: [used]
       properties: { used: { type: integer }, quota: { type: integer } }
     Encoding: { enum: [text, base64], default: text }
+    Preview:
+      type: object
+      required: [previewId, url, port, createdAt, expiresAt]
+      properties:
+        previewId: { type: string }
+        url:
+          type: string
+          description: Its host name is the secret. Once it has expired it answers 410, and if it was revoked 404.
+        port: { type: integer }
+        createdAt: { type: string, format: date-time }
+        expiresAt: { type: string, format: date-time }
     TerminalSize:
       type: object
       properties: { columns: { type: integer, minimum: 0, maximum: 65535 }, rows: { type: integer, minimum: 0, maximum: 65535 } }
@@ -607,6 +748,14 @@ components:
         stderr: { type: string, contentEncoding: base64 }
         droppedBytes: { type: integer }
         end: { $ref: "#/components/schemas/CommandStatus" }
+        error: { $ref: "#/components/schemas/LateError" }
+    WatchEvent:
+      type: object
+      description: The first is start, and one with an error is the last. An empty one only keeps the connection open.
+      properties:
+        type: { enum: [start, create, write, remove, rename, chmod, lost], description: "After lost, changes may have been missed." }
+        path: { type: string, description: "Relative to the watched directory, which is a dot." }
+        isDirectory: { type: boolean }
         error: { $ref: "#/components/schemas/LateError" }
     LateError:
       type: object

@@ -46,6 +46,14 @@ func (s server) testOpenAPI(t *testing.T) {
 	c.call("StatFile", "path=/work/note", "")
 	c.call("PutArchive", "path=/copy", c.call("GetArchive", "path=/work", ""))
 	c.call("ListDirectory", "path=/copy", "")
+	c.call("GetFile", "path=/work/note&offset=1&length=2", "")
+	c.call("PutArchive", "path=/copy&top=work&delete=true&exclude=*.log&user=0", c.call("GetArchive", "path=/work&exclude=note", ""))
+	c.call("MakeDirectory", "path=/made&mode=0700&user=0", "")
+	c.call("MoveFile", "path=/copy&to=/made/copy", "")
+	c.call("RemoveFile", "path=/made&recursive=true", "")
+	c.call("MakeDirectory", "path=/watched", "")
+	c.whenBegun = func() { testkit.Check(t, vm.Remove(t.Context(), "/watched")) } // which ends the stream
+	c.call("WatchDirectory", "path=/watched&recursive=true&exclude=.git", "")
 
 	var forks wire.Forks
 	testkit.Check(t, json.Unmarshal([]byte(c.call("ForkMicrovm", "", `{"count": 1, "suspended": true, "runHookPayload": "x", "clientToken": "described"}`)), &forks))
@@ -107,6 +115,17 @@ type contract struct {
 	operations map[string]*operation
 	// values fill in the paths.
 	values map[string]string
+	// whenBegun is called once, when the next reply's header has come.
+	whenBegun func()
+}
+
+func (c *contract) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := http.DefaultTransport.RoundTrip(request)
+	if begun := c.whenBegun; begun != nil {
+		c.whenBegun = nil
+		begun()
+	}
+	return response, err
 }
 
 type object = map[string]any
@@ -189,7 +208,7 @@ func (c *contract) callAs(accept string, status int, name, query, body string) s
 	}
 
 	path := wildcard.ReplaceAllStringFunc(o.path, func(name string) string { return url.PathEscape(c.values[strings.Trim(name, "{}")]) })
-	server := testkit.App{T: c.T, Client: http.DefaultClient, URL: c.endpoint + wire.Prefix, Header: http.Header{"Accept": {accept}}}
+	server := testkit.App{T: c.T, Client: &http.Client{Transport: c}, URL: c.endpoint + wire.Prefix, Header: http.Header{"Accept": {accept}}}
 	response, reply := server.Do(strings.ToUpper(o.method), path+"?"+query, body)
 	outcome, mediaType := "default", response.Header.Get("Content-Type")
 	if response.StatusCode == http.StatusOK {

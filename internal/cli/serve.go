@@ -62,6 +62,7 @@ It reads S3 and assumes roles with its own AWS settings, and needs none otherwis
 	flags := cmd.Flags()
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:9100", "the `address` of the API and of every endpoint")
 	flags.StringVar(&options.Domain, "domain", serve.DefaultDomain, "the `domain` that endpoints are hosts under")
+	flags.StringVar(&options.PreviewDomain, "preview-domain", "", "the `domain` that preview links are hosts under (default: that of --domain)")
 	flags.StringVar(&options.TLSCert, "tls-cert", "", "the PEM `file` of the certificate and its chain; read again when it changes")
 	flags.StringVar(&options.TLSKey, "tls-key", "", "the PEM `file` of the certificate's private key")
 	flags.BoolVar(&options.BehindTLSProxy, "behind-tls-proxy", false, "allow plain HTTP beyond the loopback, since a proxy in front terminates TLS")

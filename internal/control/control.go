@@ -15,14 +15,16 @@ import (
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/ingress/token"
 )
 
 // Options are the parts that a Service acts on.
 type Options struct {
-	Engine  *engine.Engine
-	Catalog *catalog.Catalog
-	Tokens  *token.Issuer
+	Engine   *engine.Engine
+	Catalog  *catalog.Catalog
+	Tokens   *token.Issuer
+	Previews *ingress.Previews
 	// Aliases is nil to be as strict about identifiers as AWS.
 	Aliases Aliases
 	// Log takes the audit, and the causes of internal errors. It may be nil.

@@ -39,6 +39,8 @@ type Options struct {
 	BehindTLSProxy bool
 	// Domain is what the endpoints' host names end in.
 	Domain string
+	// PreviewDomain is what preview links' host names end in. Empty means Domain.
+	PreviewDomain string
 	// ArtifactBuckets are the only ones that zips are read from.
 	ArtifactBuckets []string
 	// Roles are the ARNs of the only execution roles whose credentials guests get.
@@ -58,6 +60,10 @@ type Options struct {
 	// LogFormat is "text" or "json".
 	LogFormat string
 	Console   io.Writer
+}
+
+func isDomain(text string) bool {
+	return domainPattern.MatchString(hostname.Of(text)) && len(text) <= len(hostname.Of(text))+1
 }
 
 func (o Options) check() error {
@@ -83,8 +89,10 @@ func (o Options) check() error {
 		return errors.New("--tls-cert and --tls-key go together: give both")
 	case public && o.TLSCert == "" && !o.BehindTLSProxy:
 		return fmt.Errorf("--listen %s: plain HTTP is for the loopback only\nGive --tls-cert and --tls-key, or --behind-tls-proxy if a proxy in front ends TLS", o.Listen)
-	case !domainPattern.MatchString(hostname.Of(o.Domain)) || len(o.Domain) > len(hostname.Of(o.Domain))+1:
+	case !isDomain(o.Domain):
 		return fmt.Errorf("--domain %q: give a bare host name, such as %s", o.Domain, DefaultDomain)
+	case o.PreviewDomain != "" && !isDomain(o.PreviewDomain):
+		return fmt.Errorf("--preview-domain %q: give a bare host name, such as previews.example.net", o.PreviewDomain)
 	case o.MaxLifetime < engine.MaxLifetime || o.MaxLifetime > longestLifetime:
 		return fmt.Errorf("--max-lifetime %s: give a time from 8h to %dh, such as 72h", o.MaxLifetime, longestLifetime/time.Hour)
 	case o.MaxSuspended < 0 || o.MaxSuspended > longestLifetime:

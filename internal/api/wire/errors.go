@@ -14,6 +14,10 @@ const (
 	UnknownName = "NameNotFoundException"
 	// Interrupted is a transfer that a suspend or a fork has cut. It can be made again.
 	Interrupted = "TransferInterruptedException"
+	// OldInit is a call that the MicroVM's init lacks, since an earlier sandpit built its image.
+	OldInit = "InitTooOldException"
+	// RangeNotSatisfiable is a Range header that has none of a file's bytes.
+	RangeNotSatisfiable = "RangeNotSatisfiableException"
 )
 
 // ErrorTrailer holds the [Error] that ended a file or an archive early, for a request with "TE: trailers".

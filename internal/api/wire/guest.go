@@ -7,10 +7,6 @@ const (
 	EventStream = "application/x-ndjson"
 	// Base64 is the encoding for input and output that are not text.
 	Base64 = "base64"
-	// OldInit names the error of a call that the MicroVM's init lacks, since an earlier sandpit built its image.
-	OldInit = "InitTooOldException"
-	// RangeNotSatisfiable names the error of a Range header that has none of a file's bytes.
-	RangeNotSatisfiable = "RangeNotSatisfiableException"
 	// FileSizeHeader has the whole file's size, in a reply with a part of it.
 	FileSizeHeader = "X-Sandpit-File-Size"
 	// WatchStarted is the type of a watch's first event.
