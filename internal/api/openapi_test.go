@@ -17,7 +17,7 @@ import (
 // e2e/agents checks real replies against the same file.
 func TestOpenAPIHasEveryRouteAndNoOther(t *testing.T) {
 	s := &server{}
-	lists := map[string][]route{"awsRoutes": nil, "ownRoutes": s.ownRoutes(), "guestRoutes": s.guestRoutes()}
+	lists := map[string][]route{"awsRoutes": nil, "ownRoutes": s.ownRoutes(), "guestRoutes": s.guestRoutes(), "portRoutes": s.portRoutes()}
 	source, err := os.ReadFile("api.go")
 	testkit.Check(t, err)
 	var served []string

@@ -3,6 +3,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -81,8 +82,9 @@ func Run(ctx context.Context, options Options) error {
 	}
 	s.tokens.SetKey(s.node.TokenKey)
 	defer s.auditKeys(ctx)()
-	s.dashboard = s.mountProtocols(proxy)
-	web := newWebServer(hosts.Around(withDeadlines(s.dashboard)))
+	previews := s.newPreviews(proxy)
+	s.dashboard = s.mountProtocols(proxy, previews)
+	web := newWebServer(previews.Around(hosts.Around(withDeadlines(s.dashboard))))
 	defer web.Close()
 	stopBackups := s.serveBackups()
 	err = s.serve(ctx, web, listener)
@@ -97,11 +99,22 @@ func newWebServer(handler http.Handler) *http.Server {
 	return web
 }
 
+func (s *server) newPreviews(proxy ingress.Proxy) *ingress.Previews {
+	options := ingress.PreviewOptions{Proxy: proxy, Domain: cmp.Or(hostname.Of(s.PreviewDomain), s.Domain), TLS: s.tls != nil || s.BehindTLSProxy}
+	if options.Domain == DefaultDomain && !options.TLS {
+		options.Domain = ingress.LocalPreviewDomain
+	}
+	if s.keys != nil {
+		options.Keys = s.keys
+	}
+	return ingress.NewPreviews(options, s.node.Engine.List())
+}
+
 // mountProtocols puts the API and the dashboard over one control.
-func (s *server) mountProtocols(proxy ingress.Proxy) *dashboard.Dashboard {
+func (s *server) mountProtocols(proxy ingress.Proxy, previews *ingress.Previews) *dashboard.Dashboard {
 	n, hosts := s.node, []string{s.Domain, hostname.Of(s.Listen)}
 	microVMs := control.New(control.Options{
-		Engine: n.Engine, Catalog: n.Catalog, Tokens: s.tokens, Log: s.report.log, Hosted: true, MaxLifetime: s.MaxLifetime,
+		Engine: n.Engine, Catalog: n.Catalog, Tokens: s.tokens, Previews: previews, Log: s.report.log, Hosted: true, MaxLifetime: s.MaxLifetime,
 		MaxSuspended: s.MaxSuspended, Keys: s.keys, CheckEgress: n.Network.CheckLaunchEgress,
 	})
 	handler := api.NewHandler(api.Options{
