@@ -92,7 +92,7 @@ func (s server) testMCPTools(t *testing.T) {
 	for _, listed := range testkit.Must(a.ListTools(s.ctx, nil))(t).Tools {
 		names = append(names, listed.Name)
 	}
-	equal(t, "the tools", strings.Join(slices.Sorted(slices.Values(names)), " "), "checkpoint exec list_files read_file reset rollback write_file")
+	equal(t, "the tools", strings.Join(slices.Sorted(slices.Values(names)), " "), "checkpoint exec list_files preview_url read_file reset rollback view_image write_file")
 	equal(t, "the number launched before a call", len(s.living(t)), 0)
 
 	a.call("write_file", arguments{"path": "/work/note", "content": "one", "mode": "600"})

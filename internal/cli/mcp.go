@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/cli/mcp"
+	"github.com/sandpit/sandpit/internal/dev"
 )
 
 const (
@@ -24,34 +27,43 @@ const (
 )
 
 type mcpOptions struct {
-	sandbox, image string
-	lifetime       time.Duration
-	holdEngine     bool
-	target         targetFlags
-	engine         engineFlags
-	roles          roleFlags
+	sandbox, image  string
+	name, user, dir string
+	lifetime        time.Duration
+	holdEngine      bool
+	target          targetFlags
+	engine          engineFlags
+	roles           roleFlags
 }
 
 func newMCP(a *app) *cobra.Command {
 	var options mcpOptions
 	cmd := &cobra.Command{
-		Use:   "mcp --sandbox NAME",
+		Use:   "mcp",
 		Short: "Give an agent a MicroVM, as an MCP server on stdio",
-		Long: `Mcp serves tools that run commands, read and write files, checkpoint and roll
-back. It launches a MicroVM at the first call, and terminates it when the client
-goes away.
+		Long: `Mcp serves tools that run commands, read and write files, show pictures, give
+preview links, checkpoint and roll back. It launches a MicroVM at the first call,
+and terminates it when the client goes away.
+
+With --name, it uses the MicroVM of that name, or launches it, and never
+terminates it. There are then no checkpoints.
 
 It uses the running "sandpit dev" that serves the sandbox, or the server at
 --endpoint. With --local, it starts an engine of its own if no dev is running.`,
 		Example: `  sandpit mcp --local --config /srv/app/serverless.yml --sandbox agent
-  sandpit mcp --endpoint https://sandpit.example.com --image warmed-up`,
+  sandpit mcp --endpoint https://sandpit.example.com --image warmed-up
+  sandpit mcp --name alice --user 1000 --dir ./exchange`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.mcp(cmd.Context(), options) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.sandbox, "sandbox", "", "the sandbox's `name`")
+	flags.StringVar(&options.sandbox, "sandbox", "", "the sandbox's `name` (default: the only one)")
 	flags.StringVar(&options.image, "image", "", "an image's `name`, instead of a sandbox")
-	flags.DurationVar(&options.lifetime, "max-duration", 0, "terminate the MicroVM, and each checkpoint, after this `time` (default: the longest allowed)")
+	flags.StringVar(&options.name, "name", "", "use the MicroVM of this `name`, or launch it, and keep it afterwards")
+	flags.StringVarP(&options.user, "user", "u", "", "the `user` that runs commands and owns what is written: a name, a uid or uid:gid (default: the app's)")
+	flags.StringVar(&options.dir, "dir", "", "let the agent copy from and to this `directory`, and no other")
+	flags.DurationVar(&options.lifetime, "max-duration", 0,
+		"terminate the MicroVM and each checkpoint, or suspend a named one, after this `time` (default: the longest allowed)")
 	flags.BoolVar(&options.holdEngine, holdEngineFlag, false, "")
 	flags.Lookup(holdEngineFlag).Hidden = true
 	options.engine.register(flags)
@@ -69,12 +81,19 @@ func (a *app) mcp(ctx context.Context, options mcpOptions) error {
 		return err
 	}
 	about, err := a.sandboxOrImage(options.sandbox, options.image)
+	if err != nil && options.name != "" && options.sandbox == "" { // one that exists needs no sandbox
+		about, err = a.findSubject("")
+	}
+	if err != nil {
+		return err
+	}
+	dir, err := sharedDir(options.dir)
 	if err != nil {
 		return err
 	}
 	if options.holdEngine {
 		return mcp.HoldEngine(ctx, a.In, a.Out, func(ctx context.Context) (string, io.Closer, error) {
-			own, err := a.startOneOff(ctx, about, options.engine, options.roles)
+			own, err := a.startMCPEngine(ctx, about, options)
 			if err != nil {
 				return "", nil, errors.New(explain(err))
 			}
@@ -84,13 +103,41 @@ func (a *app) mcp(ctx context.Context, options mcpOptions) error {
 
 	launcher := &mcpLauncher{app: a, options: options, about: about}
 	err = mcp.Serve(ctx, mcp.Options{
-		Version: version(), In: a.In, Out: a.Out, Launch: launcher.launch,
+		Version: version(), In: a.In, Out: a.Out, Launch: launcher.launch, Name: options.name, User: options.user, Dir: dir,
 		Warn: func(err error) { a.note("Warning: %s", explain(err)) },
 	})
 	if launcher.own != nil {
 		return launcher.own.Close() // which ends whatever Serve could not
 	}
 	return err
+}
+
+// startMCPEngine is startOneOff for an engine that keeps the named MicroVM, if there is one, when it stops.
+func (a *app) startMCPEngine(ctx context.Context, about subject, options mcpOptions) (*dev.Server, error) {
+	if options.name == "" {
+		return a.startOneOff(ctx, about, options.engine, options.roles)
+	}
+	settings, err := options.engine.settings()
+	if err != nil {
+		return nil, err
+	}
+	return dev.Start(ctx, dev.Options{
+		Settings: settings, Config: a.config, Sandbox: about.sandbox.Name, Roles: options.roles.mode(), Console: a.Err, OneOff: true, Workspace: options.name,
+	})
+}
+
+// sharedDir resolves --dir once, since the tools follow no link.
+func sharedDir(given string) (dir string, err error) {
+	if given == "" {
+		return "", nil
+	}
+	if dir, err = filepath.Abs(given); err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if info, statErr := os.Stat(dir); err != nil || statErr != nil || !info.IsDir() {
+		return "", fmt.Errorf("--dir %s: give a directory that exists, by its absolute path if a client starts this command", given)
+	}
+	return dir, nil
 }
 
 // mcpLauncher looks for an engine only when a MicroVM is needed, so that the handshake waits for nothing.
@@ -102,21 +149,42 @@ type mcpLauncher struct {
 }
 
 func (l *mcpLauncher) launch(ctx context.Context) (*client.MicroVM, error) {
+	vm, launched, err := l.findOrLaunch(ctx)
+	switch {
+	case err != nil:
+		return nil, errors.New(explain(err))
+	case launched:
+		l.note("Launched %s", vm.ID)
+		l.warnOfOtherImage(l.options.image, vm)
+	default:
+		l.note("Attached to %s", vm.ID)
+	}
+	return vm, nil
+}
+
+func (l *mcpLauncher) findOrLaunch(ctx context.Context) (_ *client.MicroVM, launched bool, _ error) {
 	t, err := l.locate(ctx)
 	if err != nil {
-		return nil, errors.New(explain(err))
+		return nil, false, err
+	}
+	name := l.options.name
+	if l.about.sandbox == nil && l.options.image == "" {
+		vm, err := t.find(ctx, name)
+		if err != nil {
+			return nil, false, fmt.Errorf("%s\nTo launch it if there is none, give `sandpit mcp` --sandbox or --image", explain(err))
+		}
+		return vm, false, nil
 	}
 	launch, err := runOptions{image: l.options.image, idle: mcpIdle, lifetime: l.options.lifetime}.launch(ctx, t)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	vm, err := t.clients[0].Launch(ctx, launch)
-	if err != nil {
-		return nil, errors.New(explain(err))
+	if name == "" {
+		vm, err := t.clients[0].Launch(ctx, launch)
+		return vm, true, err
 	}
-	l.note("Launched %s", vm.ID)
-	l.warnOfOtherImage(l.options.image, vm)
-	return vm, nil
+	launch.Name, launch.SuspendAtDeadline = name, true
+	return t.clients[0].FindOrLaunch(ctx, launch)
 }
 
 func (l *mcpLauncher) locate(ctx context.Context) (*target, error) {
@@ -127,7 +195,7 @@ func (l *mcpLauncher) locate(ctx context.Context) (*target, error) {
 		switch {
 		case !errors.Is(err, errNoDev):
 			l.warnOfIgnoredFlags(l.options.engine, l.options.roles)
-			return t, err
+			return t, cmp.Or(err, l.options.roles.checkWithoutEngine())
 		case l.about.sandbox == nil:
 			return nil, fmt.Errorf("%w, or name a server with --endpoint", err)
 		case !l.options.target.local:

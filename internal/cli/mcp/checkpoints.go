@@ -84,13 +84,23 @@ func (m *machine) rollback(ctx context.Context, in rollbackInput) (checkpointOut
 	})
 }
 
+type resetInput struct {
+	DropCheckpoints bool `json:"drop_checkpoints,omitempty" jsonschema:"discard every checkpoint too"`
+}
+
 type resetOutput struct {
 	Checkpoints []string `json:"checkpoints"`
 }
 
-func (m *machine) reset(ctx context.Context, _ struct{}) (resetOutput, error) {
+func (m *machine) reset(ctx context.Context, in resetInput) (resetOutput, error) {
 	return locked(ctx, m, func() (resetOutput, error) {
 		m.replaceLocked(nil)
+		if in.DropCheckpoints {
+			for _, kept := range m.checkpoints {
+				m.discard(kept.vm)
+			}
+			m.checkpoints = nil
+		}
 		return resetOutput{m.namesLocked()}, nil
 	})
 }

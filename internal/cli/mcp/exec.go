@@ -21,12 +21,12 @@ Each call is a new process, so a cd or an export does not carry over. Long outpu
 To leave a server running, end its command with "> log 2>&1 &".`
 
 type execInput struct {
-	Command string            `json:"command,omitempty" jsonschema:"a command line, for /bin/sh"`
-	Args    []string          `json:"args,omitempty" jsonschema:"a program and its arguments, run with no shell"`
-	Stdin   string            `json:"stdin,omitempty" jsonschema:"its input"`
-	Workdir string            `json:"workdir,omitempty" jsonschema:"its working directory"`
-	Env     map[string]string `json:"env,omitempty" jsonschema:"variables to add"`
-	Seconds int               `json:"timeout_seconds,omitempty" jsonschema:"when it is killed; 120 by default"`
+	Command string   `json:"command,omitempty" jsonschema:"a command line, for /bin/sh"`
+	Args    []string `json:"args,omitempty" jsonschema:"a program and its arguments, run with no shell"`
+	Stdin   string   `json:"stdin,omitempty" jsonschema:"its input"`
+	Workdir string   `json:"workdir,omitempty" jsonschema:"its working directory"`
+	Env     []string `json:"env,omitempty" jsonschema:"variables to add, each a name, an equals sign and a value"`
+	Seconds int      `json:"timeout_seconds,omitempty" jsonschema:"when it is killed; 120 by default"`
 }
 
 type execOutput struct {
@@ -37,7 +37,7 @@ type execOutput struct {
 }
 
 func (in execInput) command() (client.Command, error) {
-	command := client.Command{Args: in.Args, Dir: in.Workdir, Timeout: time.Duration(cmp.Or(in.Seconds, defaultSeconds)) * time.Second}
+	command := client.Command{Args: in.Args, Dir: in.Workdir, Env: in.Env, Timeout: time.Duration(cmp.Or(in.Seconds, defaultSeconds)) * time.Second}
 	switch {
 	case (in.Command == "") == (len(in.Args) == 0):
 		return command, errors.New("give either command, a line for the shell, or args, a program and its arguments")
@@ -46,11 +46,10 @@ func (in execInput) command() (client.Command, error) {
 	case in.Command != "":
 		command.Args = []string{shell, "-c", in.Command}
 	}
-	if in.Stdin != "" {
-		command.Stdin = strings.NewReader(in.Stdin)
-	}
-	for name, value := range in.Env {
-		command.Env = append(command.Env, name+"="+value)
+	for _, variable := range in.Env {
+		if strings.Index(variable, "=") < 1 {
+			return command, fmt.Errorf("write %.100q in env as NAME=value", variable)
+		}
 	}
 	return command, nil
 }
@@ -62,8 +61,11 @@ func (m *machine) exec(ctx context.Context, in execInput) (execOutput, error) {
 	}
 	var stdout, stderr clip
 	var result client.ExecResult
-	command.Stdout, command.Stderr = &stdout, &stderr
+	command.User, command.Stdout, command.Stderr = m.options.User, &stdout, &stderr
 	err = m.use(ctx, func(vm *client.MicroVM) (err error) {
+		if in.Stdin != "" {
+			command.Stdin = strings.NewReader(in.Stdin)
+		}
 		result, err = vm.Exec(ctx, command)
 		return err
 	})

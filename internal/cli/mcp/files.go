@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/sandpit/sandpit/client"
@@ -32,7 +33,7 @@ type readInput struct {
 type readOutput struct {
 	Content  string `json:"content"`
 	Encoding string `json:"encoding" jsonschema:"utf-8 or base64"`
-	Note     string `json:"note,omitempty" jsonschema:"set if the file goes on"`
+	Note     string `json:"note,omitempty" jsonschema:"set if the file goes on, or is a picture"`
 }
 
 func (m *machine) readFile(ctx context.Context, in readInput) (out readOutput, err error) {
@@ -55,6 +56,9 @@ func (m *machine) readFile(ctx context.Context, in readInput) (out readOutput, e
 		}
 		if goesOn {
 			out.Note = restOf(ctx, vm, in.Path, in.Offset+int64(len(data)))
+		}
+		if in.Offset == 0 && out.Encoding == asBase64 && isPicture(data) {
+			out.Note = strings.TrimSpace("This is a picture, which view_image shows. " + out.Note)
 		}
 		return nil
 	})
@@ -133,7 +137,7 @@ func (m *machine) writeFile(ctx context.Context, in writeInput) (out writeOutput
 		return out, errors.New("mode must be permissions in octal, such as 755")
 	}
 	return writeOutput{len(data)}, m.use(ctx, func(vm *client.MicroVM) error {
-		return vm.WriteFile(ctx, in.Path, bytes.NewReader(data), fs.FileMode(mode))
+		return vm.WriteFileWith(ctx, in.Path, bytes.NewReader(data), client.FileOptions{Mode: fs.FileMode(mode), User: m.options.User})
 	})
 }
 

@@ -14,6 +14,8 @@ import (
 type machine struct {
 	options Options
 	session context.Context
+	// copying keeps a copy out from changing a path that a copy in has checked.
+	copying sync.Mutex
 
 	mu      sync.Mutex
 	current *client.MicroVM // nil until it is needed
@@ -48,13 +50,18 @@ func (m *machine) currentLocked() (_ *client.MicroVM, err error) {
 	return m.current, nil
 }
 
-// use runs work in the current MicroVM, concurrently with other calls.
+// use runs work in the current MicroVM, concurrently with other calls. It runs work again if the MicroVM had to be resumed.
 func (m *machine) use(ctx context.Context, work func(*client.MicroVM) error) error {
 	vm, err := locked(ctx, m, m.currentLocked)
 	if err != nil {
 		return err
 	}
 	err = work(vm)
+	if errors.Is(err, client.ErrNotRunning) { // a named one need not resume by itself
+		if err = vm.Resume(ctx); err == nil {
+			err = work(vm)
+		}
+	}
 	if !isGone(err) {
 		return err
 	}
@@ -75,6 +82,9 @@ func (m *machine) handleGoneLocked(vm *client.MicroVM, err error) error {
 		return fmt.Errorf("the machine was replaced during this call: %w", err)
 	}
 	m.current = nil
+	if m.options.Name != "" {
+		return fmt.Errorf("%w\nIts files and processes are gone. The next call uses whichever machine is named %s by then, or a fresh one", err, m.options.Name)
+	}
 	return fmt.Errorf("%w\nIts files and processes are gone. Roll back to a checkpoint, or the next call starts a fresh machine", err)
 }
 
@@ -104,7 +114,7 @@ func (m *machine) close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var all []*client.MicroVM
-	if m.current != nil {
+	if m.current != nil && m.options.Name == "" {
 		all = append(all, m.current)
 	}
 	for _, kept := range m.checkpoints {
