@@ -54,6 +54,12 @@ func TestOutOfMemoryKillsOnlyTheLargestProcess(t *testing.T) {
 			parent.Must(http.MethodGet, "/memory/0", "")
 		}
 	})
+	t.Run("with ever more of it", func(t *testing.T) {
+		for range 12 { // each leaves at least 32 MiB
+			parent.Must(http.MethodGet, "/child/segment/1000", "")
+		}
+		parent.AwaitLine(runtime.Sandpit, "removed System V segment")
+	})
 	t.Run("in a clone", func(t *testing.T) {
 		clone, err := rt.Restore(t.Context(), spec, snapshot)
 		testkit.Check(t, err)

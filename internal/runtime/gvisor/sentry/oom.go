@@ -102,6 +102,9 @@ func (o *oomKiller) check(k *kernel.Kernel) (room int64) {
 		debug.FreeOSMemory() // the sentry's garbage is no reason to kill
 		excess = o.excessBytes(k)
 	}
+	if excess > overshoot && residentBytes(k) < excess && o.removeUnattachedSegment(k) {
+		return room
+	}
 	// A kill may free a memfd only later, or System V memory never. Neither is a reason to kill another process.
 	if excess > o.tolerated && afterKill && residentBytes(k) < excess { // the victim took more before it died
 		o.tolerated = excess + growthPerKill
