@@ -55,8 +55,8 @@ func (vm *MicroVM) runStep(step func() error, otherwise fallback) {
 			vm.unreachable = ""
 			return
 		}
-		if how := vm.fatalEnding(err); how != nil {
-			vm.end(*how)
+		if how := vm.fatalEnding(err); how != nil && vm.endOrRollBack(*how) {
+			return
 		}
 		pause := retryInterval
 		switch {
