@@ -50,11 +50,7 @@ func (j Job) unpackOutput(archive io.Reader, name string) (skippedLinks []string
 	err = tree.Unpack(cmp.Or(j.Dir, "."), nil, func(sink tree.Sink) error {
 		// The names are checked before they are joined, which would hide a "..".
 		return tarball.ReadWhole(archive)(tree.Limited(func(entry tree.Entry, content io.Reader) error {
-			below, within := strings.CutPrefix(entry.Name+"/", top+"/")
-			if top == "." {
-				below, within = entry.Name, true
-			}
-			below = path.Clean(below)
+			below, within := tree.Below(top, entry.Name)
 			switch {
 			case !within || entry.Kind == tree.HardLink:
 				return fmt.Errorf("the MicroVM sent the %s %q, which was not asked for", entry.Kind, entry.Name)

@@ -59,7 +59,7 @@ func TestWithAnEngineOfItsOwn(t *testing.T) {
 		first, second := u.start("tools", "true"), u.start("tools", "true")
 		_, said := u.ends(first, 0)
 		_, more := u.ends(second, 0)
-		if n := strings.Count(said+more, "Building tools"); n != 1 {
+		if n := strings.Count(said+more, "Building job from tools"); n != 1 {
 			u.T.Errorf("there were %d builds", n)
 		}
 	})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/node"
 	"github.com/sandpit/sandpit/internal/util/hostname"
@@ -196,7 +197,9 @@ func (a *app) launchAndLeave(ctx context.Context, options runOptions) error {
 func (a *app) locateForRun(ctx context.Context, options *runOptions) (*target, error) {
 	if options.ready == "" {
 		about, err := a.sandboxOrImage(options.sandbox, options.image)
-		if err != nil {
+		if _, inFile := errors.AsType[*config.Error](err); err != nil && !inFile && about.service == nil {
+			return nil, errors.New("there is no serverless.yml here, so name an image, as in `sandpit run python:3.13 -- python -V`")
+		} else if err != nil {
 			return nil, err
 		}
 		return a.locate(ctx, options.target, about)

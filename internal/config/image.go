@@ -35,7 +35,7 @@ func loadImage(options Options) (*Service, error) {
 	return &Service{
 		Name: imageService, Stage: stage, Region: cmp.Or(options.Region, defaultRegion),
 		Sandboxes: []Sandbox{{
-			Name: image, ImageName: "run-" + stage, Description: image + ", for sandpit run",
+			Name: "job", ImageName: "run-" + stage, Description: image + ", for sandpit run",
 			Image: image, Build: buildspec.Spec{NoApp: true}, MinimumMemory: memory,
 			Observability: Observability{Logs: Logs{Enabled: true, RetentionDays: defaultRetentionDays}},
 		}},

@@ -40,7 +40,7 @@ func (s *Server) awaitFirstBuild(ctx context.Context, sandboxID string) (release
 	_ = os.MkdirAll(home.Snapshots(), 0o700)
 	lock := state.LockFile(filepath.Join(home.Snapshots(), fmt.Sprintf("%s-%s.lock", s.options.Runtime, sandboxID)))
 	if locked, err := lock.TryLock(); !locked && err == nil {
-		s.report.say("Waiting for another `sandpit run`, which is building %s", s.options.Sandbox)
+		s.report.say("Waiting for another `sandpit run`, which is building the same image")
 		_, _ = lock.TryLockContext(ctx, 20*time.Millisecond)
 	}
 	return func() {

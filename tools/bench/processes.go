@@ -46,7 +46,9 @@ func processesNaming(text string) processes {
 
 func processOf(pid int) processes { return processes{fmt.Sprint("/proc/", pid)} }
 
-func guestsOf(project harness.Project) processes { return processesNaming(project.Home + "/sessions/") }
+func guestsOf(project harness.Project) processes {
+	return append(processesNaming(project.Home+"/sessions/"), processesNaming(project.Home+"/workspaces/")...)
+}
 
 func withGuests(dev *harness.Dev, project harness.Project) processes {
 	return append(guestsOf(project), processOf(dev.Cmd.Process.Pid)...)
