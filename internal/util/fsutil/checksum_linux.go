@@ -11,6 +11,9 @@ import (
 // maxCached bounds the cache, which is emptied when it is full.
 const maxCached = 1 << 15
 
+// minMemoBytes is the size from which a file is slower to read than a [Memo].
+const minMemoBytes = 4 << 20
+
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Checksum detects damage, but not forgery: CRC-32C was chosen for its speed. Its JSON is a stored format.
@@ -21,6 +24,9 @@ type Checksum struct {
 
 // Checksums caches the checksum of each file until the file is written. The zero value is ready for concurrent use.
 type Checksums struct {
+	// Memo shares the checksums of large files with later processes.
+	Memo Memo
+
 	mu    sync.Mutex
 	known map[fileVersion]Checksum
 }
@@ -56,6 +62,9 @@ func (c *Checksums) of(path string, want *Checksum) (Checksum, error) {
 	c.mu.Lock()
 	sum, known := c.known[key]
 	c.mu.Unlock()
+	if !known && key.size >= minMemoBytes {
+		known = c.Memo.Get(fmt.Sprint(key), &sum)
+	}
 	if known && (want == nil || sum == *want) {
 		return sum, nil
 	}
@@ -78,6 +87,9 @@ func (c *Checksums) Remember(file *os.File, sum Checksum) error {
 }
 
 func (c *Checksums) store(key fileVersion, sum Checksum) {
+	if key.size >= minMemoBytes {
+		c.Memo.Put(fmt.Sprint(key), sum)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.known == nil || len(c.known) >= maxCached {
