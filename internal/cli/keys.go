@@ -125,7 +125,8 @@ func newKeysRevoke(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "revoke NAME",
 		Short:   "Delete a key, by its name or its access key id",
-		Long:    `The key's MicroVMs keep running, and the endpoint tokens that it made last until they expire.`,
+		Long:    `The key's MicroVMs keep running, and the endpoint tokens that it made last until they
+expire. Its preview links end. To replace a secret, use "sandpit keys rotate".`,
 		Example: `  sandpit keys revoke ci`,
 		Args:    oneName("key", "ci"),
 		RunE: withKeys(func(keys *auth.Keys, _ state.Home, args []string) error {
