@@ -55,6 +55,8 @@ type Options struct {
 	Persistent bool
 	// NoSharing gives each guest a copy of its snapshot's pages.
 	NoSharing bool
+	// Memo, unless it is empty, spares a short-lived runtime from reading the programs and disks that an earlier one has.
+	Memo fsutil.Memo
 }
 
 // Runtime implements [runtime.Adopter] and [runtime.Sharer]. It is safe for concurrent use.
@@ -79,6 +81,7 @@ type Runtime struct {
 // New prepares a runtime. Guests left in options.Dir are not disturbed.
 func New(ctx context.Context, options Options) (_ *Runtime, err error) {
 	r := &Runtime{dir: options.Dir, network: options.Network, cgroups: options.Cgroups, durable: options.Persistent, noSharing: options.NoSharing}
+	r.checksums.Memo = options.Memo
 	if err := os.MkdirAll(guestsDir(r.dir), 0o700); err != nil {
 		return nil, err
 	}

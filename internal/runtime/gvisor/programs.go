@@ -55,10 +55,7 @@ func installPrograms(ctx context.Context, options Options, checksums *fsutil.Che
 	if p.runsc, err = openRunsc(options.Runsc); err != nil {
 		return p, err
 	}
-	hash := sha256.New()
-	hash.Write(initProgram)
-	_, err = io.Copy(hash, p.runsc)
-	p.id = fmt.Sprintf("%x", hash.Sum(nil)[:12])
+	p.id, err = programsID(options.Memo, initProgram, p.runsc)
 	dir := filepath.Join(programsDir(options.Dir), p.id)
 	p.initDisk = filepath.Join(dir, initDiskFile)
 	files := []string{initDiskFile}
@@ -76,6 +73,26 @@ func installPrograms(ctx context.Context, options Options, checksums *fsutil.Che
 		p.runsc.Close()
 	}
 	return p, err
+}
+
+func programsID(memo fsutil.Memo, initProgram []byte, runsc *os.File) (id string, err error) {
+	var stat syscall.Stat_t
+	if err := syscall.Fstat(int(runsc.Fd()), &stat); err != nil {
+		return "", err
+	}
+	hash := sha256.New()
+	hash.Write(initProgram)
+	// The key has the time of the last change, which an installer cannot set.
+	key := fmt.Sprintf("programs %x %d %d %d %d", hash.Sum(nil), stat.Dev, stat.Ino, stat.Size, stat.Ctim.Nano())
+	if memo.Get(key, &id) {
+		return id, nil
+	}
+	if _, err := io.Copy(hash, runsc); err != nil {
+		return "", err
+	}
+	id = fmt.Sprintf("%x", hash.Sum(nil)[:12])
+	memo.Put(key, id)
+	return id, nil
 }
 
 func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
