@@ -119,6 +119,7 @@ func (c *Catalog) LoadKept(id string) (*engine.Version, error) {
 	if err != nil {
 		return nil, err
 	}
+	result.Runtime = "" // no new build would change what its MicroVMs run on
 	prepared, err := c.options.Builder.Prepare(result)
 	if err != nil {
 		return nil, err

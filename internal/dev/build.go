@@ -70,9 +70,9 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 		s.report.Warning(fmt.Sprintf("the stored snapshot of %s is of no use: %v", sandbox.Name, err))
 	}
 
-	entry := &snapshot.Entry{Number: 1, Key: next.cacheKey}
+	entry := &snapshot.Entry{Number: s.lastKeptNumber(image.ARN) + 1, Key: next.cacheKey}
 	if cached != nil {
-		entry.Number = cached.Number + 1
+		entry.Number = max(entry.Number, cached.Number+1)
 	}
 	s.report.say("Building %s from %s", sandbox.Name, cmp.Or(sandbox.Image, sandbox.Artifact))
 	if entry.Files, err = s.node.Temporary.NewImage(); err != nil {

@@ -2,6 +2,8 @@ package dev
 
 import (
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sandpit/sandpit/internal/engine"
@@ -42,14 +44,25 @@ func (s *Server) wake(project kept.Project) {
 	}
 }
 
-// named returns the named MicroVMs that are not ending, newest first.
+// named returns the named MicroVMs that are not ending, in order of name.
 func (s *Server) named() (named []*engine.MicroVM) {
 	for _, vm := range s.node.Engine.List() {
 		if vm.Name != "" && vm.Status().State.IsLive() {
 			named = append(named, vm)
 		}
 	}
+	slices.SortFunc(named, func(a, b *engine.MicroVM) int { return strings.Compare(a.Name, b.Name) })
 	return named
+}
+
+// lastKeptNumber is the highest version of an image that a named MicroVM has, or zero. A cache that was emptied no longer knows it.
+func (s *Server) lastKeptNumber(imageARN string) (last int) {
+	for _, vm := range s.named() {
+		if number, err := strconv.Atoi(strings.TrimSuffix(vm.Version.Version, ".0")); err == nil && vm.Version.ARN == imageARN {
+			last = max(last, number)
+		}
+	}
+	return last
 }
 
 // closeNode says what becomes of the named MicroVMs and the saves.

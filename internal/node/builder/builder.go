@@ -98,10 +98,10 @@ func (b *Builder) Capture(ctx context.Context, vm *engine.MicroVM, files snapsho
 	return catalog.BuildResult{Image: image, Runtime: b.RuntimeVersion}, files.Sync()
 }
 
-// Prepare returns the image of a build, however old, as this node can run it.
+// Prepare returns the image of a build, however old, as this node can run it. It reports one from another release, unless its Runtime is empty.
 func (b *Builder) Prepare(result catalog.BuildResult) (engine.Image, error) {
 	image := result.Image
-	if result.Runtime != b.RuntimeVersion && b.Engine.HasSnapshots() {
+	if result.Runtime != "" && result.Runtime != b.RuntimeVersion && b.Engine.HasSnapshots() {
 		b.Observer.Reporter.Notice(fmt.Sprintf(
 			"Version %s of %s runs on the kernel and init of the sandpit that built it. Build it again to use this one's.", image.Version, image.Name))
 	}
