@@ -146,6 +146,9 @@ func (s *Server) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if s.node.Place != nil {
+		tokens.SetKey(s.node.TokenKey)
+	}
 	s.sandboxes = &sandboxes{catalog: s.node.Catalog, wasSaved: workspaces.WasSaved}
 	if !s.options.OneOff {
 		s.drafts = drafts{store: s.node.Temporary, bySandbox: map[string]*draft{}}
@@ -155,7 +158,10 @@ func (s *Server) start(ctx context.Context) error {
 	}
 	s.wake(workspaces)
 
-	microVMs := control.New(control.Options{Engine: s.node.Engine, Catalog: s.node.Catalog, Tokens: tokens, Aliases: s.sandboxes, CheckEgress: s.node.Network.CheckLaunchEgress})
+	previews := ingress.NewPreviews(ingress.PreviewOptions{Proxy: proxy, Domain: ingress.LocalPreviewDomain}, s.node.Engine.List())
+	microVMs := control.New(control.Options{
+		Engine: s.node.Engine, Catalog: s.node.Catalog, Tokens: tokens, Previews: previews, Aliases: s.sandboxes, CheckEgress: s.node.Network.CheckLaunchEgress,
+	})
 	handler := api.LocalOnly(api.NewHandler(api.Options{
 		Control: microVMs, Catalog: s.node.Catalog, Logs: s.node.Logs, Metrics: s.node.Metrics(),
 		CheckEgress: s.node.Network.CheckEgress, Health: s.node.Health, Region: project.Region, DatelessPaths: true,
@@ -167,7 +173,7 @@ func (s *Server) start(ctx context.Context) error {
 		})
 		handler, dashboardAddress = board, board.Address(s.Endpoint)
 	}
-	s.web = ingress.NewServer(handler)
+	s.web = ingress.NewServer(previews.Around(handler))
 	go func() { _ = s.web.Serve(s.listener) }() // ends when it is closed
 	s.report.ready(s.Endpoint, dashboardAddress, s.sandboxes.list())
 	return nil

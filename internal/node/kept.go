@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"sync"
 
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/node/kept"
+	"github.com/sandpit/sandpit/internal/state/seal"
 )
 
 // keeper is what a node with a [kept.Place] has besides.
@@ -28,6 +30,10 @@ func (n *Node) claimPlace(ctx context.Context) (err error) {
 		return fmt.Errorf("opening the project's named MicroVMs and saves: %w", err)
 	}
 	n.onClose(func() error { return n.Place.Release(context.WithoutCancel(ctx)) })
+	if n.TokenKey, err = seal.MakeKey(filepath.Join(n.Place.Dir, "tokens.key")); err != nil {
+		n.TokenKey = seal.NewKey()
+		n.options.Reporter.Warning("endpoint tokens and preview links will last only until this `sandpit dev` stops: " + err.Error())
+	}
 	return nil
 }
 

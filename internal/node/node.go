@@ -78,7 +78,7 @@ type Node struct {
 	Catalog *catalog.Catalog
 	Monitor *monitor.Monitor
 	Logs    *logs.Store
-	// TokenKey is the stored key of endpoint tokens. Only a hosted node has one.
+	// TokenKey is the stored key of endpoint tokens. Only a node that is hosted, or has a Place, has one.
 	TokenKey seal.Key
 
 	options  Options
