@@ -17,7 +17,7 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
-var workspace = engine.Launch{Name: "work", Lifetime: time.Hour, SuspendAtDeadline: true, MaxSuspended: 24 * time.Hour}
+var keptLaunch = engine.Launch{Name: "work", Lifetime: time.Hour, SuspendAtDeadline: true, MaxSuspended: 24 * time.Hour}
 
 // A shelf is a rig with one running workspace, as `dev` has it.
 type shelf struct {
@@ -41,7 +41,7 @@ func onShelf(t *testing.T, name string, test func(*testing.T, *shelf)) {
 			s.rig = newRig(t, rt, 0, func(o *engine.Options) {
 				o.Journal, o.Snapshots.Temporary = s.journal, &snapshot.Store{Dir: t.TempDir()}
 			})
-			s.vm = s.run(s.load(allHooks), workspace)
+			s.vm = s.run(s.load(allHooks), keptLaunch)
 			s.after(time.Minute, s.vm, engine.Running)
 			test(t, s)
 		})
