@@ -17,6 +17,7 @@ import (
 // StartForJob is [Start] for one launch of a sandbox of the service that options.Config gives. It says nothing unless it has to build.
 func StartForJob(ctx context.Context, options Options, service *config.Service, sandbox *config.Sandbox) (*Server, error) {
 	options.Sandbox, options.OneOff, options.Spares = sandbox.Name, true, engine.FirstSpareOnly
+	options.ShortLived = true
 	s := newServer(options)
 	s.report.forJob = true
 	defer s.awaitFirstBuild(ctx, SandboxID(service, sandbox))()

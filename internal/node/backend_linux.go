@@ -14,6 +14,7 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/host/pressure"
 	"github.com/sandpit/sandpit/internal/runtime/manifest"
 	"github.com/sandpit/sandpit/internal/runtime/vm"
+	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 // The default reserve is a twentieth of the machine's memory, within these bounds.
@@ -27,9 +28,13 @@ func (n *Node) openGVisor(ctx context.Context, dir, guestInit string) (*backend,
 	if err != nil {
 		return nil, err
 	}
+	var memo fsutil.Memo
+	if n.options.ShortLived {
+		memo = fsutil.Memo(n.Home.Checked())
+	}
 	rt, err := gvisor.New(ctx, gvisor.Options{
 		Dir: dir, Runsc: host.runsc, Init: guestInit, Network: n.options.Network, Cgroups: host.cgroups, Persistent: n.options.Hosted, Headroom: host.headroom,
-		NoSharing: n.options.NoSharing,
+		NoSharing: n.options.NoSharing, Memo: memo,
 	})
 	if err != nil {
 		return nil, err

@@ -43,6 +43,9 @@ type Settings struct {
 	AcceptLoss []string
 	// ReserveMiB is the memory that launches must leave free. Zero means the default.
 	ReserveMiB int
+	// ShortLived is for a node that lasts for one command. It does not read a large file again that an earlier one has
+	// checked since the machine started, unless the file has been written.
+	ShortLived bool
 }
 
 type Options struct {

@@ -120,6 +120,9 @@ func (h Home) Builder() string { return filepath.Join(string(h), "builder") }
 // KVMTrial is the file that remembers whether KVM works.
 func (h Home) KVMTrial() string { return filepath.Join(string(h), "kvm-trial.json") }
 
+// Checked is the file in which jobs' engines remember the checksums of large files.
+func (h Home) Checked() string { return filepath.Join(string(h), "checked.json") }
+
 // Snapshots is the directory of `dev`'s cache of images.
 func (h Home) Snapshots() string { return filepath.Join(string(h), "snapshots") }
 
