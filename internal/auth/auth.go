@@ -64,6 +64,11 @@ type Body struct {
 
 var errUnsigned = &sigv4.Error{Status: http.StatusForbidden, Name: "InvalidSignatureException", Message: "This operation's body must be signed."}
 
+var errSignedAsEmpty = &sigv4.Error{
+	Status: http.StatusForbidden, Name: "InvalidSignatureException",
+	Message: "The request was signed as if it had no body, as `curl -T` does. Add the header " + sigv4.PayloadHeader + ": " + sigv4.UnsignedPayload + ".",
+}
+
 // Authenticate verifies a request, and replaces its body. A refusal is a [*sigv4.Error], or [fault.Throttled].
 func (k *Keys) Authenticate(r *http.Request, body Body) (Caller, error) {
 	claim, err := sigv4.Parse(r)
@@ -109,7 +114,11 @@ func verify(r *http.Request, claim *sigv4.Claim, secret string, body Body) error
 	case len(data) == 0 && claim.Verify(secret, sigv4.UnsignedPayload) == nil: // some presigners use it without declaring it
 		return nil
 	}
-	return claim.Verify(secret, sigv4.Hash(data))
+	err = claim.Verify(secret, sigv4.Hash(data))
+	if err != nil && body.Streamed && claim.Verify(secret, sigv4.Hash(nil)) == nil {
+		return errSignedAsEmpty
+	}
+	return err
 }
 
 func buffer(r *http.Request, body Body) ([]byte, error) {

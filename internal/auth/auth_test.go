@@ -44,6 +44,7 @@ func TestBodies(t *testing.T) {
 		"unsigned and empty":   {signed: sigv4.UnsignedPayload},
 		"unsigned stream":      {signed: sigv4.UnsignedPayload, sent: long, declared: true, streamed: true},
 		"too long":             {signed: sigv4.Hash([]byte(long)), sent: long, want: "larger than 10 bytes"},
+		"signed as empty":      {signed: sigv4.Hash(nil), sent: "body", streamed: true, want: "as if it had no body"},
 		"too long a stream":    {signed: sigv4.Hash([]byte(long)), sent: long, streamed: true, want: "UNSIGNED-PAYLOAD"},
 	} {
 		r := httptest.NewRequest(http.MethodPost, "http://api.test/", io.MultiReader(strings.NewReader(tt.sent))) // of no stated length
