@@ -12,10 +12,13 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
+	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/testrun"
 )
 
 const (
@@ -120,12 +123,22 @@ func TestWithAnEngineOfItsOwn(t *testing.T) {
 func TestUnderDev(t *testing.T) {
 	u := newUser(t)
 	testkit.WriteTree(t, u.Dir, map[string]string{"serverless.yml": service})
-	dev, _ := u.Start("dev", "--port", "0", "--spares", "0", "--no-assume-role")
+	dev, endpoint := u.Start("dev", "--port", "0", "--spares", "0", "--no-assume-role")
 	testkit.Contains(t, dev.Stderr.String(), "YOUR OWN AWS CREDENTIALS", "--no-credentials")
 
 	u.prints("404\n", "", askForRole)
 	u.prints("200\n", "--role arn:aws:iam::123456789012:role/any", askForRole)
 	u.AwaitGuests(0)
+	_, said := u.ends(testrun.Start(t, u.Command(t.Context(), "invoke", "--no-credentials")), 1)
+	testkit.Contains(t, said, "cannot be honoured")
+
+	// The MicroVM of a job that is killed has only its lease left, even with a name.
+	killed := u.busy("--name killed")
+	testkit.Check(t, killed.Cmd.Process.Kill())
+	left := testkit.Must(testkit.Must(client.NewLocal(endpoint))(t).Search(t.Context(), client.Search{Labels: map[string]string{"sandpit.job": "true"}}))(t)
+	if len(left) != 1 || left[0].SuspendAtDeadline || time.Until(left[0].Deadline) > 2*time.Minute {
+		t.Errorf("the jobs are %+v", left)
+	}
 
 	id := u.ID("run", "--name", "ann", "--reuse", "--label", "team=red", "--env", "A=a", "--suspend-at-deadline", "--keep-after-exit", "1m")
 	u.prints(id+"\n", "--name ann --reuse", "")

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/spf13/cobra"
@@ -223,6 +224,11 @@ func (o runOptions) settings() (launch client.Launch, err error) {
 	launch = client.Launch{
 		Role: o.role, Payload: o.payload, Idle: o.idle, MaxDuration: o.lifetime, Shell: !o.noShell,
 		Name: o.name, Env: withOurValues(o.env), SuspendAtDeadline: o.suspendAtDeadline, KeepAfterExit: o.keepAfterExit,
+	}
+	for _, pair := range launch.Env {
+		if name, _, _ := strings.Cut(pair, "="); !utf8.ValidString(pair) { // JSON would silently change it
+			return launch, fmt.Errorf("--env %.100q is not UTF-8; pass such bytes on stdin, or in a file", name)
+		}
 	}
 	if launch.Labels, err = parseLabels(o.labels); err != nil {
 		return launch, err

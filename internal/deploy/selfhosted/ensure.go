@@ -2,8 +2,10 @@ package selfhosted
 
 import (
 	"context"
+	"time"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
+	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 )
 
@@ -21,11 +23,16 @@ func (s *Stage) EnsureImage(ctx context.Context) (imageARN string, err error) {
 			return imageARN, nil
 		}
 	}
-	return imageARN, s.whileBusy(ctx, sandbox.ImageName, func() error {
-		change, err := s.planSandbox(ctx, sandbox, false)
-		if err != nil || change.Action == wire.ActionNone {
-			return err
+	for poller := account.NewPoller(time.Second); ; {
+		change, err := s.planSandbox(ctx, sandbox, false) // which waits for another caller's build
+		if err == nil && change.Action != wire.ActionNone {
+			err = s.build(ctx, change)
 		}
-		return s.build(ctx, change)
-	})
+		if !account.HasCode(err, "ConflictException") { // a conflict is a build that began between the two calls
+			return imageARN, err
+		}
+		if err := poller.Wait(ctx); err != nil {
+			return "", err
+		}
+	}
 }
