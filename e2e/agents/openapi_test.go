@@ -55,6 +55,8 @@ func (s server) testOpenAPI(t *testing.T) {
 	c.whenBegun = func() { testkit.Check(t, vm.Remove(t.Context(), "/watched")) } // which ends the stream
 	c.call("WatchDirectory", "path=/watched&recursive=true&exclude=.git", "")
 
+	s.callPortRoutes(c)
+
 	var forks wire.Forks
 	testkit.Check(t, json.Unmarshal([]byte(c.call("ForkMicrovm", "", `{"count": 1, "suspended": true, "runHookPayload": "x", "clientToken": "described"}`)), &forks))
 	s.find(t, forks.MicroVMs[0].ID)
