@@ -59,6 +59,7 @@ var groups = []group{
 	{name: "transfer", once: settings.transfer},
 	{name: "growth", once: settings.growth},
 	{name: "scale", once: settings.scale},
+	{name: "names", once: settings.names},
 	{name: "vm", once: settings.vm},
 }
 
