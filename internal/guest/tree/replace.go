@@ -12,7 +12,11 @@ import (
 )
 
 // replacement is a path whose type a transfer has changed. What was there is kept under another name until the end.
-type replacement struct{ name, aside string }
+type replacement struct {
+	name, aside string
+	// isPending says that the old one could not be renamed, so the new one waits aside instead.
+	isPending bool
+}
 
 func isSpecial(info fs.FileInfo) bool {
 	return info.Mode()&(fs.ModeDevice|fs.ModeNamedPipe|fs.ModeSocket) != 0
@@ -93,24 +97,24 @@ func (u *unpacker) setAside(dir *os.Root, name string) error {
 	if err := dir.Rename(name, aside); err != nil {
 		return fmt.Errorf("replacing %s: %w", u.at.show(name), cmp.Or(errors.Unwrap(err), err))
 	}
-	u.here().replaced = append(u.here().replaced, replacement{strings.Clone(name), aside})
+	u.here().replaced = append(u.here().replaced, replacement{name: strings.Clone(name), aside: aside})
 	return nil
 }
 
-// settle removes what was set aside in the cursor's directory or, if the transfer failed, puts it back.
+// settle ends the replacements in the cursor's directory or, if the transfer failed, undoes them.
 func (u *unpacker) settle(here *directory) (err error) {
 	for _, r := range here.replaced {
-		if u.failed {
-			err = cmp.Or(err, u.putBack(r))
-		} else {
+		if u.failed == r.isPending { // the one to keep has the name already
 			_, failure := removeExcept(u.at, r.aside, nil)
 			err = cmp.Or(err, failure)
+		} else {
+			err = cmp.Or(err, u.takeFromAside(r))
 		}
 	}
 	return err
 }
 
-func (u *unpacker) putBack(r replacement) error {
+func (u *unpacker) takeFromAside(r replacement) error {
 	if _, err := removeExcept(u.at, r.name, nil); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/guest/exclude"
@@ -159,7 +160,10 @@ func (u *unpacker) add(entry Entry, content io.Reader) error {
 	tempName := TempName()
 	err = u.create(dir, tempName, entry, content)
 	if err == nil && isRetyped {
-		err = u.setAside(dir, name)
+		if err = u.setAside(dir, name); errors.Is(err, syscall.EXDEV) { // Linux's overlay cannot rename a directory of the image
+			u.here().replaced = append(u.here().replaced, replacement{strings.Clone(name), tempName, true})
+			return nil
+		}
 	}
 	if err == nil {
 		err = dir.Rename(tempName, name)
