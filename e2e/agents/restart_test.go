@@ -4,12 +4,14 @@ package agents
 
 import (
 	"encoding/json"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/testkit"
@@ -51,6 +53,7 @@ func TestDevKeepsNamedMicroVMs(t *testing.T) {
 	first := s.launch(t, client.Launch{Sandbox: "app", Name: "work", Labels: map[string]string{"user": "ada"}, Env: []string{"COLOUR=heliotrope"}})
 	write(t, first, "/note", "before the stop")
 	startID, described := appOf(t, first).State().StartID, testkit.Must(first.Describe(s.ctx))(t)
+	link := testkit.Must(first.CreatePreview(s.ctx, 8080, time.Hour))(t)
 	s.suspend(t, s.launch(t, client.Launch{Sandbox: "app", Name: "asleep"}))
 	unnamed := s.launch(t, theApp)
 	s.suspend(t, unnamed)
@@ -71,6 +74,8 @@ func TestDevKeepsNamedMicroVMs(t *testing.T) {
 	now := testkit.Must(work.Describe(s.ctx))(t)
 	equal(t, "its id and label", now.ID+now.Labels["user"], first.ID+"ada")
 	equal(t, "its deadline", now.Deadline, described.Deadline)
+	hostOf := func(link client.Preview) string { return testkit.Must(url.Parse(link.URL))(t).Hostname() }
+	equal(t, "its preview link", hostOf(testkit.Must(work.Previews(s.ctx))(t)[0]), hostOf(link))
 	equal(t, "its process", appOf(t, work).State().StartID, startID)
 	equal(t, "its hooks", hooksOf(t, work), "ready run suspend resume")
 	equal(t, "its file", read(t, work, "/note"), "before the stop")

@@ -6,6 +6,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"path/filepath"
 
@@ -206,6 +207,9 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 		Store: n.records, Snapshots: n.Snapshots, Engine: n.Engine, Builder: n.Builder, Monitor: n.Monitor, NoteSave: n.noteSave,
 		Warn: func(err error) { n.options.Reporter.Warning(err.Error()) },
 	})
+	if err != nil && n.Place != nil {
+		return fmt.Errorf("the project's saves cannot be read: %w\nPut that file back, or give them up with `sandpit disk workspaces remove`", err)
+	}
 	if err != nil {
 		return err
 	}

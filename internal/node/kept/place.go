@@ -51,7 +51,7 @@ func placesIn(projectDir string) (places []*Place) {
 			continue
 		}
 		place := &Place{Dir: dir, Runtime: parts[0]}
-		place.Stage, _ = url.PathUnescape(parts[2]) // Claim escaped it
+		place.Stage, _ = url.PathUnescape(parts[2]) // newPlace escaped it
 		if data, err := state.ReadFile(place.aboutFile()); err == nil {
 			_ = json.Unmarshal(data, &place.about) // the next Claim writes it again
 		}
@@ -81,9 +81,9 @@ func (p *Place) User() string {
 }
 
 // lockAll is held while any place is taken, probed or removed, so that a probe is never mistaken for a user.
-func lockAll(ctx context.Context, home state.Home) (unlock func() error, err error) {
+func lockAll(ctx context.Context, home state.Home) (unlock func(), err error) {
 	lock, err := state.Lock(ctx, home.Workspaces()+".lock")
-	return lock.Close, err
+	return func() { lock.Close() }, err
 }
 
 // Request says which place a process wants.
@@ -118,21 +118,26 @@ func Claim(ctx context.Context, request Request, runtime string, warn func(strin
 		}
 	}
 
-	if err := os.MkdirAll(request.dir(), 0o700); err != nil {
+	place, err := request.newPlace(runtime)
+	if err != nil {
 		return nil, err
-	}
-	place := &Place{Runtime: runtime, Stage: request.Stage}
-	for n, err := 1, error(os.ErrExist); err != nil; n++ {
-		if !errors.Is(err, os.ErrExist) {
-			return nil, err
-		}
-		place.Dir = filepath.Join(request.dir(), fmt.Sprintf("%s.%d.%s", runtime, n, url.PathEscape(request.Stage)))
-		err = os.Mkdir(place.Dir, 0o700)
 	}
 	if err := place.take(ctx, request); err != nil {
 		return nil, errors.Join(err, place.remove())
 	}
 	return place, nil
+}
+
+func (p Project) newPlace(runtime string) (*Place, error) {
+	if err := os.MkdirAll(p.dir(), 0o700); err != nil {
+		return nil, err
+	}
+	for n := 1; ; n++ {
+		dir := filepath.Join(p.dir(), fmt.Sprintf("%s.%d.%s", runtime, n, url.PathEscape(p.Stage)))
+		if err := os.Mkdir(dir, 0o700); !errors.Is(err, os.ErrExist) {
+			return &Place{Dir: dir, Runtime: runtime, Stage: p.Stage}, err
+		}
+	}
 }
 
 func (r Request) rank(p *Place) int {
