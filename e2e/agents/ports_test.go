@@ -37,6 +37,11 @@ func TestPortsUnderDev(t *testing.T) {
 	t.Run("forward", s.testForward)
 	t.Run("previews", s.testPreviews)
 	t.Run("closed connectors", s.testClosedConnectors)
+
+	link := testkit.Must(testkit.Must(s.client.Launch(s.ctx, client.Launch{Sandbox: "app", Name: "kept"}))(t).CreatePreview(s.ctx, 8080, 0))(t)
+	testkit.Check(t, s.process.Interrupt())
+	s.dev(t, "--port", strings.TrimPrefix(s.endpoint, "http://127.0.0.1:"))
+	answers(t, link.URL, works)
 }
 
 func is(t *testing.T, err, want error) {
