@@ -55,6 +55,8 @@ func TestDevKeepsNamedMicroVMs(t *testing.T) {
 	startID, described := appOf(t, first).State().StartID, testkit.Must(first.Describe(s.ctx))(t)
 	link := testkit.Must(first.CreatePreview(s.ctx, 8080, time.Hour))(t)
 	s.suspend(t, s.launch(t, client.Launch{Sandbox: "app", Name: "asleep"}))
+	testkit.WriteTree(t, p.Dir, map[string]string{"app/edited": ""})
+	testkit.Check(t, s.process.Await(s.ctx, "keep their version", 1))
 	unnamed := s.launch(t, theApp)
 	s.suspend(t, unnamed)
 	s.run(t, 0, "save", "work", "--image", "prepared")
