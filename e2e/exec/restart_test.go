@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -72,4 +73,27 @@ func TestFilesAndShellsOutliveTheApp(t *testing.T) {
 	brief := testkit.Must(r.client.Launch(r.ctx, client.Launch{Image: image, KeepAfterExit: time.Second}))(t)
 	_, _ = brief.Exec(r.ctx, client.Command{Args: shell("kill -9 -1"), Stdout: io.Discard}) // it may be killed in turn
 	testkit.Contains(t, fmt.Sprint(brief.Await(r.ctx, client.Suspended)), "Container Stopped with Exit Code: 137")
+}
+
+func TestALaunchsRulesOutlastTheServer(t *testing.T) {
+	const allowed, closed = "203.0.113.7", "203.0.113.8"
+	for _, ip := range []string{allowed, closed} {
+		testkit.AddRemoteAddress(t, ip)
+		listener := testkit.Must(net.Listen("tcp", ip+":8000"))(t)
+		t.Cleanup(func() { listener.Close() })
+		go func() {
+			_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "got through") }))
+		}()
+	}
+	r, restart := newServedRig(t)
+	launch := client.Launch{Image: image, Egress: &client.Egress{Allow: []string{allowed}}}
+	running, suspended := testkit.Must(r.client.Launch(r.ctx, launch))(t), testkit.Must(r.client.Launch(r.ctx, launch))(t)
+	r.suspend(suspended)
+	restart()
+	testkit.Check(t, suspended.Resume(r.ctx))
+	for _, vm := range []*client.MicroVM{running, suspended} {
+		testkit.Contains(t, testkit.Must(harness.Get(r.ctx, vm, "/fetch?url=http://"+allowed+":8000"))(t), "got through")
+		_, err := harness.Get(r.ctx, vm, "/fetch?url=http://"+closed+":8000")
+		testkit.Contains(t, fmt.Sprint(err), "refused")
+	}
 }
