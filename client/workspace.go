@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
@@ -50,8 +51,8 @@ func (l Launch) ownInput() (wire.Launch, error) {
 	}
 	for i, pair := range l.Env {
 		name, value, found := strings.Cut(pair, "=")
-		if !found {
-			return input, fmt.Errorf("variable %d of the launch is not KEY=value", i+1)
+		if !found || !utf8.ValidString(pair) { // JSON would silently change other bytes
+			return input, fmt.Errorf("variable %d of the launch is not KEY=value, in UTF-8", i+1)
 		}
 		input.Env[name] = value
 	}

@@ -61,13 +61,17 @@ func NewHandler(options Options) http.Handler {
 		mux.Handle("GET /metrics", s.metrics())
 	}
 	mux.Handle("/", s.gate(route{Operation: own("Unknown", "", "/"), serve: unknownOperation, limitedKeys: true}))
-	for _, rt := range slices.Concat(s.awsRoutes(), s.ownRoutes(), s.guestRoutes(), s.portRoutes()) {
+	for _, rt := range s.routes() {
 		mux.Handle(rt.Method+" "+rt.Path, s.gate(rt))
 		if short, ok := strings.CutPrefix(rt.Path, datePrefix); ok && s.DatelessPaths {
 			mux.Handle(rt.Method+" "+short, s.gate(rt))
 		}
 	}
 	return mux
+}
+
+func (s *server) routes() []route {
+	return slices.Concat(s.awsRoutes(), s.ownRoutes(), s.guestRoutes(), s.portRoutes())
 }
 
 // operation returns what to send as JSON.

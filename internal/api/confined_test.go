@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -96,7 +95,7 @@ var confinedAccess = map[string]struct {
 
 func TestEveryRouteKeepsAConfinedKeyToItsOwn(t *testing.T) {
 	s := &server{Options: Options{Control: newControl(true, t.Output())}}
-	routes := slices.Concat(s.awsRoutes(), s.ownRoutes(), s.guestRoutes(), s.portRoutes())
+	routes := s.routes()
 	if len(routes) != len(confinedAccess) {
 		t.Errorf("there are %d routes, and the table has %d", len(routes), len(confinedAccess))
 	}

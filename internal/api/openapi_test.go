@@ -2,7 +2,6 @@ package api
 
 import (
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -16,17 +15,10 @@ import (
 
 // e2e/agents checks real replies against the same file.
 func TestOpenAPIHasEveryRouteAndNoOther(t *testing.T) {
-	s := &server{}
-	lists := map[string][]route{"awsRoutes": nil, "ownRoutes": s.ownRoutes(), "guestRoutes": s.guestRoutes(), "portRoutes": s.portRoutes()}
-	source, err := os.ReadFile("api.go")
-	testkit.Check(t, err)
+	s := &server{Options: Options{Control: newControl(true, t.Output())}}
 	var served []string
-	for _, used := range regexp.MustCompile(`s\.(\w+Routes)\(\)`).FindAllStringSubmatch(string(source), -1) {
-		list, known := lists[used[1]]
-		if !known {
-			t.Errorf("add %s to this test's lists", used[1])
-		}
-		for _, rt := range list {
+	for _, rt := range s.routes() {
+		if strings.HasPrefix(rt.Path, wire.Prefix) {
 			served = append(served, rt.Method+" "+rt.Path+" "+rt.Name)
 		}
 	}

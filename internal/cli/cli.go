@@ -60,11 +60,13 @@ func (s Streams) printTable(rows []string) error {
 type app struct {
 	Streams
 	config config.Options
+	// args are the whole command line, for a command whose flags could not be read.
+	args []string
 }
 
-// Run runs one command, and returns its exit code: 0 for success, and otherwise 1, but for exec and backup.
+// Run runs one command, and returns its exit code: 0 for success, and otherwise 1, but for exec, a job and backup.
 func Run(ctx context.Context, args []string, streams Streams) int {
-	a := &app{Streams: streams, config: config.Options{AWS: account.Variables(ctx)}}
+	a := &app{Streams: streams, config: config.Options{AWS: account.Variables(ctx)}, args: args}
 	// Links are resolved, so that a service has the same identity through every path to its directory.
 	if dir, err := os.Getwd(); err == nil {
 		a.config.Dir, _ = filepath.EvalSymlinks(dir)

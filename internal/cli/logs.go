@@ -70,9 +70,8 @@ func (a *app) logs(ctx context.Context, options logsOptions) error {
 		return err
 	}
 	if options.microVM != "" {
-		options.microVM = idPrefix + strings.TrimPrefix(options.microVM, idPrefix)
-		if !startOfID().MatchString(options.microVM) {
-			return fmt.Errorf("--microvm %q: give an id that `sandpit ps` shows, or at least 4 characters after %s", options.microVM, idPrefix)
+		if options.microVM, err = a.idForLogs(ctx, options.target, options.microVM); err != nil {
+			return err
 		}
 	}
 	var source lineSource
@@ -122,8 +121,24 @@ func (a *app) logs(ctx context.Context, options logsOptions) error {
 	}
 }
 
+// idForLogs takes a name, or the start of an id. Logs outlast their MicroVM and its dev, so an id needs neither.
+func (a *app) idForLogs(ctx context.Context, flags targetFlags, given string) (string, error) {
+	if !strings.HasPrefix(given, idPrefix) {
+		if t, err := a.locateServer(ctx, flags); err == nil {
+			if vm, err := t.findNamed(ctx, given); err == nil {
+				return vm.ID, nil
+			}
+		}
+	}
+	id := idPrefix + strings.TrimPrefix(given, idPrefix)
+	if !startOfID().MatchString(id) {
+		return "", fmt.Errorf("--microvm %q: give a live MicroVM's name, an id that `sandpit ps` shows, or at least 4 characters after %s", given, idPrefix)
+	}
+	return id, nil
+}
+
 func (o logsOptions) describe() string {
-	text := cmp.Or(o.microVM, o.sandbox, o.image)
+	text := cmp.Or(o.microVM, o.sandbox, o.image, "the sandbox")
 	if o.filter != "" {
 		text += " that match the filter"
 	}

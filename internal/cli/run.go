@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -65,7 +66,12 @@ Other commands take that id, its first characters, or the MicroVM's --name.`,
 			return a.run(cmd, args, options)
 		},
 	}
-	cmd.SetFlagErrorFunc(commandFlagError)
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if slices.Contains(a.args, "--") {
+			return commandFlagError(cmd, err)
+		}
+		return fmt.Errorf("%w\nA command goes after --. See `%s --help`", err, cmd.CommandPath())
+	})
 	flags := cmd.Flags()
 	flags.StringVar(&options.sandbox, "sandbox", "", "the sandbox's `name`, if the service has several")
 	flags.StringVar(&options.image, "image", "", "a deployed or saved image's `ARN`, or its name under dev or on a server, instead of a sandbox")

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -215,27 +214,40 @@ const (
 	launchTimeout = 20 * time.Second
 )
 
-var shortID = regexp.MustCompile(`^[0-9a-f-]*$`)
-
 // find takes a MicroVM's name, its id or, as `dev` prints them, the id's first characters.
-func (t *target) find(ctx context.Context, id string) (*client.MicroVM, error) {
-	const fullLength, shortest = len(idPrefix) + 36, len(idPrefix) + 4
-	noName := fmt.Errorf("MicroVM not found: %s", id)
-	if !strings.HasPrefix(id, idPrefix) && !t.clients[0].IsAWS() {
-		for _, c := range t.clients {
-			vm, err := c.Find(ctx, id)
-			if !errors.Is(err, client.ErrNotFound) {
-				return vm, err
-			}
-			if !shortID.MatchString(id) {
-				noName = err
-			}
+func (t *target) find(ctx context.Context, given string) (*client.MicroVM, error) {
+	vm, unknown := t.findNamed(ctx, given)
+	if !errors.Is(unknown, client.ErrNotFound) {
+		return vm, unknown
+	}
+	if id := idPrefix + strings.TrimPrefix(given, idPrefix); startOfID().MatchString(id) {
+		vm, err := t.findID(ctx, id)
+		if vm != nil || err != nil {
+			return vm, err
 		}
 	}
-	id = idPrefix + strings.TrimPrefix(id, idPrefix)
-	if !shortID.MatchString(strings.TrimPrefix(id, idPrefix)) {
-		return nil, fmt.Errorf("%w\n`sandpit ps` lists them", noName)
+	if !errors.Is(unknown, client.ErrNoName) {
+		unknown = fmt.Errorf("MicroVM not found: %s", given)
 	}
+	return nil, fmt.Errorf("%w\n`sandpit ps` lists them", unknown)
+}
+
+// findNamed fails with [client.ErrNotFound] for what cannot be a name, too.
+func (t *target) findNamed(ctx context.Context, name string) (vm *client.MicroVM, err error) {
+	if name == "" || strings.HasPrefix(name, idPrefix) || t.clients[0].IsAWS() {
+		return nil, client.ErrNotFound
+	}
+	for _, c := range t.clients {
+		if vm, err = c.Find(ctx, name); !errors.Is(err, client.ErrNotFound) {
+			break
+		}
+	}
+	return vm, err
+}
+
+// findID returns nil if no id starts that way.
+func (t *target) findID(ctx context.Context, id string) (*client.MicroVM, error) {
+	const fullLength = len(idPrefix) + 36
 	if len(t.clients) == 1 && len(id) >= fullLength {
 		return t.clients[0].Find(ctx, id)
 	}
@@ -247,14 +259,14 @@ func (t *target) find(ctx context.Context, id string) (*client.MicroVM, error) {
 			return nil, err
 		}
 		for _, item := range items {
-			if full := aws.ToString(item.MicrovmId); len(id) >= shortest && strings.HasPrefix(full, id) {
+			if full := aws.ToString(item.MicrovmId); strings.HasPrefix(full, id) {
 				owner, matches = c, append(matches, full)
 			}
 		}
 	}
 	switch len(matches) {
 	case 0:
-		return nil, fmt.Errorf("MicroVM not found: %s\n`sandpit ps` lists them", id)
+		return nil, nil
 	case 1:
 		return owner.Find(ctx, matches[0])
 	default:

@@ -117,7 +117,6 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 	}
 	record.Status = Status{State: Suspended}
 	record.Progress.Queued = ""
-	record.Previews = nil // a restore must not bring back a link that was revoked since
 	if paused {           // nothing of its guest, or of an earlier suspension, applies to the copy
 		record.Progress = StoredProgress{Started: true, AppExit: record.Progress.AppExit}
 	}

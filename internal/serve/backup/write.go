@@ -102,6 +102,11 @@ func (w *writer) addServer(ctx context.Context, name node.RuntimeName) (err erro
 		if l.Records.MicroVMs[i], err = s.addMicroVM(listed); err != nil {
 			return err
 		}
+		record := &l.Records.MicroVMs[i]
+		record.Previews = nil // a restore must not bring back a link that was revoked since
+		if record.Status.State == engine.Terminated {
+			record.Launch.Sealed = engine.Sealed{}
+		}
 	}
 	s.addVersions(l)
 	s.addPrograms()
