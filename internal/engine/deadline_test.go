@@ -112,3 +112,11 @@ func TestAWorkspaceRunsOnPastItsDeadlineUntilItCanBeSuspended(t *testing.T) {
 		r.after(2*time.Minute, vm, engine.Suspended)
 	})
 }
+
+func TestAFailedHookDoesNotEndAWorkspaceAtItsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &fake.Runtime{Answer: hangOn("suspend")}, 0)
+		r.after(2*time.Hour, r.run(r.load(allHooks), workspace), engine.Suspended)
+		r.wantHooks("run", "suspend")
+	})
+}

@@ -67,9 +67,7 @@ func (vm *MicroVM) suspendForStop(failed func()) {
 	}
 	vm.runStep(func() error {
 		vm.drainTraffic()
-		if failure, ok := errors.AsType[*HookError](vm.hook(HookSuspend, nil)); ok {
-			vm.emit(Event{Kind: EventTrouble, Err: failure, Advice: "It is suspended all the same."})
-		}
+		_ = vm.suspendHook() // the snapshot fails too if the guest or the MicroVM has ended
 		if err := vm.suspendToSnapshot(); err != nil {
 			time.AfterFunc(controlTimeout, failed)
 			return err

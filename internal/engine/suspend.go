@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/snapshot"
@@ -38,7 +39,7 @@ func (vm *MicroVM) requestSuspend(cause Cause) error {
 // suspend is the step from Suspending to Suspended.
 func (vm *MicroVM) suspend() error {
 	vm.drainTraffic()
-	if err := vm.hook(HookSuspend, nil); err != nil {
+	if err := vm.suspendHook(); err != nil {
 		return err
 	}
 	halt := vm.suspendToSnapshot
@@ -50,6 +51,17 @@ func (vm *MicroVM) suspend() error {
 	}
 	vm.deadlineRetry = time.Time{}
 	vm.finish(Suspended, Event{Kind: EventSuspended, Cause: vm.current().cause})
+	return nil
+}
+
+// suspendHook only reports a failure if the suspend is there to keep the MicroVM: at its deadline, or as `dev` stops.
+func (vm *MicroVM) suspendHook() error {
+	err := vm.hook(HookSuspend, nil)
+	failure, isHook := errors.AsType[*HookError](err)
+	if cause := vm.current().cause; !isHook || cause != ByLifetime && cause != ByShutdown {
+		return err
+	}
+	vm.emit(Event{Kind: EventTrouble, Err: failure, Advice: "It is suspended all the same."})
 	return nil
 }
 
