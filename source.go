@@ -7,5 +7,5 @@ import "embed"
 // HelperSource is a module in which cmd/sandpit-runsc and cmd/sandpit-guest build.
 //
 //go:embed go.mod go.sum cmd/sandpit-runsc cmd/sandpit-guest all:gvisor
-//go:embed internal/guest internal/util/fsutil internal/util/processor internal/util/relay internal/runtime/gvisor/sentry internal/runtime/layers
+//go:embed internal/guest internal/util/bounded internal/util/fsutil internal/util/processor internal/util/relay internal/runtime/gvisor/sentry internal/runtime/layers
 var HelperSource embed.FS

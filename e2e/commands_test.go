@@ -44,7 +44,7 @@ func TestInvoke(t *testing.T) {
 	if missing.Wait() == nil || missing.Stdout.String() != "404 page not found\n" {
 		t.Errorf("a 404 gave %v and %q", missing.Wait(), missing.Stdout.String())
 	}
-	testkit.Contains(t, missing.Stderr.String(), "Using sandpit dev at "+dev.endpoint, "404")
+	testkit.Contains(t, missing.Stderr.String(), "404")
 	testkit.Contains(t, p.fail(invoke("--port", "81")...), "no answer on port 81", "--port")
 	testkit.Contains(t, p.fail(invoke("--header", "Host: x")...), "sets that header itself")
 	testkit.Contains(t, p.fail("invoke", "--sandbox", "ap"), `"app"`)

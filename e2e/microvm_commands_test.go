@@ -56,7 +56,7 @@ func microVMCommands(t *testing.T, p *project, what []string, target ...string) 
 	if live, all := states(), states("--all"); live != "RUNNING " || all != "TERMINATED RUNNING " {
 		t.Errorf("after resume and terminate: %s; in all: %s", live, all)
 	}
-	testkit.Contains(t, strings.Join(strings.Fields(sandpit("ps")), " "), "ID STATE IMAGE VERSION AGE "+older+" RUNNING shop-app-dev 1.0")
+	testkit.Contains(t, strings.Join(strings.Fields(sandpit("ps")), " "), "ID STATE IMAGE VERSION AGE NAME OWNER PARENT DEADLINE "+older+" RUNNING shop-app-dev 1.0")
 	testkit.Contains(t, p.fail(append([]string{"resume", newer, "0123abcd"}, target...)...), "has been terminated", "not found: microvm-0123abcd")
 	testkit.Contains(t, p.fail(append([]string{"shell", older}, target...)...), "neither /bin/bash nor /bin/sh")
 }

@@ -24,7 +24,7 @@ func testExec(r rig) {
 	vm := r.launch(false)
 	stdout, stderr := r.sandpit(7, "in\x00\xff", "exec", vm.ID, "--", "sh", "-c", "cat; echo $MOOD $PWD $(id -u); echo apart >&2; exit 7")
 	r.equal(stdout, "in\x00\xffcalm /work 0\n")
-	r.equal(stderr[strings.Index(stderr, "\n")+1:], "apart\n") // after the note of where it acts
+	r.equal(stderr, "apart\n")
 	stdout, _ = r.sandpit(0, "", "exec", vm.ID, "--env", "MOOD=a b", "--workdir", "/tmp", "--user", "12:34", "--", "sh", "-c", "echo $MOOD $PWD $(id -u) $(id -g) > /dev/stdout")
 	r.equal(stdout, "a b /tmp 12 34\n")
 	stdout, _ = r.sandpit(0, "", "exec", vm.ID, "--tty", "--no-stdin", "--", "sh", "-c", "test -t 0 && stty size >&2")

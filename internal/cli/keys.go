@@ -123,9 +123,9 @@ func newKeysList(a *app) *cobra.Command {
 
 func newKeysRevoke(a *app) *cobra.Command {
 	return &cobra.Command{
-		Use:     "revoke NAME",
-		Short:   "Delete a key, by its name or its access key id",
-		Long:    `The key's MicroVMs keep running, and the endpoint tokens that it made last until they
+		Use:   "revoke NAME",
+		Short: "Delete a key, by its name or its access key id",
+		Long: `The key's MicroVMs keep running, and the endpoint tokens that it made last until they
 expire. Its preview links end. To replace a secret, use "sandpit keys rotate".`,
 		Example: `  sandpit keys revoke ci`,
 		Args:    oneName("key", "ci"),

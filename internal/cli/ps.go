@@ -75,7 +75,7 @@ func (a *app) ps(ctx context.Context, options psOptions) error {
 	}
 	rows := []client.Description{}
 	for _, c := range t.clients {
-		found, err := search(ctx, c, client.Search{Labels: labels, All: options.all})
+		found, err := t.search(ctx, c, client.Search{Labels: labels, All: options.all})
 		if err != nil {
 			return err
 		}
@@ -101,10 +101,10 @@ func (a *app) ps(ctx context.Context, options psOptions) error {
 	return a.printTable(table)
 }
 
-// search uses AWS's own list where that is all there is: on AWS, and on an older server.
-func search(ctx context.Context, c *client.Client, wanted client.Search) ([]client.Description, error) {
+// search uses AWS's own list where that is all there is: on AWS or a stand-in for it, and on an older server.
+func (t *target) search(ctx context.Context, c *client.Client, wanted client.Search) ([]client.Description, error) {
 	found, err := c.Search(ctx, wanted)
-	if !errors.Is(err, client.ErrUnsupported) && !errors.Is(err, errors.ErrUnsupported) {
+	if err == nil || t.settings == nil && !errors.Is(err, client.ErrUnsupported) && !errors.Is(err, errors.ErrUnsupported) {
 		return found, err
 	}
 	if len(wanted.Labels) > 0 {

@@ -220,14 +220,15 @@ func (t *target) find(ctx context.Context, given string) (*client.MicroVM, error
 	if !errors.Is(unknown, client.ErrNotFound) {
 		return vm, unknown
 	}
-	if id := idPrefix + strings.TrimPrefix(given, idPrefix); startOfID().MatchString(id) {
+	id := idPrefix + strings.TrimPrefix(given, idPrefix)
+	if startOfID().MatchString(id) {
 		vm, err := t.findID(ctx, id)
 		if vm != nil || err != nil {
 			return vm, err
 		}
 	}
-	if !errors.Is(unknown, client.ErrNoName) {
-		unknown = fmt.Errorf("MicroVM not found: %s", given)
+	if !errors.Is(unknown, client.ErrNoName) || startOfID().MatchString(id) && len(given) >= len("3f9c2a71") {
+		unknown = fmt.Errorf("MicroVM not found: %s", id)
 	}
 	return nil, fmt.Errorf("%w\n`sandpit ps` lists them", unknown)
 }
@@ -241,6 +242,9 @@ func (t *target) findNamed(ctx context.Context, name string) (vm *client.MicroVM
 		if vm, err = c.Find(ctx, name); !errors.Is(err, client.ErrNotFound) {
 			break
 		}
+	}
+	if err != nil && t.settings != nil && !errors.Is(err, client.ErrNoName) { // the SDK's settings may name a stand-in for AWS
+		return nil, client.ErrNotFound
 	}
 	return vm, err
 }

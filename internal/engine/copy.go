@@ -117,7 +117,7 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 	}
 	record.Status = Status{State: Suspended}
 	record.Progress.Queued = ""
-	if paused {           // nothing of its guest, or of an earlier suspension, applies to the copy
+	if paused { // nothing of its guest, or of an earlier suspension, applies to the copy
 		record.Progress = StoredProgress{Started: true, AppExit: record.Progress.AppExit}
 	}
 	return record, paused, nil
