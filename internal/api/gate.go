@@ -104,7 +104,7 @@ func (s *server) untilRevoked(ctx context.Context, caller auth.Caller, body *pac
 	if s.Keys == nil {
 		return ctx, func() {}
 	}
-	ctx, unwatch := s.Keys.WatchSecret(ctx, caller.Key)
+	ctx, unwatch := s.Keys.Watch(ctx, caller.ID, caller.Rotations)
 	done := make(chan struct{})
 	cancelCut := context.AfterFunc(ctx, func() {
 		defer close(done)

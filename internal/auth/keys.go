@@ -47,6 +47,14 @@ type SecretKey struct {
 	Secret string `json:"secretAccessKey"`
 }
 
+// keyFile is a stored format. A confined key's secret has a member of its own, because the first release would take the key for
+// one with no limits. Finding no secret, it refuses the key.
+type keyFile struct {
+	Key
+	Secret         string `json:"secretAccessKey,omitempty"`
+	ConfinedSecret string `json:"confinedSecret,omitempty"`
+}
+
 // Keys is a directory with a file for each key. Nothing is cached, so a change
 // by any process holds from the next request.
 type Keys struct {
@@ -73,7 +81,13 @@ func (k *Keys) find(id string) (key SecretKey, err error) {
 		return key, fs.ErrNotExist
 	}
 	data, err := state.ReadFile(k.path(id))
-	if err == nil && (json.Unmarshal(data, &key) != nil || key.ID != id || key.Secret == "") {
+	var file keyFile
+	malformed := json.Unmarshal(data, &file) != nil
+	key = SecretKey{file.Key, file.Secret}
+	if file.Confined {
+		key.Secret = file.ConfinedSecret
+	}
+	if err == nil && (malformed || key.ID != id || key.Secret == "") {
 		err = fmt.Errorf("the key in %s is damaged\nRemove it with `sandpit keys revoke %s`", k.path(id), id)
 	}
 	return key, err
@@ -133,7 +147,11 @@ func newSecret() string { return (rand.Text() + rand.Text())[:40] }
 
 // write needs the directory's lock.
 func (k *Keys) write(operation string, key SecretKey) error {
-	data, _ := json.Marshal(key)                               // a plain struct
+	file := keyFile{Key: key.Key, Secret: key.Secret}
+	if key.Confined {
+		file.Secret, file.ConfinedSecret = "", key.Secret
+	}
+	data, _ := json.Marshal(file)                              // a plain struct
 	if err := k.recordChange(operation, key.Key); err != nil { // first, so that no key goes unaudited
 		return err
 	}

@@ -1,6 +1,8 @@
 package auth
 
 import (
+	"encoding/json"
+	"os"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,16 +33,29 @@ func TestANewSecretEndsTheOldOnesCallsAndKeepsTheKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		keys := testkit.Must(OpenKeys(state.Home(t.TempDir())))(t)
 		old := testkit.Must(keys.CreateConfined("acme", nil, Quota{}))(t)
-		oldCall, stopOld := keys.WatchSecret(t.Context(), old.Key)
+		oldCall, stopOld := keys.Watch(t.Context(), old.ID, old.Rotations)
 		defer stopOld()
 		rotated := testkit.Must(keys.Rotate("acme"))(t)
-		newCall, stopNew := keys.WatchSecret(t.Context(), rotated.Key)
+		newCall, stopNew := keys.Watch(t.Context(), rotated.ID, rotated.Rotations)
 		defer stopNew()
 		time.Sleep(3 * time.Second)
 
+		if keys.Exists(old.ID, old.Rotations) || !keys.Exists(old.ID, rotated.Rotations) {
+			t.Error("preview links would not end with the old secret")
+		}
 		_, err := keys.SignIn(old.ID, old.Secret, time.Now().Add(time.Hour))
 		if rotated.ID != old.ID || !rotated.Confined || err == nil || !IsRevoked(oldCall) || newCall.Err() != nil {
 			t.Errorf("it became %+v; the old secret got %v, its call %v, and the new one's %v", rotated.Key, err, oldCall.Err(), newCall.Err())
 		}
 	})
+}
+
+func TestTheFirstReleaseFindsNoSecretInAConfinedKey(t *testing.T) {
+	keys := testkit.Must(OpenKeys(state.Home(t.TempDir())))(t)
+	tenant := testkit.Must(keys.CreateConfined("acme", nil, Quota{}))(t)
+	var asItReads SecretKey
+	testkit.Check(t, json.Unmarshal(testkit.Must(os.ReadFile(keys.path(tenant.ID)))(t), &asItReads))
+	if asItReads.Secret != "" || testkit.Must(keys.find(tenant.ID))(t).Secret != tenant.Secret {
+		t.Errorf("it would read %+v", asItReads)
+	}
 }

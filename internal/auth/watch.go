@@ -19,13 +19,11 @@ var ErrRevoked = &sigv4.Error{Status: http.StatusForbidden, Name: sigv4.ErrUnkno
 // IsRevoked reports whether ctx ended because its key was revoked, as it may be while a request is still arriving.
 func IsRevoked(ctx context.Context) bool { return errors.Is(context.Cause(ctx), ErrRevoked) }
 
-// watched is a key and, unless rotations is anySecret, one of its secrets.
+// watched is one secret of a key.
 type watched struct {
 	id        string
 	rotations int
 }
-
-const anySecret = -1
 
 // watch is shared by all the calls of one key.
 type watch struct {
@@ -35,17 +33,9 @@ type watch struct {
 	calls   int
 }
 
-// Watch returns a context that ends within 2 seconds of a key's revocation. stop must be called, once.
-func (k *Keys) Watch(ctx context.Context, id string) (_ context.Context, stop func()) {
-	return k.watch(ctx, watched{id, anySecret})
-}
-
-// WatchSecret is Watch for a call that was signed with the key, which a new secret ends too.
-func (k *Keys) WatchSecret(ctx context.Context, key Key) (_ context.Context, stop func()) {
-	return k.watch(ctx, watched{key.ID, key.Rotations})
-}
-
-func (k *Keys) watch(ctx context.Context, key watched) (_ context.Context, stop func()) {
+// Watch returns a context that ends within 2 seconds of a key's revocation, or of its next rotation. stop must be called, once.
+func (k *Keys) Watch(ctx context.Context, id string, rotations int) (_ context.Context, stop func()) {
+	key := watched{id, rotations}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	w := k.watches[key]
@@ -100,5 +90,11 @@ func (k *Keys) isGone(id string) bool {
 
 func (k *Keys) isRotated(key watched) bool {
 	now, err := k.find(key.id)
-	return err == nil && key.rotations != anySecret && now.Rotations > key.rotations
+	return err == nil && now.Rotations > key.rotations
+}
+
+// Exists reports whether the secret that a key had after so many rotations could sign a request now.
+func (k *Keys) Exists(id string, rotations int) bool {
+	key, err := k.find(id)
+	return err == nil && key.Rotations == rotations
 }

@@ -15,8 +15,8 @@ import (
 func TestOnlyARevocationEndsAWatch(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		keys, key := newKey(t)
-		_, stopEarlier := keys.Watch(t.Context(), key.ID)
-		ctx, stop := keys.Watch(t.Context(), key.ID)
+		_, stopEarlier := keys.Watch(t.Context(), key.ID, 0)
+		ctx, stop := keys.Watch(t.Context(), key.ID, 0)
 		defer stop()
 		stopEarlier()
 		moveAway := func(path string, d time.Duration) {

@@ -211,6 +211,7 @@ func (t *target) launch(ctx context.Context, input *lambdamicrovms.RunMicrovmInp
 
 const (
 	idPrefix      = "microvm-"
+	shortIDChars  = 8
 	launchTimeout = 20 * time.Second
 )
 
@@ -223,14 +224,20 @@ func (t *target) find(ctx context.Context, given string) (*client.MicroVM, error
 	id := idPrefix + strings.TrimPrefix(given, idPrefix)
 	if startOfID().MatchString(id) {
 		vm, err := t.findID(ctx, id)
-		if vm != nil || err != nil {
+		if err != nil || vm != nil && (len(given) >= shortIDChars || !isNamed(ctx, vm)) {
 			return vm, err
 		}
 	}
-	if !errors.Is(unknown, client.ErrNoName) || startOfID().MatchString(id) && len(given) >= len("3f9c2a71") {
+	if !errors.Is(unknown, client.ErrNoName) || startOfID().MatchString(id) && len(given) >= shortIDChars {
 		unknown = fmt.Errorf("MicroVM not found: %s", id)
 	}
 	return nil, fmt.Errorf("%w\n`sandpit ps` lists them", unknown)
+}
+
+// isNamed keeps a name such as 1042, whose MicroVM has ended, from being taken for the start of another workspace's id.
+func isNamed(ctx context.Context, vm *client.MicroVM) bool {
+	found, _ := vm.Describe(ctx) // AWS and an older server have no names
+	return found.Name != ""
 }
 
 // findNamed fails with [client.ErrNotFound] for what cannot be a name, too.

@@ -100,7 +100,12 @@ func (s *Service) Save(ctx context.Context, call *Call, id, imageName string) (i
 	if err != nil {
 		return catalog.Image{}, err
 	}
-	if imageName, err = s.saveTarget(call, vm.Version.Region, cmp.Or(imageName, s.saveName(call, vm))); err != nil {
+	if imageName == "" {
+		if imageName, err = s.defaultSaveName(call, vm); err != nil {
+			return catalog.Image{}, err
+		}
+	}
+	if imageName, err = s.saveTarget(call, vm.Version.Region, imageName); err != nil {
 		return catalog.Image{}, err
 	}
 	err = s.withinQuota(call.Caller.ID, call.Caller.Quota, Usage{Saves: 1}, func() (err error) {
@@ -110,12 +115,16 @@ func (s *Service) Save(ctx context.Context, call *Call, id, imageName string) (i
 	return image, copyError(vm, err)
 }
 
-// saveName is the default name. A tenant's save cannot go back to a saved image of the operator's.
-func (s *Service) saveName(call *Call, vm *engine.MicroVM) string {
-	if call.Caller.Confined && vm.Version.Name != ownSaveName(call.Caller, vm.Version.Name) {
-		return vm.Version.Name + catalog.SavedSuffix
+// defaultSaveName never puts a tenant's work where others launch it, or others' work where a tenant does.
+func (s *Service) defaultSaveName(call *Call, vm *engine.MicroVM) (string, error) {
+	from, _ := s.Catalog.Image(vm.Version.ARN) // under dev it may have been withdrawn
+	switch {
+	case call.Caller.Confined && from.SavedBy.ID != call.Caller.ID:
+		return vm.Version.Name + catalog.SavedSuffix, nil
+	case !call.Caller.Confined && (vm.Owner.Confined || from.SavedBy.Confined):
+		return "", fault.Invalid.Errorf("This MicroVM holds a tenant's work, so its save has no default name. Name an image that no other tenant may launch.")
 	}
-	return s.Catalog.SaveName(vm)
+	return s.Catalog.SaveName(vm), nil
 }
 
 func copyError(vm *engine.MicroVM, err error) error {

@@ -44,7 +44,7 @@ func (s *Service) CreatePreview(ctx context.Context, call *Call, id string, port
 	}
 	now := time.Now().UTC()
 	preview := engine.Preview{
-		ID: token.NewLinkID(), Port: uint16(port), KeyID: call.Caller.ID, CreatedAt: now.Truncate(time.Second),
+		ID: token.NewLinkID(), Port: uint16(port), KeyID: call.Caller.ID, KeyRotations: call.Caller.Rotations, CreatedAt: now.Truncate(time.Second),
 		ExpiresAt: now.Add(time.Duration(lasts+1)*time.Second - 1).Truncate(time.Second), // its URL holds whole seconds
 	}
 	orphans := s.orphans(vm) // before the change, which must not wait for the keys' files

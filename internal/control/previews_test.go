@@ -12,9 +12,11 @@ import (
 // keySet has the ids of the keys that exist.
 type keySet map[string]bool
 
-func (k keySet) Exists(id string) bool { return k[id] }
+func (k keySet) Exists(id string, _ int) bool { return k[id] }
 
-func (keySet) Watch(ctx context.Context, _ string) (context.Context, func()) { return ctx, func() {} }
+func (keySet) Watch(ctx context.Context, _ string, _ int) (context.Context, func()) {
+	return ctx, func() {}
+}
 
 func TestPreviewsAreBoundedAndThoseThatHaveEndedMakeRoom(t *testing.T) {
 	run(t, func(r *rig) {

@@ -74,6 +74,9 @@ func (s *Service) guardResume(vm *engine.MicroVM, resume func() error) error {
 	if !vm.Owner.Confined || s.Keys == nil || !s.Engine.HasSnapshots() {
 		return resume()
 	}
+	if vm.Status().State == engine.Running { // so that it need not wait for a save of the tenant's
+		return nil
+	}
 	quota, err := s.Keys.QuotaOf(vm.Owner.ID)
 	if err != nil {
 		return fault.Unavailable.Because(err, "The quota of the MicroVM's owner could not be read. The server's log says why.")

@@ -142,7 +142,9 @@ func TestTenantsSaveUnderOneNameAndEachGetsItsOwn(t *testing.T) {
 		testkit.Must(r.Save(ctx, callBy("admin"), r.must(callBy("admin"), named("")).ID, "template"))(r.t)
 		r.refused("ResourceNotFoundException")(r.Launch(ctx, globex(), LaunchRequest{Image: "template"}))
 		listed := r.tenant("initech", auth.Quota{}, "template")
-		own := testkit.Must(r.Save(ctx, listed(), r.must(listed(), LaunchRequest{Image: "template"}).ID, ""))(r.t)
+		vm := r.must(listed(), LaunchRequest{Image: "template"})
+		r.refused("ValidationException", "no default name")(r.Save(ctx, callBy("admin"), vm.ID, "")) // which would be the template
+		own := testkit.Must(r.Save(ctx, listed(), vm.ID, ""))(r.t)
 		testkit.Contains(r.t, own.Name, "template-saved--")
 		r.refused("AccessDeniedException")(nil, r.RemoveImage(ctx, listed(), "template", ""))
 	})

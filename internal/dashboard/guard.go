@@ -101,7 +101,7 @@ func (d *Dashboard) signedIn(serve func(viewer, *http.Request) (any, error)) fun
 		if d.options.Keys == nil {
 			return serve(v, r)
 		}
-		ctx, stop := d.options.Keys.WatchSecret(r.Context(), v.Key)
+		ctx, stop := d.options.Keys.Watch(r.Context(), v.ID, v.Rotations)
 		defer stop()
 		body, err := serve(v, r.WithContext(ctx))
 		if auth.IsRevoked(ctx) {

@@ -91,7 +91,7 @@ func (d *Dashboard) microVMDetail(v viewer, r *http.Request) (any, error) {
 		return nil, err
 	}
 	detail := microVMDetail{
-		microVM: microVMOf(vm), Endpoint: vm.Endpoint, Role: vm.ExecutionRoleARN, LifetimeMillis: vm.Lifetime.Milliseconds(),
+		microVM: microVMOf(vm), Endpoint: vm.Endpoint, Role: vm.ExecutionRoleARN, LifetimeMillis: vm.Deadline().Sub(vm.StartedAt).Milliseconds(),
 		MemoryLimitBytes: int64(vm.Version.Size().MemoryMiB) << 20, Timeline: d.options.Monitor.Timeline(vm.ID),
 	}
 	if vm.Idle != nil {

@@ -27,6 +27,9 @@ func (vm *MicroVM) SetDeadline(deadline time.Time) error {
 			return state, ErrTerminated
 		}
 		p.deadline = deadline
+		if vm.SuspendAtDeadline { // what ends a suspended one is its time suspended, so that starts again
+			p.expiresAt = time.Now().Add(vm.MaxSuspended)
+		}
 		return state, nil
 	})
 	bounded.Signal(vm.rescheduled)

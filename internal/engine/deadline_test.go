@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"testing"
@@ -113,10 +114,35 @@ func TestAWorkspaceRunsOnPastItsDeadlineUntilItCanBeSuspended(t *testing.T) {
 	})
 }
 
-func TestAFailedHookDoesNotEndAWorkspaceAtItsDeadline(t *testing.T) {
+func TestAFailedHookDoesNotEndAWorkspace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, &fake.Runtime{Answer: hangOn("suspend")}, 0)
-		r.after(2*time.Hour, r.run(r.load(allHooks), workspace), engine.Suspended)
-		r.wantHooks("run", "suspend")
+		var failing atomic.Bool
+		r := newRig(t, &fake.Runtime{Answer: func(context.Context, *fake.Guest, string) int {
+			if failing.Load() {
+				return 500
+			}
+			return 200
+		}}, 0)
+		vm := r.run(r.load(allHooks), workspace)
+		r.after(time.Second, vm, engine.Running)
+		failing.Store(true)
+		r.after(2*time.Hour, vm, engine.Suspended)
+		testkit.Check(t, vm.Resume())
+		r.after(time.Minute, vm, engine.Suspended)
+		failing.Store(false)
+		testkit.Check(t, vm.Resume())
+		r.after(time.Minute, vm, engine.Running)
+		r.wantHooks("run", "suspend", "resume", "resume")
+	})
+}
+
+func TestMovingASuspendedWorkspacesDeadlineKeepsItLonger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &fake.Runtime{}, 0)
+		vm := r.run(r.load(allHooks), workspace)
+		r.after(29*day, vm, engine.Suspended)
+		testkit.Check(t, vm.SetDeadline(time.Now().Add(time.Hour)))
+		r.after(29*day, vm, engine.Suspended)
+		r.after(2*day, vm, engine.Terminated)
 	})
 }

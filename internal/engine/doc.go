@@ -29,7 +29,8 @@
 //	suspend.go, standby.go, idle.go              suspending it
 //	terminate.go, copy.go                        ending it; forking, saving and exporting it
 //	wait.go, traffic.go, exec.go, files.go       waiting until it runs; requests; commands and files
-//	guest.go, hooks.go, output.go                its guest, its hooks and its output
+//	guest.go, prepare.go, output.go, exit.go     its guest, its output, and its time after its app exits
+//	hooks.go, hookfailure.go                     its hooks, and when it outlives a failed one
 //	adopt.go, shutdown.go                        taking MicroVMs over after a restart, and stopping
 //	shelve.go, rollback.go                       keeping named MicroVMs from one `dev` to the next
 //	build.go, version.go, pool.go, admission.go  an image's snapshot, its spares, and free memory and disk

@@ -14,6 +14,8 @@ type Preview struct {
 	ExpiresAt time.Time `json:"expiresAt"`
 	// KeyID is the access key that made it, on a server that has keys.
 	KeyID string `json:"keyId,omitempty"`
+	// KeyRotations says which of that key's secrets did.
+	KeyRotations int `json:"keyRotations,omitempty"`
 }
 
 // Previews returns a copy. A fork has none of its parent's.

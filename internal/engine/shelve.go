@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -67,7 +66,7 @@ func (vm *MicroVM) suspendForStop(failed func()) {
 	}
 	vm.runStep(func() error {
 		vm.drainTraffic()
-		_ = vm.suspendHook() // the snapshot fails too if the guest or the MicroVM has ended
+		_ = vm.hookOrReport(HookSuspend, "It is suspended all the same.") // the snapshot fails too if the guest or the MicroVM has ended
 		if err := vm.suspendToSnapshot(); err != nil {
 			time.AfterFunc(controlTimeout, failed)
 			return err
@@ -112,14 +111,7 @@ func (vm *MicroVM) wake(began func()) {
 	if vm.current().state != Pending {
 		return
 	}
-	vm.runStep(func() error {
-		err := vm.start()
-		if failure, ok := errors.AsType[*HookError](err); ok {
-			vm.stopGuest()
-			return errors.New(failure.Error())
-		}
-		return err
-	}, orStaySuspended)
+	vm.runStep(vm.start, orStaySuspended)
 }
 
 // store returns where the MicroVM's own snapshot belongs.

@@ -85,7 +85,7 @@ func (vm *MicroVM) start() error {
 		return err
 	}
 	if from.owesResume { // after a suspend, or as a copy of a suspended MicroVM
-		if err := vm.hook(HookResume, nil); err != nil {
+		if err := vm.resumeHook(from); err != nil {
 			return err
 		}
 	}

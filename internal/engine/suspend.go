@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/snapshot"
@@ -39,7 +38,7 @@ func (vm *MicroVM) requestSuspend(cause Cause) error {
 // suspend is the step from Suspending to Suspended.
 func (vm *MicroVM) suspend() error {
 	vm.drainTraffic()
-	if err := vm.suspendHook(); err != nil {
+	if err := vm.hookOrReport(HookSuspend, "It is suspended all the same."); err != nil {
 		return err
 	}
 	halt := vm.suspendToSnapshot
@@ -51,17 +50,6 @@ func (vm *MicroVM) suspend() error {
 	}
 	vm.deadlineRetry = time.Time{}
 	vm.finish(Suspended, Event{Kind: EventSuspended, Cause: vm.current().cause})
-	return nil
-}
-
-// suspendHook only reports a failure if the suspend is there to keep the MicroVM: at its deadline, or as `dev` stops.
-func (vm *MicroVM) suspendHook() error {
-	err := vm.hook(HookSuspend, nil)
-	failure, isHook := errors.AsType[*HookError](err)
-	if cause := vm.current().cause; !isHook || cause != ByLifetime && cause != ByShutdown {
-		return err
-	}
-	vm.emit(Event{Kind: EventTrouble, Err: failure, Advice: "It is suspended all the same."})
 	return nil
 }
 
@@ -113,7 +101,7 @@ func (vm *MicroVM) undoSuspend(cause error) error {
 	if _, err := activityOf(vm.runCtx, vm.guest); err != nil { // with no resume hook, nothing else would show that it answers
 		return err
 	}
-	if err := vm.hook(HookResume, nil); err != nil {
+	if err := vm.hookOrReport(HookResume, "It runs on all the same."); err != nil {
 		return err
 	}
 	vm.finish(Running, Event{Kind: EventTrouble, Err: explain(cause, notSuspended)})

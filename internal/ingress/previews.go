@@ -27,9 +27,9 @@ var (
 
 // Keys are the access keys that make links.
 type Keys interface {
-	Exists(id string) bool
-	// Watch returns a context that ends soon after the key is revoked. stop must be called.
-	Watch(ctx context.Context, id string) (_ context.Context, stop func())
+	Exists(id string, rotations int) bool
+	// Watch returns a context that ends soon after the key is revoked or rotated. stop must be called.
+	Watch(ctx context.Context, id string, rotations int) (_ context.Context, stop func())
 }
 
 type PreviewOptions struct {
@@ -101,7 +101,7 @@ func (p *Previews) Live(vm *engine.MicroVM) []engine.Preview {
 	return slices.DeleteFunc(vm.Previews(), func(preview engine.Preview) bool { return !p.Works(preview) || hasEnded(vm) })
 }
 
-// Works reports whether a link has not expired, and the key that made it has not been revoked.
+// Works reports whether a link has not expired, and the key that made it has not been revoked or rotated.
 func (p *Previews) Works(preview engine.Preview) bool {
 	if !time.Now().Before(preview.ExpiresAt) {
 		return false
@@ -109,7 +109,7 @@ func (p *Previews) Works(preview engine.Preview) bool {
 	if p.options.Keys == nil {
 		return preview.KeyID == "" // any other key may have been revoked
 	}
-	return p.options.Keys.Exists(preview.KeyID)
+	return p.options.Keys.Exists(preview.KeyID, preview.KeyRotations)
 }
 
 func hasEnded(vm *engine.MicroVM) bool {
@@ -175,7 +175,7 @@ func (p *Previews) serve(w http.ResponseWriter, r *http.Request, l *link) {
 	allowed := l.open
 	if p.options.Keys != nil {
 		var stop func()
-		allowed, stop = p.options.Keys.Watch(allowed, l.KeyID)
+		allowed, stop = p.options.Keys.Watch(allowed, l.KeyID, l.KeyRotations)
 		defer stop()
 	}
 	ctx, stop := cutWhenDone(allowed, w, r)

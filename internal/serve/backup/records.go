@@ -77,7 +77,11 @@ func (r records) postpone(now time.Time) {
 		if vm.Status.State == engine.Terminated {
 			continue
 		}
-		for _, moment := range []*time.Time{&vm.StartedAt, &vm.Progress.ActiveUntil, &vm.Progress.ExpiresAt} {
+		moments := []*time.Time{&vm.StartedAt, &vm.Deadline, &vm.Progress.ActiveUntil, &vm.Progress.ExpiresAt}
+		if exit := vm.Progress.AppExit; exit != nil {
+			moments = append(moments, &exit.KeptUntil)
+		}
+		for _, moment := range moments {
 			if !moment.IsZero() {
 				*moment = moment.Add(delay)
 			}
