@@ -181,3 +181,10 @@ func testFork(r rig) {
 		return len(commands) == 1 && commands[0].ExitCode == 5 && commands[0].OutputBytes == int64(len(input))
 	})
 }
+
+func testNoNullDevice(r rig) {
+	vm := r.launch(true)
+	r.sh(vm, "rm /dev/null")
+	r.suspend(vm)
+	r.equal(r.sh(vm, "cat; echo works"), "works\n")
+}

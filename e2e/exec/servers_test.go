@@ -42,6 +42,7 @@ func TestUnderDev(t *testing.T) {
 	r.run("Cancel", testCancel)
 	r.run("Fork", testFork)
 	r.run("Suspend", testSuspend)
+	r.run("NoNullDevice", testNoNullDevice)
 	r.run("Copy", testCopy)
 	r.run("Files", testFiles)
 	r.run("Paths", testPaths)

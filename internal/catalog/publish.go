@@ -43,7 +43,8 @@ func (c *Catalog) addPublished(loaded *engine.Version, config Config) error {
 		case err != nil:
 			image = newImage(loaded.Region, loaded.Name)
 		case !image.published:
-			return fault.Conflict.Errorf("an image named %s has been saved, or created through the API; delete it, or rename the sandbox", image.Name)
+			return fault.Conflict.Errorf("an image named %s has been saved, or created through the API\n"+
+				"Rename the sandbox. To keep its name, start dev without it for a moment, and run `sandpit images remove %[1]s`", image.Name)
 		default:
 			image.State = Updating
 		}

@@ -97,16 +97,24 @@ func (a *app) listImages(ctx context.Context, where targetFlags, asJSON bool) er
 	return a.printTable(table)
 }
 
-func (a *app) removeImage(ctx context.Context, t *target, name, version string) error {
-	holder := t.clients[0]
-	for _, c := range t.clients[1:] { // each dev has its own
+// holderOfImage matters when several devs serve one service, since each has its own saves.
+func (t *target) holderOfImage(ctx context.Context, name string) (*client.Client, error) {
+	for _, c := range t.clients[1:] {
 		images, err := c.Images(ctx)
-		if err != nil {
-			return err
+		if err != nil && !errors.Is(err, errors.ErrUnsupported) {
+			return nil, err
 		}
-		if slices.ContainsFunc(images, func(image client.Image) bool { return image.Name == arn.ImageName(name) }) {
-			holder = c
+		if slices.ContainsFunc(images, func(image client.Image) bool { return image.Saved && image.Name == arn.ImageName(name) }) {
+			return c, nil
 		}
+	}
+	return t.clients[0], nil
+}
+
+func (a *app) removeImage(ctx context.Context, t *target, name, version string) error {
+	holder, err := t.holderOfImage(ctx, name)
+	if err != nil {
+		return err
 	}
 	if err := holder.RemoveImage(ctx, name, version); err != nil {
 		return fmt.Errorf("%s: %w", name, err)

@@ -179,12 +179,16 @@ func (a *app) launchAndLeave(ctx context.Context, options runOptions) error {
 	if err != nil {
 		return err
 	}
+	server, err := t.holderOfImage(ctx, launch.Image)
+	if err != nil {
+		return err
+	}
 	var vm *client.MicroVM
 	launched := true
 	if options.reuse {
-		vm, launched, err = t.clients[0].FindOrLaunch(ctx, launch)
+		vm, launched, err = cmp.Or(a.holderOfName(ctx, t, launch.Name), server).FindOrLaunch(ctx, launch)
 	} else {
-		vm, err = t.clients[0].Launch(ctx, launch)
+		vm, err = server.Launch(ctx, launch)
 	}
 	if errors.Is(err, client.ErrNameTaken) && !options.reuse {
 		return fmt.Errorf("%s\nAdd --reuse to get that one", explain(err))
@@ -198,6 +202,23 @@ func (a *app) launchAndLeave(ctx context.Context, options runOptions) error {
 		a.terminate(vm) // its id could not be printed
 	}
 	return err
+}
+
+// holderOfName returns the dev or server that has a MicroVM of that name, or nil. It passes on that MicroVM's
+// state reason, which a resume would clear: it may say that work has been lost.
+func (a *app) holderOfName(ctx context.Context, t *target, name string) *client.Client {
+	for _, c := range t.clients {
+		if c.IsAWS() {
+			continue
+		}
+		if vm, err := c.Find(ctx, name); err == nil {
+			if found, _ := vm.Describe(ctx); found.Reason != "" {
+				a.note("Warning: %s: %s", name, found.Reason)
+			}
+			return c
+		}
+	}
+	return nil
 }
 
 // locateForRun turns an IMAGE into the --image that the server has for it.
@@ -220,7 +241,9 @@ func (a *app) locateForRun(ctx context.Context, options *runOptions) (*target, e
 
 // warnOfOtherImage warns if the MicroVM is not of the image asked for. If dev has one sandbox, any image name launches it.
 func (a *app) warnOfOtherImage(image string, vm *client.MicroVM) {
-	if asked, got := arn.ImageName(image), arn.ImageName(vm.ImageARN); asked != "local" && !strings.Contains(got, asked) {
+	asked, got := arn.ImageName(image), arn.ImageName(vm.ImageARN)
+	isSandbox, isTenantsSave := strings.Contains(got, "-"+asked+"-"), strings.HasPrefix(got, asked+"--")
+	if asked != "" && asked != "local" && asked != got && !isSandbox && !isTenantsSave {
 		a.note("Warning: no image here is named %s, so this MicroVM is of %s", asked, got)
 	}
 }

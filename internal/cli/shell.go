@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"time"
@@ -31,6 +32,9 @@ input is typed as it is, tabs too, and then "exit".`,
 		Example: `  sandpit shell $(sandpit run --sandbox agent)`,
 		Args:    needs("the id of one MicroVM", cobra.ExactArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("user") && user == "" { // as from an unset variable, which must not mean root
+				return errors.New("--user is empty; give a user, or leave the flag out to be root")
+			}
 			vm, err := a.findMicroVM(cmd.Context(), flags, args[0])
 			if err != nil {
 				return err

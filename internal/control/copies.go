@@ -61,6 +61,9 @@ func (s *Service) fork(ctx context.Context, call *Call, parent *engine.MicroVM, 
 	launch := parent.Launch
 	launch.Name, launch.Owner, launch.Parent, launch.Private = request.Name, call.owner(), parent.ID, parent.Private()
 	launch.Payload, launch.ClientToken, launch.RequestDigest = request.Payload, request.Idempotency.key(call), request.Idempotency.digest
+	if request.Name != "" { // as for a launch with a name and no lifetime
+		launch.SuspendAtDeadline, launch.MaxSuspended = true, s.MaxSuspended
+	}
 	wanted := Usage{MicroVMs: request.Count}
 	if !request.Suspended {
 		wanted.MemoryMiB = request.Count * parent.Version.Size().MemoryMiB

@@ -13,14 +13,15 @@ import (
 // launch may also name connectors that exist only on AWS.
 type Aliases interface {
 	// Resolve returns the ARN of the image that an identifier means, or nothing to have it read strictly.
-	Resolve(identifier string, launching bool) (imageARN string, err error)
+	// With exact, which is for sandpit's own routes, an unknown name must be an error.
+	Resolve(identifier string, launching, exact bool) (imageARN string, err error)
 }
 
 // ImageARN checks that an identifier could be one of the caller's own images.
 func (s *Service) ImageARN(call *Call, identifier string) (string, error) {
 	launching := call.Operation == OpLaunch
 	if s.Aliases != nil {
-		if resolved, err := s.Aliases.Resolve(identifier, launching); resolved != "" || err != nil {
+		if resolved, err := s.Aliases.Resolve(identifier, launching, call.ByName); resolved != "" || err != nil {
 			return resolved, err
 		}
 	}

@@ -91,7 +91,7 @@ func (s *Service) findOrLaunch(ctx context.Context, call *Call, request LaunchRe
 			launched = true
 			return s.launch(call, request)
 		case reuse && call.sees(holder):
-			return holder, nil
+			return holder, checkReusable(holder, request)
 		default:
 			return nil, errNameTaken(holder)
 		}

@@ -101,6 +101,8 @@ func TestOnlyANameWithNoLifetimeImpliesASuspendAtTheDeadline(t *testing.T) {
 			r.must(callBy("ada"), named("work")): engine.Suspended, r.must(callBy("ada"), asked): engine.Suspended,
 			r.must(callBy("ada"), limited): engine.Terminated, r.must(callBy("ada"), named("")): engine.Terminated,
 		}
+		parent := r.must(callBy("ada"), named(""))
+		want[testkit.Must(r.Fork(r.t.Context(), callBy("ada"), parent.ID, ForkRequest{Count: 1, Name: "fork"}))(r.t)[0]] = engine.Suspended
 		time.Sleep(DefaultMaxSuspended)
 		for vm, state := range want {
 			if got := vm.Status().State; got != state {
@@ -167,6 +169,29 @@ func TestABadLaunchIsRefusedWithItsCause(t *testing.T) {
 		vm := r.must(callBy("ada"), named(""))
 		for _, d := range []time.Duration{0, r.MaxLifetime + time.Second} {
 			r.refused("ValidationException", "from 1 to")(r.Extend(r.t.Context(), callBy("ada"), vm.ID, d))
+		}
+	})
+}
+
+func TestReuseNeverGivesAWiderNetworkThanWasAskedFor(t *testing.T) {
+	run(t, func(r *rig) {
+		with := func(name string, allow ...string) LaunchRequest {
+			request := named(name)
+			request.Private.Egress = rules.Rules{Restricted: true, Allow: allow}
+			return request
+		}
+		r.must(callBy("ada"), named("open"))
+		r.must(callBy("ada"), with("narrow", "a.example"))
+		for _, c := range []struct {
+			request LaunchRequest
+			reused  bool
+		}{
+			{named("narrow"), true}, {with("narrow", "a.example"), true}, {with("narrow", "*.example", "10.0.0.0/8"), true},
+			{with("narrow"), false}, {with("narrow", "b.example"), false}, {with("open", "a.example"), false},
+		} {
+			if _, _, err := r.FindOrLaunch(r.t.Context(), callBy("ada"), c.request); (err == nil) != c.reused {
+				r.t.Errorf("%s with %+v gave %v", c.request.Name, c.request.Private.Egress, err)
+			}
 		}
 	})
 }

@@ -34,3 +34,21 @@ func (s *Service) checkEgress(version *engine.Version, private engine.Private) e
 	}
 	return nil
 }
+
+// checkReusable refuses a MicroVM that can reach more than the request allows. Its other settings may differ.
+func checkReusable(holder *engine.MicroVM, request LaunchRequest) error {
+	asked := request.Private.Egress
+	if !asked.Restricted {
+		return nil
+	}
+	has, err := holder.Version.Egress.Narrow(holder.Private().Egress)
+	has.SelfTerminate = false // which is the image's alone
+	if err == nil {
+		_, err = asked.Narrow(has)
+	}
+	if err != nil || !has.Restricted {
+		return fault.Conflict.Named(NameTaken, "The name %s is taken by %s, which can reach more than these egress rules allow. "+
+			"A MicroVM's rules cannot change: terminate it, or choose another name.", holder.Name, holder.ID)
+	}
+	return nil
+}

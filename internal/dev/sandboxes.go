@@ -48,13 +48,16 @@ type sandboxes struct {
 }
 
 // Resolve takes a sandbox's name, its image's name or any ARN with that name, and likewise a saved image's.
-// If the service has one sandbox, an unknown image name means that sandbox, unless a save has had the name.
-func (s *sandboxes) Resolve(identifier string, launching bool) (imageARN string, err error) {
+// If the service has one sandbox, an unknown image name means that sandbox on AWS's routes, unless a save has had the name.
+func (s *sandboxes) Resolve(identifier string, launching, exact bool) (imageARN string, err error) {
 	name := arn.ImageName(identifier)
 	isARN := strings.HasPrefix(identifier, "arn:")
 	saved := s.catalog.SavedARN(name)
-	if s.catalog.HasCreated(name) && isARN {
+	switch {
+	case saved != "" && (isARN || exact && !launching): // a bare name in a launch may be a sandbox's
 		return saved, nil
+	case isARN && s.catalog.HasCreated(name) && !s.wasSaved(name):
+		return "", nil
 	}
 	all := s.list()
 	var names []string
@@ -75,7 +78,7 @@ func (s *sandboxes) Resolve(identifier string, launching bool) (imageARN string,
 			"or belongs to another stage, runtime or `sandpit dev`. `sandpit disk workspaces` lists what is kept.", identifier)
 	case s.catalog.HasCreated(name):
 		return "", nil
-	case len(all) == 1 && (name == "local" || !slices.Contains(s.known, name)):
+	case len(all) == 1 && (name == "local" || !exact && !slices.Contains(s.known, name)):
 		return all[0].imageARN, nil
 	default:
 		return "", fault.NotFound.Errorf("No active version found for MicroVM image %s. This `sandpit dev` serves: %s", identifier, strings.Join(names, ", "))

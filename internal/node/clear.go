@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 
+	"github.com/sandpit/sandpit/internal/node/kept"
 	"github.com/sandpit/sandpit/internal/state"
 )
 
@@ -14,7 +15,8 @@ func ClearKilled(ctx context.Context) error {
 	}
 	session := home.NewSession()
 	err = session.Open(ctx, func(dir string) bool {
-		_, err := clearSession(ctx, dir) // the next start tries again, and reports it
+		_, _ = kept.ClearAbandoned(ctx, home) // or that project's next dev does
+		_, err := clearSession(ctx, dir)      // the next start tries again, and reports it
 		return err == nil
 	})
 	if err != nil {

@@ -84,13 +84,13 @@ func (a *agent) startApp(app guest.App) (*child, error) {
 		}
 		stdio[1+i] = pipes[i].writer
 	}
-	if len(app.Args) == 0 {
-		return &child{}, nil // a placeholder that never ends and ignores signals
-	}
-	if stdio[0], err = os.Open(os.DevNull); err != nil {
+	if stdio[0], err = openNull(); err != nil {
 		return nil, err
 	}
 	defer stdio[0].Close()
+	if len(app.Args) == 0 {
+		return &child{}, nil // a placeholder that never ends and ignores signals
+	}
 	return a.children.start(p, stdio, syscall.SysProcAttr{Setsid: true})
 }
 

@@ -109,7 +109,7 @@ func (c *command) openStdio() (theirs [3]*os.File, err error) {
 	if c.Stdin {
 		c.stdin, theirs[0], failures[0] = newPipe(writeEnd)
 	} else {
-		theirs[0], failures[0] = os.Open(os.DevNull)
+		theirs[0], failures[0] = openNull()
 	}
 	c.stdout, theirs[1], failures[1] = newPipe(readEnd)
 	c.stderr, theirs[2], failures[2] = newPipe(readEnd)
