@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"runtime"
@@ -36,8 +37,13 @@ func (u *unpacker) checkReplaceable(name string, old fs.FileInfo, kind Kind) err
 	default:
 		return fmt.Errorf("%s is a file, which a directory may not replace", shown)
 	}
-	if u.Exclude == nil {
-		return nil
+	if old.IsDir() {
+		if err := u.checkNoMount(name); err != nil {
+			return err
+		}
+	}
+	if u.Exclude == nil || old.IsDir() && u.KeepAs != nil { // which deletes nothing
+		return u.checkSpelling(name)
 	}
 	return cmp.Or(u.checkSpelling(name), u.checkNotExcluded(name, old, shown))
 }
@@ -101,17 +107,63 @@ func (u *unpacker) setAside(dir *os.Root, name string) error {
 	return nil
 }
 
+// replaceLater leaves the new entry aside until the end, for a directory that cannot be renamed.
+func (u *unpacker) replaceLater(dir *os.Root, name, aside string) error {
+	if u.KeepAs != nil && !isEmpty(dir, name) {
+		return fmt.Errorf("%s is a directory that is in the way, and cannot be renamed on this file system; move or remove it first", u.at.show(name))
+	}
+	u.here().replaced = append(u.here().replaced, replacement{strings.Clone(name), aside, true})
+	return nil
+}
+
+func isEmpty(parent *os.Root, name string) bool {
+	dir, err := parent.Open(name + "/.")
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	_, err = dir.Readdirnames(1)
+	return err == io.EOF
+}
+
 // settle ends the replacements in the cursor's directory or, if the transfer failed, undoes them.
 func (u *unpacker) settle(here *directory) (err error) {
 	for _, r := range here.replaced {
 		if u.failed == r.isPending { // the one to keep has the name already
-			_, failure := removeExcept(u.at, r.aside, nil)
-			err = cmp.Or(err, failure)
+			err = cmp.Or(err, u.dropAside(r))
 		} else {
 			err = cmp.Or(err, u.takeFromAside(r))
 		}
 	}
 	return err
+}
+
+// dropAside removes what was set aside, or finds a name for a directory that is to be kept.
+func (u *unpacker) dropAside(r replacement) error {
+	dir, err := u.at.dir()
+	if err != nil {
+		return err
+	}
+	if info, err := dir.Lstat(r.aside); u.KeepAs == nil || err == nil && (!info.IsDir() || isEmpty(dir, r.aside)) {
+		_, err := removeExcept(u.at, r.aside, nil)
+		return err
+	}
+	kept := keptName(dir, r.name)
+	if dir.Rename(r.aside, kept) != nil { // as when the name is too long
+		kept = r.aside
+	}
+	u.KeepAs(u.at.show(r.name), u.at.show(kept))
+	return nil
+}
+
+func keptName(dir *os.Root, name string) string {
+	kept := name + ".replaced"
+	for n := 2; ; n++ {
+		if _, err := dir.Lstat(kept); err != nil {
+			return kept
+		}
+		kept = fmt.Sprint(name, ".replaced-", n)
+	}
 }
 
 func (u *unpacker) takeFromAside(r replacement) error {

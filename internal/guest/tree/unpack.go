@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -32,6 +33,12 @@ type Options struct {
 	Exclude *exclude.List
 	// Retype lets a directory replace a file or a link, and the reverse. If the transfer fails, the old one is put back.
 	Retype bool
+	// KeepAs, unless it is nil, saves a directory that Retype would delete, if it is not empty. The directory is
+	// renamed beside itself, as NAME.replaced or NAME.replaced-2, and KeepAs is given its old and new paths.
+	KeepAs func(from, to string)
+	// SafeModes keeps the source from choosing who has access. The owner can read and write everything, nobody
+	// else can write anything, and a file that replaces another gives the group and others no more than that did.
+	SafeModes bool
 	// Delete removes from below Top what the source did not have, once all of that has arrived.
 	// It leaves devices, sockets and pipes, which no source has.
 	Delete bool
@@ -60,7 +67,7 @@ func (o Options) Unpack(dir string, source Source) error {
 	}
 	defer at.close()
 	base := &directory{name: "."}
-	u := &unpacker{Options: o, at: at, path: []*directory{base}, known: map[directoryName]*directory{}}
+	u := &unpacker{Options: o, at: at, path: []*directory{base}, known: map[directoryName]*directory{}, mountPoints: sync.OnceValue(mountPoints)}
 	err = source(Limited(u.add))
 	at.up(0)
 	u.failed = err != nil
@@ -85,6 +92,7 @@ type unpacker struct {
 	// known are real directories. No entry replaces one of them, so they stay so.
 	known           map[directoryName]*directory
 	rememberedBytes int
+	mountPoints     func() []string
 	// sawAny is set by the first entry. A source with none is no reason to delete.
 	sawAny bool
 	// failed is set at the end, if the tree did not arrive whole.
@@ -134,6 +142,9 @@ func (u *unpacker) add(entry Entry, content io.Reader) error {
 		}
 		entered := u.here()
 		entered.mode, entered.modTime = entry.Mode, entry.ModTime
+		if u.SafeModes {
+			entered.mode = entry.Mode&^0o022 | 0o700
+		}
 		return nil
 	}
 	if err := u.enter(path.Dir(entry.Name)); err != nil {
@@ -148,6 +159,12 @@ func (u *unpacker) add(entry Entry, content io.Reader) error {
 		return err
 	}
 	old, err := dir.Lstat(name)
+	if u.SafeModes {
+		entry.Mode = entry.Mode&^0o022 | 0o600
+		if err == nil && old.Mode().IsRegular() {
+			entry.Mode &= old.Mode() | 0o700
+		}
+	}
 	isRetyped := err == nil && old.IsDir()
 	if err == nil && (isRetyped || isSpecial(old)) {
 		if err := u.checkReplaceable(name, old, entry.Kind); err != nil {
@@ -161,8 +178,9 @@ func (u *unpacker) add(entry Entry, content io.Reader) error {
 	err = u.create(dir, tempName, entry, content)
 	if err == nil && isRetyped {
 		if err = u.setAside(dir, name); errors.Is(err, syscall.EXDEV) { // Linux's overlay cannot rename a directory of the image
-			u.here().replaced = append(u.here().replaced, replacement{strings.Clone(name), tempName, true})
-			return nil
+			if err = u.replaceLater(dir, name, tempName); err == nil {
+				return nil
+			}
 		}
 	}
 	if err == nil {
@@ -204,7 +222,7 @@ func (u *unpacker) create(dir *os.Root, tempName string, entry Entry, content io
 		if err != nil {
 			return err
 		}
-		err = CopyContent(file, entry, content)
+		err = writeSparse(file, entry, content)
 		return cmp.Or(err, u.chown(dir, tempName), file.Chmod(entry.Mode), file.Close(), dir.Chtimes(tempName, time.Time{}, entry.ModTime))
 	default:
 		return fmt.Errorf("%q is not a file, a directory or a link, and was refused", entry.Name)
