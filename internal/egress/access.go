@@ -39,18 +39,24 @@ func (a Access) checkName(attempt rules.Attempt, name string, port uint16) error
 	if !a.Grant.Rules.Restricted || a.Grant.Rules.Lists(name) {
 		return nil
 	}
-	refusal := refuseName(attempt, name, port, a.unlistedReason())
-	if rules.IsName(name) {
-		refusal.Rule = name
+	refusal := a.unlisted(refuseName(attempt, name, port, ""), name)
+	if !rules.IsName(name) {
+		refusal.Rule = ""
 	}
 	return refusal
 }
 
-func (a Access) unlistedReason() string {
-	if r := a.Grant.Rules; len(r.Allow)+len(r.Secrets) == 0 {
-		return "the sandbox's egress is none"
+// unlisted completes the refusal of something for which the rules lack an entry.
+func (a Access) unlisted(refusal rules.Refusal, entry string) rules.Refusal {
+	r, whose := a.Grant.Rules, "sandbox"
+	if refusal.Rule, refusal.ByLaunch = entry, r.OnlyLaunchCloses(entry); refusal.ByLaunch {
+		whose = "launch"
 	}
-	return "it is not in the sandbox's egress rules"
+	refusal.Reason = "it is not in the " + whose + "'s egress rules"
+	if len(r.Allow)+len(r.Secrets) == 0 {
+		refusal.Reason = "the " + whose + "'s egress is none"
+	}
+	return refusal
 }
 
 // dialName resolves a name once, and dials only addresses that it has checked.
@@ -93,8 +99,10 @@ func (a Access) dial(ctx context.Context, name string, destination netip.AddrPor
 // Name is empty, or an allowed name that the host itself resolved to it.
 func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() ([]netip.Addr, error)) (string, error) {
 	addr, port := destination.Addr(), destination.Port()
+	refusal := rules.Refusal{Attempt: rules.Connection, Name: name, Destination: destination}
 	refuse := func(rule, format string, args ...any) (string, error) {
-		return "", rules.Refusal{Attempt: rules.Connection, Name: name, Destination: destination, Reason: fmt.Sprintf(format, args...), Rule: rule}
+		refusal.Rule, refusal.Reason = rule, fmt.Sprintf(format, args...)
+		return "", refusal
 	}
 	own, err := ownAddrs()
 	if err != nil {
@@ -112,7 +120,7 @@ func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() 
 	case addr == GatewayAddr && !slices.Contains(a.Policy.HostPorts, port):
 		return refuse("", "it is this machine; --allow-host %d opens that port", port)
 	case addr == GatewayAddr && a.checkName(rules.Connection, HostName, port) != nil:
-		return refuse(HostName, "%s", a.unlistedReason())
+		return "", a.unlisted(refusal, HostName)
 	case addr == GatewayAddr:
 		return fmt.Sprint("localhost:", port), nil // by name: some servers listen on ::1 alone
 	case addr.IsLinkLocalUnicast():
@@ -122,7 +130,7 @@ func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() 
 	case !isOwn && !isPrivate && (name != "" || !a.Grant.Rules.Restricted || a.opens(addr)):
 		return destination.String(), nil
 	case !isOwn && !isPrivate:
-		return refuse(rule, "%s", a.unlistedReason())
+		return "", a.unlisted(refusal, rule)
 	case a.opens(addr) && !a.Grant.Rules.PublicOnly && a.Policy.permits(singleAddr(addr)):
 		return destination.String(), nil
 	}

@@ -26,6 +26,8 @@ type Refusal struct {
 	Reason      string
 	// Rule is the entry of egress.allow that would allow it, or empty if none would.
 	Rule string
+	// ByLaunch says that Rule is missing from the launch's own rules, and not from its image's.
+	ByLaunch bool
 	// ByProxy says that the rules allowed it, and the proxy then failed or refused.
 	ByProxy bool
 	// Skipped counts the refusals just before this one that were not reported.
@@ -42,7 +44,9 @@ func (r Refusal) Error() string {
 		verb = "could not make"
 	}
 	text := fmt.Sprintf("%s a %s %s %s: %s", verb, r.Attempt, preposition, r.subject(), r.Reason)
-	if r.Rule != "" {
+	if r.Rule != "" && r.ByLaunch {
+		text += fmt.Sprintf("; launch with --allow %s to allow it", r.Rule)
+	} else if r.Rule != "" {
 		text += fmt.Sprintf("; add %s to egress.allow to allow it", r.Rule)
 	}
 	if r.Skipped > 0 {
