@@ -28,6 +28,8 @@ import (
 	"github.com/sandpit/sandpit/internal/monitor/logs"
 )
 
+var errBuildFailed = errors.New("failed to build")
+
 func uploadURI(files *artifact.Files) (string, error) {
 	digest, err := files.Digest()
 	return wire.UploadScheme + digest, err
@@ -55,7 +57,10 @@ func (s *Stage) build(ctx context.Context, change Change) error {
 	s.note("Building %s as version %s of %s", change.Sandbox, started.Version, change.ImageName)
 	err = s.follow(ctx, started)
 	if ctx.Err() != nil {
-		s.cancelInterrupted(ctx, started)
+		s.cancelInterrupted(ctx, started, change.isFirst)
+	}
+	if errors.Is(err, errBuildFailed) && !change.isFirst {
+		return fmt.Errorf("%w\nAny earlier version is still the live one", err)
 	}
 	return err
 }
@@ -126,7 +131,7 @@ func (s *Stage) whyFailed(ctx context.Context, build wire.Build) error {
 	if err != nil || len(builds.Items) == 0 {
 		return errors.Join(fmt.Errorf("version %s failed to build", build.Version), err)
 	}
-	return fmt.Errorf("version %s failed to build: %s\nAny earlier version is still the live one", build.Version, aws.ToString(builds.Items[0].StateReason))
+	return fmt.Errorf("version %s %w: %s", build.Version, errBuildFailed, aws.ToString(builds.Items[0].StateReason))
 }
 
 // CancelBuild ends an image's build, and returns its version, which is empty if none was under way.
@@ -154,10 +159,12 @@ func (s *Server) cancel(ctx context.Context, imageARN, version string) error {
 func hasEnded(err error) bool { return account.HasCode(err, "ConflictException") }
 
 // cancelInterrupted ends the build of a deploy whose context has ended.
-func (s *Stage) cancelInterrupted(ctx context.Context, build wire.Build) {
+func (s *Stage) cancelInterrupted(ctx context.Context, build wire.Build, isFirst bool) {
 	ctx, cancel := account.CleanupContext(ctx)
 	defer cancel()
 	switch err := s.cancel(ctx, build.ImageARN, build.Version); {
+	case err == nil && isFirst:
+		s.note("Cancelled the build of version %s.", build.Version)
 	case err == nil:
 		s.note("Cancelled the build of version %s. Any earlier version is still the live one.", build.Version)
 	case hasEnded(err):

@@ -29,6 +29,8 @@ type Change struct {
 	files *artifact.Files
 	// removed is set for ActionRemove.
 	removed wire.Image
+	// isFirst says that the image is known to have no version that works.
+	isFirst bool
 }
 
 // Plan returns what Apply must do, and changes nothing. The server validates every sandbox's settings.
