@@ -33,6 +33,8 @@ type CopyOptions struct {
 	Delete bool
 	// User owns what an upload makes. It has the form of [Command.User], and is the app's if empty. A download ignores it.
 	User string
+	// Renamed, unless it is nil, is told of each local directory that a download has moved out of the way.
+	Renamed func(from, to string)
 }
 
 func parseExcludes(patterns []string) (*exclude.List, error) {
@@ -56,6 +58,11 @@ func (vm *MicroVM) Upload(ctx context.Context, localPath, guestPath string) erro
 
 // UploadWith is Upload with options.
 func (vm *MicroVM) UploadWith(ctx context.Context, localPath, guestPath string, options CopyOptions) error {
+	return vm.upload(ctx, localPath, guestPath, options, func(source tree.Source) tree.Source { return source })
+}
+
+// upload sends what through makes of the local tree.
+func (vm *MicroVM) upload(ctx context.Context, localPath, guestPath string, options CopyOptions, through func(tree.Source) tree.Source) error {
 	if vm.client.IsAWS() {
 		return ErrUnsupported
 	}
@@ -78,7 +85,7 @@ func (vm *MicroVM) UploadWith(ctx context.Context, localPath, guestPath string, 
 		return vm.put(ctx, vm.fileQuery("/archive", cmp.Or(dir, "."), query), wire.Upload{User: options.User, Delete: options.Delete}, func(body io.Writer) error {
 			excluded, _ := exclude.New(options.Exclude) // checked above; a first try may still be using its own
 			buffered := bufio.NewWriterSize(body, copyBufferBytes)
-			if err := tarball.Write(buffered, tree.WalkExcept(localPath, top, excluded)); err != nil {
+			if err := tarball.Write(buffered, through(tree.WalkExcept(localPath, top, excluded))); err != nil {
 				return err
 			}
 			return buffered.Flush()
@@ -94,7 +101,8 @@ func (vm *MicroVM) UploadWith(ctx context.Context, localPath, guestPath string, 
 	return send(url.Values{})
 }
 
-// Download is the reverse of Upload.
+// Download is the reverse of Upload, except that it deletes no directory that has anything in it. One whose name a file
+// or a link takes is renamed beside itself, as NAME.replaced or NAME.replaced-2. [CopyOptions.Renamed] reports that.
 //
 // It does not trust the MicroVM: it writes and deletes only under the name that was asked for,
 // never through a link, and makes no device and no set-id file. Symbolic links are kept
@@ -103,7 +111,8 @@ func (vm *MicroVM) Download(ctx context.Context, guestPath, localPath string) er
 	return vm.DownloadWith(ctx, guestPath, localPath, CopyOptions{})
 }
 
-// DownloadWith is Download with options. With Delete, the MicroVM decides what is left in the copy.
+// DownloadWith is Download with options. With Delete, the MicroVM decides what is left in the copy,
+// and a directory that is in the way is deleted.
 func (vm *MicroVM) DownloadWith(ctx context.Context, guestPath, localPath string, options CopyOptions) error {
 	if _, err := parseExcludes(options.Exclude); err != nil {
 		return err
@@ -132,7 +141,15 @@ func unpackAs(archive io.Reader, top, localPath string, options CopyOptions) err
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	return tree.Options{Top: name, Exclude: excluded, Retype: true, Delete: options.Delete}.Unpack(dir, func(sink tree.Sink) error {
+	how := tree.Options{Top: name, Exclude: excluded, Retype: true, Delete: options.Delete}
+	if !options.Delete {
+		how.KeepAs = func(from, to string) {
+			if options.Renamed != nil {
+				options.Renamed(from, to)
+			}
+		}
+	}
+	return how.Unpack(dir, func(sink tree.Sink) error {
 		return tarball.ReadWhole(archive)(func(entry tree.Entry, content io.Reader) error {
 			below, within := tree.Below(top, entry.Name)
 			// Only a directory has contents, and the destination is never replaced by something else.

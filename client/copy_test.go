@@ -138,3 +138,28 @@ func TestTheDestinationItselfMayChangeItsType(t *testing.T) {
 	}
 	testkit.Must(os.Stat(elsewhere + "/secret"))(t)
 }
+
+func TestADownloadKeepsADirectoryThatIsInTheWay(t *testing.T) {
+	dir := testkit.WriteTree(t, t.TempDir(), map[string]string{"h/.git/HEAD": "mine", "h/doomed/f": ""})
+	testkit.Check(t, os.Mkdir(dir+"/h/empty", 0o755))
+	var renamed []string
+	download := func(options CopyOptions, names ...string) {
+		var files []tar.Header
+		for _, name := range names {
+			files = append(files, tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644})
+		}
+		options.Renamed = func(from, to string) { renamed = append(renamed, strings.ReplaceAll(from+" "+to, dir+"/", "")) }
+		testkit.Check(t, unpackAs(archiveOf(t, files...), "h", dir, options))
+	}
+	download(CopyOptions{Exclude: []string{"**/HEAD"}}, "h/.git", "h/.git.replaced", "h/empty")
+	download(CopyOptions{Delete: true, Exclude: []string{".git*"}}, "h/doomed", "h/empty")
+	download(CopyOptions{}, "h")
+	if got := strings.Join(renamed, ", "); got != "h/.git h/.git.replaced-2, h h.replaced" {
+		t.Errorf("it renamed %s", got)
+	}
+	left := testkit.Must(fs.Glob(os.DirFS(dir+"/h.replaced"), "*"))(t)
+	head := testkit.Must(os.ReadFile(dir + "/h.replaced/.git.replaced-2/HEAD"))(t)
+	if strings.Join(left, " ") != ".git .git.replaced .git.replaced-2 doomed empty" || string(head) != "mine" {
+		t.Errorf("it left %q, with %q", left, head)
+	}
+}

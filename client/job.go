@@ -19,7 +19,7 @@ const JobDir = "/sandpit-job"
 
 const (
 	defaultLease    = 2 * time.Minute
-	maxSkippedLinks = 100
+	maxSkippedNames = 100
 )
 
 // Job is one command in a MicroVM of its own.
@@ -32,7 +32,8 @@ type Job struct {
 	// Exclude is what to leave out of Dir, as in [CopyOptions].
 	Exclude []string
 	// Outputs are files and directories below the command's working directory. They are copied back to the same paths
-	// below Dir, or else below this process's working directory. The output "." leaves out what Exclude matches.
+	// below Dir, or else below this process's working directory. The output "." needs a Dir. What the command has not
+	// changed is left out. So is what Exclude matches, by any pattern that does not match the output itself.
 	Outputs []string
 	// Lease is how long the MicroVM may outlast this process, which keeps moving its deadline. It is 2 minutes
 	// by default. If it is negative, only the launch's MaxDuration applies.
@@ -48,6 +49,8 @@ type JobResult struct {
 	OutputErrors []error
 	// SkippedLinks names the first 100 links that were not copied, since they lead outside their output.
 	SkippedLinks []string
+	// Excluded names the first 100 paths that Exclude kept from being copied back, in outputs other than ".".
+	Excluded []string
 }
 
 // Check finds the mistakes that need no server. [Client.RunJob] calls it.
@@ -71,6 +74,9 @@ func (j Job) Check() error {
 		if !filepath.IsLocal(output) {
 			return fmt.Errorf("the output %q is not below the working directory; give a relative path, such as report.html", output)
 		}
+		if outputName(output) == "." && j.Dir == "" {
+			return fmt.Errorf("the output %q would be all of the image's working directory, which may be its root; give a directory to copy in, or name the outputs", output)
+		}
 	}
 	_, patternErr := parseExcludes(j.Exclude)
 	_, commandErr := j.Command.request(false)
@@ -81,7 +87,8 @@ func (j Job) Check() error {
 // An exit code other than 0 is not an error, and nor is a missing output: the result has both.
 //
 // Outputs are copied however the command ends. If ctx ends, the command is killed, and they get 20 seconds more.
-// They are not trusted: nothing is deleted, written through a link, or written outside what was asked for.
+// They are not trusted: nothing is deleted, written through a link, or written outside what was asked for,
+// and nothing is made writable by others or closed to its owner.
 func (c *Client) RunJob(ctx context.Context, job Job) (result JobResult, err error) {
 	if c.IsAWS() {
 		return result, ErrUnsupported
@@ -115,15 +122,16 @@ func (c *Client) RunJob(ctx context.Context, job Job) (result JobResult, err err
 	}
 
 	// Each call in a MicroVM waits for it to run, so there is no need to poll for that.
+	inputs := newJobInputs(job.Outputs)
 	if job.Dir != "" {
 		job.Command.Dir = JobDir
-		if err := vm.UploadWith(ctx, job.Dir+"/.", JobDir+"/", CopyOptions{Exclude: job.Exclude, User: job.Command.User}); err != nil {
+		if err := vm.upload(ctx, job.Dir+"/.", JobDir+"/", CopyOptions{Exclude: job.Exclude, User: job.Command.User}, inputs.record); err != nil {
 			return result, fmt.Errorf("copying %s in: %w", job.Dir, err)
 		}
 	}
 	result.ExecResult, err = vm.execJob(ctx, job)
 	if !errors.Is(err, ErrNoProgram) && !errors.Is(err, ErrTerminated) {
-		vm.copyOutputs(withGrace, job, &result)
+		vm.copyOutputs(withGrace, job, inputs, &result)
 	}
 	return result, err
 }

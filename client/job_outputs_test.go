@@ -42,19 +42,28 @@ func TestOutputsOfAHostileJob(t *testing.T) {
 			written: "out/d/up out/in", skipped: "out/abs out/env out/twice",
 		},
 		"all but what was excluded": {output: ".", sent: []string{"./", ".git/", ".git/hook", "config -> .git/config", "new"}, written: "new", skipped: "config"},
-		"an output that is a link":  {output: "report", sent: []string{"report -> .env"}, refusal: "it is a link"},
-		"another name":              {output: "out", sent: []string{"outside"}, refusal: "not asked for"},
-		"a way up":                  {output: "a/out", sent: []string{"out/../../Makefile"}, refusal: "Makefile"},
-		"a parent that is a link":   {output: "old-link/report", sent: []string{"report"}, refusal: "link"},
-		"through its own link":      {output: "out", sent: []string{"out/", "out/l -> .", "out/l/file"}, written: "out/l", refusal: "link"},
-		"a file over a directory":   {output: "src", sent: []string{"src"}, refusal: "directory"},
+		"excluded below an output": {
+			output: "pkg", sent: []string{"pkg/", "pkg/.env", "pkg/.git/", "pkg/.git/hook", "pkg/dist", "pkg/l -> .env"},
+			written: "pkg/dist", skipped: "pkg/l pkg/.env pkg/.git",
+		},
+		"an excluded output":                 {output: "dist", sent: []string{"dist/", "dist/.git", "dist/app"}, written: "dist/app", skipped: "dist/.git"},
+		"an output in an excluded directory": {output: "dist/app", sent: []string{"app"}, written: "dist/app"},
+		"an output that is a link":           {output: "report", sent: []string{"report -> .env"}, refusal: "it is a link"},
+		"another name":                       {output: "out", sent: []string{"outside"}, refusal: "not asked for"},
+		"a way up":                           {output: "a/out", sent: []string{"out/../../Makefile"}, refusal: "Makefile"},
+		"a parent that is a link":            {output: "old-link/report", sent: []string{"report"}, refusal: "link"},
+		"through its own link":               {output: "out", sent: []string{"out/", "out/l -> .", "out/l/file"}, written: "out/l", refusal: "link"},
+		"a file over a directory":            {output: "src", sent: []string{"src"}, refusal: "directory"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := testkit.WriteTree(t, t.TempDir(), map[string]string{"dir/src/old": "", "elsewhere/old": ""})
 			dir := filepath.Join(root, "dir")
 			testkit.Check(t, os.Symlink("../elsewhere", filepath.Join(dir, "old-link")))
 
-			skipped, err := Job{Dir: dir, Exclude: []string{".git"}}.unpackOutput(outputArchive(t, test.sent), test.output)
+			var result JobResult
+			job := Job{Dir: dir, Exclude: []string{"**/.git", "pkg/.env", "dist"}}
+			err := job.unpackOutput(outputArchive(t, test.sent), test.output, newJobInputs(nil), &result)
+			skipped := append(result.SkippedLinks, result.Excluded...)
 			if (err == nil) != (test.refusal == "") || (err != nil && !strings.Contains(err.Error(), test.refusal)) {
 				t.Errorf("got the error %v, want %q", err, test.refusal)
 			}

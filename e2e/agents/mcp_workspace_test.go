@@ -44,7 +44,8 @@ func TestMCPInAWorkspace(t *testing.T) {
 	copied, _ := a.try("copy_out", arguments{"path": "/work", "host_path": "out"})
 	testkit.Contains(t, copied, `"skipped":["out/.git"]`)
 	a.call("copy_out", arguments{"path": "/work/main", "host_path": "."})
-	for _, name := range []string{"out/copy", "main"} {
+	a.call("copy_out", arguments{"path": "/work/main", "host_path": "new/"})
+	for _, name := range []string{"out/copy", "main", "new/main"} {
 		equal(t, name, string(testkit.Must(os.ReadFile(filepath.Join(shared, name)))(t)), "code")
 	}
 

@@ -62,6 +62,12 @@ func testCopy(r rig) {
 	printed, _ := r.sandpit(0, "", "cp", vm.ID+":note", "-")
 	r.equal(printed, "piped")
 	r.refuses(1, "/work/note is a file", "cp", source, vm.ID+":note/")
+	testkit.WriteTree(r, back, map[string]string{"etc": "", "note/mine": ""})
+	r.refuses(1, "with a mount", "cp", back+"/etc", vm.ID+":/")
+	r.sh(vm, "test -s /etc/hosts")
+	_, said := r.sandpit(0, "", "cp", vm.ID+":note", back)
+	testkit.Contains(r, said, "note.replaced")
+	testkit.Must(os.Stat(back + "/note.replaced/mine"))(r.T)
 	r.refuses(1, "no such file", "cp", source+"/nope", vm.ID+":/tmp")
 }
 

@@ -39,6 +39,7 @@ func TestWithAnEngineOfItsOwn(t *testing.T) {
 		for flags, complaint := range map[string]string{
 			"tools --aws":                        "not supported on AWS",
 			"tools --out ../x":                   "is not below",
+			"tools --out .":                      "may be its root",
 			"tools --dir nowhere":                "nowhere",
 			"tools --exclude x":                  "no directory",
 			"tools --memory 3G":                  "choose 512",
@@ -71,7 +72,7 @@ func TestWithAnEngineOfItsOwn(t *testing.T) {
 		u.with("MINE=mine").prints("input a mine first\n404\n", "tools --env A=a --env MINE --no-egress", `echo $(cat) $A $MINE $EDITION $AWS_ACCESS_KEY_ID; `+askForRole)
 		u.prints("yes\r\n", "tools --tty --no-stdin", "test -t 1 && echo yes")
 		_, said := u.ends(u.start("tools --allow pypi.org", "nc example.com 80"), 1)
-		testkit.Contains(u.T, said, "sandpit: ", "example.com")
+		testkit.Contains(u.T, said, "sandpit: ", "launch with --allow example.com")
 	})
 
 	u.step("any user can write its directory, and outputs outlive a failure", func(u user) {
@@ -87,6 +88,16 @@ func TestWithAnEngineOfItsOwn(t *testing.T) {
 		}
 		u.fails(125, "no output missing", "tools --out missing", "true")
 		u.fails(124, "--timeout", "tools --timeout 0.1", "sleep 600")
+	})
+
+	u.step("only what the command changed comes back", func(u user) {
+		testkit.WriteTree(u.T, u.Dir, map[string]string{"repo/pkg/same": "a", "repo/pkg/edited": "a", "repo/pkg/.env": "mine"})
+		same := filepath.Join(u.Dir, "repo/pkg/same")
+		before := testkit.Must(os.Stat(same))(u.T)
+		u.fails(0, "pkg/.env", "tools --dir repo --exclude **/.env --out pkg", "printf b > pkg/edited; echo theirs > pkg/.env")
+		if got := u.read("repo/pkg/edited") + u.read("repo/pkg/.env"); got != "bmine" || !os.SameFile(before, testkit.Must(os.Stat(same))(u.T)) {
+			u.T.Errorf("got back %q, or a file that was not changed", got)
+		}
 	})
 
 	u.step("no signal leaves a guest", func(u user) {
@@ -129,6 +140,7 @@ func TestUnderDev(t *testing.T) {
 	u.prints("404\n", "", askForRole)
 	u.prints("200\n", "--role arn:aws:iam::123456789012:role/any", askForRole)
 	u.AwaitGuests(0)
+	u.fails(125, "--runtime cannot be honoured", "--runtime docker", "true")
 	_, said := u.ends(testrun.Start(t, u.Command(t.Context(), "invoke", "--no-credentials")), 1)
 	testkit.Contains(t, said, "cannot be honoured")
 
@@ -162,6 +174,13 @@ func TestOnAServer(t *testing.T) {
 	_, said := admin.ends(admin.start("tools --dir . --out report", "echo done > report"), 0)
 	image := regexp.MustCompile(`run-tools-latest-\w+`).FindString(said)
 	testkit.Contains(t, admin.read("report"), "done")
+
+	admin.fails(125, "--registry-mirror cannot be honoured", "tools --registry-mirror "+admin.registry.Address, "true")
+	_, said = admin.ends(admin.start(admin.registry.Address+"/nosuch", "true"), 125)
+	testkit.Contains(t, said, "failed to build")
+	if images := admin.Run("images"); strings.Contains(said, "earlier version") || strings.Contains(images, "nosuch") {
+		t.Errorf("a failed first build said %s\nand left %s", said, images)
+	}
 
 	allowed, other := withKey("allowed", "--image", image), withKey("other", "--image", "other")
 	allowed.Endpoint, other.Endpoint = endpoint, endpoint

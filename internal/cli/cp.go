@@ -25,8 +25,9 @@ here, or - for one file's content on stdin or stdout. AWS has no such call.
 
 If the destination is a directory, or ends with a slash, the copy goes into it.
 A source that ends with /. means a directory's contents. Each file replaces
-what has its name, even a whole directory. Nothing that comes out of a MicroVM
-is written or deleted outside the destination, or through a link.
+what has its name, even a whole directory. A directory of this machine is kept
+as NAME.replaced, unless it is empty or --delete is given. Nothing that comes
+out of a MicroVM is written or deleted outside the destination, or through a link.
 
 A pattern is like a line of .dockerignore, and starts from the directory that
 is copied: build is at its top, and **/*.log is at any depth.`,
@@ -36,7 +37,8 @@ is copied: build is at its top, and **/*.log is at any depth.`,
   sandpit cp $ID:/etc/hosts -`,
 		Args: needs("a source and a destination, one of them as ID:PATH", cobra.ExactArgs(2)),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return asOutputError(a.copyFiles(cmd.Context(), flags, options, parseLocation(args[0]), parseLocation(args[1])))
+			from, to := parseLocations(args[0], args[1])
+			return asOutputError(a.copyFiles(cmd.Context(), flags, options, from, to))
 		},
 	}
 	flags.register(cmd)
@@ -49,9 +51,21 @@ is copied: build is at its top, and **/*.log is at any depth.`,
 // location has no MicroVM if it is on this machine.
 type location struct{ microVM, path string }
 
+// parseLocations takes a.b:c for a local file if the other side is plainly in a MicroVM, and otherwise for a MicroVM whose name has a dot.
+func parseLocations(source, destination string) (from, to location) {
+	from, to = parseLocation(source), parseLocation(destination)
+	switch isPlain := func(l location) bool { return l.microVM != "" && !strings.Contains(l.microVM, ".") }; {
+	case isPlain(from) && !isPlain(to):
+		to = location{path: destination}
+	case isPlain(to) && !isPlain(from):
+		from = location{path: source}
+	}
+	return from, to
+}
+
 func parseLocation(arg string) location {
 	id, path, found := strings.Cut(arg, ":")
-	if !found || filepath.VolumeName(arg) != "" || strings.ContainsAny(id, `/\.`) || id == "" {
+	if !found || filepath.VolumeName(arg) != "" || strings.ContainsAny(id, `/\`) || id == "" || id[0] == '.' {
 		return location{path: arg}
 	}
 	if path == "" {
@@ -78,6 +92,9 @@ func (a *app) copyFiles(ctx context.Context, flags targetFlags, options client.C
 	case from.microVM == "":
 		err = vm.UploadWith(ctx, from.path, to.path, options)
 	case to.path != "-":
+		options.Renamed = func(from, to string) {
+			a.note("Warning: the directory %q was in the way of a file or a link, and is now %q", from, to)
+		}
 		err = vm.DownloadWith(ctx, from.path, to.path, options)
 	default:
 		content, err := vm.OpenFile(ctx, from.path)

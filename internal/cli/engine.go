@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,16 +25,37 @@ type engineFlags struct {
 	spares          int
 	// acceptUnenforced is --accept-unenforced-egress.
 	acceptUnenforced bool
+	// set is where they are registered.
+	set *pflag.FlagSet
 }
 
 // engineFlagNames are those that register adds.
 var engineFlagNames = []string{"runtime", "registry-mirror", "allow-host", "accept-unenforced-egress"}
 
 func (f *engineFlags) register(flags *pflag.FlagSet) {
+	f.set = flags
 	flags.StringVar(&f.runtime, "runtime", "auto", "what runs the guests, by `name`: gvisor, vm, docker, or auto for gvisor on Linux and docker elsewhere")
 	flags.StringVar(&f.mirror, "registry-mirror", os.Getenv("SANDPIT_REGISTRY_MIRROR"), "a `registry` to try first for base images (or SANDPIT_REGISTRY_MIRROR)")
 	flags.Var(&f.hostPorts, "allow-host", "let guests reach this `port` of this machine, as "+egress.HostName+"; may be repeated")
 	flags.BoolVar(&f.acceptUnenforced, "accept-unenforced-egress", false, "with the docker runtime, run sandboxes without their egress rules and secrets")
+}
+
+// given returns those on the command line that ask something of an engine.
+func (f *engineFlags) given() (flags []string) {
+	for _, name := range engineFlagNames {
+		if flag := f.set.Lookup(name); flag.Changed && !slices.Contains([]string{"", "auto", "false"}, flag.Value.String()) {
+			flags = append(flags, "--"+name)
+		}
+	}
+	return flags
+}
+
+// checkWithoutEngine is for a job in the engine of another command, which is "dev" or "serve".
+func (f *engineFlags) checkWithoutEngine(command string) error {
+	if given := f.given(); len(given) > 0 {
+		return fmt.Errorf("%s cannot be honoured, since this job would run in the engine of `sandpit %s`\nLeave that out here, and give it to `sandpit %[2]s`", strings.Join(given, " and "), command)
+	}
+	return nil
 }
 
 func (f *engineFlags) registerSpares(flags *pflag.FlagSet) {

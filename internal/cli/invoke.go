@@ -109,8 +109,15 @@ func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 }
 
 func (a *app) warnOfIgnoredFlags(flags engineFlags, roles roleFlags) {
-	if len(flags.hostPorts) > 0 || roles.anyRole || roles.own {
-		a.note("Warning: --allow-host, --assume-role and --no-assume-role have no effect, since this command starts no engine")
+	ignored := flags.given()
+	if roles.anyRole {
+		ignored = append(ignored, "--assume-role")
+	}
+	if roles.own {
+		ignored = append(ignored, "--no-assume-role")
+	}
+	if len(ignored) > 0 {
+		a.note("Warning: %s will have no effect, since this command starts no engine", strings.Join(ignored, " and "))
 	}
 }
 

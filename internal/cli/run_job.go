@@ -22,7 +22,7 @@ type jobOptions struct {
 
 func (o *jobOptions) register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Dir, "dir", "", "copy this `directory` in, as the command's working directory")
-	flags.StringArrayVar(&o.Exclude, "exclude", nil, "leave out of --dir what matches this `pattern`, as in .dockerignore; may be repeated")
+	flags.StringArrayVar(&o.Exclude, "exclude", nil, "leave out of --dir and --out what matches this `pattern`, as in .dockerignore; may be repeated")
 	flags.StringArrayVarP(&o.Outputs, "out", "o", nil, "copy this `path` back from the working directory, to --dir or else to yours; may be repeated")
 	flags.Var((*secondsOrDuration)(&o.Command.Timeout), "timeout", "kill the command after this `time`, such as 90s or 5m")
 	flags.StringVarP(&o.Command.User, "user", "u", "", "the command's `user`, as a name, a number or user:group (default the image's)")
@@ -62,6 +62,9 @@ func (a *app) runJob(ctx context.Context, options runOptions) (err error) {
 	if len(result.SkippedLinks) > 0 {
 		a.note("Warning: links that lead outside their output were not copied, such as %.200q", result.SkippedLinks[0])
 	}
+	if len(result.Excluded) > 0 {
+		a.note("Warning: what --exclude matches was not copied back, such as %.200q", result.Excluded[0])
+	}
 	if err == nil {
 		err = exitErrorOf(result.ExecResult)
 	}
@@ -99,7 +102,11 @@ func (a *app) locateForJob(ctx context.Context, options *runOptions) (t *target,
 	switch {
 	case onServer && options.job.pull:
 		return nil, nil, errors.New("--pull: a server keeps to the digest that it first pulled for a tag\nName the new image by its digest, as in python@sha256:…")
-	case options.ready != "" && !onServer:
+	case onServer:
+		if err := options.job.engine.checkWithoutEngine("serve"); err != nil { // before an IMAGE is deployed
+			return nil, nil, err
+		}
+	case options.ready != "":
 		return a.startImageEngine(ctx, options)
 	}
 	options.target.local = !onServer
@@ -121,8 +128,7 @@ func (a *app) locateForJob(ctx context.Context, options *runOptions) (t *target,
 	case options.job.pull:
 		return nil, nil, errors.New("--pull: the running `sandpit dev` builds this sandbox; start that with --rebuild")
 	}
-	a.warnOfIgnoredFlags(options.job.engine, roleFlags{})
-	return t, func() error { return nil }, nil
+	return t, func() error { return nil }, options.job.engine.checkWithoutEngine("dev")
 }
 
 func (a *app) startImageEngine(ctx context.Context, options *runOptions) (*target, func() error, error) {

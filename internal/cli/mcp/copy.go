@@ -35,6 +35,12 @@ func (in copyInput) hostName(shared folder) (string, error) {
 	return shared.relative(in.HostPath)
 }
 
+// namesDirectory reports whether HostPath ends as only a directory's can.
+func (in copyInput) namesDirectory() bool {
+	_, last := filepath.Split(in.HostPath)
+	return last == "" || last == "."
+}
+
 type copyInOutput struct {
 	Copied string `json:"copied" jsonschema:"the whole path on the user's computer"`
 }
@@ -88,7 +94,7 @@ func (m *machine) copyOut(ctx context.Context, in copyInput) (out copyOutOutput,
 		from, to := in.Path, name
 		if info.IsDir() {
 			from += "/."
-		} else if there, err := os.Lstat(filepath.Join(string(shared), name)); err == nil && there.IsDir() {
+		} else if there, err := os.Lstat(filepath.Join(string(shared), name)); err == nil && there.IsDir() || in.namesDirectory() {
 			to = path.Join(name, tree.TopName(from))
 		}
 		archive, err := vm.OpenArchive(ctx, from, in.Exclude...)

@@ -61,7 +61,7 @@ func (f folder) unpack(source tree.Source, top, name string, excluded func(below
 	if inRepository(name) {
 		return out, fmt.Errorf("%s is part of a Git repository's own files, which a copy may not change", name)
 	}
-	err = tree.Unpack(string(f), nil, func(sink tree.Sink) error {
+	err = tree.Options{SafeModes: true}.Unpack(string(f), func(sink tree.Sink) error {
 		return source(tree.Limited(func(entry tree.Entry, content io.Reader) error {
 			below, within := tree.Below(top, entry.Name)
 			if !within || entry.Kind == tree.HardLink {
@@ -79,7 +79,6 @@ func (f folder) unpack(source tree.Source, top, name string, excluded func(below
 				}
 				out.Files++
 			}
-			entry.Mode &^= 0o022 // the guest does not choose who else may write
 			return sink(entry, content)
 		}))
 	})
