@@ -51,7 +51,7 @@ func hundredTimes(call func(context.Context) error) func(context.Context) (float
 
 // serveWithNames starts a server with that many suspended MicroVMs. Each has a name, and a label that all share.
 func (s settings) serveWithNames(ctx context.Context, undo *cleanup, count int) (*client.Client, error) {
-	project, err := s.newProject(undo, hog, noHooks)
+	project, err := s.newProject(undo, hog, "service: bench\nprovider: { name: aws }\n"+noHooks)
 	if err != nil {
 		return nil, err
 	}
