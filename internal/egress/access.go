@@ -49,7 +49,8 @@ func (a Access) checkName(attempt rules.Attempt, name string, port uint16) error
 // unlisted completes the refusal of something for which the rules lack an entry.
 func (a Access) unlisted(refusal rules.Refusal, entry string) rules.Refusal {
 	r, whose := a.Grant.Rules, "sandbox"
-	if refusal.Rule, refusal.ByLaunch = entry, r.OnlyLaunchCloses(entry); refusal.ByLaunch {
+	refusal.Rule, refusal.ByLaunch = entry, a.Grant.OnlyLaunchCloses(entry)
+	if refusal.ByLaunch {
 		whose = "launch"
 	}
 	refusal.Reason = "it is not in the " + whose + "'s egress rules"

@@ -19,7 +19,7 @@ func TestARefusalNamesTheRulesThatLackTheEntry(t *testing.T) {
 		{none, rules.Rules{}, "the sandbox's egress is none; add a.test to egress.allow"},
 	} {
 		narrowed, err := c.image.Narrow(c.launch)
-		got := fmt.Sprint(Access{Grant: rules.Grant{Rules: narrowed}}.checkName(rules.Lookup, "a.test", 0))
+		got := fmt.Sprint(Access{Grant: rules.Grant{Rules: narrowed, Image: &c.image}}.checkName(rules.Lookup, "a.test", 0))
 		if want := "refused a lookup of a.test: " + c.want + " to allow it"; err != nil || got != want {
 			t.Errorf("got %s, %v\nwant %s", got, err, want)
 		}

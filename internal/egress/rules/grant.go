@@ -12,6 +12,8 @@ const APIEndpoint = "http://169.254.169.252"
 // Its JSON, which is for the builder's process, holds secrets.
 type Grant struct {
 	Rules Rules
+	// Image, unless nil, is what Rules were before a launch narrowed them. It only explains refusals.
+	Image *Rules `json:"-"`
 	// Authority is needed for secrets. Without one, their hosts cannot be reached over TLS.
 	Authority *Authority
 	// API answers at [APIEndpoint], which is closed if it is nil.

@@ -29,7 +29,7 @@ func (image Rules) Narrow(own Rules) (Rules, error) {
 
 	narrowed := image
 	if own.Restricted {
-		narrowed.Restricted, narrowed.Allow, narrowed.image = true, own.Allow, &image
+		narrowed.Restricted, narrowed.Allow = true, own.Allow
 		narrowed.PublicOnly = image.PublicOnly || !image.Restricted
 	}
 	// A secret opens its host, so the image's must go where the launch closes that host.
@@ -40,7 +40,7 @@ func (image Rules) Narrow(own Rules) (Rules, error) {
 }
 
 // OnlyLaunchCloses reports whether an entry that the rules lack is one that the launch could have allowed.
-func (r Rules) OnlyLaunchCloses(entry string) bool { return r.image != nil && r.image.allows(entry) }
+func (g Grant) OnlyLaunchCloses(entry string) bool { return g.Image != nil && g.Image.allows(entry) }
 
 // allows reports whether the rules open all that a valid entry of Allow would.
 func (r Rules) allows(entry string) bool {

@@ -18,8 +18,6 @@ type Rules struct {
 	SelfTerminate bool `json:"selfTerminate,omitempty"`
 	// PublicOnly keeps the CIDRs in Allow from opening this machine's own public addresses. [Rules.Narrow] sets it.
 	PublicOnly bool `json:"-"`
-	// image has the image's rules, if a launch's own allow list has taken the place of theirs.
-	image *Rules
 }
 
 // Secret is a header that the gateway sets on each request to a host.

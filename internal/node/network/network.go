@@ -100,6 +100,9 @@ func (n *Network) Grant(image engine.Image, vm *engine.MicroVM) rules.Grant {
 			own = rules.Rules{Restricted: true}
 		}
 	}
+	if own.Restricted {
+		grant.Image = new(grant.Rules)
+	}
 	var err error
 	if grant.Rules, err = grant.Rules.Narrow(own); err != nil {
 		n.Warn("the egress rules of " + vm.ID + " no longer fit its image's, so it can reach nothing; launch it again: " + err.Error())
