@@ -45,6 +45,11 @@ func testPaths(r rig) {
 	r.is(vm.Remove(r.ctx, "nope"), client.ErrNoPath)
 	testkit.Check(r, errors.Join(vm.RemoveAll(r.ctx, "new"), vm.RemoveAll(r.ctx, "new")))
 	r.equal(r.sh(vm, "ls -A"), "")
+
+	// Reading a pipe would never end.
+	r.sh(vm, "mkdir -p /etc; rm -f /etc/passwd; mkfifo /etc/passwd")
+	testkit.Check(r, vm.MakeDir(r.ctx, "owned", client.FileOptions{User: "7:8"}))
+	r.equal(r.sh(vm, "rm /etc/passwd; stat -c %u:%g owned"), "7:8\n")
 }
 
 func testRanges(r rig) {

@@ -29,7 +29,7 @@ type program struct {
 }
 
 func resolve(app guest.App) (*program, error) {
-	owner, err := user.GetExecUser(app.User, &user.ExecUser{Home: "/"}, readAccounts("/etc/passwd"), readAccounts("/etc/group"))
+	owner, err := lookUpUser(app.User)
 	if err != nil {
 		return nil, fmt.Errorf("USER %s: %w", app.User, err)
 	}
@@ -46,6 +46,11 @@ func resolve(app guest.App) (*program, error) {
 		p.path, err = findProgram(app.Args[0], p.WorkingDir, p.searchPath())
 	}
 	return p, err
+}
+
+// lookUpUser takes the form of a Dockerfile's USER.
+func lookUpUser(name string) (*user.ExecUser, error) {
+	return user.GetExecUser(name, &user.ExecUser{Home: "/"}, readAccounts("/etc/passwd"), readAccounts("/etc/group"))
 }
 
 // readAccounts gives nothing for what is not a plain file, and only the start of a huge one. Either could use up the init's memory.

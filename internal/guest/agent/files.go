@@ -15,8 +15,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/moby/sys/user"
-
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/exclude"
 	"github.com/sandpit/sandpit/internal/guest/tree"
@@ -79,7 +77,7 @@ func (a *agent) ownerOf(request guest.FileRequest) (tree.Owner, error) {
 	if request.Owner == "" {
 		return a.appOwner, nil
 	}
-	found, err := user.GetExecUserPath(request.Owner, &user.ExecUser{}, "/etc/passwd", "/etc/group")
+	found, err := lookUpUser(request.Owner)
 	if err != nil {
 		return tree.Owner{}, fmt.Errorf("user %s: %v; name one that the image has, or give its number", request.Owner, err)
 	}
