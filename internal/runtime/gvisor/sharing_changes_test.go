@@ -3,6 +3,7 @@
 package gvisor
 
 import (
+	"encoding/json"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -59,7 +60,10 @@ func TestAGuestLetsGoOfALayerThatWasCompacted(t *testing.T) {
 	dir := t.TempDir()
 	s := sharingScribbler(t, dir)
 	for _, region := range []scribble.Region{scribble.Private, scribble.DiskFile} {
-		s.change(scribble.Change{Kind: scribble.Discard, Region: region, Length: scribble.Sizes[region]})
+		// Reading it back now would take new pages, perhaps in the old places, and those count as live for one more snapshot.
+		discard := scribble.Change{Kind: scribble.Discard, Region: region, Length: scribble.Sizes[region]}
+		s.Must(http.MethodPost, "/apply", string(testkit.Must(json.Marshal([]scribble.Change{discard}))(t)))
+		s.model.Apply(discard)
 	}
 	snapshotAndContinue(t, s.Running, filepath.Join(dir, "second"))
 	if held := holdings(t, s.guest(), filepath.Join(dir, "first")); slices.ContainsFunc(held, func(h holding) bool { return strings.Contains(h.what, "/fd/") }) {

@@ -68,13 +68,17 @@ func main() {
 		fmt.Fprint(w, err)
 	})
 	http.HandleFunc("/truncate", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, a.files[scribble.DiskFile].Truncate(100)) })
-	http.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+	apply := func(_ http.ResponseWriter, r *http.Request) {
 		var changes []scribble.Change
 		check(json.NewDecoder(r.Body).Decode(&changes))
 		for _, change := range changes {
 			a.apply(change)
 		}
 		debug.FreeOSMemory() // so that a snapshot has little but the regions
+	}
+	http.HandleFunc("/apply", apply)
+	http.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		apply(w, r)
 		check(json.NewEncoder(w).Encode(a.sums()))
 	})
 	log.Fatal(http.ListenAndServe(":8080", nil))
