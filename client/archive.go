@@ -13,7 +13,7 @@ import (
 // The MicroVM makes the archive, so trust neither its names and links, nor that it has left anything out.
 func (vm *MicroVM) OpenArchive(ctx context.Context, path string, exclude ...string) (io.ReadCloser, error) {
 	archive, err := vm.openQuery(ctx, "/archive", path, url.Values{"exclude": {joinExcludes(exclude)}})
-	if errors.Is(err, ErrOldInit) {
+	if errors.Is(err, ErrOldInit) { // the patterns only save it work
 		return vm.openBody(ctx, "/archive", path)
 	}
 	return archive, err

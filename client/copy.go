@@ -117,10 +117,7 @@ func (vm *MicroVM) DownloadWith(ctx context.Context, guestPath, localPath string
 	if _, err := parseExcludes(options.Exclude); err != nil {
 		return err
 	}
-	archive, err := vm.openQuery(ctx, "/archive", guestPath, url.Values{"exclude": {joinExcludes(options.Exclude)}})
-	if errors.Is(err, ErrOldInit) { // the patterns only save it work, since they are applied here too
-		archive, err = vm.openBody(ctx, "/archive", guestPath)
-	}
+	archive, err := vm.OpenArchive(ctx, guestPath, options.Exclude...)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/api/caller"
-	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/util/tunnel"
 )
 
@@ -30,19 +29,11 @@ func (vm *MicroVM) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	}
 	socket, err := own.OpenSocket(ctx, vm.path(fmt.Sprint("/ports/", port)))
 	if err != nil {
-		return nil, markRefusal(err, wire.PortClosed, ErrPortClosed)
+		return nil, withSentinel(err)
 	}
 	conn := tunnel.New(socket)
 	conn.KeepAlive(keepAliveInterval)
 	return portConn{conn}, nil
-}
-
-// markRefusal is withSentinel for a call that has one more error of its own.
-func markRefusal(err error, code string, sentinel error) error {
-	if refused, ok := errors.AsType[*caller.Refusal](err); ok && refused.Code == code {
-		return sentinelError{err, sentinel}
-	}
-	return withSentinel(err)
 }
 
 // portConn makes the server's reason for a cut match its sentinel.

@@ -66,6 +66,9 @@ var sentinels = map[string][]error{
 	wire.CommandNotFound:        {ErrNoCommand},
 	wire.Interrupted:            {ErrInterrupted},
 	wire.OldInit:                {ErrOldInit},
+	wire.NoSnapshots:            {ErrNoSnapshots},
+	wire.PortClosed:             {ErrPortClosed},
+	wire.PreviewNotFound:        {ErrNoPreview},
 }
 
 var awsDomains = []string{".amazonaws.com", ".amazonaws.com.cn", ".api.aws", ".on.aws"}

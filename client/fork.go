@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/api/caller"
 	"github.com/sandpit/sandpit/internal/api/wire"
 )
 
@@ -42,7 +41,7 @@ func (vm *MicroVM) Fork(ctx context.Context, fork Fork) ([]*MicroVM, error) {
 	uncancelled, cancel := context.WithTimeout(context.WithoutCancel(ctx), forkTimeout) // as in Launch
 	defer cancel()
 	var output wire.Forks
-	if err := vm.copy(uncancelled, "/forks", input, &output); err != nil {
+	if err := vm.client.call(uncancelled, http.MethodPost, vm.path("/forks"), input, &output); err != nil {
 		return nil, err
 	}
 	var children []*MicroVM
@@ -74,14 +73,6 @@ type SavedImage struct {
 // saved image.
 func (vm *MicroVM) Save(ctx context.Context, imageName string) (SavedImage, error) {
 	var saved wire.Saved
-	err := vm.copy(ctx, "/saves", wire.Save{ImageName: imageName}, &saved)
+	err := vm.client.call(ctx, http.MethodPost, vm.path("/saves"), wire.Save{ImageName: imageName}, &saved)
 	return SavedImage{saved.ImageARN, saved.ImageName, saved.Version, saved.Temporary}, err
-}
-
-func (vm *MicroVM) copy(ctx context.Context, route string, input, output any) error {
-	err := vm.client.call(ctx, http.MethodPost, vm.path(route), input, output)
-	if refused, ok := errors.AsType[*caller.Refusal](err); ok && refused.Code == wire.NoSnapshots {
-		return sentinelError{err, ErrNoSnapshots}
-	}
-	return err
 }

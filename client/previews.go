@@ -53,6 +53,5 @@ func (vm *MicroVM) RevokePreview(ctx context.Context, id string) error {
 	if id == "" { // which would name another route
 		return ErrNoPreview
 	}
-	err := vm.client.call(ctx, http.MethodDelete, vm.path("/previews/"+url.PathEscape(id)), nil, nil)
-	return markRefusal(err, wire.PreviewNotFound, ErrNoPreview)
+	return vm.client.call(ctx, http.MethodDelete, vm.path("/previews/"+url.PathEscape(id)), nil, nil)
 }

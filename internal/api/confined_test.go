@@ -1,7 +1,6 @@
 package api
 
 import (
-	"context"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -17,19 +16,14 @@ import (
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
-	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/control"
-	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/ingress/token"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
-	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/runtime/fake"
-	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
-	"github.com/sandpit/sandpit/internal/state/store"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/catalogtest"
 )
 
 // access is what a route gives a confined key.
@@ -155,45 +149,15 @@ type tenantSite struct {
 	image   string
 }
 
-// copier is a builder for an image that is built already.
-type copier struct{ catalog.Builder }
-
-func (copier) Prepare(result catalog.BuildResult) (engine.Image, error) { return result.Image, nil }
-
-func (copier) Capture(ctx context.Context, vm *engine.MicroVM, files snapshot.Image) (catalog.BuildResult, error) {
-	image, err := vm.Save(ctx, files)
-	return catalog.BuildResult{Image: image}, err
-}
-
 func newTenantSite(t *testing.T) *tenantSite {
-	snapshots := &snapshot.Store{Dir: t.TempDir()}
-	records := testkit.Must(store.Open(t.Context(), filepath.Join(snapshots.Dir, "records.db")))(t)
-	lines := testkit.Must(logs.Open(t.Context(), filepath.Join(snapshots.Dir, "logs.db")))(t)
-	e := engine.New(engine.Options{
-		Runtime: &fake.Runtime{}, Snapshots: snapshots,
-		OpenEndpoint: func(*engine.MicroVM) (string, error) { return "endpoint", nil },
-		Observe:      func(*engine.MicroVM, engine.Event) {},
-		Print:        func(*engine.MicroVM, runtime.Line) {},
-		Metadata:     func(*engine.MicroVM) http.Handler { return nil },
-		Egress:       func(engine.Image, *engine.MicroVM) rules.Grant { return rules.Grant{} },
-	})
-	images := testkit.Must(catalog.Open(t.Context(), catalog.Options{Store: records, Snapshots: snapshots, Engine: e, Builder: copier{}}))(t)
-	t.Cleanup(func() {
-		images.Close()
-		e.Close(context.Background())
-		records.Close()
-		lines.Close()
-	})
-	image := engine.Image{ARN: arn.Image(testRegion, "app"), Name: "app", Region: testRegion, Version: "1.0", MemoryMiB: 512, Files: snapshots.Version("app")}
-	testkit.WriteTree(t, image.Files.Dir, map[string]string{filepath.Base(image.Files.Disk()): "disk"})
-	testkit.Must(e.TakeSnapshot(t.Context(), image, func(runtime.Line) {}))(t)
-	testkit.Check(t, images.Publish(t.Context(), catalog.BuildResult{Image: image}, catalog.Config{}, func() {}))
-
+	lines := testkit.Must(logs.Open(t.Context(), filepath.Join(t.TempDir(), "logs.db")))(t)
+	t.Cleanup(func() { lines.Close() })
+	images, e := catalogtest.Open(t, testRegion, "app")
 	keys, tokens := testkit.Must(auth.OpenKeys(state.Home(t.TempDir())))(t), token.NewIssuer()
 	options := Options{Catalog: images, Logs: lines, Keys: keys, Control: control.New(control.Options{
 		Engine: e, Catalog: images, Tokens: tokens, Keys: keys, Hosted: true, Previews: ingress.NewPreviews(ingress.PreviewOptions{Proxy: ingress.Proxy{Tokens: tokens}, Domain: "vm.test", Keys: keys}, nil),
 	})}
-	return &tenantSite{options, t, NewHandler(options), image.ARN}
+	return &tenantSite{options, t, NewHandler(options), arn.Image(testRegion, "app")}
 }
 
 // tenant is a confined key with a MicroVM, a line of its output, and a save.

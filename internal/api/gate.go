@@ -12,6 +12,7 @@ import (
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/connlimit"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
@@ -105,18 +106,14 @@ func (s *server) untilRevoked(ctx context.Context, caller auth.Caller, body *pac
 		return ctx, func() {}
 	}
 	ctx, unwatch := s.Keys.Watch(ctx, caller.ID, caller.Rotations)
-	done := make(chan struct{})
-	cancelCut := context.AfterFunc(ctx, func() {
-		defer close(done)
+	stopCutting := bounded.AfterFunc(ctx, func() {
 		if auth.IsRevoked(ctx) {
 			body.cut()
 			_ = body.response.SetWriteDeadline(time.Now().Add(lastWriteTimeout))
 		}
 	})
 	return ctx, func() {
-		if !cancelCut() {
-			<-done // the response must not be used once the handler has returned
-		}
+		stopCutting() // the response must not be used once the handler has returned
 		unwatch()
 	}
 }

@@ -86,7 +86,7 @@ func (c watchedConn) Read(p []byte) (int, error) {
 }
 
 func whyCut(vm *engine.MicroVM) error {
-	if state := vm.Status().State; state == engine.Terminating || state == engine.Terminated {
+	if !vm.Status().State.IsLive() {
 		return fault.Conflict.Named(wire.Terminated, "The MicroVM %s terminated during the connection.", vm.ID)
 	}
 	return fault.Conflict.Named(wire.Interrupted, "The MicroVM %s was suspended, forked or saved, which closes its connections. Connect again.", vm.ID)

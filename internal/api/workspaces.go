@@ -49,7 +49,8 @@ func launchRequestOf(in wire.Launch, region string) (control.LaunchRequest, erro
 	if in.Image == "" {
 		return request, fault.Invalid.Errorf(`image must name an image, as in {"image": "shop-agent-prod"}`)
 	}
-	for _, name := range slices.Sorted(maps.Keys(in.Env)) {
+	names := slices.Sorted(maps.Keys(in.Env))
+	for _, name := range names {
 		if name == "" || strings.Contains(name, "=") {
 			return request, fault.Invalid.Errorf("The name of a variable may not be empty, or hold an equals sign.")
 		}
@@ -63,7 +64,6 @@ func launchRequestOf(in wire.Launch, region string) (control.LaunchRequest, erro
 		request.IngressConnectors = []string{arn.ManagedConnector(region, arn.HTTPIngress), arn.ManagedConnector(region, arn.ShellIngress)}
 	}
 	// The digest is stored in the clear, and would let a short secret be guessed.
-	names := slices.Sorted(maps.Keys(in.Env))
 	in.Env, in.Egress.Secrets = nil, request.Private.Egress.WithoutValues().Secrets
 	request.Idempotency = control.ByClientToken(in.ClientToken, []any{in, names})
 	return request, nil

@@ -41,6 +41,15 @@ func (c *Catalog) OpenLaunch(launch *engine.Launch) error {
 	return OpenLaunchWith(launch, key)
 }
 
+// OpenLaunches is OpenLaunch for each record, in place. It returns their errors by MicroVM id.
+func (c *Catalog) OpenLaunches(records []engine.Record) map[string]error {
+	unopened := map[string]error{}
+	for i := range records {
+		unopened[records[i].ID] = c.OpenLaunch(&records[i].Launch)
+	}
+	return unopened
+}
+
 // OpenLaunchWith is OpenLaunch with no catalog.
 func OpenLaunchWith(launch *engine.Launch, key seal.Key) error {
 	plain, err := key.Open(launch.Sealed.Data, privateContext)

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -17,16 +15,12 @@ import (
 
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/arn"
-	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/ingress/token"
-	"github.com/sandpit/sandpit/internal/runtime"
-	"github.com/sandpit/sandpit/internal/runtime/fake"
-	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state"
-	"github.com/sandpit/sandpit/internal/state/store"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/catalogtest"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -39,38 +33,9 @@ type rig struct {
 	log *strings.Builder
 }
 
-// unchanged is a builder for images that are built already.
-type unchanged struct{ catalog.Builder }
-
-func (unchanged) Prepare(result catalog.BuildResult) (engine.Image, error) { return result.Image, nil }
-
-func (unchanged) Capture(ctx context.Context, vm *engine.MicroVM, files snapshot.Image) (catalog.BuildResult, error) {
-	image, err := vm.Save(ctx, files)
-	return catalog.BuildResult{Image: image}, err
-}
-
 func run(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		snapshots := &snapshot.Store{Dir: t.TempDir()}
-		records := testkit.Must(store.Open(t.Context(), filepath.Join(snapshots.Dir, "records.db")))(t)
-		defer records.Close()
-		e := engine.New(engine.Options{
-			Runtime: &fake.Runtime{}, Snapshots: snapshots,
-			OpenEndpoint: func(*engine.MicroVM) (string, error) { return "endpoint", nil },
-			Observe:      func(*engine.MicroVM, engine.Event) {},
-			Print:        func(*engine.MicroVM, runtime.Line) {},
-			Metadata:     func(*engine.MicroVM) http.Handler { return nil },
-			Egress:       func(engine.Image, *engine.MicroVM) rules.Grant { return rules.Grant{} },
-		})
-		defer e.Close(context.Background())
-		images := testkit.Must(catalog.Open(t.Context(), catalog.Options{Store: records, Snapshots: snapshots, Engine: e, Builder: unchanged{}}))(t)
-		defer images.Close()
-		for _, name := range []string{"app", "other"} {
-			image := engine.Image{ARN: arn.Image(region, name), Name: name, Region: region, Version: "1.0", MemoryMiB: 512, Files: snapshots.Version(name)}
-			testkit.WriteTree(t, filepath.Dir(image.Files.Disk()), map[string]string{filepath.Base(image.Files.Disk()): "disk"})
-			testkit.Must(e.TakeSnapshot(t.Context(), image, func(runtime.Line) {}))(t)
-			testkit.Check(t, images.Publish(t.Context(), catalog.BuildResult{Image: image}, catalog.Config{}, func() {}))
-		}
+		images, e := catalogtest.Open(t, region, "app", "other")
 		log := &strings.Builder{}
 		test(&rig{New(Options{
 			Engine: e, Catalog: images, Tokens: token.NewIssuer(), Log: slog.New(slog.NewTextHandler(log, nil)), MaxLifetime: 72 * time.Hour,

@@ -83,8 +83,7 @@ type Selector struct {
 	Labels  map[string]string
 }
 
-// Matches reports whether Select would return the MicroVM.
-func (s Selector) Matches(vm *MicroVM) bool {
+func (s Selector) matches(vm *MicroVM) bool {
 	for key, value := range s.Labels {
 		if has, found := vm.Labels[key]; !found || has != value {
 			return false
@@ -110,7 +109,7 @@ func (e *Engine) Select(selector Selector) []*MicroVM {
 	found := slices.Collect(maps.Keys(smallest))
 	e.mu.Unlock()
 
-	found = slices.DeleteFunc(found, func(vm *MicroVM) bool { return !selector.Matches(vm) })
+	found = slices.DeleteFunc(found, func(vm *MicroVM) bool { return !selector.matches(vm) })
 	slices.SortFunc(found, func(a, b *MicroVM) int { return b.StartedAt.Compare(a.StartedAt) })
 	return found
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/ingress/token"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/hostname"
 )
 
@@ -112,10 +113,7 @@ func (p *Previews) Works(preview engine.Preview) bool {
 	return p.options.Keys.Exists(preview.KeyID, preview.KeyRotations)
 }
 
-func hasEnded(vm *engine.MicroVM) bool {
-	state := vm.Status().State
-	return state == engine.Terminating || state == engine.Terminated
-}
+func hasEnded(vm *engine.MicroVM) bool { return !vm.Status().State.IsLive() }
 
 // URL returns a link's address, for someone who reaches the server at serverHost.
 // Only the port is taken from that, since a proxy in front may listen on another than the server does.
@@ -187,17 +185,13 @@ func (p *Previews) serve(w http.ResponseWriter, r *http.Request, l *link) {
 // cutWhenDone ends a request with allowed, even one that waits for its client. stop must be called before the handler returns.
 func cutWhenDone(allowed context.Context, w http.ResponseWriter, r *http.Request) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(r.Context())
-	done := make(chan struct{})
-	forget := context.AfterFunc(allowed, func() {
-		defer close(done)
+	stopCutting := bounded.AfterFunc(allowed, func() {
 		response := http.NewResponseController(w)
 		_, _ = response.SetReadDeadline(time.Now()), response.SetWriteDeadline(time.Now().Add(time.Second)) // time to take a refusal
 		cancel()
 	})
 	return ctx, func() {
-		if !forget() {
-			<-done // the response must not be used once the handler has returned
-		}
+		stopCutting() // the response must not be used once the handler has returned
 		cancel()
 	}
 }

@@ -75,10 +75,7 @@ func (n *Node) adoptMicroVMs(context.Context) error {
 	if err != nil {
 		return err
 	}
-	unopened := map[string]error{}
-	for i := range records {
-		unopened[records[i].ID] = n.Catalog.OpenLaunch(&records[i].Launch)
-	}
+	unopened := n.Catalog.OpenLaunches(records)
 	err = n.Engine.Adopt(records, func(record engine.Record) (*engine.Version, error) {
 		if err := unopened[record.ID]; err != nil {
 			return nil, err

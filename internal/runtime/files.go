@@ -16,7 +16,4 @@ type Files interface {
 	SendFiles(ctx context.Context, request guest.FileRequest, source tree.Source) error
 	// WatchFiles is CallFiles for a [guest.Watch], and always ends with an error. It first calls take with no events, once the watch is in place.
 	WatchFiles(ctx context.Context, request guest.FileRequest, take func([]guest.FileEvent) error) error
-	// ReadFiles and WriteFiles are CallFiles and SendFiles with no options.
-	ReadFiles(ctx context.Context, transfer guest.Transfer, path string, sink tree.Sink) error
-	WriteFiles(ctx context.Context, transfer guest.Transfer, path string, source tree.Source) error
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/sandpit/sandpit/client"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/relay"
 )
 
@@ -35,9 +36,9 @@ type sorter struct {
 func (s *sorter) sort(local *net.TCPConn) {
 	fromClient := readFirst(local)
 	var remote relay.Conn
-	if !fromClient.within(pause) && !s.sawHTTP.Load() {
+	if !bounded.ClosedWithin(fromClient.done, pause) && !s.sawHTTP.Load() {
 		dialled, err := s.dial()
-		if err != nil && !fromClient.within(patienceAfter(err)) {
+		if err != nil && !bounded.ClosedWithin(fromClient.done, patienceAfter(err)) {
 			s.warn(err)
 			local.Close()
 			return
@@ -125,15 +126,6 @@ func readFirst(conn relay.Conn) *peeked {
 		close(c.done)
 	}()
 	return c
-}
-
-func (c *peeked) within(limit time.Duration) bool {
-	select {
-	case <-c.done:
-		return true
-	case <-time.After(limit):
-		return false
-	}
 }
 
 func (c *peeked) Read(p []byte) (int, error) {

@@ -69,10 +69,7 @@ func (j *Journal) Adopt(e *engine.Engine, c *catalog.Catalog) error {
 	}
 	found := j.found
 	j.found = nil
-	unopened := map[string]error{}
-	for i := range found {
-		unopened[found[i].ID] = c.OpenLaunch(&found[i].Launch)
-	}
+	unopened := c.OpenLaunches(found)
 	return errors.Join(j.place.saved().set(saves), e.Adopt(found, func(r engine.Record) (*engine.Version, error) {
 		version, err := j.versionOf(r)
 		return version, cmp.Or(err, unopened[r.ID])

@@ -18,3 +18,7 @@ func (g *Guest) SendFiles(ctx context.Context, _ guest.FileRequest, _ tree.Sourc
 func (g *Guest) WatchFiles(ctx context.Context, _ guest.FileRequest, _ func([]guest.FileEvent) error) error {
 	return g.runtime.call(ctx, ReadFiles, g, errNoFiles)
 }
+
+func errNoFiles() error {
+	return &guest.Failure{Message: "a fake guest has no files", Missing: guest.MissingPath}
+}

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/guest"
-	"github.com/sandpit/sandpit/internal/guest/tree"
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
@@ -206,18 +205,6 @@ func (g *Guest) awaitApp(ctx context.Context) (guest.CommandReply, error) {
 }
 
 func (commands) Close() error { return nil }
-
-func errNoFiles() error {
-	return &guest.Failure{Message: "a fake guest has no files", Missing: guest.MissingPath}
-}
-
-func (g *Guest) ReadFiles(ctx context.Context, _ guest.Transfer, _ string, _ tree.Sink) error {
-	return g.runtime.call(ctx, ReadFiles, g, errNoFiles)
-}
-
-func (g *Guest) WriteFiles(ctx context.Context, _ guest.Transfer, _ string, _ tree.Source) error {
-	return g.runtime.call(ctx, WriteFiles, g, errNoFiles)
-}
 
 func (g *Guest) Activity(ctx context.Context) (guest.Activity, error) {
 	return g.activity(), g.runtime.call(ctx, Activity, g, g.checkRunning)

@@ -32,14 +32,6 @@ func (c Client) openFiles(ctx context.Context, request guest.FileRequest) (_ io.
 	return sessionConn{conn}, false, nil
 }
 
-func (c Client) ReadFiles(ctx context.Context, transfer guest.Transfer, path string, sink tree.Sink) error {
-	return c.CallFiles(ctx, guest.FileRequest{Transfer: transfer, Path: path}, sink)
-}
-
-func (c Client) WriteFiles(ctx context.Context, transfer guest.Transfer, path string, source tree.Source) error {
-	return c.SendFiles(ctx, guest.FileRequest{Transfer: transfer, Path: path}, source)
-}
-
 func (c Client) CallFiles(ctx context.Context, request guest.FileRequest, sink tree.Sink) error {
 	conn, _, err := c.openFiles(ctx, request)
 	if err != nil {

@@ -127,7 +127,7 @@ func testFiles(t *testing.T, rt runtime.Runtime, spec runtime.Spec) {
 	g := Start(t, rt, spec)
 	large := strings.Repeat("0123456789", 300_000)
 	local := testkit.WriteTree(t, t.TempDir(), map[string]string{"sub/large": large})
-	testkit.Check(t, g.WriteFiles(t.Context(), guest.WriteTree, "/new", tree.Walk(local, "top")))
+	testkit.Check(t, g.SendFiles(t.Context(), guest.FileRequest{Transfer: guest.WriteTree, Path: "/new"}, tree.Walk(local, "top")))
 	if got := g.Must(http.MethodGet, "/file?path=/new/top/sub/large", ""); got != large {
 		t.Errorf("the app reads %d bytes", len(got))
 	}
@@ -139,12 +139,12 @@ func testFiles(t *testing.T, rt runtime.Runtime, spec runtime.Spec) {
 		got[entry.Name] = string(data)
 		return err
 	}
-	testkit.Check(t, g.ReadFiles(t.Context(), guest.ReadTree, "/new/top/sub", collect))
-	testkit.Check(t, g.ReadFiles(t.Context(), guest.ReadFile, "data/seed", collect))
+	testkit.Check(t, g.CallFiles(t.Context(), guest.FileRequest{Transfer: guest.ReadTree, Path: "/new/top/sub"}, collect))
+	testkit.Check(t, g.CallFiles(t.Context(), guest.FileRequest{Transfer: guest.ReadFile, Path: "data/seed"}, collect))
 	if len(got) != 4 || got["sub/large"] != large || got["sub/reply"] != "from the app" || got["seed"] != "from the image" {
 		t.Errorf("read %.30q", got)
 	}
-	if err := g.ReadFiles(t.Context(), guest.ReadTree, "/nope", collect); !isMissing(err, guest.MissingPath) {
+	if err := g.CallFiles(t.Context(), guest.FileRequest{Transfer: guest.ReadTree, Path: "/nope"}, collect); !isMissing(err, guest.MissingPath) {
 		t.Errorf("a missing path: %v", err)
 	}
 }

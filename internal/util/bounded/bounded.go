@@ -111,6 +111,20 @@ type Once struct{ once sync.Once }
 // Do waits for the first call's release, for at most ReleaseTimeout.
 func (o *Once) Do(release func()) { WaitAtMost(ReleaseTimeout, func() { o.once.Do(release) }) }
 
+// AfterFunc is [context.AfterFunc], except that stop waits for a call of f that has begun. Call stop only once.
+func AfterFunc(ctx context.Context, f func()) (stop func()) {
+	done := make(chan struct{})
+	prevent := context.AfterFunc(ctx, func() {
+		defer close(done)
+		f()
+	})
+	return func() {
+		if !prevent() {
+			<-done
+		}
+	}
+}
+
 // ClosedWithin reports whether c is closed, after waiting up to timeout for that.
 func ClosedWithin(c <-chan struct{}, timeout time.Duration) bool {
 	select {
