@@ -42,6 +42,7 @@ var mayImport = map[string][]string{
 
 	// Protocols do not know each other, or how a node is put together.
 	"api":       {"artifact", "auth", "catalog", "control", "engine", "ingress", "monitor/logs", "runtime"},
+	"api/e2b":   {"artifact", "auth", "catalog", "control", "engine", "ingress", "monitor/logs", "runtime"},
 	"dashboard": {"auth", "catalog", "control", "engine", "ingress", "monitor"},
 
 	// What runs on a user's own machine needs none of the server.
@@ -54,9 +55,9 @@ var mayImport = map[string][]string{
 
 	// These two join the rest, and only cli imports them.
 	"dev": {
-		"api", "artifact", "aws/account", "catalog", "config", "control", "dashboard", "deploy", "engine", "ingress", "monitor", "node", "runtime", "snapshot",
+		"api", "api/e2b", "artifact", "auth", "aws/account", "catalog", "config", "control", "dashboard", "deploy", "engine", "ingress", "monitor", "node", "runtime", "snapshot",
 	},
-	"serve": {"api", "auth", "aws/account", "catalog", "control", "dashboard", "engine", "ingress", "monitor", "node", "runtime", "snapshot"},
+	"serve": {"api", "api/e2b", "auth", "aws/account", "catalog", "control", "dashboard", "engine", "ingress", "monitor", "node", "runtime", "snapshot"},
 }
 
 // unrestricted may import anything.

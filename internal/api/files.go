@@ -24,6 +24,7 @@ import (
 	"github.com/sandpit/sandpit/internal/guest/tree"
 	"github.com/sandpit/sandpit/internal/guest/tree/tarball"
 	"github.com/sandpit/sandpit/internal/runtime"
+	"github.com/sandpit/sandpit/internal/util/byterange"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
@@ -160,7 +161,7 @@ func replyWithFile(w http.ResponseWriter, source tree.Source) error {
 }
 
 func getFile(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	if query := c.request.URL.Query(); query.Has("offset") || query.Has("length") || rangeHeader(c.request) != "" {
+	if query := c.request.URL.Query(); query.Has("offset") || query.Has("length") || byterange.Header(c.request) != "" {
 		return getFileRange(w, c, vm)
 	}
 	return download(w, c, vm, "application/octet-stream", func(body *downloadBody) error {

@@ -2,26 +2,17 @@ package api
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"runtime/debug"
-	"time"
 
 	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
-	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/connlimit"
 	"github.com/sandpit/sandpit/internal/util/fault"
-)
-
-const (
-	// ioTimeout is how long a body may take to arrive, or a reply to be taken. A streamed body may pause that long.
-	ioTimeout = time.Minute
-	// lastWriteTimeout is how long a caller whose key was revoked has to take the error.
-	lastWriteTimeout = time.Second
+	"github.com/sandpit/sandpit/internal/util/paced"
 )
 
 // route is one operation, AWS's or our own, with what the gate must know of it.
@@ -40,24 +31,15 @@ type route struct {
 // gate is the only way to a route. It authenticates the caller, and sees that the call is audited.
 func (s *server) gate(rt route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		id, response := requestID(w), http.NewResponseController(w)
-		body := &pacedBody{ReadCloser: r.Body, response: response, renew: rt.streamed, ended: r.ContentLength == 0 && r.ProtoMajor == 1}
-		if !body.ended {
-			_ = response.SetReadDeadline(time.Now().Add(ioTimeout)) // every server that we use has deadlines
-			r = r.WithContext(r.Context())                          // net/http looks at the body of its own copy
-			r.Body = body
-		}
+		id := requestID(w)
+		r, body := paced.Request(w, r, rt.streamed)
 		caller, err := s.authenticate(r, rt)
 		if err != nil {
 			s.refuseUnauthenticated(w, r, rt, err)
 			return
 		}
-		if rt.streamed {
-			_ = response.SetWriteDeadline(time.Time{}) // a server may have set one for requests that no route takes
-		} else {
-			_ = response.SetWriteDeadline(time.Now().Add(2 * ioTimeout))
-		}
-		ctx, stop := s.untilRevoked(r.Context(), caller, body)
+		body.Admit()
+		ctx, stop := s.Keys.UntilRevoked(r.Context(), caller.Key, body.Cut)
 		defer stop()
 		c := s.callOf(rt.Operation, r.WithContext(ctx), caller)
 		c.explain = func(err error) (apiError, string) { return s.explain(c, id, err) }
@@ -98,24 +80,6 @@ func (s *server) authenticate(r *http.Request, rt route) (auth.Caller, error) {
 		return auth.Caller{}, nil
 	}
 	return s.Keys.Authenticate(r, auth.Body{MaxBuffered: model.MaxBodyBytes, Streamed: rt.streamed})
-}
-
-// untilRevoked ends a call when its key is revoked, even one that waits for its client. stop must be called before the handler returns.
-func (s *server) untilRevoked(ctx context.Context, caller auth.Caller, body *pacedBody) (_ context.Context, stop func()) {
-	if s.Keys == nil {
-		return ctx, func() {}
-	}
-	ctx, unwatch := s.Keys.Watch(ctx, caller.ID, caller.Rotations)
-	stopCutting := bounded.AfterFunc(ctx, func() {
-		if auth.IsRevoked(ctx) {
-			body.cut()
-			_ = body.response.SetWriteDeadline(time.Now().Add(lastWriteTimeout))
-		}
-	})
-	return ctx, func() {
-		stopCutting() // the response must not be used once the handler has returned
-		unwatch()
-	}
 }
 
 // refuseUnauthenticated answers a request that could not be authenticated.

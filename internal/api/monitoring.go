@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/util/connlimit"
+	"github.com/sandpit/sandpit/internal/util/paced"
 )
 
 // metrics is open to the bearer of the token, and to a key that is not limited.
@@ -57,7 +58,7 @@ type healthOutput struct {
 // health needs no key, and so does not say what is wrong.
 func (s *server) health(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength != 0 {
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(ioTimeout)) // net/http waits for the body
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(paced.Timeout)) // net/http waits for the body
 	}
 	if s.Health() != nil {
 		writeJSON(w, http.StatusServiceUnavailable, healthOutput{"failing"})

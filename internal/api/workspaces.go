@@ -76,6 +76,9 @@ func describe(vm *engine.MicroVM) wire.MicroVM {
 		ImageARN: vm.Version.ARN, ImageVersion: vm.Version.Version, Endpoint: vm.Endpoint, StartedAt: vm.StartedAt.UTC(),
 		Deadline: vm.Deadline().UTC(), SuspendAtDeadline: vm.SuspendAtDeadline, ExpiresAt: vm.ExpiresAt().UTC(), TerminatedAt: status.TerminatedAt.UTC(),
 	}
+	if !vm.SuspendAtDeadline && vm.MaxSuspended > 0 && !described.ExpiresAt.IsZero() { // nothing happens at the deadline while it is suspended
+		described.Deadline = described.ExpiresAt
+	}
 	if exit := vm.AppExit(); exit != nil {
 		described.AppExitCode = new(exit.Code)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 )
 
 const watchInterval = time.Second
@@ -59,6 +60,24 @@ func (k *Keys) Watch(ctx context.Context, id string, rotations int) (_ context.C
 			w.timer.Stop()
 			delete(k.watches, key)
 		}
+	}
+}
+
+// UntilRevoked is Watch for a request. It calls cut at a revocation, to end even one that waits for its client.
+// stop must be called before the handler returns. The keys may be nil.
+func (k *Keys) UntilRevoked(ctx context.Context, key Key, cut func()) (_ context.Context, stop func()) {
+	if k == nil {
+		return ctx, func() {}
+	}
+	ctx, unwatch := k.Watch(ctx, key.ID, key.Rotations)
+	stopCutting := bounded.AfterFunc(ctx, func() {
+		if IsRevoked(ctx) {
+			cut()
+		}
+	})
+	return ctx, func() {
+		stopCutting() // the response must not be used once the handler has returned
+		unwatch()
 	}
 }
 

@@ -26,7 +26,7 @@ func (c *Catalog) SealLaunch(launch *engine.Launch) error {
 
 func sealPrivate(private engine.Private, key seal.Key) engine.Sealed {
 	plain, _ := json.Marshal(private) // a plain struct
-	return engine.Sealed{Data: key.Seal(plain, privateContext), Restricted: private.Egress.Restricted}
+	return engine.Sealed{Data: key.Seal(plain, privateContext), Restricted: private.Egress.Restricted || len(private.Egress.Deny) > 0}
 }
 
 // OpenLaunch is the reverse of SealLaunch. If it fails, the MicroVM must not run.

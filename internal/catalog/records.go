@@ -87,6 +87,8 @@ type Version struct {
 	Sealed []byte `json:"sealed,omitempty"`
 	// Origin is, for a save, the ARN of the built image that it descends from. The first release kept none.
 	Origin string `json:"origin,omitempty"`
+	// SavedFrom is, for a save, the id of its MicroVM, if that was recorded.
+	SavedFrom string `json:"savedFrom,omitempty"`
 	// Fingerprint is that of the [Deployment] that made it, if one did.
 	Fingerprint string `json:"fingerprint,omitempty"`
 }

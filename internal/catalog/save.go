@@ -31,6 +31,7 @@ type origin struct {
 	runtime string
 	// imageARN is that of the image that was built from code.
 	imageARN string
+	microVM  string
 }
 
 // SaveName is the image that a MicroVM is saved to by default. One from a saved image goes back there.
@@ -80,6 +81,7 @@ func (c *Catalog) Save(ctx context.Context, vm *engine.MicroVM, name string, by 
 	c.mu.Lock()
 	from := c.originLocked(vm.Version)
 	c.mu.Unlock()
+	from.microVM = vm.ID
 	scratch, err := write(ctx, c, func(w *writer) (snapshot.Image, error) { return w.beginSave(vm.Version.Region, name, by) })
 	if err != nil {
 		return Image{}, err
@@ -120,7 +122,7 @@ func (c *Catalog) originLocked(loaded *engine.Version) origin {
 		return origin{config: config, imageARN: loaded.ARN}
 	}
 	if version := c.images[loaded.ARN].Version(loaded.Version); version != nil && version.Result != nil {
-		return origin{version.Config, version.Result.Runtime, cmp.Or(version.Origin, loaded.ARN)}
+		return origin{config: version.Config, runtime: version.Result.Runtime, imageARN: cmp.Or(version.Origin, loaded.ARN)}
 	}
 	return origin{} // the MicroVM has ended, as its capture will find
 }
@@ -178,7 +180,7 @@ func (w *writer) addSaved(name string, by engine.Owner, from origin, result Buil
 		return Image{}, err
 	}
 	version := c.addVersion(&image, from.config)
-	version.Origin = from.imageARN
+	version.Origin, version.SavedFrom = from.imageARN, from.microVM
 	if version.Sealed, err = c.seal(image, Additions{Egress: spec.Egress}); err != nil {
 		return Image{}, err
 	}

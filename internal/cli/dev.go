@@ -38,6 +38,7 @@ func newDev(a *app) *cobra.Command {
 	flags.BoolVar(&options.Rebuild, "rebuild", false, "pull the bases, run every step and take the snapshot again")
 	flags.StringVarP(&mode, "mode", "m", "sandboxes", "")
 	flags.Lookup("mode").Hidden = true // Serverless Framework's
+	registerPublicPorts(flags, &options.E2BPublicPorts)
 	engine.register(flags)
 	engine.registerSpares(flags)
 	roles.register(cmd)

@@ -129,3 +129,7 @@ func (f *roleFlags) checkWithoutEngine() error {
 	}
 	return nil
 }
+
+func registerPublicPorts(flags *pflag.FlagSet, public *bool) {
+	flags.BoolVar(public, "e2b-public-ports", false, "let anyone who knows the id of a sandbox made through E2B's SDKs reach its ports, as at E2B")
+}

@@ -87,9 +87,12 @@ A quota implies --confined.`,
 
 func (a *app) printKey(key auth.SecretKey, asJSON bool) error {
 	if asJSON {
-		return a.printJSON(key)
+		return a.printJSON(struct {
+			auth.SecretKey
+			E2BKey string `json:"e2bApiKey"`
+		}{key, key.E2BKey()})
 	}
-	_, err := fmt.Fprintf(a.Out, "AWS_ACCESS_KEY_ID=%s\nAWS_SECRET_ACCESS_KEY=%s\n", key.ID, key.Secret)
+	_, err := fmt.Fprintf(a.Out, "AWS_ACCESS_KEY_ID=%s\nAWS_SECRET_ACCESS_KEY=%s\nE2B_API_KEY=%s\n", key.ID, key.Secret, key.E2BKey())
 	return err
 }
 

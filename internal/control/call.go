@@ -17,6 +17,7 @@ const (
 	OpResume      = "ResumeMicrovm"
 	OpTerminate   = "TerminateMicrovm"
 	OpExtend      = "ExtendMicrovm"
+	OpSetEgress   = "SetMicrovmEgress"
 	OpRemoveImage = "RemoveImage"
 	OpToken       = "CreateMicrovmAuthToken"
 	OpShellToken  = "CreateMicrovmShellAuthToken"

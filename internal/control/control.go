@@ -27,6 +27,8 @@ type Options struct {
 	Previews *ingress.Previews
 	// Aliases is nil to be as strict about identifiers as AWS.
 	Aliases Aliases
+	// SandboxOf returns the name in serverless.yml of an image that was not deployed, if it has one. It may be nil.
+	SandboxOf func(imageARN string) string
 	// Log takes the audit, and the causes of internal errors. It may be nil.
 	Log *slog.Logger
 	// Hosted says that callers are not the operator, and that images outlast the server.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
@@ -29,7 +30,9 @@ type ForkRequest struct {
 	// Suspended makes copies that take no memory until they are resumed.
 	Suspended bool
 	// Name is for a single copy. Copies never have their parent's.
-	Name        string
+	Name string
+	// Lifetime is by default that of the parent's launch.
+	Lifetime    time.Duration
 	Idempotency Idempotency
 }
 
@@ -42,7 +45,7 @@ func (s *Service) Fork(ctx context.Context, call *Call, id string, request ForkR
 		return nil, err
 	}
 	return s.forks.Do(call, request.Idempotency, func() ([]*engine.MicroVM, error) {
-		if err := checkFork(parent, request); err != nil {
+		if err := cmp.Or(checkFork(parent, request), s.checkLifetime(request.Lifetime)); err != nil {
 			return nil, err
 		}
 		holder, release, err := s.claimName(call, request.Name)
@@ -63,6 +66,10 @@ func (s *Service) fork(ctx context.Context, call *Call, parent *engine.MicroVM, 
 	launch.Payload, launch.ClientToken, launch.RequestDigest = request.Payload, request.Idempotency.key(call), request.Idempotency.digest
 	if request.Name != "" { // as for a launch with a name and no lifetime
 		launch.SuspendAtDeadline, launch.MaxSuspended = true, s.MaxSuspended
+	}
+	launch.Lifetime = cmp.Or(request.Lifetime, launch.Lifetime)
+	if err := s.Catalog.SealLaunch(&launch); err != nil {
+		return nil, err
 	}
 	wanted := Usage{MicroVMs: request.Count}
 	if !request.Suspended {

@@ -79,6 +79,35 @@ func (s *Service) Images(call *Call) []catalog.Image {
 	return images
 }
 
+// SandboxName is that of the entry in serverless.yml that an image was built from, or empty.
+func (s *Service) SandboxName(image catalog.Image) string {
+	if image.Owner.Sandbox == "" && s.SandboxOf != nil {
+		return s.SandboxOf(image.ARN)
+	}
+	return image.Owner.Sandbox
+}
+
+// FindImage returns the image that the caller means by a name: a tenant's own save, else an image or a save, else a sandbox.
+func (s *Service) FindImage(call *Call, name string) (catalog.Image, error) {
+	images := s.Images(call)
+	for _, matches := range []func(catalog.Image) bool{
+		func(image catalog.Image) bool {
+			return call.Caller.Confined && image.Name == ownSaveName(call.Caller, name)
+		},
+		func(image catalog.Image) bool { return image.Name == name || image.ARN == name },
+		func(image catalog.Image) bool { return name != "" && s.SandboxName(image) == name },
+	} {
+		switch found := slices.DeleteFunc(slices.Clone(images), func(image catalog.Image) bool { return !matches(image) }); len(found) {
+		case 0:
+		case 1:
+			return found[0], nil
+		default:
+			return catalog.Image{}, fault.Invalid.Errorf("%.100q could mean %s or %s. Give the image's name, or its ARN.", name, found[0].ARN, found[1].ARN)
+		}
+	}
+	return catalog.Image{}, fault.NotFound.Errorf("No sandbox, image or save is named %.100q. `sandpit images` lists them.", name)
+}
+
 // RemoveImage deletes an image or, unless version is empty, one version, and waits until it is gone. Of limited keys, only
 // a confined one may, and only its own saves.
 func (s *Service) RemoveImage(ctx context.Context, call *Call, identifier, version string) (err error) {

@@ -54,6 +54,13 @@ type LaunchRequest struct {
 	// SuspendAtDeadline is implied by a Name with no Lifetime, so that a workspace is not lost to a limit that nobody chose.
 	SuspendAtDeadline bool
 	KeepAfterExit     time.Duration
+	// Renewal, unless it is zero, has the deadline count only while the MicroVM runs, and is the time that a resume gives it.
+	Renewal time.Duration
+	// AutoResume lets traffic resume it, with no idle policy.
+	AutoResume bool
+	// Metadata is any text. What has the form of a label becomes one, in place of Labels.
+	Metadata map[string]string
+	Ports    engine.Ports
 }
 
 // Launch returns a new MicroVM once it is recorded, which is before it runs.
@@ -139,8 +146,6 @@ func (s *Service) checkLimits(request LaunchRequest) error {
 	switch role, idle := request.ExecutionRoleARN, request.Idle; {
 	case utf8.RuneCountInString(request.Image) > maxImageChars || utf8.RuneCountInString(request.Version) > maxTextChars:
 		return fault.Invalid.Errorf("An image may be named by at most %d characters, and a version by %d.", maxImageChars, maxTextChars)
-	case request.Lifetime < 0 || request.Lifetime > s.MaxLifetime:
-		return fault.Invalid.Errorf("The lifetime must be from 1 to %.0f seconds.", s.MaxLifetime.Seconds())
 	case idle != nil && (idle.MaxIdle < minIdle || idle.MaxIdle > engine.MaxLifetime):
 		return fault.Invalid.Errorf("The idle time must be from %.0f to %.0f seconds.", minIdle.Seconds(), engine.MaxLifetime.Seconds())
 	case role != "" && (len(role) > maxTextChars || !rolePattern.MatchString(role)):
@@ -148,8 +153,15 @@ func (s *Service) checkLimits(request LaunchRequest) error {
 	case request.KeepAfterExit < 0 || request.KeepAfterExit > maxKeepAfterExit:
 		return fault.Invalid.Errorf("The time to keep it after its app exits must be from 0 to %.0f seconds.", maxKeepAfterExit.Seconds())
 	}
-	return cmp.Or(checkPayload(request.Payload), request.Idempotency.check(),
-		checkName(request.Name), checkLabels(request.Labels), checkVariables(request.Private.Env))
+	return cmp.Or(s.checkLifetime(request.Lifetime), checkPayload(request.Payload), request.Idempotency.check(),
+		checkName(request.Name), checkLabels(request.Labels), checkMetadata(request.Metadata), checkVariables(request.Private.Env))
+}
+
+func (s *Service) checkLifetime(lifetime time.Duration) error {
+	if lifetime < 0 || lifetime > s.MaxLifetime {
+		return fault.Invalid.Errorf("The lifetime must be from 1 to %.0f seconds.", s.MaxLifetime.Seconds())
+	}
+	return nil
 }
 
 func checkPayload(payload string) error {
@@ -183,6 +195,14 @@ func (s *Service) withDefaults(call *Call, request LaunchRequest) engine.Launch 
 		Owner:             call.owner(),
 		Private:           request.Private,
 		KeepAfterExit:     request.KeepAfterExit,
+		AutoResume:        request.AutoResume,
+		Ports:             request.Ports,
+	}
+	if len(request.Metadata) > 0 {
+		launch.Labels, launch.Annotations = splitMetadata(request.Metadata)
+	}
+	if request.Renewal > 0 {
+		launch.Renewal, launch.MaxSuspended = request.Renewal, s.MaxSuspended
 	}
 	if request.SuspendAtDeadline || request.Name != "" && request.Lifetime == 0 {
 		launch.SuspendAtDeadline, launch.MaxSuspended = true, s.MaxSuspended

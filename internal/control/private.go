@@ -1,8 +1,11 @@
 package control
 
 import (
+	"context"
+	"errors"
 	"strings"
 
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
@@ -35,6 +38,32 @@ func (s *Service) checkEgress(version *engine.Version, private engine.Private) e
 	return nil
 }
 
+// SetEgress replaces the rules that a running MicroVM was launched with. They too can only narrow its image's.
+func (s *Service) SetEgress(ctx context.Context, call *Call, id string, own rules.Rules) (err error) {
+	defer s.audit(ctx, call, &err)
+	vm, err := s.findFor(ctx, call, OpSetEgress, id)
+	if err != nil {
+		return err
+	}
+	launch := engine.Launch{Private: engine.Private{Env: vm.Private().Env, Egress: own}}
+	if err := s.checkEgress(vm.Version, launch.Private); err != nil {
+		return err
+	}
+	if own.IsZero() && vm.Private().Egress.IsZero() { // which even a runtime with no gateway can do
+		return nil
+	}
+	if err := s.Catalog.SealLaunch(&launch); err != nil {
+		return err
+	}
+	switch err = vm.ChangePrivate(ctx, launch.Private, launch.Sealed); {
+	case errors.Is(err, engine.ErrNotRunning):
+		return fault.Conflict.Errorf("The MicroVM %s is suspended, so its egress rules cannot change. Resume it first.", vm.ID)
+	case errors.Is(err, engine.ErrTerminated):
+		return fault.Conflict.Named(Terminated, "The MicroVM %s has been terminated, so it has no egress rules.", vm.ID)
+	}
+	return err
+}
+
 // checkReusable refuses a MicroVM that can reach more than the request allows. Its other settings may differ.
 func checkReusable(holder *engine.MicroVM, request LaunchRequest) error {
 	asked := request.Private.Egress
@@ -48,7 +77,7 @@ func checkReusable(holder *engine.MicroVM, request LaunchRequest) error {
 	}
 	if err != nil || !has.Restricted {
 		return fault.Conflict.Named(NameTaken, "The name %s is taken by %s, which can reach more than these egress rules allow. "+
-			"A MicroVM's rules cannot change: terminate it, or choose another name.", holder.Name, holder.ID)
+			"Terminate it, or choose another name.", holder.Name, holder.ID)
 	}
 	return nil
 }

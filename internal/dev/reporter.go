@@ -56,7 +56,7 @@ func (r *reporter) Identity(sandbox, identity, region string) {
 	r.sayOnce("Region     " + region)
 }
 
-func (r *reporter) ready(endpoint, dashboard string, sandboxes []served) {
+func (r *reporter) ready(endpoint, dashboard string, e2bVariables []string, sandboxes []served) {
 	r.trace("Endpoint   %s   export AWS_ENDPOINT_URL_LAMBDA_MICROVMS=%[1]s", endpoint)
 	for _, sandbox := range sandboxes {
 		identifier := sandbox.name
@@ -70,6 +70,10 @@ func (r *reporter) ready(endpoint, dashboard string, sandboxes []served) {
 		r.trace("Source     %s   image identifier: %s; %s", sandbox.source, identifier, renewal)
 	}
 	r.trace("Dashboard  %s", dashboard)
+	r.trace("E2B        for its SDKs:")
+	for _, variable := range e2bVariables {
+		r.trace("  export %s", variable)
+	}
 	r.trace(console.ReadyLine)
 }
 
@@ -176,6 +180,8 @@ func describeLimit(vm *engine.MicroVM) string {
 	switch {
 	case vm.SuspendAtDeadline:
 		return "suspends at its deadline"
+	case vm.MaxSuspended > 0:
+		return fmt.Sprintf("terminates after %.0fs", vm.Lifetime.Seconds())
 	case vm.Idle == nil:
 		return "runs until terminated"
 	default:
@@ -189,7 +195,7 @@ func describeEnd(vm *engine.MicroVM, event engine.Event) string {
 	case engine.ByRequest:
 		return "✕ TerminateMicrovm  " + id
 	case engine.ByIdleness:
-		if vm.SuspendAtDeadline {
+		if vm.MaxSuspended > 0 {
 			return fmt.Sprintf("✕ %s  terminated (suspended for longer than %.0f days)", id, vm.MaxSuspended.Hours()/24)
 		}
 		return fmt.Sprintf("✕ %s  terminated (idle)", id)

@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/sandpit/sandpit/internal/api"
+	"github.com/sandpit/sandpit/internal/api/e2b"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/dashboard"
@@ -38,6 +39,8 @@ type Options struct {
 	Port uint16
 	// Rebuild makes the first build use no snapshot or cached step.
 	Rebuild bool
+	// E2BPublicPorts lets anyone on this machine reach the ports of a sandbox that E2B's SDKs have made.
+	E2BPublicPorts bool
 	// Roles says whose credentials the guests get.
 	Roles role.Mode
 	// Console takes what the user is told.
@@ -161,21 +164,24 @@ func (s *Server) start(ctx context.Context) error {
 	previews := ingress.NewPreviews(ingress.PreviewOptions{Proxy: proxy, Domain: ingress.LocalPreviewDomain}, s.node.Engine.List())
 	microVMs := control.New(control.Options{
 		Engine: s.node.Engine, Catalog: s.node.Catalog, Tokens: tokens, Previews: previews, Aliases: s.sandboxes, CheckEgress: s.node.Network.CheckLaunchEgress,
+		SandboxOf: s.sandboxOf,
 	})
 	handler := api.LocalOnly(api.NewHandler(api.Options{
 		Control: microVMs, Catalog: s.node.Catalog, Logs: s.node.Logs, Metrics: s.node.Metrics(),
 		CheckEgress: s.node.Network.CheckEgress, Health: s.node.Health, Region: project.Region, DatelessPaths: true,
 	}))
 	var dashboardAddress string
+	var e2bVariables []string
 	if !s.options.OneOff {
 		board := dashboard.Mount(handler, dashboard.Options{
 			Control: microVMs, Catalog: s.node.Catalog, Monitor: s.node.Monitor, Proxy: proxy, Region: project.Region, Sandbox: s.sandboxOf,
 		})
-		handler, dashboardAddress = board, board.Address(s.Endpoint)
+		dashboardAddress = board.Address(s.Endpoint)
+		handler, e2bVariables = s.mountE2B(board, e2b.Options{Control: microVMs, Proxy: proxy, Region: project.Region})
 	}
 	s.web = ingress.NewServer(previews.Around(handler))
 	go func() { _ = s.web.Serve(s.listener) }() // ends when it is closed
-	s.report.ready(s.Endpoint, dashboardAddress, s.sandboxes.list())
+	s.report.ready(s.Endpoint, dashboardAddress, e2bVariables, s.sandboxes.list())
 	return nil
 }
 

@@ -114,6 +114,8 @@ func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() 
 	rule := singleAddr(addr).String()
 
 	switch {
+	case a.Grant.Rules.Denies(addr):
+		return refuse("", "the launch's rules deny that address")
 	case isOwn && port == a.Policy.APIPort:
 		return refuse("", "it is sandpit's own API; egress.selfTerminate lets a MicroVM terminate itself")
 	case addr == GatewayAddr && a.opens(localhost) && a.Policy.permits(singleAddr(localhost)):

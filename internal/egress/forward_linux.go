@@ -41,7 +41,8 @@ func (g *Gateway) forwardTCP(request *tcp.ForwarderRequest) {
 	defer g.releaseFlow()
 
 	// The server is dialled first, so that a closed or forbidden port shows in the guest as a refused connection.
-	serve, release, err := g.connect(allowed, destination)
+	current := g.rules.Load()
+	serve, release, err := g.connect(allowed, current, destination)
 	if err != nil {
 		g.report(err)
 		request.Complete(true)
@@ -56,6 +57,7 @@ func (g *Gateway) forwardTCP(request *tcp.ForwarderRequest) {
 		release()
 		return
 	}
+	defer current.track(endpoint)()
 	guest, releaseBuffers := g.newGuestConn(&queue, endpoint)
 	defer releaseBuffers()
 	serve(guest)
@@ -64,23 +66,24 @@ func (g *Gateway) forwardTCP(request *tcp.ForwarderRequest) {
 }
 
 // connect returns a function that serves a connection to destination, and one that then closes the server's side.
-func (g *Gateway) connect(ctx context.Context, destination netip.AddrPort) (serve func(*guestConn), release func(), err error) {
+func (g *Gateway) connect(ctx context.Context, current *ruleSet, destination netip.AddrPort) (serve func(*guestConn), release func(), err error) {
+	access := current.access
 	switch {
 	case destination == resolver:
 		return func(guest *guestConn) { g.serveDNS(guest, false) }, func() {}, nil
 	case destination == metadataService && g.metadata != nil:
 		return func(guest *guestConn) { serveHTTP(guest, g.metadata) }, func() {}, nil
-	case destination == apiService && g.access.Grant.API != nil:
-		return func(guest *guestConn) { serveHTTP(guest, g.access.Grant.API) }, func() {}, nil
+	case destination == apiService && access.Grant.API != nil:
+		return func(guest *guestConn) { serveHTTP(guest, access.Grant.API) }, func() {}, nil
 	}
-	if name, isAlias := g.names.aliases.nameOf(destination.Addr()); isAlias {
-		return g.connectByName(ctx, name, destination)
+	if name, isAlias := current.aliases.nameOf(destination.Addr()); isAlias {
+		return g.connectByName(ctx, access, name, destination)
 	}
-	if proxied, _ := g.access.isProxied(ctx, destination.Addr().String(), destination.Port()); proxied { // only a name can fail
-		f := &namedFlow{Gateway: g, alias: destination, name: destination.Addr().String(), byAddress: true, proxied: true}
+	if proxied, _ := access.isProxied(ctx, destination.Addr().String(), destination.Port()); proxied { // only a name can fail
+		f := &namedFlow{Gateway: g, access: access, alias: destination, name: destination.Addr().String(), byAddress: true, proxied: true}
 		return f.serve, func() {}, nil
 	}
-	server, err := g.access.dial(ctx, "", destination)
+	server, err := access.dial(ctx, "", destination)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -143,7 +146,7 @@ func (g *Gateway) serveDNS(guest net.Conn, overUDP bool) {
 		if err != nil {
 			return
 		}
-		reply := g.names.answer(g.ctx, query, overUDP)
+		reply := g.rules.Load().answer(g.ctx, query, overUDP)
 		if reply == nil {
 			return
 		}

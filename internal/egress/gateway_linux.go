@@ -38,6 +38,7 @@ const (
 
 // Gateway serves one guest's link. It is safe for concurrent use.
 type Gateway struct {
+	policy     Policy
 	refused    func(rules.Refusal)
 	link       net.Conn
 	nic        *channel.Endpoint
@@ -54,8 +55,7 @@ type Gateway struct {
 	openOnce sync.Once
 	// These are set before opened is closed.
 	metadata http.Handler
-	access   Access
-	names    *names
+	rules    atomic.Pointer[ruleSet]
 
 	ctx       context.Context // ends with Close
 	cancel    context.CancelFunc
@@ -72,7 +72,7 @@ func NewGateway(gatewayEnd *os.File, policy Policy, refused func(rules.Refusal))
 		return nil, fmt.Errorf("opening the guest's link: %w", err)
 	}
 	g := &Gateway{
-		access:     Access{Policy: policy},
+		policy:     policy,
 		refused:    throttled(refused),
 		requests:   make(chan struct{}, maxRequests),
 		link:       link,
@@ -141,11 +141,8 @@ func (g *Gateway) Open(metadata http.Handler, grant rules.Grant) {
 		if grant.Metadata != nil {
 			metadata = grant.Metadata
 		}
-		g.metadata, g.access.Grant = metadata, grant
-		g.names = &names{access: g.access, aliases: newAliases(grant.Rules), report: g.report}
-		if g.access.Policy.Proxy != nil {
-			g.names.aliases.hasWildcards = true
-		}
+		g.metadata = metadata
+		g.rules.Store(g.newRuleSet(grant))
 		close(g.opened)
 	})
 }

@@ -24,7 +24,8 @@ const (
 // reads the SNI or Host, since one server may answer to names that are not allowed.
 type namedFlow struct {
 	*Gateway
-	alias netip.AddrPort
+	access Access
+	alias  netip.AddrPort
 	// name is what the alias stands for. It is empty if that is unknown.
 	name string
 	// proxied flows are dialled after their preamble, which shows whether the proxy is to get requests or a tunnel.
@@ -39,16 +40,16 @@ type namedFlow struct {
 	dialledAt time.Time
 }
 
-func (g *Gateway) connectByName(ctx context.Context, name string, alias netip.AddrPort) (serve func(*guestConn), release func(), err error) {
-	f := &namedFlow{Gateway: g, alias: alias, name: name}
+func (g *Gateway) connectByName(ctx context.Context, access Access, name string, alias netip.AddrPort) (serve func(*guestConn), release func(), err error) {
+	f := &namedFlow{Gateway: g, access: access, alias: alias, name: name}
 	if name == "" {
 		return f.serve, func() {}, nil
 	}
-	f.proxied, err = g.access.isProxied(ctx, name, alias.Port())
+	f.proxied, err = access.isProxied(ctx, name, alias.Port())
 	if f.proxied || err != nil {
 		return f.serve, func() {}, err
 	}
-	server, err := g.access.dialName(ctx, name, alias.Port())
+	server, err := access.dialName(ctx, name, alias.Port())
 	if err != nil {
 		return nil, nil, err
 	}

@@ -101,6 +101,9 @@ func (a Access) isProxied(ctx context.Context, host string, port uint16) (bool, 
 	if proxy == nil || host == HostName || port == a.Policy.APIPort && port != 0 || proxy.exempts(host, port) {
 		return false, nil
 	}
+	if len(a.Grant.Rules.Deny) > 0 { // the proxy could resolve a name to a denied address
+		return false, nil
+	}
 	if addr, notAddr := netip.ParseAddr(host); notAddr == nil {
 		_, refused := a.target("", netip.AddrPortFrom(addr, port), hostAddrs)
 		return refused == nil && arePublic([]netip.Addr{addr}), nil

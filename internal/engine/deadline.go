@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/util/bounded"
@@ -20,6 +21,9 @@ func (vm *MicroVM) ExpiresAt() time.Time {
 	return time.Time{}
 }
 
+// outlastsDeadline reports whether the deadline counts only while the MicroVM runs.
+func (vm *MicroVM) outlastsDeadline() bool { return vm.SuspendAtDeadline || vm.MaxSuspended > 0 }
+
 // SetDeadline moves the deadline, earlier or later. It is refused if it cannot be stored.
 func (vm *MicroVM) SetDeadline(deadline time.Time) error {
 	err := vm.storeThenApply(vm.engine.writer.untilStalled(), func(state State, p *progress) (State, error) {
@@ -27,7 +31,7 @@ func (vm *MicroVM) SetDeadline(deadline time.Time) error {
 			return state, ErrTerminated
 		}
 		p.deadline = deadline
-		if vm.SuspendAtDeadline { // what ends a suspended one is its time suspended, so that starts again
+		if vm.outlastsDeadline() { // what ends a suspended one is its time suspended, so that starts again
 			p.expiresAt = time.Now().Add(vm.MaxSuspended)
 		}
 		return state, nil
@@ -45,7 +49,9 @@ func (vm *MicroVM) terminateAtDeadline() (stop func() bool) {
 		return func() bool { return false }
 	}
 	return time.AfterFunc(time.Until(vm.Deadline()), func() {
-		if time.Until(vm.Deadline()) <= 0 { // it may just have been moved
+		cur := vm.current()
+		counts := !vm.outlastsDeadline() || cur.state == Running
+		if counts && time.Until(cur.deadline) <= 0 { // it may just have been moved
 			vm.end(ending{cause: ByLifetime, reason: reasonLifetime, callHook: true})
 		}
 	}).Stop
@@ -72,7 +78,11 @@ func (vm *MicroVM) suspendAtDeadline() {
 
 // renewDeadline gives a MicroVM that has been resumed at least a whole lifetime again, unless a restart of `dev` resumed it.
 func (vm *MicroVM) renewDeadline(p *progress) {
-	if renewed := time.Now().Add(vm.Lifetime); vm.SuspendAtDeadline && p.cause != ByShutdown && renewed.After(p.deadline) {
+	lifetime := vm.Lifetime
+	if !p.source.owesRun { // a fork's first start is no resume
+		lifetime = cmp.Or(vm.Renewal, lifetime)
+	}
+	if renewed := time.Now().Add(lifetime); vm.outlastsDeadline() && p.cause != ByShutdown && renewed.After(p.deadline) {
 		p.deadline = renewed
 	}
 }

@@ -40,6 +40,29 @@ func (vm *MicroVM) connectCommands(ctx context.Context, mode command.Mode) (runt
 	return withVariables{conn, vm.Private().Env}, changed, nil
 }
 
+// Measure asks a running guest what it uses. It neither resumes the MicroVM nor counts as activity.
+func (vm *MicroVM) Measure(ctx context.Context) (guest.Use, error) {
+	g, changed, err := vm.awaitRunning(ctx, waitPolicy{failEarly: true})
+	if err != nil {
+		return guest.Use{}, err
+	}
+	ctx, cancel := bounded.UntilClosed(ctx, changed)
+	defer cancel()
+	conn, err := g.Commands(ctx)
+	if err != nil {
+		return guest.Use{}, err
+	}
+	defer conn.Close()
+	switch reply, err := conn.Do(ctx, guest.CommandRequest{Action: guest.Measure}); {
+	case reply.Use != nil:
+		return *reply.Use, nil
+	case errors.Is(err, runtime.ErrCut):
+		return guest.Use{}, err
+	default:
+		return guest.Use{}, guest.OldInit("measure its use")
+	}
+}
+
 // withVariables gives each command the launch's variables, below its own. So no snapshot need hold them.
 type withVariables struct {
 	runtime.Commands

@@ -5,7 +5,7 @@ import "errors"
 // outlivesFailedHooks is true where AWS's rule, that a failed suspend or resume hook ends a MicroVM, would lose what its launch
 // asked to keep, or where nobody asked for the suspend or the resume.
 func (vm *MicroVM) outlivesFailedHooks() bool {
-	return vm.SuspendAtDeadline || vm.current().cause == ByShutdown
+	return vm.outlastsDeadline() || vm.current().cause == ByShutdown
 }
 
 // hookOrReport is hook, but only reports the failure of a MicroVM that outlives it.

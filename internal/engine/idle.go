@@ -24,7 +24,8 @@ func (vm *MicroVM) KeepAwake() (release func()) {
 	}
 }
 
-func (vm *MicroVM) autoResumes() bool { return vm.Idle != nil && vm.Idle.AutoResume }
+// AutoResumes reports whether traffic resumes the MicroVM.
+func (vm *MicroVM) AutoResumes() bool { return vm.AutoResume || vm.Idle != nil && vm.Idle.AutoResume }
 
 func (vm *MicroVM) idleFor() time.Duration {
 	if vm.keptAwake.Load() > 0 || vm.AppExit() != nil { // after an exit, the policy must not take the files away early

@@ -134,6 +134,9 @@ func (vm *MicroVM) apply(next shared, stored bool) {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
 	vm.progress = next.progress
+	if vm.state == Terminated { // since the preview
+		vm.private = Private{}
+	}
 	_ = vm.transitionLocked(next.state) // it fails only if a termination has come since the preview, and that wins
 	vm.unsaved = !stored || vm.state != next.state
 	vm.endSaved = vm.endSaved || stored && next.state.isEnding()

@@ -27,10 +27,14 @@ type Launch struct {
 	Idle *IdlePolicy `json:"idle"`
 	// Lifetime sets its first deadline, and counts suspended time too. Zero means MaxLifetime.
 	Lifetime time.Duration `json:"lifetime"`
-	// SuspendAtDeadline suspends it then, instead of terminating it. It ends only when it has been suspended for
-	// MaxSuspended, whatever suspended it.
-	SuspendAtDeadline bool          `json:"suspendAtDeadline,omitempty"`
-	MaxSuspended      time.Duration `json:"maxSuspended,omitempty"`
+	// SuspendAtDeadline suspends it then, instead of terminating it. It needs MaxSuspended.
+	SuspendAtDeadline bool `json:"suspendAtDeadline,omitempty"`
+	// MaxSuspended, unless it is zero, takes the deadline's place while it is suspended, whatever suspended it.
+	// A resume then moves the deadline to at least Renewal from now. A zero Renewal means Lifetime.
+	MaxSuspended time.Duration `json:"maxSuspended,omitempty"`
+	Renewal      time.Duration `json:"renewal,omitempty"`
+	// AutoResume is the idle policy's, for a MicroVM that has none.
+	AutoResume bool `json:"autoResume,omitempty"`
 	// KeepAfterExit is how long its files stay readable after its app has exited.
 	KeepAfterExit time.Duration `json:"keepAfterExit,omitempty"`
 
@@ -40,10 +44,9 @@ type Launch struct {
 	Owner  Owner             `json:"owner,omitzero"`
 	// Parent is the id of the MicroVM that it was forked from.
 	Parent string `json:"parent,omitempty"`
-	// Private is empty in a MicroVM's own Launch: see [MicroVM.Private].
+	// Sealed is Private as it is stored. Both can change, so they are empty in a MicroVM's own Launch: see [MicroVM.Private].
 	Private Private `json:"-"`
-	// Sealed is Private as it is stored. The engine only carries it, until the MicroVM has ended.
-	Sealed Sealed `json:"sealed,omitzero"`
+	Sealed  Sealed  `json:"sealed,omitzero"`
 
 	// The engine only carries these.
 	Region            string   `json:"region"`
@@ -52,9 +55,20 @@ type Launch struct {
 	EgressConnectors  []string `json:"egressConnectors"`
 	KMSKey            string   `json:"kmsKey"`
 	LogsDisabled      bool     `json:"logsDisabled"`
+	// Annotations are the caller's notes that do not have the form of labels.
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Ports       Ports             `json:"ports,omitzero"`
 	// ClientToken and RequestDigest let a repeated call be told from a new one, after a restart too.
 	ClientToken   string `json:"clientToken,omitempty"`
 	RequestDigest string `json:"requestDigest,omitempty"`
+}
+
+// Ports says how a MicroVM's ports are served under host names of their own. Its JSON is a stored format.
+type Ports struct {
+	// Public ports need no token, as long as the operator allows that.
+	Public bool `json:"public,omitempty"`
+	// Host, unless it is empty, replaces the Host header. ${PORT} in it stands for the port.
+	Host string `json:"host,omitempty"`
 }
 
 // IdlePolicy says what becomes of a MicroVM whose endpoint is quiet.
@@ -112,9 +126,8 @@ type shared struct {
 	state State // see transitionLocked
 	progress
 	changed chan struct{} // closed and replaced by notifyLocked
-	// payload and private are dropped at the end, since they may hold secrets.
+	// payload is dropped at the end, since it may hold secrets.
 	payload string
-	private Private
 	// ending is nil until it is Terminating, and terminatedAt zero until it is Terminated.
 	ending       *ending
 	terminatedAt time.Time
@@ -145,6 +158,9 @@ type progress struct {
 	// expiresAt is when a MicroVM that stays suspended is terminated. Zero means never.
 	expiresAt time.Time
 	previews  []Preview
+	// private is dropped at the end.
+	private Private
+	sealed  Sealed
 	// appExit is nil unless it has outlived its app.
 	appExit *AppExit
 	// resumeFailure tells callers why the latest resume failed. It is not stored.
@@ -152,6 +168,7 @@ type progress struct {
 }
 
 func newMicroVM(e *Engine, id string, version *Version, launch Launch, state State, p progress) *MicroVM {
+	p.private, p.sealed = launch.Private, launch.Sealed
 	vm := &MicroVM{
 		Launch:      launch,
 		ID:          id,
@@ -161,11 +178,11 @@ func newMicroVM(e *Engine, id string, version *Version, launch Launch, state Sta
 		jobs:        make(chan func()),
 		rescheduled: make(chan struct{}, 1),
 		stepBegan:   time.Now(),
-		shared:      shared{state: state, progress: p, payload: launch.Payload, private: launch.Private, changed: make(chan struct{})},
+		shared:      shared{state: state, progress: p, payload: launch.Payload, changed: make(chan struct{})},
 	}
-	vm.Payload, vm.Launch.Private, vm.Lifetime = "", Private{}, cmp.Or(launch.Lifetime, MaxLifetime)
+	vm.Payload, vm.Launch.Private, vm.Sealed, vm.Lifetime = "", Private{}, Sealed{}, cmp.Or(launch.Lifetime, MaxLifetime)
 	vm.deadline = cmp.Or(p.deadline, vm.StartedAt.Add(vm.Lifetime))
-	if launch.SuspendAtDeadline && p.expiresAt.IsZero() { // a fork or a backup can begin suspended
+	if vm.outlastsDeadline() && p.expiresAt.IsZero() { // a fork or a backup can begin suspended
 		vm.expiresAt = vm.StartedAt.Add(launch.MaxSuspended)
 	}
 	vm.print = limitOutput(func(line runtime.Line) { e.options.Print(vm, line) })

@@ -18,6 +18,11 @@ func (vm *MicroVM) prepareGuest(from source) error {
 	if !from.owesRun {
 		return nil
 	}
+	// A copy must be told even that there is nothing, since it has its parent's settings.
+	return vm.applyLaunch(from.kind == fromSnapshot || vm.Version.Copied)
+}
+
+func (vm *MicroVM) applyLaunch(evenIfEmpty bool) error {
 	launch, own := guest.Launch{OutliveApp: vm.outlivesApp()}, vm.Private().Egress
 	if !own.IsZero() && !vm.engine.HasSnapshots() { // a runtime without them has no gateway either
 		return &launchError{"this runtime cannot enforce a launch's egress rules; use --runtime gvisor or --runtime vm"}
@@ -29,8 +34,7 @@ func (vm *MicroVM) prepareGuest(from source) error {
 		}
 		launch.Root = authority.LaunchRootPEM()
 	}
-	// A copy must be told even that there is nothing, since it has its parent's settings.
-	if isCopy := from.kind == fromSnapshot || vm.Version.Copied; !isCopy && launch == (guest.Launch{}) {
+	if !evenIfEmpty && launch == (guest.Launch{}) {
 		return nil
 	}
 	err := withTimeout(vm.runCtx, controlTimeout, func(ctx context.Context) error { return vm.guest.ApplyLaunch(ctx, launch) })

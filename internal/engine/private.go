@@ -1,6 +1,10 @@
 package engine
 
-import "github.com/sandpit/sandpit/internal/egress/rules"
+import (
+	"context"
+
+	"github.com/sandpit/sandpit/internal/egress/rules"
+)
 
 // Private is the part of a launch that may hold secrets. It is stored sealed, and no reply has it. Its JSON is a stored format.
 type Private struct {
@@ -22,3 +26,30 @@ type Sealed struct {
 
 // Private returns nothing once the MicroVM has ended.
 func (vm *MicroVM) Private() Private { return vm.current().private }
+
+// ChangePrivate replaces those of a running MicroVM, and cuts the connections that its old rules let out.
+// If the guest cannot be told of new secrets, the rules have still changed.
+func (vm *MicroVM) ChangePrivate(ctx context.Context, private Private, sealed Sealed) error {
+	return vm.runJob(ctx, func() error {
+		if vm.guest == nil {
+			return ErrNotRunning
+		}
+		hadSecrets := len(vm.Private().Egress.Secrets) > 0
+		// A write that was given up on could still take effect, and the gateway would not hear of it.
+		err := vm.storeThenApply(vm.runCtx, func(state State, p *progress) (State, error) {
+			if state.isEnding() {
+				return state, ErrTerminated
+			}
+			p.private, p.sealed = private, sealed
+			return state, nil
+		})
+		if err != nil {
+			return err
+		}
+		vm.guest.savable.ChangeEgress(vm.engine.options.Egress(vm.Version.Image, vm))
+		if !hadSecrets && len(private.Egress.Secrets) == 0 {
+			return nil
+		}
+		return vm.applyLaunch(true)
+	})
+}

@@ -54,9 +54,10 @@ func (vm *MicroVM) record(s shared) Record {
 		record.Deadline = s.deadline
 	}
 	if s.state == Terminated {
-		record.Status, record.Launch.Sealed, record.Previews = s.status(), Sealed{}, nil
+		record.Status, record.Previews = s.status(), nil
 		return record
 	}
+	record.Launch.Sealed = s.sealed
 	stored := s.source.stored()
 	stored.Idled, stored.ExpiresAt, stored.Queued = s.cause == ByIdleness, s.expiresAt, s.queued
 	stored.AppExit = s.appExit

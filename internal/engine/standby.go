@@ -21,7 +21,7 @@ func (vm *MicroVM) standbyOrStop() {
 	}
 	frozenBytes := e.frozenBytes.Add(bytes) // given back below, unless the guest is kept
 	likely := cur.cause == ByRequest && frozenBytes <= frozenBudgetBytes && e.memory.check(bytes) == nil
-	awaited := cur.queued == Pending || (vm.keptAwake.Load() > 0 && vm.autoResumes())
+	awaited := cur.queued == Pending || (vm.keptAwake.Load() > 0 && vm.AutoResumes())
 	if awaited || likely {
 		if err := withTimeout(vm.runCtx, controlTimeout, vm.guest.savable.Standby); err == nil {
 			vm.mu.Lock()

@@ -42,6 +42,9 @@ var transitions = map[State][]State{
 // IsLive is false once a MicroVM has begun to terminate.
 func (s State) IsLive() bool { return !s.isEnding() }
 
+// IsSettled is false while a start, a suspend or a termination is under way.
+func (s State) IsSettled() bool { return s == Running || s == Suspended || s == Terminated }
+
 func (s State) isEnding() bool { return s == Terminating || s == Terminated }
 
 // checkTransition allows what the table lists, and staying in the same state.

@@ -83,7 +83,7 @@ func (vm *MicroVM) suspendInMemory() error {
 func (vm *MicroVM) setSource(kind sourceKind) change {
 	return func(state State, p *progress) (State, error) {
 		p.source, p.expiresAt = source{kind: kind, owesResume: true}, time.Time{}
-		if vm.SuspendAtDeadline {
+		if vm.outlastsDeadline() {
 			p.expiresAt = time.Now().Add(vm.MaxSuspended)
 		} else if p.cause == ByIdleness {
 			p.expiresAt = time.Now().Add(vm.Idle.MaxSuspended)

@@ -34,7 +34,7 @@ type waitPolicy struct {
 
 // awaitRunning returns the running guest, and a channel that is closed before its connections are next cut.
 func (vm *MicroVM) awaitRunning(ctx context.Context, policy waitPolicy) (runtime.Guest, <-chan struct{}, error) {
-	mayResume := policy.resume && vm.autoResumes()
+	mayResume := policy.resume && vm.AutoResumes()
 	for sawResume := false; ; {
 		cur := vm.current()
 		state := cur.state
@@ -64,6 +64,23 @@ func (vm *MicroVM) awaitRunning(ctx context.Context, policy waitPolicy) (runtime
 		case <-vm.engine.detaching.Done():
 		case <-ctx.Done():
 			return nil, nil, context.Cause(ctx)
+		}
+	}
+}
+
+// Await returns the MicroVM's status once its state is a wanted one. It never resumes it.
+func (vm *MicroVM) Await(ctx context.Context, wanted func(State) bool) (Status, error) {
+	for {
+		cur := vm.current()
+		if wanted(cur.state) {
+			return cur.status(), nil
+		}
+		select {
+		case <-cur.changed:
+		case <-vm.engine.detaching.Done():
+			return Status{}, ErrClosed
+		case <-ctx.Done():
+			return Status{}, context.Cause(ctx)
 		}
 	}
 }

@@ -1,6 +1,9 @@
 package guest
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 const (
 	// MaxCommands is how many commands may run at once.
@@ -13,6 +16,8 @@ const (
 	MaxChunkBytes = 256 << 10
 	// MaxListedArgsBytes is how much of its arguments a [CommandStatus] has.
 	MaxListedArgsBytes = 1 << 10
+	// MaxNoteBytes bounds [Command.Note].
+	MaxNoteBytes = 6 << 10
 )
 
 // Action is what a [CommandRequest] asks for.
@@ -21,6 +26,12 @@ type Action string
 const (
 	// Start starts Command under ID and, with a Reader, keeps its output for that reader.
 	Start Action = "start"
+	// Spawn is Start with the manners of a remote login:
+	//   - Dir starts from the user's home, which is also the default if the app works in /.
+	//   - USER and LOGNAME are set.
+	//   - Signal and Timeout hit the process alone, and not its group.
+	//   - Unless it is killed, it ends only when its stdout and stderr have been closed.
+	Spawn Action = "spawn"
 	// Read returns output from Offset, and releases the earlier output that was kept for Reader.
 	// With Wait, it waits until there is some, or the command has ended.
 	Read Action = "read"
@@ -38,6 +49,8 @@ const (
 	Inherit Action = "inherit"
 	// List returns every command's status.
 	List Action = "list"
+	// Measure returns the guest's use of its machine.
+	Measure Action = "measure"
 	// AwaitApp waits for the app's exit, and returns that as a status. It is for a guest with [Launch.OutliveApp].
 	AwaitApp Action = "await-app"
 )
@@ -61,6 +74,9 @@ type CommandRequest struct {
 	Signal   int          `json:"signal,omitempty"`
 }
 
+// ByPID returns an id that stands for the latest command with that process id.
+func ByPID(pid int) string { return fmt.Sprint("pid-", pid) }
+
 // Command is a program to run beside the app, whose settings are its defaults.
 type Command struct {
 	Args []string `json:"args"`
@@ -73,6 +89,8 @@ type Command struct {
 	Stdin bool `json:"stdin,omitempty"`
 	// Terminal, if not nil, is its stdin, stdout and stderr.
 	Terminal *TerminalSize `json:"terminal,omitempty"`
+	// Note is the host's own, and comes back in a [List].
+	Note []byte `json:"note,omitempty"`
 }
 
 type CommandReply struct {
@@ -84,6 +102,16 @@ type CommandReply struct {
 	Commands []CommandStatus `json:"commands,omitempty"`
 	// QuietFor is how long no command has run, or nil if none ever has.
 	QuietFor *time.Duration `json:"quietFor,omitempty"`
+	Use      *Use           `json:"use,omitempty"`
+}
+
+// Use is what a guest sees of its own use. Sizes are in bytes.
+type Use struct {
+	// CPU is the time that its processes have had, ended ones too.
+	CPU    time.Duration `json:"cpu"`
+	Memory int64         `json:"memory"`
+	Cache  int64         `json:"cache"`
+	Disk   int64         `json:"disk"`
 }
 
 type Chunk struct {
@@ -102,4 +130,8 @@ type CommandStatus struct {
 	// ExitCode is 128 plus the signal, if one killed it.
 	ExitCode int  `json:"exitCode,omitempty"`
 	TimedOut bool `json:"timedOut,omitempty"`
+	// These come only from an init that knows [Spawn]. Signal is the one that killed it.
+	PID    int    `json:"pid,omitempty"`
+	Signal int    `json:"signal,omitempty"`
+	Note   []byte `json:"note,omitempty"`
 }

@@ -1,8 +1,16 @@
 package guest
 
+import (
+	"io/fs"
+	"time"
+)
+
 // OpFileCall is [OpFiles] for an init that knows more than its first six transfers.
 // Such an init refuses a transfer that it does not know, so a further option needs only a new [Transfer].
 const OpFileCall Operation = "file-call"
+
+// OpUserFiles is [OpFileCall] for a request with [FileRequest.FromHome].
+const OpUserFiles Operation = "user-files"
 
 // Transfer is what is done with a path.
 type Transfer string
@@ -55,6 +63,31 @@ type FileRequest struct {
 	// Top and Delete are for WriteTree: see tree.Options.
 	Top    string `json:"top,omitempty"`
 	Delete bool   `json:"delete,omitempty"`
+
+	// FromHome makes the call as a remote login would. It does not go with ReadTree or WriteTree.
+	//   - Paths start from the Owner's home. An empty one is the app's directory, unless that is /.
+	//   - Entries have [FileDetails], and StatFile describes a link and not its target.
+	//   - ListDir goes Depth levels down. WriteFile writes in place, through links, and sets Attributes.
+	//   - MakeDir sends no entry for a directory that exists, and Remove takes a missing path for done.
+	FromHome   bool              `json:"fromHome,omitempty"`
+	Depth      int               `json:"depth,omitempty"`
+	Attributes map[string]string `json:"attributes,omitempty"`
+}
+
+// AttributePrefix is where E2B keeps a file's metadata.
+const AttributePrefix = "user.e2b."
+
+// FileDetails describe a file beyond what a copy needs. The entry's name is then its absolute path.
+// For a link, the entry has the kind and mode of what it finally leads to, if that exists.
+type FileDetails struct {
+	// Owner and Group are names, or else numbers.
+	Owner string `json:"owner"`
+	Group string `json:"group"`
+	// Mode is the file's own, with its type.
+	Mode       fs.FileMode `json:"mode"`
+	ModifiedAt time.Time   `json:"modifiedAt"`
+	// Attributes are the extended ones under [AttributePrefix], without it.
+	Attributes map[string]string `json:"attributes,omitempty"`
 }
 
 var newTransfers = map[Transfer]string{
@@ -64,6 +97,8 @@ var newTransfers = map[Transfer]string{
 // NewFeature names what the request needs beyond [OpFiles], for [OldInit]. It is empty if there is nothing.
 func (r FileRequest) NewFeature() string {
 	switch {
+	case r.FromHome:
+		return "serve E2B's file calls"
 	case newTransfers[r.Transfer] != "":
 		return newTransfers[r.Transfer]
 	case r.Owner != "":
@@ -126,6 +161,9 @@ type WatchReply struct {
 	Events  []FileEvent `json:"events,omitempty"`
 	Failure *Failure    `json:"failure,omitempty"`
 }
+
+// MaxWatches is how many a guest may have at once.
+const MaxWatches = 32
 
 // MaxWatchReplyBytes bounds a line of a [Watch].
 const MaxWatchReplyBytes = 1 << 20

@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"syscall"
 )
 
 // Port is where the init listens, on the guest's link. RFC 4727 keeps it for
@@ -176,6 +177,8 @@ const (
 	MissingProgram Missing = "program"
 	MissingPath    Missing = "path"
 	MissingCommand Missing = "command"
+	MissingUser    Missing = "user"
+	MissingSpace   Missing = "space"
 )
 
 // Failure is the init's report that a request failed.
@@ -193,6 +196,8 @@ func FailureOf(err error) *Failure {
 		return failure
 	case errors.Is(err, fs.ErrNotExist):
 		return &Failure{MissingPath, err.Error()}
+	case errors.Is(err, syscall.ENOSPC):
+		return &Failure{MissingSpace, err.Error()}
 	default:
 		return &Failure{Message: err.Error()}
 	}

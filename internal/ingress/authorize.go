@@ -39,8 +39,8 @@ type access struct {
 	shell bool
 	port  uint16
 	offer offer
-	// preview is nil for a request with a token.
-	preview *visit
+	// visit is nil for a request with a token.
+	visit *Visit
 }
 
 // offer is a WebSocket handshake's subprotocols.

@@ -105,7 +105,7 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // serve passes on a request that has been authorised.
 func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, requestID string, access access) {
 	owner := "the endpoint of "
-	if access.preview != nil { // so that visitors cannot use up the endpoint's share
+	if access.visit != nil { // so that visitors cannot use up the endpoint's share
 		owner = "the previews of "
 	}
 	if err := connlimit.Authenticated(r.Context(), owner+e.vm.ID); err != nil {
@@ -117,10 +117,11 @@ func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, requestID strin
 	fail := func(w http.ResponseWriter, _ *http.Request, err error) {
 		passthrough.Abandon(w, r)
 		why := e.connectFailure(err)
-		if access.preview != nil {
-			why = access.preview.explain(why)
+		if access.visit != nil {
+			e.Answered(e.vm, access.visit.Failed(w, why.code == AppConnectFailed), r)
+		} else {
+			e.refuse(w, r, requestID, why)
 		}
-		e.refuse(w, r, requestID, why)
 	}
 
 	// Checked for each request, since one on a kept connection does not dial.
@@ -160,8 +161,8 @@ func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, requestID strin
 		if response.StatusCode == http.StatusSwitchingProtocols && access.offer.ours && response.Header.Get(protocolHeader) == "" {
 			response.Header.Set(protocolHeader, ownProtocol) // a browser insists on one of those that it offered
 		}
-		if access.preview != nil {
-			access.preview.adaptResponse(response.Header)
+		if access.visit != nil {
+			access.visit.adaptResponse(response.Header)
 		}
 		e.Answered(e.vm, response.StatusCode, r)
 		return nil
@@ -211,8 +212,8 @@ func rewrite(pr *httputil.ProxyRequest, access access, requestID string) {
 			pr.Out.Header.Set(protocolHeader, string(access.offer.others))
 		}
 	}
-	if access.preview != nil {
-		access.preview.adaptRequest(pr.Out.Header)
+	if access.visit != nil {
+		access.visit.adaptRequest(pr.Out.Header)
 	}
 	pr.Out.Header.Set(requestIDHeader, requestID)
 }

@@ -2,6 +2,7 @@ package ingress
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/http"
 	"net/url"
@@ -54,7 +55,7 @@ type Previews struct {
 
 type link struct {
 	engine.Preview
-	endpoint *endpoint
+	site Site
 	// open ends when the link does, which cuts its connections.
 	open  context.Context
 	close context.CancelFunc
@@ -73,7 +74,7 @@ func NewPreviews(options PreviewOptions, adopted []*engine.MicroVM) *Previews {
 
 // Open serves a link while its MicroVM's record has it, until it expires.
 func (p *Previews) Open(vm *engine.MicroVM, preview engine.Preview) {
-	l := &link{Preview: preview, endpoint: &endpoint{Proxy: p.options.Proxy, vm: vm, app: newAppTransport(vm)}}
+	l := &link{Preview: preview, site: p.options.Proxy.Site(vm)}
 	l.open, l.close = context.WithDeadline(context.Background(), preview.ExpiresAt)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -161,7 +162,7 @@ func (p *Previews) find(label, domain string) (*link, *refusal) {
 	if l == nil {
 		return nil, &linkNotFound
 	}
-	vm := l.endpoint.vm
+	vm := l.site.endpoint.vm
 	stored := slices.ContainsFunc(vm.Previews(), func(preview engine.Preview) bool { return preview.ID == id })
 	if !stored || !p.Works(l.Preview) || hasEnded(vm) || !OpensPorts(vm) {
 		return nil, &linkNotFound
@@ -178,8 +179,27 @@ func (p *Previews) serve(w http.ResponseWriter, r *http.Request, l *link) {
 	}
 	ctx, stop := cutWhenDone(allowed, w, r)
 	defer stop()
-	v := &visit{link: l, allowed: allowed, scheme: p.scheme(), host: r.Host}
-	l.endpoint.serve(w, r.WithContext(ctx), uuid.NewString(), access{port: l.Port, preview: v})
+	failed := func(w http.ResponseWriter, portClosed bool) int {
+		why := l.explain(allowed, portClosed)
+		why.write(w, uuid.NewString())
+		return why.status
+	}
+	l.site.Serve(w, r.WithContext(ctx), Visit{Port: l.Port, Scheme: p.scheme(), Host: r.Host, Failed: failed})
+}
+
+// explain gives words to a failure to reach the app, since a person reads it.
+func (l *link) explain(allowed context.Context, portClosed bool) refusal {
+	switch {
+	case !time.Now().Before(l.ExpiresAt):
+		return linkExpired
+	case allowed.Err() != nil, hasEnded(l.site.endpoint.vm):
+		return linkNotFound
+	case portClosed:
+		message := fmt.Sprintf("Nothing answered on port %d of the MicroVM. Start a web server there, and load this page again.\n", l.Port)
+		return refusal{http.StatusBadGateway, AppConnectFailed, message}
+	default:
+		return refusal{http.StatusBadGateway, MicroVMConnectFailed, "The MicroVM is suspended, and did not resume by itself. Resume it, and load this page again.\n"}
+	}
 }
 
 // cutWhenDone ends a request with allowed, even one that waits for its client. stop must be called before the handler returns.

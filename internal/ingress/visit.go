@@ -1,38 +1,51 @@
 package ingress
 
 import (
-	"context"
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
+	"github.com/google/uuid"
+
+	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/hostname"
 )
 
-// visit is one request to a preview link. Unlike the endpoint's, it comes from a browser, and its host name is a secret.
-type visit struct {
-	link *link
-	// allowed ends when the link does.
-	allowed      context.Context
-	scheme, host string
+// Visit is one request to a port that has a host name of its own. Unlike the endpoint's, it may come from a browser,
+// and its host name may be a secret.
+type Visit struct {
+	Port uint16
+	// Scheme and Host are those that the visitor used.
+	Scheme, Host string
+	// Failed answers a request that did not reach the app, and returns the status. With portClosed, the MicroVM runs.
+	Failed func(w http.ResponseWriter, portClosed bool) (status int)
+}
+
+// Site serves one MicroVM's ports to visitors whom its caller has let in. It keeps connections to the app.
+type Site struct{ endpoint *endpoint }
+
+func (p Proxy) Site(vm *engine.MicroVM) Site {
+	return Site{&endpoint{Proxy: p, vm: vm, app: newAppTransport(vm)}}
+}
+
+func (s Site) Serve(w http.ResponseWriter, r *http.Request, v Visit) {
+	s.endpoint.serve(w, r, uuid.NewString(), access{port: v.Port, visit: &v})
 }
 
 // adaptRequest keeps Host and Origin as they are, so that the app's own URLs and checks agree with the browser.
-func (v *visit) adaptRequest(header http.Header) {
+func (v *Visit) adaptRequest(header http.Header) {
 	for name := range header { // an app trusts these from the loopback, and any visitor can send them
 		if name == "Forwarded" || name == "X-Real-Ip" || strings.HasPrefix(name, "X-Forwarded-") {
 			delete(header, name)
 		}
 	}
-	header.Set("X-Forwarded-Host", v.host)
-	header.Set("X-Forwarded-Proto", v.scheme)
+	header.Set("X-Forwarded-Host", v.Host)
+	header.Set("X-Forwarded-Proto", v.Scheme)
 }
 
-func (v *visit) adaptResponse(header http.Header) {
+func (v *Visit) adaptResponse(header http.Header) {
 	// The usual default tells other sites the origin. Under no-referrer, the app's own forms would come with "Origin: null".
 	if header.Get("Referrer-Policy") != "no-referrer" {
 		header.Set("Referrer-Policy", "same-origin")
@@ -43,15 +56,15 @@ func (v *visit) adaptResponse(header http.Header) {
 		header["Set-Cookie"][i] = withoutDomain(cookie)
 	}
 	if location, err := url.Parse(header.Get("Location")); err == nil && v.isOwn(location) {
-		location.Scheme, location.Host = v.scheme, v.host
+		location.Scheme, location.Host = v.Scheme, v.Host
 		header.Set("Location", location.String())
 	}
 }
 
 // isOwn recognises the address that an app gives itself when it knows nothing of the link, or of its scheme.
-func (v *visit) isOwn(location *url.URL) bool {
+func (v *Visit) isOwn(location *url.URL) bool {
 	local := hostname.IsLoopback(location.Host) || location.Hostname() == "0.0.0.0"
-	return strings.EqualFold(location.Host, v.host) || local && location.Port() == strconv.Itoa(int(v.link.Port))
+	return strings.EqualFold(location.Host, v.Host) || local && location.Port() == strconv.Itoa(int(v.Port))
 }
 
 // withoutDomain keeps a cookie to the host that set it.
@@ -62,19 +75,4 @@ func withoutDomain(cookie string) string {
 		return strings.EqualFold(strings.TrimSpace(name), "domain")
 	})
 	return strings.Join(parts[:1+len(attributes)], ";")
-}
-
-// explain gives words to a failure to reach the app, since a person reads it.
-func (v *visit) explain(why refusal) refusal {
-	switch {
-	case !time.Now().Before(v.link.ExpiresAt):
-		return linkExpired
-	case v.allowed.Err() != nil, hasEnded(v.link.endpoint.vm):
-		return linkNotFound
-	case why.code == AppConnectFailed:
-		why.message = fmt.Sprintf("Nothing answered on port %d of the MicroVM. Start a web server there, and load this page again.\n", v.link.Port)
-	default:
-		why.message = "The MicroVM is suspended, and did not resume by itself. Resume it, and load this page again.\n"
-	}
-	return why
 }

@@ -164,6 +164,8 @@ type Savable interface {
 	Standby(ctx context.Context) error
 	// Continue lets a halted guest run again. A repeat is safe, also after a failure.
 	Continue(ctx context.Context) error
+	// ChangeEgress replaces [Attachment.Egress], at any time after Activate, and cuts the connections that the guest has opened.
+	ChangeEgress(rules.Grant)
 }
 
 // Persistent is a guest that outlives this process.

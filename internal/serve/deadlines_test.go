@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/util/paced"
 )
 
 func TestAStrangerCannotHoldAConnection(t *testing.T) {
@@ -19,14 +20,14 @@ func TestAStrangerCannotHoldAConnection(t *testing.T) {
 		"OPTIONS * HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n",
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			web, listener := newWebServer(withDeadlines(http.NewServeMux())), make(testkit.Pipes)
+			web, listener := newWebServer(paced.Handler(http.NewServeMux())), make(testkit.Pipes)
 			defer web.Close()
 			go func() { _ = web.Serve(listener) }()
 			ours, theirs := net.Pipe()
 			listener <- theirs
 			_, err := io.WriteString(ours, request)
 			testkit.Check(t, err)
-			time.Sleep(3 * unroutedTimeout)
+			time.Sleep(3 * paced.Timeout)
 			if err := ours.SetDeadline(time.Time{}); err == nil {
 				t.Errorf("the connection is still open after %q", request)
 			}

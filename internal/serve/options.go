@@ -41,6 +41,8 @@ type Options struct {
 	Domain string
 	// PreviewDomain is what preview links' host names end in. Empty means Domain.
 	PreviewDomain string
+	// E2BPublicPorts lets anyone reach the ports of a sandbox that E2B's SDKs have made.
+	E2BPublicPorts bool
 	// ArtifactBuckets are the only ones that zips are read from.
 	ArtifactBuckets []string
 	// Roles are the ARNs of the only execution roles whose credentials guests get.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/api"
+	"github.com/sandpit/sandpit/internal/api/e2b"
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/dashboard"
@@ -25,6 +26,7 @@ import (
 	"github.com/sandpit/sandpit/internal/util/connlimit"
 	"github.com/sandpit/sandpit/internal/util/console"
 	"github.com/sandpit/sandpit/internal/util/hostname"
+	"github.com/sandpit/sandpit/internal/util/paced"
 )
 
 // idleTimeout closes a connection that has no request. It is longer than the SDKs' and load balancers' own.
@@ -83,8 +85,8 @@ func Run(ctx context.Context, options Options) error {
 	s.tokens.SetKey(s.node.TokenKey)
 	defer s.auditKeys(ctx)()
 	previews := s.newPreviews(proxy)
-	s.dashboard = s.mountProtocols(proxy, previews)
-	web := newWebServer(previews.Around(hosts.Around(withDeadlines(s.dashboard))))
+	sdks := s.mountProtocols(proxy, previews)
+	web := newWebServer(previews.Around(sdks.AroundHosts(hosts.Around(sdks.Around(paced.Handler(s.dashboard))))))
 	defer web.Close()
 	stopBackups := s.serveBackups()
 	err = s.serve(ctx, web, listener)
@@ -99,19 +101,26 @@ func newWebServer(handler http.Handler) *http.Server {
 	return web
 }
 
-func (s *server) newPreviews(proxy ingress.Proxy) *ingress.Previews {
-	options := ingress.PreviewOptions{Proxy: proxy, Domain: cmp.Or(hostname.Of(s.PreviewDomain), s.Domain), TLS: s.tls != nil || s.BehindTLSProxy}
-	if options.Domain == DefaultDomain && !options.TLS {
-		options.Domain = ingress.LocalPreviewDomain
+func (s *server) usesTLS() bool { return s.tls != nil || s.BehindTLSProxy }
+
+// guestDomain ends the host names at which browsers may load a guest's pages.
+func (s *server) guestDomain() string {
+	if domain := cmp.Or(hostname.Of(s.PreviewDomain), s.Domain); domain != DefaultDomain || s.usesTLS() {
+		return domain
 	}
+	return ingress.LocalPreviewDomain
+}
+
+func (s *server) newPreviews(proxy ingress.Proxy) *ingress.Previews {
+	options := ingress.PreviewOptions{Proxy: proxy, Domain: s.guestDomain(), TLS: s.usesTLS()}
 	if s.keys != nil {
 		options.Keys = s.keys
 	}
 	return ingress.NewPreviews(options, s.node.Engine.List())
 }
 
-// mountProtocols puts the API and the dashboard over one control.
-func (s *server) mountProtocols(proxy ingress.Proxy, previews *ingress.Previews) *dashboard.Dashboard {
+// mountProtocols puts the API, the dashboard and E2B's protocol over one control.
+func (s *server) mountProtocols(proxy ingress.Proxy, previews *ingress.Previews) *e2b.Server {
 	n, hosts := s.node, []string{s.Domain, hostname.Of(s.Listen)}
 	microVMs := control.New(control.Options{
 		Engine: n.Engine, Catalog: n.Catalog, Tokens: s.tokens, Previews: previews, Log: s.report.log, Hosted: true, MaxLifetime: s.MaxLifetime,
@@ -124,9 +133,13 @@ func (s *server) mountProtocols(proxy ingress.Proxy, previews *ingress.Previews)
 	if s.NoAuth {
 		handler = api.LocalOnly(handler, hosts...)
 	}
-	return dashboard.Mount(handler, dashboard.Options{
+	s.dashboard = dashboard.Mount(handler, dashboard.Options{
 		Control: microVMs, Catalog: n.Catalog, Monitor: n.Monitor, Proxy: proxy, Region: s.Region, Keys: s.keys,
-		Hosts: hosts, TLS: s.tls != nil || s.BehindTLSProxy,
+		Hosts: hosts, TLS: s.usesTLS(),
+	})
+	return e2b.New(e2b.Options{
+		Control: microVMs, Proxy: proxy, Region: s.Region, Domain: s.guestDomain(), TLS: s.usesTLS(), BehindTLSProxy: s.BehindTLSProxy,
+		PublicPorts: s.E2BPublicPorts, Keys: s.keys, LocalHosts: hosts,
 	})
 }
 

@@ -123,6 +123,9 @@ func (h Home) KVMTrial() string { return filepath.Join(string(h), "kvm-trial.jso
 // Checked is the file in which jobs' engines remember the checksums of large files.
 func (h Home) Checked() string { return filepath.Join(string(h), "checked.json") }
 
+// E2BKey is the file of the key that `dev` takes from E2B's SDKs.
+func (h Home) E2BKey() string { return filepath.Join(string(h), "e2b-dev.key") }
+
 // Snapshots is the directory of `dev`'s cache of images.
 func (h Home) Snapshots() string { return filepath.Join(string(h), "snapshots") }
 

@@ -58,6 +58,8 @@ func (r Rules) Check() error {
 	switch {
 	case len(r.Allow) > MaxAllow:
 		return fmt.Errorf("egress.allow has %d entries; the limit is %d", len(r.Allow), MaxAllow)
+	case len(r.Deny)+len(r.Except) > MaxAllow:
+		return fmt.Errorf("the denied addresses and their exceptions have %d entries; the limit is %d", len(r.Deny)+len(r.Except), MaxAllow)
 	case len(r.Secrets) > MaxSecrets:
 		return fmt.Errorf("egress.secrets has %d entries; the limit is %d", len(r.Secrets), MaxSecrets)
 	case len(r.Allow) > 0 && !r.Restricted:

@@ -28,6 +28,9 @@ func (image Rules) Narrow(own Rules) (Rules, error) {
 	}
 
 	narrowed := image
+	if len(own.Deny) > 0 {
+		narrowed.Deny, narrowed.Except = own.Deny, own.Except
+	}
 	if own.Restricted {
 		narrowed.Restricted, narrowed.Allow = true, own.Allow
 		narrowed.PublicOnly = image.PublicOnly || !image.Restricted

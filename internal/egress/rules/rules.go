@@ -14,6 +14,9 @@ type Rules struct {
 	// Allow holds host names, which may begin with "*.", and CIDRs.
 	Allow   []string `json:"allow,omitempty"`
 	Secrets []Secret `json:"secrets,omitempty"`
+	// Deny holds CIDRs that are closed whatever opens them, apart from those in Except. Only a launch has them.
+	Deny   []netip.Prefix `json:"deny,omitempty"`
+	Except []netip.Prefix `json:"except,omitempty"`
 	// SelfTerminate lets a guest call TerminateMicrovm on itself.
 	SelfTerminate bool `json:"selfTerminate,omitempty"`
 	// PublicOnly keeps the CIDRs in Allow from opening this machine's own public addresses. [Rules.Narrow] sets it.
@@ -32,7 +35,13 @@ func (s Secret) String() string { return s.Header + " for " + s.Host }
 
 // IsZero reports whether there is nothing to enforce beyond the default.
 func (r Rules) IsZero() bool {
-	return !r.Restricted && len(r.Allow) == 0 && len(r.Secrets) == 0 && !r.SelfTerminate
+	return !r.Restricted && len(r.Allow) == 0 && len(r.Secrets) == 0 && len(r.Deny) == 0 && !r.SelfTerminate
+}
+
+// Denies reports whether Deny closes an address.
+func (r Rules) Denies(addr netip.Addr) bool {
+	contains := func(prefix netip.Prefix) bool { return prefix.Contains(addr) }
+	return slices.ContainsFunc(r.Deny, contains) && !slices.ContainsFunc(r.Except, contains)
 }
 
 // Prefixes returns the CIDRs in Allow. A lone address is a CIDR of one.

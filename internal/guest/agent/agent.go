@@ -138,7 +138,7 @@ func (a *agent) handle(host relay.Conn) {
 		if err = a.shell(host, reader, request.Shell); err == nil {
 			return
 		}
-	case guest.OpCommands, guest.OpFiles, guest.OpFileCall:
+	case guest.OpCommands, guest.OpFiles, guest.OpFileCall, guest.OpUserFiles:
 		if err = a.session(host, reader, request); err == nil {
 			return
 		}

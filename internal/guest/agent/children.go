@@ -29,7 +29,9 @@ type children struct {
 type child struct {
 	pid   int
 	ended chan struct{}
-	code  int // valid once it has ended
+	// These are valid once it has ended.
+	code     int
+	killedBy unix.Signal
 }
 
 func newChildren() *children {
@@ -56,7 +58,7 @@ func (c *children) reap() {
 		if child := c.running[pid]; child != nil {
 			child.code = status.ExitStatus()
 			if status.Signaled() {
-				child.code = 128 + int(status.Signal())
+				child.code, child.killedBy = 128+int(status.Signal()), status.Signal()
 			}
 			delete(c.running, pid)
 			close(child.ended)

@@ -26,10 +26,14 @@ const drainTimeout = 100 * time.Millisecond
 // command is one that the host has started, in a session and process group of its own.
 type command struct {
 	guest.Command
-	id        string
-	startedAt time.Time
-	process   *child
-	output    *transcript
+	id string
+	// spawned is set for [guest.Spawn]. killed is closed when such a command has been sent SIGKILL.
+	spawned    bool
+	killed     chan struct{}
+	markKilled func()
+	startedAt  time.Time
+	process    *child
+	output     *transcript
 	// stdin, stdout and stderr are our ends. With a terminal, the first two are that and the last is nil.
 	stdin, stdout, stderr *os.File
 	terminal              *terminal // nil if it has none
@@ -41,10 +45,17 @@ type command struct {
 }
 
 func newCommand(id string, spec guest.Command) *command {
-	return &command{Command: spec, id: id, startedAt: time.Now(), output: newTranscript(), input: newInputQueue()}
+	c := &command{Command: spec, id: id, startedAt: time.Now(), output: newTranscript(), input: newInputQueue(), killed: make(chan struct{})}
+	c.markKilled = sync.OnceFunc(func() { close(c.killed) })
+	return c
 }
 
 func (a *agent) startCommand(c *command) error {
+	if c.spawned {
+		if err := a.logIn(&c.Command); err != nil {
+			return err
+		}
+	}
 	p, err := a.resolveCommand(c.Command)
 	if err != nil {
 		return err
@@ -149,9 +160,12 @@ func (a *agent) superviseCommand(c *command) {
 	}
 	select {
 	case <-expired:
-		c.timedOut.Store(a.children.signalGroup(c.process, unix.SIGKILL))
+		c.timedOut.Store(a.signalCommand(c, unix.SIGKILL))
 		<-c.process.ended
 	case <-c.process.ended:
+	}
+	if c.spawned && c.terminal == nil {
+		c.awaitOutput(&pumps, expired)
 	}
 	if c.terminal != nil {
 		c.terminal.replica.Close()
@@ -163,6 +177,34 @@ func (a *agent) superviseCommand(c *command) {
 	c.stdin.Close()
 	c.output.end()
 	a.commands.noteEnd(c)
+}
+
+// signalCommand reports whether the command still ran.
+func (a *agent) signalCommand(c *command, s unix.Signal) bool {
+	if !c.spawned {
+		return a.children.signalGroup(c.process, s)
+	}
+	ran := !c.output.hasEnded()
+	a.children.signal(c.process, s)
+	if s == unix.SIGKILL {
+		c.markKilled()
+	}
+	return ran
+}
+
+// awaitOutput waits for the children that still hold the command's output.
+func (c *command) awaitOutput(pumps *sync.WaitGroup, expired <-chan time.Time) {
+	closed := make(chan struct{})
+	go func() {
+		pumps.Wait()
+		close(closed)
+	}()
+	select {
+	case <-closed:
+	case <-c.killed:
+	case <-expired:
+		c.timedOut.Store(true)
+	}
 }
 
 // pump passes on all that the command printed before it exited, however slow its reader is.
@@ -220,9 +262,9 @@ func (c *command) resize(size guest.TerminalSize) error {
 
 func (c *command) status() guest.CommandStatus {
 	status := guest.CommandStatus{ID: c.id, Args: c.Args, Terminal: c.Terminal != nil, StartedAt: c.startedAt, Ended: c.output.hasEnded()}
-	status.OutputBytes = c.output.length()
+	status.OutputBytes, status.PID = c.output.length(), c.process.pid
 	if status.Ended {
-		status.ExitCode, status.TimedOut = c.process.code, c.timedOut.Load()
+		status.ExitCode, status.Signal, status.TimedOut = c.process.code, int(c.process.killedBy), c.timedOut.Load()
 	}
 	return status
 }

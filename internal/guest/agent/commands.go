@@ -75,7 +75,9 @@ func (a *agent) perform(connected context.Context, request guest.CommandRequest)
 			c.output.release(func(reader string) bool { return !strings.HasPrefix(reader, request.Reader) })
 		}
 		return reply, nil
-	case guest.Start:
+	case guest.Measure:
+		return guest.CommandReply{Use: measure()}, nil
+	case guest.Start, guest.Spawn:
 		err = a.startOnce(connected, request)
 	}
 	c := a.commands.find(request.ID)
@@ -86,7 +88,7 @@ func (a *agent) perform(connected context.Context, request guest.CommandRequest)
 	}
 
 	switch request.Action {
-	case guest.Start: // done above
+	case guest.Start, guest.Spawn: // done above
 	case guest.Read:
 		reply.Offset, reply.Output = c.output.read(connected, request.Reader, request.Offset, request.Wait)
 	case guest.Write:
@@ -95,7 +97,7 @@ func (a *agent) perform(connected context.Context, request guest.CommandRequest)
 		err = c.resize(request.Size)
 	case guest.Signal:
 		if c.signals.isNew(request.Token) {
-			a.children.signalGroup(c.process, unix.Signal(request.Signal))
+			a.signalCommand(c, unix.Signal(request.Signal))
 		}
 	case guest.Release:
 		c.output.release(func(reader string) bool { return reader == request.Reader })
@@ -129,6 +131,7 @@ func (a *agent) startOnce(connected context.Context, request guest.CommandReques
 		return errors.New("no program was named")
 	}
 	c := newCommand(request.ID, *request.Command)
+	c.spawned = request.Action == guest.Spawn
 	c.output.hold(connected, request.Reader, 0)
 	if err := a.startCommand(c); err != nil {
 		return err
@@ -161,8 +164,8 @@ func (t *commands) snapshot() []*command {
 }
 
 func (t *commands) find(id string) *command {
-	for _, c := range t.snapshot() {
-		if c.id == id {
+	for _, c := range slices.Backward(t.snapshot()) {
+		if c.id == id || guest.ByPID(c.process.pid) == id {
 			return c
 		}
 	}
@@ -176,7 +179,9 @@ func (t *commands) list() (reply guest.CommandReply) {
 		reply.QuietFor = new(time.Since(t.lastEnd))
 	}
 	for _, c := range t.all {
-		reply.Commands = append(reply.Commands, c.status())
+		status := c.status()
+		status.Note = c.Note
+		reply.Commands = append(reply.Commands, status)
 		if c.endedAt.IsZero() {
 			reply.QuietFor = new(time.Duration(0))
 		}

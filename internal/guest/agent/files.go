@@ -27,17 +27,21 @@ func (a *agent) transfer(host io.Writer, input *bufio.Reader, request guest.Requ
 		_, _ = io.Copy(io.Discard, input)
 		close(hungUp)
 	}
+	answer, receive, watch := a.answer, a.receiveFiles, a.watchFiles
+	if request.FromHome {
+		answer, receive, watch = a.answerUser, a.overwrite, a.watchFromHome
+	}
 	// The host is told of a failure, if it is there.
 	switch request.Transfer {
 	case guest.Watch:
 		go awaitHangUp()
-		_ = guest.WriteMessage(host, guest.WatchReply{Failure: guest.FailureOf(serveWatch(host, hungUp, a.absolute(request.Path), request.FileRequest))})
+		_ = guest.WriteMessage(host, guest.WatchReply{Failure: guest.FailureOf(watch(host, hungUp, request.FileRequest))})
 		<-hungUp
 		return
 	case guest.WriteFile, guest.WriteTree:
-		_ = guest.WriteMessage(host, guest.Reply{Failure: guest.FailureOf(a.receiveFiles(request.FileRequest, tree.Receive(input)))})
+		_ = guest.WriteMessage(host, guest.Reply{Failure: guest.FailureOf(receive(request.FileRequest, tree.Receive(input)))})
 	default:
-		_ = tree.Send(host, func(sink tree.Sink) error { return a.answer(request.FileRequest, sink) })
+		_ = tree.Send(host, func(sink tree.Sink) error { return answer(request.FileRequest, sink) })
 	}
 	awaitHangUp()
 }

@@ -13,15 +13,17 @@ import (
 	"github.com/sandpit/sandpit/internal/guest/watch"
 )
 
-const maxWatches = 32
-
 var watches atomic.Int32
+
+func (a *agent) watchFiles(host io.Writer, hungUp <-chan struct{}, request guest.FileRequest) error {
+	return serveWatch(host, hungUp, a.absolute(request.Path), request)
+}
 
 // serveWatch returns why the watch has ended. It belongs to its connection, so a snapshot ends it.
 func serveWatch(host io.Writer, hungUp <-chan struct{}, dir string, request guest.FileRequest) error {
 	defer watches.Add(-1)
-	if watches.Add(1) > maxWatches {
-		return fmt.Errorf("the MicroVM already has %d watches; close one, or watch their parent recursively", maxWatches)
+	if watches.Add(1) > guest.MaxWatches {
+		return fmt.Errorf("the MicroVM already has %d watches; close one, or watch their parent recursively", guest.MaxWatches)
 	}
 	if info, err := os.Stat(dir); err != nil {
 		return explainMissing(dir, err)

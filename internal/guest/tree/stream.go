@@ -34,13 +34,15 @@ type header struct {
 	Size    int64       `json:"size"`
 	ModTime int64       `json:"modTime"`
 	Target  []byte      `json:"target,omitempty"`
+
+	Details *guest.FileDetails `json:"details,omitempty"`
 }
 
 // Send writes a stream. If the source fails, so does the Receive at the other end.
 func Send(to io.Writer, source Source) error {
 	w, buffer := bufio.NewWriterSize(to, bufferBytes), make([]byte, bufferBytes)
 	err := source(func(e Entry, content io.Reader) error {
-		err := guest.WriteMessage(w, piece{Header: &header{[]byte(e.Name), e.Kind, e.Mode, e.Size, e.ModTime.Unix(), []byte(e.Target)}})
+		err := guest.WriteMessage(w, piece{Header: &header{[]byte(e.Name), e.Kind, e.Mode, e.Size, e.ModTime.Unix(), []byte(e.Target), e.Details}})
 		if err == nil && content != nil {
 			err = sendContent(w, e, content, buffer)
 		}
@@ -93,7 +95,7 @@ func Receive(from io.Reader) Source {
 			if h.Size < 0 {
 				content.allowed = MaxBytes
 			}
-			if err := sink(Entry{string(h.Name), h.Kind, h.Mode, h.Size, time.Unix(h.ModTime, 0), string(h.Target)}, content); err != nil {
+			if err := sink(Entry{string(h.Name), h.Kind, h.Mode, h.Size, time.Unix(h.ModTime, 0), string(h.Target), h.Details}, content); err != nil {
 				return err
 			}
 			if _, err := io.Copy(io.Discard, content); err != nil {

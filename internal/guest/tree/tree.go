@@ -10,6 +10,8 @@ import (
 	"io/fs"
 	"strings"
 	"time"
+
+	"github.com/sandpit/sandpit/internal/guest"
 )
 
 const (
@@ -45,6 +47,8 @@ type Entry struct {
 	ModTime time.Time
 	// Target is a link's.
 	Target string
+	// Details are nil unless they were asked for.
+	Details *guest.FileDetails
 }
 
 // Sink takes entries, parents first. Only a File has content, which ends with an error if it is not whole.

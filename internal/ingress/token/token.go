@@ -12,6 +12,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -59,6 +60,8 @@ type Issuer struct {
 	header string
 	// linkKey signs preview links.
 	linkKey []byte
+	// claimKey signs all else.
+	claimKey []byte
 }
 
 // NewIssuer returns an issuer with a new random key.
@@ -74,11 +77,16 @@ func IssuerOf(key [32]byte) *Issuer {
 	aead, _ := cipher.NewGCM(block)
 	id := uuid.NewHash(sha256.New(), uuid.Nil, key[:], 4)
 	header := fmt.Appendf(nil, `{"kid":%q,"alg":"dir","enc":"A256GCM"}`, id)
-	return &Issuer{aead: aead, header: encoding.EncodeToString(header), linkKey: sign(key[:], []byte("sandpit preview links"))}
+	return &Issuer{aead: aead, header: encoding.EncodeToString(header), linkKey: sign(key[:], []byte("sandpit preview links")), claimKey: sign(key[:], []byte("sandpit claims"))}
 }
 
 // SetKey replaces the key. It must come before any other use.
 func (i *Issuer) SetKey(key [32]byte) { *i = *IssuerOf(key) }
+
+// Sign returns a signature of any text, which is the same at each call.
+func (i *Issuer) Sign(claim string) string {
+	return hex.EncodeToString(sign(i.claimKey, []byte(claim)))
+}
 
 // Issue returns a token for the grant.
 func (i *Issuer) Issue(grant Grant) (string, error) {

@@ -34,6 +34,9 @@ func (n *Network) CheckEgress(r rules.Rules) error {
 	if err := r.Check(); err != nil {
 		return err
 	}
+	if len(r.Deny)+len(r.Except) > 0 {
+		return errors.New("only a launch can deny addresses; list what is needed in egress.allow")
+	}
 	if !r.IsZero() && n.NoGateway && !n.Policy.AcceptUnenforced {
 		return errUnenforced
 	}
@@ -45,6 +48,9 @@ func (n *Network) CheckEgress(r rules.Rules) error {
 func (n *Network) CheckLaunchEgress(image, own rules.Rules) error {
 	if !own.IsZero() && n.NoGateway {
 		return errors.New("the docker runtime cannot enforce a launch's egress rules or set its secrets\nLaunch without them, or use --runtime gvisor or --runtime vm on Linux")
+	}
+	if len(own.Deny) > 0 && n.Policy.Proxy != nil {
+		return errors.New("single addresses cannot be denied, since this machine's HTTP proxy resolves the names\nDeny all addresses, and allow those that are needed")
 	}
 	if _, err := image.Narrow(own); err != nil {
 		return err

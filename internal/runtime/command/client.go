@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"math"
 	"slices"
 	"strings"
 
@@ -66,7 +67,13 @@ func (c Client) List(ctx context.Context) ([]guest.CommandStatus, error) {
 	return reply.Commands, err
 }
 
-// Signal signals a command's process group.
+// Status returns that of one command, and with wait only once it has ended.
+func (c Client) Status(ctx context.Context, id string, wait bool) (guest.CommandStatus, error) {
+	reply, err := c.call(ctx, NewCall, guest.CommandRequest{Action: guest.Read, ID: id, Offset: math.MaxInt64, Wait: wait})
+	return reply.Status, err
+}
+
+// Signal signals a command's process group, or its process alone if it came from Spawn.
 func (c Client) Signal(ctx context.Context, id string, signal int) error {
 	_, err := c.call(ctx, NewCall, guest.CommandRequest{Action: guest.Signal, ID: id, Signal: signal})
 	return err
@@ -107,6 +114,15 @@ type Reader struct {
 // Exec starts a command that is killed, if it still runs, when the reader is closed.
 func (c Client) Exec(ctx context.Context, command guest.Command) (*Reader, error) {
 	return c.attach(ctx, guest.CommandRequest{Action: guest.Start, ID: newID(), Command: &command})
+}
+
+// Spawn starts a command that outlives its reader: see [guest.Spawn].
+func (c Client) Spawn(ctx context.Context, command guest.Command) (*Reader, error) {
+	r, err := c.attach(ctx, guest.CommandRequest{Action: guest.Spawn, ID: newID(), Command: &command})
+	if failure, ok := errors.AsType[*guest.Failure](err); ok && failure.Missing == guest.MissingCommand { // it did not know the action
+		return nil, guest.OldInit("run E2B's commands")
+	}
+	return r, err
 }
 
 // Attach reads a command's output from an offset.

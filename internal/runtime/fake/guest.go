@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 )
@@ -47,6 +48,8 @@ type State struct {
 	Requests []string
 	// Launches are those that were applied to it.
 	Launches []guest.Launch
+	// Egress is what it was last changed to.
+	Egress rules.Rules
 	// Count is all of its memory that a snapshot keeps.
 	Count int
 }
@@ -231,6 +234,8 @@ func (g *Guest) Snapshot(ctx context.Context, dir string) error {
 func (g *Guest) Continue(ctx context.Context) error { return g.runtime.call(ctx, Continue, g, g.thaw) }
 
 func (g *Guest) Standby(ctx context.Context) error { return g.runtime.call(ctx, Standby, g, g.freeze) }
+
+func (g *Guest) ChangeEgress(grant rules.Grant) { g.update(func(s *State) { s.Egress = grant.Rules }) }
 
 func (g *Guest) ID() string { return g.id }
 

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
@@ -133,6 +134,8 @@ func (g *Guest) Detach() {
 func (g *Guest) MemoryBytes() int64 { return g.sentry.MemoryBytes() }
 
 func (g *Guest) Done() <-chan struct{} { return g.done }
+
+func (g *Guest) ChangeEgress(grant rules.Grant) { g.gateway.Change(grant) }
 
 func (g *Guest) Exit() runtime.Exit { return g.exit }
 

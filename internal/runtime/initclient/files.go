@@ -17,11 +17,15 @@ import (
 
 // openFiles falls back on [guest.OpFiles] only for a request that an old init knows in full.
 func (c Client) openFiles(ctx context.Context, request guest.FileRequest) (_ io.ReadWriteCloser, isOld bool, _ error) {
-	conn, reply, err := c.open(ctx, guest.Request{Op: guest.OpFileCall, FileRequest: request})
+	op := guest.OpFileCall
+	if request.FromHome {
+		op = guest.OpUserFiles
+	}
+	conn, reply, err := c.open(ctx, guest.Request{Op: op, FileRequest: request})
 	switch {
-	case reply.Lacks(guest.OpFileCall) && request.NewFeature() != "":
+	case reply.Lacks(op) && request.NewFeature() != "":
 		return nil, true, guest.OldInit(request.NewFeature())
-	case reply.Lacks(guest.OpFileCall):
+	case reply.Lacks(op):
 		conn, err := c.openSession(ctx, guest.Request{Op: guest.OpFiles, FileRequest: request})
 		return conn, true, err
 	case reply.Error != "":

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/egress"
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/runtime/host/cgroup"
@@ -162,6 +163,8 @@ func (g *Guest) layer() pressure.Layer {
 }
 
 func (g *Guest) Done() <-chan struct{} { return g.done }
+
+func (g *Guest) ChangeEgress(grant rules.Grant) { g.gateway.Change(grant) }
 
 func (g *Guest) Exit() runtime.Exit { return g.exit }
 

@@ -1,0 +1,144 @@
+package e2b
+
+import (
+	"cmp"
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/control"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/util/fault"
+)
+
+const maxPageSize = 100
+
+func (s *Server) list(usualStates ...state) func(*call) error {
+	return func(c *call) error {
+		matches, err := s.filterOf(c, usualStates)
+		if err != nil {
+			return err
+		}
+		all, err := s.Control.List(c.Call, control.Filter{Live: true})
+		if err != nil {
+			return err
+		}
+		all = slices.DeleteFunc(all, func(vm *engine.MicroVM) bool { return !matches(vm) })
+		return replyPage(c, all, func(vm *engine.MicroVM) (time.Time, string) { return vm.StartedAt, vm.ID }, func(vm *engine.MicroVM) listedSandbox {
+			listed := s.listedOf(c, vm)
+			listed.EnvdAccessToken = ""
+			return listed
+		})
+	}
+}
+
+func (s *Server) filterOf(c *call, states []state) (matches func(*engine.MicroVM) bool, err error) {
+	query := c.r.URL.Query()
+	if given := strings.Join(query["state"], ","); given != "" {
+		states = nil
+		for name := range strings.SplitSeq(given, ",") {
+			if state(name) != running && state(name) != paused {
+				return nil, fault.Invalid.Errorf("The state must be running or paused, and is %.50q.", name)
+			}
+			states = append(states, state(name))
+		}
+	}
+	metadata, err := parseMetadata(query.Get("metadata"))
+	if err != nil {
+		return nil, fault.Invalid.Errorf("The metadata filter is not an escaped query: %.200v", err)
+	}
+	since, err := time.Parse(time.RFC3339, cmp.Or(query.Get("startedAfter"), "1970-01-01T00:00:00Z"))
+	if err != nil {
+		return nil, fault.Invalid.Errorf("startedAfter must be a time such as 2026-01-31T12:00:00Z.")
+	}
+	template, imageARN := query.Get("template"), ""
+	if template != "" {
+		image, _, err := s.findTemplate(c, template)
+		if err != nil && !fault.NotFound.Has(err) {
+			return nil, err
+		}
+		imageARN = image.ARN
+	}
+	return func(vm *engine.MicroVM) bool {
+		return slices.Contains(states, stateOf(vm)) && !vm.StartedAt.Before(since) && (template == "" || vm.Version.ARN == imageARN) && hasMetadata(vm, metadata)
+	}, nil
+}
+
+// parseMetadata undoes the SDKs' escaping: of each key and value, and then of them all as a query.
+func parseMetadata(filter string) (map[string]string, error) {
+	query, err := url.ParseQuery(filter)
+	if err != nil {
+		return nil, err
+	}
+	metadata := map[string]string{}
+	for escaped, values := range query {
+		key, badKey := url.PathUnescape(escaped)
+		value, badValue := url.PathUnescape(values[0])
+		if err := cmp.Or(badKey, badValue); err != nil {
+			return nil, err
+		}
+		metadata[key] = value
+	}
+	return metadata, nil
+}
+
+func hasMetadata(vm *engine.MicroVM, wanted map[string]string) bool {
+	for key, value := range wanted {
+		has, found := vm.Labels[key]
+		if !found {
+			has, found = vm.Annotations[key]
+		}
+		if !found || has != value {
+			return false
+		}
+	}
+	return true
+}
+
+var positionForm = regexp.MustCompile(`^\d{20} `)
+
+// replyPage sends a page of items, by age. A token holds the position of a page's last item, so that the next page is right
+// whatever has come or gone meanwhile.
+func replyPage[T, Item any](c *call, all []T, identify func(T) (time.Time, string), view func(T) Item) error {
+	query := c.r.URL.Query()
+	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(maxPageSize)))
+	if err != nil || limit < 1 || limit > maxPageSize {
+		return fault.Invalid.Errorf("The limit must be from 1 to %d.", maxPageSize)
+	}
+	direction, known := map[string]int{"": -1, "desc": -1, "asc": 1}[query.Get("order")]
+	if !known {
+		return fault.Invalid.Errorf("The order must be asc or desc.")
+	}
+	after, err := base64.RawURLEncoding.DecodeString(query.Get("nextToken"))
+	if err != nil || len(after) > 0 && !positionForm.Match(after) {
+		return fault.Invalid.Errorf("nextToken must be the X-Next-Token of an earlier reply.")
+	}
+
+	type placed struct {
+		position string
+		value    T
+	}
+	var rest []placed
+	for _, value := range all {
+		created, id := identify(value)
+		if position := fmt.Sprintf("%020d %s", created.UnixNano(), id); len(after) == 0 || strings.Compare(position, string(after)) == direction {
+			rest = append(rest, placed{position, value})
+		}
+	}
+	slices.SortFunc(rest, func(a, b placed) int { return direction * strings.Compare(a.position, b.position) })
+	if len(rest) > limit {
+		rest = rest[:limit]
+		c.w.Header().Set("X-Next-Token", base64.RawURLEncoding.EncodeToString([]byte(rest[limit-1].position)))
+	}
+	page := make([]Item, len(rest))
+	for i, p := range rest {
+		page[i] = view(p.value)
+	}
+	return c.reply(http.StatusOK, page)
+}
