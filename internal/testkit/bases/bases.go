@@ -33,6 +33,8 @@ var (
 	Debian = newArchive("SANDPIT_TEST_DEBIAN")
 	// Workloads is Debian with the programs that e2e/workloads runs.
 	Workloads = newArchive("SANDPIT_TEST_WORKLOADS")
+	// Interpreter is Debian with the packages that the e2b example installs.
+	Interpreter = newArchive("SANDPIT_TEST_INTERPRETER")
 )
 
 func newArchive(variable string) Archive {
