@@ -146,3 +146,29 @@ func TestMovingASuspendedWorkspacesDeadlineKeepsItLonger(t *testing.T) {
 		r.after(2*day, vm, engine.Terminated)
 	})
 }
+
+func TestADeadlineCanCountOnlyWhileItRuns(t *testing.T) {
+	launch := engine.Launch{Lifetime: time.Minute, Renewal: time.Hour, MaxSuspended: 30 * day, AutoResume: true}
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, &fake.Runtime{}, 0)
+		vm := r.run(r.load(allHooks), launch)
+		forked := testkit.Must(vm.Fork(t.Context(), engine.Fork{Count: 1, Launch: launch}))(t)[0]
+		testkit.Check(t, vm.Suspend())
+		r.after(time.Minute-time.Second, forked, engine.Running)
+		r.after(2*time.Second, forked, engine.Terminated) // its first start was no resume
+
+		r.after(29*day, vm, engine.Suspended)
+		testkit.Check(t, vm.Admit(t.Context()))
+		r.after(time.Hour-time.Second, vm, engine.Running)
+		r.after(2*time.Second, vm, engine.Terminated)
+	})
+	synctest.Test(t, func(t *testing.T) {
+		r, j := newJournaledRig(t)
+		vm := r.run(r.load(allHooks), launch)
+		testkit.Check(t, vm.Suspend())
+		r.after(time.Second, vm, engine.Suspended)
+		vm = r.restart(j, pause(29*day))
+		r.after(time.Second, vm, engine.Suspended)
+		r.after(day, vm, engine.Terminated)
+	})
+}

@@ -60,6 +60,7 @@ var groups = []group{
 	{name: "growth", once: settings.growth},
 	{name: "scale", once: settings.scale},
 	{name: "names", once: settings.names},
+	{name: "e2b", once: settings.e2b},
 	{name: "vm", once: settings.vm},
 }
 

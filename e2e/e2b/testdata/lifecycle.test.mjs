@@ -34,7 +34,7 @@ describe('lifecycle', { concurrency: 3 }, () => {
     assert.equal(await Sandbox.kill(sandbox.sandboxId), false)
     await assert.rejects(sandbox.getInfo(), /not found/)
     await assert.rejects(Sandbox.connect(sandbox.sandboxId), /not found/)
-    await assert.rejects(sandbox.commands.run('true'), /was not found/)
+    await assert.rejects(sandbox.commands.run('true'), /was not found|not running/)
     await assert.rejects(Sandbox.create('no-such-template'), /no-such-template.*not found/)
   })
 
@@ -105,7 +105,7 @@ describe('lifecycle', { concurrency: 3 }, () => {
   test('it pauses at its deadline, and traffic resumes it if asked', async (t) => {
     const [manual, automatic] = await Promise.all([false, true].map((autoResume) => create(t, { timeoutMs: 1000, lifecycle: { onTimeout: 'pause', autoResume } })))
     await eventually('both pause', async () => (await isPaused(manual)) && (await isPaused(automatic)))
-    await assert.rejects(manual.commands.run('true'), /paused/)
+    await assert.rejects(manual.commands.run('true'), /paused|not running/)
     assert.equal(await stdout(automatic, 'echo awake'), 'awake')
     await assertLeft(automatic, 300)
     assert.deepEqual((await automatic.getInfo()).lifecycle, { onTimeout: 'pause', autoResume: true })

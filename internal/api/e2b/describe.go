@@ -10,12 +10,12 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 )
 
-// state is one of E2B's two. An ended sandbox has none.
-type state string
+// phase is one of E2B's two states. An ended sandbox has none.
+type phase string
 
-const running, paused state = "running", "paused"
+const running, paused phase = "running", "paused"
 
-func stateOf(vm *engine.MicroVM) state {
+func phaseOf(vm *engine.MicroVM) phase {
 	if now := vm.Status().State; now == engine.Suspending || now == engine.Suspended {
 		return paused
 	}
@@ -36,7 +36,7 @@ type sandbox struct {
 
 type listedSandbox struct {
 	sandbox
-	State      state             `json:"state"`
+	State      phase             `json:"state"`
 	StartedAt  time.Time         `json:"startedAt"`
 	EndAt      time.Time         `json:"endAt"`
 	CPUCount   int               `json:"cpuCount"`
@@ -70,7 +70,7 @@ func (s *Server) sandboxOf(c *call, vm *engine.MicroVM) sandbox {
 func (s *Server) listedOf(c *call, vm *engine.MicroVM) listedSandbox {
 	size := vm.Version.Size()
 	return listedSandbox{
-		sandbox: s.sandboxOf(c, vm), State: stateOf(vm), StartedAt: timeOf(vm.StartedAt), EndAt: timeOf(vm.Deadline()),
+		sandbox: s.sandboxOf(c, vm), State: phaseOf(vm), StartedAt: timeOf(vm.StartedAt), EndAt: timeOf(vm.Deadline()),
 		CPUCount: size.CPUs, MemoryMB: size.MemoryMiB, DiskSizeMB: size.DiskGiB << 10, Metadata: control.Metadata(vm),
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/sandpit/sandpit/internal/util/fault"
 	"github.com/sandpit/sandpit/internal/util/hostname"
 	"github.com/sandpit/sandpit/internal/util/paced"
+	"github.com/sandpit/sandpit/internal/util/passthrough"
 )
 
 // maxMessageBytes bounds a JSON body, and a frame of a stream.
@@ -105,8 +106,8 @@ func (s *Server) refuse(c *call, err error) {
 			refusal = errorf(http.StatusTooManyRequests, "Too many requests from this address have failed to authenticate. This one's fault: %s", refusal.Message)
 		}
 	}
-	if c.r.ContentLength != 0 { // or net/http would wait for the body before it sends the reply
-		c.w.Header().Set("Connection", "close")
+	if c.r.ContentLength < 0 { // or net/http would wait for a stream's end before it sends the reply
+		passthrough.Abandon(c.w, c.r)
 	}
 	refusal.write(c.w)
 }

@@ -19,7 +19,7 @@ import (
 
 const maxPageSize = 100
 
-func (s *Server) list(usualStates ...state) func(*call) error {
+func (s *Server) list(usualStates ...phase) func(*call) error {
 	return func(c *call) error {
 		matches, err := s.filterOf(c, usualStates)
 		if err != nil {
@@ -38,15 +38,15 @@ func (s *Server) list(usualStates ...state) func(*call) error {
 	}
 }
 
-func (s *Server) filterOf(c *call, states []state) (matches func(*engine.MicroVM) bool, err error) {
+func (s *Server) filterOf(c *call, states []phase) (matches func(*engine.MicroVM) bool, err error) {
 	query := c.r.URL.Query()
 	if given := strings.Join(query["state"], ","); given != "" {
 		states = nil
 		for name := range strings.SplitSeq(given, ",") {
-			if state(name) != running && state(name) != paused {
+			if phase(name) != running && phase(name) != paused {
 				return nil, fault.Invalid.Errorf("The state must be running or paused, and is %.50q.", name)
 			}
-			states = append(states, state(name))
+			states = append(states, phase(name))
 		}
 	}
 	metadata, err := parseMetadata(query.Get("metadata"))
@@ -66,7 +66,7 @@ func (s *Server) filterOf(c *call, states []state) (matches func(*engine.MicroVM
 		imageARN = image.ARN
 	}
 	return func(vm *engine.MicroVM) bool {
-		return slices.Contains(states, stateOf(vm)) && !vm.StartedAt.Before(since) && (template == "" || vm.Version.ARN == imageARN) && hasMetadata(vm, metadata)
+		return slices.Contains(states, phaseOf(vm)) && !vm.StartedAt.Before(since) && (template == "" || vm.Version.ARN == imageARN) && hasMetadata(vm, metadata)
 	}, nil
 }
 

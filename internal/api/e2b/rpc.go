@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/passthrough"
 )
 
 const (
@@ -137,6 +138,7 @@ func (s *Server) streaming(method func(stream) error) func(*call) error {
 		// A client that leaves a command running has done nothing wrong.
 		if err := method(stream{c}); err != nil && context.Cause(c.ctx()) != context.Canceled {
 			c.lateError, end.Error = err, s.explain(c, err).rpc()
+			passthrough.Abandon(c.w, c.r) // which does nothing once the reply has begun
 		}
 		_ = stream{c}.write(appendFrame(nil, endOfStream, end)) // the client may have left
 		return nil

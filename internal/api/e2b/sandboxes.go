@@ -19,7 +19,7 @@ import (
 const (
 	// defaultTimeout is also the least that an automatic resume gives.
 	defaultTimeout = 5 * time.Minute
-	// shortTimeout is E2B's default for a fork, and on the v1 route.
+	// shortTimeout is E2B's default on the v1 routes.
 	shortTimeout = 15 * time.Second
 	// killTimeout is how long a kill waits for the sandbox's memory and image to be let go.
 	killTimeout = 10 * time.Second
@@ -196,7 +196,7 @@ func (s *Server) connect(c *call, vm *engine.MicroVM) error {
 		}
 	}
 	status := http.StatusOK
-	if stateOf(vm) == paused {
+	if phaseOf(vm) == paused {
 		status = http.StatusCreated
 		if err := s.Control.Resume(c.ctx(), c.another(), vm.ID); err != nil {
 			return err
@@ -263,7 +263,7 @@ func (s *Server) pause(c *call, vm *engine.MicroVM) error {
 }
 
 func needRunning(vm *engine.MicroVM) error {
-	if stateOf(vm) == paused {
+	if phaseOf(vm) == paused {
 		return fault.Conflict.Errorf("The sandbox %s is already paused. Connect to it to resume it.", vm.ID)
 	}
 	return nil
@@ -275,7 +275,11 @@ type forkResult struct {
 	Error   *apiError `json:"error,omitempty"`
 }
 
-func (s *Server) fork(c *call, vm *engine.MicroVM) error {
+func (s *Server) fork(usualTimeout time.Duration) func(*call, *engine.MicroVM) error {
+	return func(c *call, vm *engine.MicroVM) error { return s.forkWith(c, vm, usualTimeout) }
+}
+
+func (s *Server) forkWith(c *call, vm *engine.MicroVM, usualTimeout time.Duration) error {
 	in := struct {
 		timeoutField
 		Count int `json:"count"`
@@ -283,7 +287,7 @@ func (s *Server) fork(c *call, vm *engine.MicroVM) error {
 	if err := c.decode(&in); err != nil {
 		return err
 	}
-	timeout, err := s.timeoutOf(in.timeoutField, shortTimeout)
+	timeout, err := s.timeoutOf(in.timeoutField, usualTimeout)
 	if err := cmp.Or(err, needRunning(vm)); err != nil {
 		return err
 	}

@@ -48,8 +48,6 @@ type State struct {
 	Requests []string
 	// Launches are those that were applied to it.
 	Launches []guest.Launch
-	// Egress is what it was last changed to.
-	Egress rules.Rules
 	// Count is all of its memory that a snapshot keeps.
 	Count int
 }
@@ -235,7 +233,7 @@ func (g *Guest) Continue(ctx context.Context) error { return g.runtime.call(ctx,
 
 func (g *Guest) Standby(ctx context.Context) error { return g.runtime.call(ctx, Standby, g, g.freeze) }
 
-func (g *Guest) ChangeEgress(grant rules.Grant) { g.update(func(s *State) { s.Egress = grant.Rules }) }
+func (g *Guest) ChangeEgress(rules.Grant) {}
 
 func (g *Guest) ID() string { return g.id }
 

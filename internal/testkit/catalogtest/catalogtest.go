@@ -28,7 +28,7 @@ func Open(t *testing.T, region string, names ...string) (*catalog.Catalog, *engi
 		Observe:      func(*engine.MicroVM, engine.Event) {},
 		Print:        func(*engine.MicroVM, runtime.Line) {},
 		Metadata:     func(*engine.MicroVM) http.Handler { return nil },
-		Egress:       func(engine.Image, *engine.MicroVM) rules.Grant { return rules.Grant{} },
+		Egress:       func(engine.Image, *engine.MicroVM) rules.Grant { return rules.Grant{Authority: &rules.Authority{}} },
 	})
 	images := testkit.Must(catalog.Open(t.Context(), catalog.Options{Store: records, Snapshots: snapshots, Engine: e, Builder: prebuilt{}}))(t)
 	t.Cleanup(func() {
