@@ -28,9 +28,7 @@ import (
 )
 
 const (
-	// sdksVariable names a directory with node, and the SDKs in old and new. .ci/run makes it.
-	sdksVariable = "SANDPIT_TEST_E2B"
-	domain       = "sandpit.test"
+	domain = "sandpit.test"
 	// timeout guards against a hang, and measures nothing.
 	timeout = 8 * time.Minute
 )
@@ -40,7 +38,6 @@ func TestMain(m *testing.M) { os.Exit(testkit.Isolate(m)) }
 // site is a running dev or serve that has the example's templates.
 type site struct {
 	testrun.CLI
-	sdks   string
 	mirror *bases.Registry
 	server *harness.Process
 	// args start the server, and variables aim an SDK at it.
@@ -48,10 +45,7 @@ type site struct {
 }
 
 func newSite(t *testing.T) *site {
-	s := &site{CLI: testrun.NewCLI(t), sdks: os.Getenv(sdksVariable), mirror: bases.NewRegistry(t)}
-	if s.sdks == "" {
-		testkit.Skip(t, "it needs "+sdksVariable+" to name the SDKs that .ci/run installs")
-	}
+	s := &site{CLI: testrun.NewCLI(t), mirror: bases.NewRegistry(t)}
 	path := []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 	s.mirror.Add("docker/library/node:24-bookworm-slim", path, bases.Interpreter.Layer(t))
 	s.Dir = filepath.Join(s.Dir, "shop")
@@ -103,13 +97,14 @@ func writeCertificate(t *testing.T) (certFile, keyFile string) {
 // node runs a script in dir, with the packages of the old or the new SDK. A script can run sandpit too, as $SANDPIT.
 func (s *site) node(t *testing.T, sdk, dir string, env []string, args ...string) string {
 	t.Helper()
-	modules := filepath.Join(dir, "node_modules")
-	_ = os.Remove(modules) // the other SDK's
-	testkit.Check(t, os.Symlink(filepath.Join(s.sdks, sdk, "node_modules"), modules))
+	node, modules := testkit.E2B(t, sdk)
+	link := filepath.Join(dir, "node_modules")
+	_ = os.Remove(link) // an earlier script's
+	testkit.Check(t, os.Symlink(modules, link))
 	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
 	sandpit := s.Command(ctx)
-	cmd := exec.CommandContext(ctx, filepath.Join(s.sdks, "node", "bin", "node"), args...)
+	cmd := exec.CommandContext(ctx, node, args...)
 	cmd.Dir, cmd.WaitDelay = dir, time.Second
 	cmd.Env = slices.Concat(sandpit.Env, s.variables, env,
 		[]string{"SDK=" + sdk, "SANDPIT=" + sandpit.Path, "PROJECT=" + s.Dir, "ENDPOINT=" + s.Endpoint, "MIRROR=" + s.mirror.Address})

@@ -18,6 +18,7 @@ import (
 var remoteAddresses = []string{"203.0.113.10", "203.0.113.20"}
 
 func TestSDKs(t *testing.T) {
+	testkit.E2B(t, "new") // so that a skip comes before the builds
 	for _, address := range remoteAddresses {
 		testkit.AddRemoteAddress(t, address)
 	}

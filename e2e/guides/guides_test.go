@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -32,6 +33,7 @@ func TestGuides(t *testing.T) {
 	testkit.NeedGuests(t)
 	mirror := bases.NewRegistry(t)
 	mirror.Add("library/python:3.13-slim", []string{"PATH=/usr/local/bin:/usr/bin"}, bases.Debian.Layer(t))
+	mirror.Add("docker/library/node:24-bookworm-slim", []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin"}, bases.Interpreter.Layer(t))
 	// The guides share a home directory, so that the base is pulled only once.
 	env := []string{
 		"PATH=" + testkit.Programs(t) + ":" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "SANDPIT_REGISTRY_MIRROR=" + mirror.Address,
@@ -96,8 +98,13 @@ func (r *reader) follow(s step) {
 		r.awaitServer(s)
 	case stopServer:
 		r.stopServer()
+	case pasteExports:
+		s.text = strings.Join(exportLine.FindAllString(r.server.Stderr.String(), -1), "")
+		r.run(s)
 	}
 }
+
+var exportLine = regexp.MustCompile(`(?m)^ *export .*\n`)
 
 // run has the shell source a block, so that its variables and its directory last.
 func (r *reader) run(s step) {

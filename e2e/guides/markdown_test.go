@@ -18,6 +18,7 @@ const (
 	startServer
 	awaitServer
 	stopServer
+	pasteExports
 )
 
 // step is one thing that a guide tells its reader to do.
@@ -33,8 +34,8 @@ type step struct {
 const ellipsis = "…"
 
 var (
-	// element matches a code block with the line that introduces it, or the comment that stands for Ctrl-C.
-	element  = regexp.MustCompile("(?m)^(?:<!-- test: ctrl-c -->$|(.*)\n+```(\\w+)\n((?s:.*?))^```$)")
+	// element matches a code block with the line that introduces it, or a comment that stands for what the reader does by hand.
+	element  = regexp.MustCompile("(?m)^(?:<!-- test: (?:ctrl-c|paste exports) -->$|(.*)\n+```(\\w+)\n((?s:.*?))^```$)")
 	fileName = regexp.MustCompile("`([\\w./-]+)`:$")
 )
 
@@ -46,6 +47,8 @@ func parse(page string) (steps []step, err error) {
 		s := step{line: strings.Count(page[:at[0]], "\n") + 1, text: match[3]}
 		name := fileName.FindStringSubmatch(lead)
 		switch {
+		case match[0] == "<!-- test: paste exports -->":
+			s.action = pasteExports
 		case language == "":
 			s.action = stopServer
 		case strings.HasPrefix(lead, "<!-- test: skip, "):

@@ -16,6 +16,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -34,8 +35,17 @@ func standIns(t *testing.T, guide string) []string {
 		return goToolchain(t)
 	case "deploy-to-aws":
 		return awsAccount(t)
+	case "e2b":
+		return e2bSDK(t)
 	}
 	return nil
+}
+
+// e2bSDK stands in for `npm install`. Node looks for packages above the reader's directory too.
+func e2bSDK(t *testing.T) []string {
+	node, modules := testkit.E2B(t, "new")
+	testkit.Check(t, os.Symlink(modules, filepath.Join(t.TempDir(), "..", "node_modules")))
+	return []string{"PATH=" + strings.Join([]string{testkit.Programs(t), filepath.Dir(node), os.Getenv("PATH")}, ":")}
 }
 
 func serve(t *testing.T, handler http.HandlerFunc) string {

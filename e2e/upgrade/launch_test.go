@@ -3,8 +3,10 @@
 package upgrade
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
@@ -44,5 +46,24 @@ func TestAnOldInitSaysWhichLaunchSettingsItLacks(t *testing.T) {
 			}
 			testkit.Contains(t, fmt.Sprint(err), want)
 		}
+		checkE2BOnOldInit(t)
 	})
+}
+
+// An old init ignores the fields that it does not know, and so could do something else than E2B's calls ask.
+func checkE2BOnOldInit(t *testing.T) {
+	api := testkit.App{T: t, Client: http.DefaultClient, URL: endpoint}
+	var made struct{ SandboxID, EnvdAccessToken string }
+	_, reply := api.Do(http.MethodPost, "/v2/sandboxes", `{"templateID": "app"}`)
+	testkit.Check(t, json.Unmarshal([]byte(reply), &made))
+	const start = `{"process": {"cmd": "/app"}}`
+	for _, call := range []struct{ method, path, contentType, body string }{
+		{http.MethodPost, "/process.Process/Start", "application/connect+json", string([]byte{0, 0, 0, 0, byte(len(start))}) + start},
+		{http.MethodPost, "/filesystem.Filesystem/Stat", "application/json", `{"path": "/"}`},
+		{http.MethodPost, "/files?path=a", "application/octet-stream", "content"},
+	} {
+		api.Header = http.Header{"E2b-Sandbox-Id": {made.SandboxID}, "X-Access-Token": {made.EnvdAccessToken}, "Content-Type": {call.contentType}}
+		_, reply := api.Do(call.method, call.path, call.body)
+		testkit.Contains(t, reply, "E2B's", "build the image again")
+	}
 }
