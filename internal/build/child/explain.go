@@ -5,7 +5,6 @@ package child
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -82,7 +81,7 @@ func explainStep(failure *runstep.Failure) report.Explanation {
 		switch {
 		case errors.Is(failure, runstep.ErrDisk):
 			e.Summary, e.Advice = "RUN failed: "+failure.Error(), "A step may write as much as its sandbox's disk holds. Write less, or free some space with `sandpit disk free`."
-		case errors.Is(failure, io.EOF):
+		case errors.Is(failure, runstep.ErrKilled):
 			e.Summary, e.Advice = "RUN was killed", ""
 		case errors.Is(failure, userns.ErrNamespaces):
 			e.Summary, e.Advice, _ = strings.Cut(e.Summary, "\n")

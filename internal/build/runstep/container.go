@@ -4,8 +4,10 @@ package runstep
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,6 +16,9 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime/gvisor/runsc"
 	"github.com/sandpit/sandpit/internal/runtime/host/userns"
 )
+
+// ErrKilled is matched by the failure of a step whose sentry was killed, as when the build runs out of memory.
+var ErrKilled = errors.New("it was killed")
 
 // A container is runsc's container for one step. It runs the bundle in dir.
 type container struct {
@@ -82,6 +87,24 @@ func (s *container) start(ctx context.Context) error {
 		return fmt.Errorf("%s (%w)", bytes.TrimSpace(output), err)
 	}
 	return nil
+}
+
+// wait returns the step's exit code, with which the sentry exits. gVisor's Wait call could come too late for a quick step.
+func (s *container) wait(ctx context.Context) (code int, err error) {
+	sentry, err := os.FindProcess(s.pids[0])
+	if err != nil {
+		return 0, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = sentry.Kill() })() // it may have ended already
+	state, err := sentry.Wait()
+	if err != nil {
+		return 0, fmt.Errorf("waiting for gVisor: %w", err)
+	}
+	s.pids = s.pids[1:]
+	if !state.Exited() {
+		return 0, cmp.Or(context.Cause(ctx), ErrKilled)
+	}
+	return state.ExitCode(), nil
 }
 
 // destroy does what `runsc delete` does, without its polling.

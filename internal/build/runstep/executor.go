@@ -19,7 +19,6 @@ import (
 	resources "github.com/moby/buildkit/executor/resources/types"
 	"github.com/moby/buildkit/identity"
 	"github.com/moby/buildkit/solver/pb"
-	"golang.org/x/sys/unix"
 
 	"github.com/sandpit/sandpit/internal/egress"
 	"github.com/sandpit/sandpit/internal/egress/rules"
@@ -81,15 +80,15 @@ func (e *Executor) Run(ctx context.Context, _ string, root executor.Mount, mount
 
 	output := &tail{next: process.Stdout}
 	ctr := &container{runsc: e.Runsc, id: id, dir: b.dir, online: meta.NetMode != pb.NetMode_NONE}
-	status, err := e.runContainer(ctx, ctr, output)
+	code, err := e.runContainer(ctx, ctr, output)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
-	if err == nil && status == 0 {
+	if err == nil && code == 0 {
 		return nil, nil
 	}
 	user := spec.Process.User
-	failure := &Failure{Err: err, ExitCode: exitCode(status), UID: user.UID, GID: user.GID, Output: output.String()}
+	failure := &Failure{Err: err, ExitCode: code, UID: user.UID, GID: user.GID, Output: output.String()}
 	failure.Mismatch = findMismatch(spec, failure)
 	return nil, failure
 }
@@ -99,7 +98,7 @@ func (*Executor) Exec(context.Context, string, executor.ProcessInfo) error {
 	return errors.ErrUnsupported
 }
 
-func (e *Executor) runContainer(ctx context.Context, ctr *container, output io.Writer) (unix.WaitStatus, error) {
+func (e *Executor) runContainer(ctx context.Context, ctr *container, output io.Writer) (exitCode int, _ error) {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return 0, err
@@ -132,11 +131,7 @@ func (e *Executor) runContainer(ctx context.Context, ctr *container, output io.W
 	}
 	ctx, cancel := limitDisk(ctx, ctr, e.DiskBytes)
 	defer cancel(nil)
-	status, err := ctr.control().Wait(ctx, ctr.id)
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	return status, err
+	return ctr.wait(ctx)
 }
 
 // connect gives a container its gateway, whose refusals join the step's output.
@@ -158,11 +153,4 @@ func (e *Executor) connect(ctx context.Context, ctr *container, output io.Writer
 	}
 	gateway.Open(nil, e.Network.Grant)
 	return gateway.Close, nil
-}
-
-func exitCode(status unix.WaitStatus) int {
-	if status.Signaled() {
-		return 128 + int(status.Signal())
-	}
-	return status.ExitStatus()
 }

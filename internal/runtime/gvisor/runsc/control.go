@@ -38,13 +38,6 @@ func (c Control) Start(ctx context.Context, id string) error {
 	return c.call(ctx, "containerManager.StartRoot", id, nil)
 }
 
-// Wait blocks until the container's first process ends.
-func (c Control) Wait(ctx context.Context, id string) (unix.WaitStatus, error) {
-	var status uint32
-	err := c.call(ctx, "containerManager.Wait", id, &status)
-	return unix.WaitStatus(status), err
-}
-
 // AddPause stops every guest process, where [Sentry.Pause] cannot. Each needs its own RemovePause.
 func (c Control) AddPause(ctx context.Context) error {
 	return c.call(ctx, "containerManager.Pause", nil, nil)
