@@ -103,8 +103,16 @@ func (e *Engine) TakeSnapshot(ctx context.Context, image Image, print func(runti
 	return midStartup, supervise(ctx, g, attachment, "during the validate hook", validate)
 }
 
-// awaitStartup waits for a newly started app, by its ready hook or else by watching it.
+// awaitStartup waits for a new guest's app, and then runs the image's Startup.
 func awaitStartup(ctx context.Context, g runtime.Guest, image Image, print func(runtime.Line)) (midStartup bool, err error) {
+	if midStartup, err = awaitApp(ctx, g, image, print); err != nil || image.Startup == (Startup{}) {
+		return midStartup, err
+	}
+	return false, image.Startup.run(ctx, g, print)
+}
+
+// awaitApp waits for a newly started app, by its ready hook or else by watching it.
+func awaitApp(ctx context.Context, g runtime.Guest, image Image, print func(runtime.Line)) (midStartup bool, err error) {
 	if len(image.App.Args) == 0 {
 		return false, nil
 	}
@@ -131,6 +139,9 @@ func supervise(ctx context.Context, g runtime.Guest, attachment runtime.Attachme
 		return context.Cause(ctx)
 	}
 
+	if _, explained := errors.AsType[*StartupError](err); explained {
+		return err
+	}
 	var failure StartupError
 	hook, isHook := errors.AsType[*HookError](err)
 	if hasEnded(g, exitTimeout) {

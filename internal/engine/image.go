@@ -23,6 +23,8 @@ type Image struct {
 	// MemoryMiB is the baseline, one of AWS's five sizes.
 	MemoryMiB int   `json:"memoryMiB"`
 	Hooks     Hooks `json:"hooks"`
+	// Startup follows the app's start, if there is an app.
+	Startup Startup `json:"startup,omitzero"`
 	// Egress may hold secrets, so it is not stored with the rest.
 	Egress rules.Rules `json:"-"`
 	// HasEgress is stored, so that an image whose rules have gone missing is not taken for one with none.
