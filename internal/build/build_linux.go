@@ -64,7 +64,7 @@ func (b *Builder) build(ctx context.Context, req Request) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	server.Allow(&dockerLogins{})
+	server.Allow(&dockerLogins{given: req.Spec.Login})
 	server.Allow(secretsprovider.FromMap(req.Spec.Secrets))
 	server.Allow(filesync.NewFSSyncProvider(filesync.StaticDirSource(source.dirs)))
 	sessionEnd, headers, err := serveSession(ctx, server)

@@ -67,7 +67,7 @@ func (b *DockerBuilder) build(ctx context.Context, req Request, tag string) (*Im
 		FrontendAttrs: attributes,
 		LocalMounts:   source.dirs,
 		SharedKey:     req.Files.Root, // lets a later build send only what changed
-		Session:       []session.Attachable{&dockerLogins{}, secretsprovider.FromMap(req.Spec.Secrets)},
+		Session:       []session.Attachable{&dockerLogins{given: req.Spec.Login}, secretsprovider.FromMap(req.Spec.Secrets)},
 		Exports:       []client.ExportEntry{{Type: "moby", Attrs: map[string]string{"name": tag}}},
 	}
 	failed, err := solveInEngine(ctx, builder, options, progress)

@@ -26,6 +26,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/sandpit/sandpit/internal/artifact"
+	"github.com/sandpit/sandpit/internal/build/buildspec"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -240,6 +241,11 @@ func TestLogins(t *testing.T) {
 			p.fail(from, "denied", "docker login "+host)
 			storeLogin(t, host, "ann:wrong")
 			p.fail(from, "denied", "docker login "+host)
+			p.request.Spec.Login = buildspec.Login{Host: "another.example", User: "ann", Password: "secret"}
+			p.fail(from, "denied")
+			p.request.Spec.Login.Host = host
+			p.build(from).wantFiles(map[string]string{"base": "private"})
+			p.request.Spec.Login = buildspec.Login{}
 			storeLogin(t, host, "ann:secret")
 			p.build(from).wantFiles(map[string]string{"base": "private"})
 

@@ -46,16 +46,24 @@ func (c *Catalog) admitBuild() error {
 
 // startBuild commits the image, and builds its newest version. Only that build gets the secrets and the zip.
 func (w *writer) startBuild(image Image, secrets map[string][]byte, zip string, alsoLocked func()) error {
-	c, version := w.c, image.Versions[len(image.Versions)-1]
-	additions, err := c.additionsOf(image, version)
+	b, err := w.c.newBuild(image, secrets, zip)
 	if err != nil {
 		return err
 	}
+	return w.commitBuild(image, b, alsoLocked)
+}
+
+func (c *Catalog) newBuild(image Image, secrets map[string][]byte, zip string) (*build, error) {
+	version := image.Versions[len(image.Versions)-1]
+	additions, err := c.additionsOf(image, version)
+	if err != nil {
+		return nil, err
+	}
 	if err := version.Config.checkApp(additions); err != nil {
-		return err
+		return nil, err
 	}
 	if err := c.admitBuild(); err != nil {
-		return err
+		return nil, err
 	}
 	b := &build{done: make(chan struct{})}
 	b.Config, b.Spec, b.Zip = version.Config, additions.Build, zip
@@ -63,6 +71,11 @@ func (w *writer) startBuild(image Image, secrets map[string][]byte, zip string, 
 	b.Image = version.Config.Image(image.Region, image.Name)
 	b.Image.Version, b.Image.Files = version.Name, c.filesOf(image, version.Name)
 	b.Image.Egress, b.Image.App.Setuid = additions.Egress, additions.Setuid
+	return b, nil
+}
+
+func (w *writer) commitBuild(image Image, b *build, alsoLocked func()) error {
+	c := w.c
 	return w.putImage(image, func() {
 		ctx, cancel := context.WithCancelCause(c.ctx)
 		b.cancel = cancel
@@ -83,6 +96,9 @@ type outcome struct {
 }
 
 func (c *Catalog) build(ctx context.Context, b *build) {
+	if b.Ended != nil {
+		defer b.Ended()
+	}
 	defer c.forgetBuild(b)
 	if err := c.runningBuilds.Acquire(ctx, 1); err == nil { // otherwise ctx has ended, and there is only the zip to remove
 		defer c.runningBuilds.Release(1)

@@ -47,6 +47,7 @@ type BuildRequest struct {
 	Spec   buildspec.Spec
 	// Zip is the path of the upload, which the builder may remove. It is empty for an artifact in S3.
 	Zip string
+	TemplateBuild
 }
 
 type Options struct {
@@ -56,7 +57,7 @@ type Options struct {
 	Builder   Builder
 	// Monitor may be nil.
 	Monitor Monitor
-	// NoteSave, unless nil, must succeed before a saved image is stored. It is called without exists if that fails, or begins its deletion.
+	// NoteSave, unless nil, must succeed before a save or a template is stored. It is called without exists if that fails, or begins its deletion.
 	NoteSave func(name string, exists bool) error
 	// Warn hears of errors that no caller is waiting for.
 	Warn func(error)
@@ -89,7 +90,7 @@ type Catalog struct {
 	builds     map[string]*build    // by the image's ARN
 	slots      map[versionKey]*slot
 	deletion   *deletion
-	// created holds the name of every image that Create or Save has made, or that Open found.
+	// created holds the name of every image that Create, Save or BuildTemplate has made, or that Open found.
 	created map[string]bool
 	// publishedConfigs, by ARN and version, outlast their versions, as MicroVMs do.
 	publishedConfigs map[versionKey]Config

@@ -117,7 +117,7 @@ func (w *writer) deploy(d Deployment, zip string) (Image, error) {
 		image = existing
 		image.State = Updating
 	}
-	image.Owner, image.Tags = d.Owner, d.Tags
+	image.Owner, image.Tags, image.Template = d.Owner, d.Tags, false
 	fingerprint, err := c.fingerprint(d)
 	if err != nil {
 		return Image{}, err

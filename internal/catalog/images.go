@@ -65,7 +65,7 @@ func (c *Catalog) Export() ([]Image, []Connector) {
 	return c.allImagesLocked(), slices.Collect(maps.Values(c.connectors))
 }
 
-// HasCreated reports whether Create or Save has made an image of that name since Open.
+// HasCreated reports whether Create, Save or BuildTemplate has made an image of that name since Open.
 func (c *Catalog) HasCreated(name string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

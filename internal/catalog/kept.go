@@ -173,7 +173,7 @@ func (c *Catalog) keptSnapshotDirs() (dirs []string) {
 	return dirs
 }
 
-// DropUnneeded removes what an earlier `dev` stored, other than its saves and what its MicroVMs need: their
+// DropUnneeded removes what an earlier `dev` stored, other than its saves, its templates and what its MicroVMs need: their
 // images, their connectors, and the kept versions with these ids. It comes before Open.
 func DropUnneeded(records *store.Store, snapshots *snapshot.Store, microVMs []engine.Record, keptIDs []string) error {
 	imageTable, keptTable := store.TableOf[Image](records, ImageKind), store.TableOf[Image](records, keptKind)
@@ -190,7 +190,7 @@ func DropUnneeded(records *store.Store, snapshots *snapshot.Store, microVMs []en
 		}
 	}
 	for _, image := range images {
-		if !image.Saved && !needed[image.ARN] {
+		if !image.Lasting() && !needed[image.ARN] {
 			err = errors.Join(err, removeStored(imageTable, snapshots, image.ARN, image))
 		}
 	}

@@ -54,6 +54,8 @@ type Image struct {
 	Saved bool `json:"saved,omitempty"`
 	// SavedBy made its first save.
 	SavedBy engine.Owner `json:"savedBy,omitzero"`
+	// Template marks an image that was made by [Catalog.BuildTemplate].
+	Template bool `json:"template,omitempty"`
 
 	// published marks an image whose versions come from Publish. It is not stored.
 	published bool
@@ -106,6 +108,8 @@ type Failure struct {
 	Reason string `json:"reason"`
 	// OfArtifact marks a zip that could not be had or used. AWS shows only those on the version itself.
 	OfArtifact bool `json:"ofArtifact"`
+	// Detail is what the build's log says of it, if that is more than Reason. It is not stored.
+	Detail string `json:"-"`
 }
 
 func (f *Failure) Error() string { return f.Reason }

@@ -59,6 +59,9 @@ func (u *Upload) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// Open reads what has been written. The file can still be read after Close.
+func (u *Upload) Open() (*os.File, error) { return os.Open(u.file.Name()) }
+
 // Close removes the zip, unless Deploy has taken it.
 func (u *Upload) Close() {
 	bounded.WaitAtMost(cleanupTimeout, func() {

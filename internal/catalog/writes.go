@@ -132,7 +132,7 @@ func (w *writer) putImage(image Image, alsoLocked func()) error {
 	if image.published {
 		return w.commitInMemory(func() { w.c.images[image.ARN] = image.clone() })
 	}
-	if note := w.c.options.NoteSave; image.Saved && note != nil {
+	if note := w.c.options.NoteSave; image.Lasting() && note != nil {
 		defer func() {
 			if shown, err := w.c.Image(image.ARN); err != nil || shown.State == Deleting {
 				w.c.warn("noting that "+image.Name+" is gone", note(image.Name, false))

@@ -1,6 +1,7 @@
 package dev
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -47,12 +48,12 @@ type sandboxes struct {
 	known []string
 }
 
-// Resolve takes a sandbox's name, its image's name or any ARN with that name, and likewise a saved image's.
+// Resolve takes a sandbox's name, its image's name or any ARN with that name, and likewise a saved image's or a template's.
 // If the service has one sandbox, an unknown image name means that sandbox on AWS's routes, unless a save has had the name.
 func (s *sandboxes) Resolve(identifier string, launching, exact bool) (imageARN string, err error) {
 	name := arn.ImageName(identifier)
 	isARN := strings.HasPrefix(identifier, "arn:")
-	saved := s.catalog.SavedARN(name)
+	saved := cmp.Or(s.catalog.SavedARN(name), s.catalog.TemplateARN(name))
 	switch {
 	case saved != "" && (isARN || exact && !launching): // a bare name in a launch may be a sandbox's
 		return saved, nil

@@ -45,6 +45,8 @@ type buildFunc = func(context.Context, build.Request) (*build.Image, error)
 type backend struct {
 	runtime runtime.Runtime
 	build   buildFunc
+	// addParent is [builder.Builder.AddParent].
+	addParent func(ctx context.Context, dir, disk string) error
 	// checkSnapshot and freeDiskImage are for [snapshot.Store], and may be nil.
 	checkSnapshot func(dir string) error
 	freeDiskImage func(disk string) error
@@ -80,7 +82,7 @@ func (n *Node) openDocker(ctx context.Context, dir, guestInit string) (*backend,
 	}
 	n.options.Reporter.Notice("The docker runtime has no snapshots and no egress control: each launch starts a container, which can reach whatever Docker lets it.")
 	freeImage := func(disk string) error { rt.Discard(disk); return nil }
-	return &backend{runtime: rt, build: rt.Build, freeDiskImage: freeImage, close: rt.Close}, nil
+	return &backend{runtime: rt, build: rt.Build, addParent: docker.AddParent, freeDiskImage: freeImage, close: rt.Close}, nil
 }
 
 // clearSession ends the guests of a dead process, whichever runtime it used.

@@ -62,7 +62,7 @@ func (n *Node) openHost() (_ *backend, h host, err error) {
 	freeMemory, reserve := n.memoryGauge()
 	h.headroom = func() int64 { return freeMemory() + reserve - min(reserve/2, leastReserveBytes) }
 	builder := boundedBuilder{build.Builder{Dir: n.Home.Builder(), Runsc: h.runsc, LocalImages: !n.options.Hosted}, h.cgroups, n.Session.Dir, &buildMemory{free: freeMemory}}
-	return &backend{build: builder.build, checkSnapshot: manifest.CheckSizes, freeMemory: freeMemory}, h, nil
+	return &backend{build: builder.build, addParent: build.AddParent, checkSnapshot: manifest.CheckSizes, freeMemory: freeMemory}, h, nil
 }
 
 // openCgroups lets a developer go on without limits, and an operator only by choice.

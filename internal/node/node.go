@@ -201,7 +201,7 @@ func (n *Node) openEngine(context.Context) error {
 func (n *Node) openCatalog(ctx context.Context) (err error) {
 	n.Builder = &builder.Builder{
 		Engine: n.Engine, Network: n.Network, Observer: n.observer, BuildDisk: n.backend.build, RuntimeVersion: n.backend.runtime.Version(),
-		Mirror: n.options.Mirror, ScratchDir: n.Session.Dir, MayRead: n.options.MayRead,
+		AddParent: n.backend.addParent, Mirror: n.options.Mirror, ScratchDir: n.Session.Dir, MayRead: n.options.MayRead,
 	}
 	n.Catalog, err = catalog.Open(ctx, catalog.Options{
 		Store: n.records, Snapshots: n.Snapshots, Engine: n.Engine, Builder: n.Builder, Monitor: n.Monitor, NoteSave: n.noteSave,

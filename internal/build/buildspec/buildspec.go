@@ -19,6 +19,15 @@ const (
 	MaxTotalSecretBytes = 1 << 20
 )
 
+// FromParent begins a Dockerfile that builds on the files of an earlier build, which the builder supplies as ParentFile.
+const (
+	FromParent = "FROM scratch\nADD " + ParentFile + " /\n"
+	ParentFile = "parent.tar"
+)
+
+// Login is for one registry.
+type Login struct{ Host, User, Password string }
+
 // Spec is zero for a plain `docker build`. It holds values only, never a path or the
 // name of an environment variable, so it cannot make a server read anything.
 //
@@ -33,6 +42,8 @@ type Spec struct {
 	NoApp bool `json:"noApp,omitempty"`
 	// Secrets are for RUN --mount=type=secret, by id. They are never encoded.
 	Secrets map[string][]byte `json:"-"`
+	// Login, unless zero, comes before Docker's stored one for its host. It is never encoded.
+	Login Login `json:"-"`
 }
 
 // IsZero does not count secrets, so that they leave no trace in a fingerprint.

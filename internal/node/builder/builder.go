@@ -24,6 +24,8 @@ type Builder struct {
 	Observer *observer.Observer
 	// BuildDisk is the runtime's builder.
 	BuildDisk func(context.Context, build.Request) (*build.Image, error)
+	// AddParent makes the [buildspec.FromParent] of the context in dir mean one of the runtime's disks.
+	AddParent func(ctx context.Context, dir, disk string) error
 	// RuntimeVersion changes whenever earlier results may be of no use.
 	RuntimeVersion string
 	// Mirror is tried before every registry, unless it is empty.
@@ -52,7 +54,12 @@ func MakeDraft(ctx context.Context, draft, disk string) error {
 
 // Build fills image.Files from an artifact, and syncs them. Image and spec
 // say what the Dockerfile does not.
-func (b *Builder) Build(ctx context.Context, image engine.Image, source *artifact.Files, spec buildspec.Spec, reuse Reuse) (_ catalog.BuildResult, err error) {
+func (b *Builder) Build(ctx context.Context, image engine.Image, source *artifact.Files, spec buildspec.Spec, reuse Reuse) (catalog.BuildResult, error) {
+	return b.build(ctx, image, source, spec, reuse, nil)
+}
+
+// build also gives its output to print, unless that is nil.
+func (b *Builder) build(ctx context.Context, image engine.Image, source *artifact.Files, spec buildspec.Spec, reuse Reuse, print func(string)) (_ catalog.BuildResult, err error) {
 	defer func() {
 		if err != nil && ctx.Err() == nil {
 			b.Observer.LogNotice(image.LogSource, "", err.Error())
@@ -61,7 +68,12 @@ func (b *Builder) Build(ctx context.Context, image engine.Image, source *artifac
 	if image, err = b.Network.WithEgress(image); err != nil {
 		return catalog.BuildResult{}, err
 	}
-	output := func(line runtime.Line) { b.Observer.BuildOutput(image.LogSource, line) }
+	output := func(line runtime.Line) {
+		b.Observer.BuildOutput(image.LogSource, line)
+		if print != nil {
+			print(line.Text)
+		}
+	}
 	dockerfile, err := b.BuildDisk(ctx, build.Request{
 		Files:    source,
 		Spec:     spec,

@@ -52,10 +52,10 @@ func (b *Builder) BuildZip(ctx context.Context, request catalog.BuildRequest) (*
 	}
 
 	if startup, ok := errors.AsType[*engine.StartupError](err); ok {
-		return nil, catalog.SizesOf(image.Files), &catalog.Failure{Reason: startup.Reason}
+		return nil, catalog.SizesOf(image.Files), &catalog.Failure{Reason: startup.Reason, Detail: startup.Error()}
 	}
 	if _, ok := errors.AsType[dockerfileError](err); ok {
-		return nil, nil, &catalog.Failure{Reason: "The container image build failed."}
+		return nil, nil, &catalog.Failure{Reason: "The container image build failed.", Detail: err.Error()}
 	}
 	if err != nil {
 		return nil, nil, err
@@ -83,7 +83,7 @@ func (b *Builder) unpackAndBuild(ctx context.Context, request catalog.BuildReque
 		b.Observer.LogNotice(request.Image.LogSource, "", cmp.Or(context.Cause(ctx), err).Error())
 		return catalog.BuildResult{}, err
 	}
-	return b.Build(ctx, request.Image, files, request.Spec, Reuse{})
+	return b.build(ctx, request.Image, files, request.Spec, Reuse{Fresh: request.Fresh}, request.Print)
 }
 
 func (b *Builder) unpack(ctx context.Context, request catalog.BuildRequest, scratch string) (*artifact.Files, error) {
@@ -110,9 +110,25 @@ func (b *Builder) unpack(ctx context.Context, request catalog.BuildRequest, scra
 	if err := unzip.Unpack(ctx, zip, size, root, b.Engine.CheckDiskRoom); err != nil {
 		return nil, err
 	}
+	if request.ParentDisk != "" {
+		if err := b.addParent(ctx, root, request.ParentDisk); err != nil {
+			return nil, err
+		}
+	}
 	files, err := artifact.ListContext(ctx, root)
 	if err != nil {
 		return nil, dockerfileError{err} // such as a bad .dockerignore
 	}
 	return files, nil
+}
+
+func (b *Builder) addParent(ctx context.Context, root, disk string) error {
+	info, err := os.Stat(disk)
+	if err != nil {
+		return err
+	}
+	if err := b.Engine.CheckDiskRoom(info.Size()); err != nil {
+		return err
+	}
+	return b.AddParent(ctx, root, disk)
 }

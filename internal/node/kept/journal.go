@@ -63,7 +63,7 @@ func (j *Journal) Adopt(e *engine.Engine, c *catalog.Catalog) error {
 	j.catalog = c
 	saves := map[string]bool{}
 	for _, image := range c.AllImages() {
-		if image.Saved {
+		if image.Lasting() {
 			saves[image.Name] = true
 		}
 	}

@@ -187,7 +187,7 @@ func (p *Place) inspect(ctx context.Context) (microVMs []engine.Record, hasSaves
 	contents, err := store.Inspect(ctx, filepath.Join(p.Dir, "records.db"), !p.IsEmpty())
 	microVMs, microVMsErr := store.Records[engine.Record](&contents, engine.RecordKind)
 	images, imagesErr := store.Records[catalog.Image](&contents, catalog.ImageKind)
-	return microVMs, slices.ContainsFunc(images, func(image catalog.Image) bool { return image.Saved }), errors.Join(err, microVMsErr, imagesErr)
+	return microVMs, slices.ContainsFunc(images, catalog.Image.Lasting), errors.Join(err, microVMsErr, imagesErr)
 }
 
 // NoteSave must succeed before a save is stored. Without exists, it notes that there is no longer such a save.

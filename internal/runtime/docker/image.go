@@ -33,6 +33,15 @@ func (r *Runtime) Build(ctx context.Context, req build.Request) (*build.Image, e
 	return image, nil
 }
 
+// AddParent makes the context in dir build on the image that the file disk names. See [build.NameParent].
+func AddParent(_ context.Context, dir, disk string) error {
+	tag, err := readDisk(disk)
+	if err != nil {
+		return err
+	}
+	return build.NameParent(dir, tag)
+}
+
 // Discard frees the image that the file disk names, and leaves the file to the
 // caller. Other builds of the same image keep theirs. A repeat is safe.
 func (r *Runtime) Discard(disk string) {
