@@ -97,7 +97,10 @@ type outcome struct {
 
 func (c *Catalog) build(ctx context.Context, b *build) {
 	if b.Ended != nil {
-		defer b.Ended()
+		defer func() {
+			_, version, _ := c.Version(b.Image.ARN, b.Image.Version)
+			b.Ended(version)
+		}()
 	}
 	defer c.forgetBuild(b)
 	if err := c.runningBuilds.Acquire(ctx, 1); err == nil { // otherwise ctx has ended, and there is only the zip to remove

@@ -26,8 +26,8 @@ type TemplateBuild struct {
 	Fresh bool
 	// Print takes each line of the build. It may be called concurrently.
 	Print func(line string)
-	// Ended is called once, when the outcome is stored or the catalog is closed. It is not called if the build is refused.
-	Ended func()
+	// Ended is given the version, or nil if that is gone, when the outcome is stored or the catalog is closed. It is not called if the build is refused.
+	Ended func(*Version)
 }
 
 // Lasting reports whether the image outlasts `dev`.
@@ -70,26 +70,28 @@ func ErrNotTemplate(name string) error {
 }
 
 // BuildTemplate starts building a version from the zip in upload.
-func (c *Catalog) BuildTemplate(ctx context.Context, t Template, upload *Upload) (Image, error) {
+func (c *Catalog) BuildTemplate(ctx context.Context, t Template, upload *Upload) error {
 	config := t.Config.WithDefaults(t.Region)
 	if err := config.checkSettings(t.Region); err != nil {
-		return Image{}, err
+		return err
 	}
-	image, err := write(ctx, c, func(w *writer) (Image, error) {
+	err := c.change(ctx, func(w *writer) error {
 		image, err := c.TemplateTarget(t.Region, t.Name)
 		if err != nil {
-			return Image{}, err
+			return err
 		}
-		if c.addVersion(&image, config).Sealed, err = c.seal(image, t.Additions); err != nil {
-			return Image{}, err
-		}
-		b, err := c.newBuild(image, t.Additions.Build.Secrets, upload.file.Name())
+		sealed, err := c.seal(image, t.Additions)
 		if err != nil {
-			return Image{}, err
+			return err
+		}
+		c.addVersion(&image, config).Sealed = sealed
+		b, err := c.newBuild(image, nil, upload.file.Name())
+		if err != nil {
+			return err
 		}
 		b.TemplateBuild, b.Image.Startup, b.Spec.Login = t.TemplateBuild, t.Startup, t.Additions.Build.Login
-		return image, w.commitBuild(image, b, func() { c.created[t.Name] = true })
+		return w.commitBuild(image, b, func() { c.created[t.Name] = true })
 	})
 	upload.taken = err == nil
-	return image, err
+	return err
 }
