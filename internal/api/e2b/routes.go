@@ -37,8 +37,8 @@ func (s *Server) apiRoutes() []route {
 	refuse(errVolumes, nil, "/volumes", "/volumes/")
 	refuse(errVolumes, func(*call) error { return errVolumes }, "/volumecontent/") // these come with a token, and no key
 	refuse(unsupported("E2B's secrets", "Set a header with network.rules, which also keeps it from the sandbox."), nil, "/secrets", "/secrets/")
-	refuse(errTags, nil, "POST /templates/tags", "DELETE /templates/tags", "GET /templates/{id}/tags")
-	return routes
+	refuse(errTags, nil, "POST /templates/tags", "DELETE /templates/tags")
+	return append(routes, s.templateRoutes()...)
 }
 
 var (

@@ -83,7 +83,7 @@ func (s *Service) Start(ctx context.Context, call *control.Call, templateID, bui
 			b.setStarted(false)
 		}
 	}()
-	if err := s.makePlan(call, p, b.request, definition); err != nil {
+	if err := s.makePlan(call, p, b, definition); err != nil {
 		return err
 	}
 	upload, err := s.control.Catalog.NewUpload(ctx, 0)
@@ -106,11 +106,11 @@ func (s *Service) Start(ctx context.Context, call *control.Call, templateID, bui
 }
 
 // makePlan fills in all but the steps.
-func (s *Service) makePlan(call *control.Call, p *plan, request BeginRequest, definition Definition) (err error) {
-	p.Region, p.Name, p.Fresh = call.Region, request.Name, definition.Force
+func (s *Service) makePlan(call *control.Call, p *plan, b *build, definition Definition) (err error) {
+	p.Region, p.Name, p.Fresh = call.Region, b.name, definition.Force
 	p.Config = catalog.Config{
 		BaseImageARN: arn.BaseImage(call.Region), BuildRoleARN: "arn:aws:iam::" + arn.LocalAccount + ":role/sandpit-template",
-		CodeArtifact: catalog.CodeArtifact{URI: "upload://template/" + request.Name},
+		CodeArtifact: catalog.CodeArtifact{URI: "upload://template/" + b.name},
 	}
 	p.Additions.Setuid, p.Additions.Build.NoApp = true, true
 	p.Startup = engine.Startup{Start: definition.StartCmd, Ready: definition.ReadyCmd}
@@ -131,7 +131,7 @@ func (s *Service) makePlan(call *control.Call, p *plan, request BeginRequest, de
 	if err != nil {
 		return err
 	}
-	baseline, err := request.baseline(p.parentMiB)
+	baseline, err := b.needs.baseline(p.parentMiB)
 	p.Config.Resources = []catalog.Resources{{MemoryMiB: baseline}}
 	return err
 }
@@ -146,17 +146,12 @@ func (p *plan) useImage(image string, registry *Registry) error {
 	return err
 }
 
-// useParent builds on the latest version of an image.
 func (s *Service) useParent(call *control.Call, p *plan, name string) error {
-	name, err := withoutTag(name)
+	image, number, err := s.find(call, name)
 	if err != nil {
 		return err
 	}
-	image, err := s.control.FindImage(call, name)
-	if err != nil {
-		return err
-	}
-	parent, release, err := s.control.Catalog.Acquire(image.ARN, image.LatestActive())
+	parent, release, err := s.control.Catalog.Acquire(image.ARN, number)
 	if err != nil {
 		return err
 	}

@@ -51,9 +51,9 @@ type Reason struct {
 
 // A build lasts from Begin until it is forgotten.
 type build struct {
-	id, callerID string
-	request      BeginRequest
-	begunAt      time.Time
+	id, keyID, name string
+	needs           Needs
+	begunAt         time.Time
 
 	mu sync.Mutex
 	// started is set while Start runs, and after it has succeeded.
@@ -108,7 +108,7 @@ func (b *build) status(logsOffset int) Status {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	entries := append([]LogEntry{}, b.log[min(logsOffset, len(b.log)):]...)
-	return Status{TemplateID: b.request.Name, BuildID: b.id, Status: b.state, LogEntries: entries, Reason: b.reason}
+	return Status{TemplateID: b.name, BuildID: b.id, Status: b.state, LogEntries: entries, Reason: b.reason}
 }
 
 // dockerfileLine is how the builder begins a failure that it can place.

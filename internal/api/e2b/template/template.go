@@ -8,12 +8,12 @@ package template
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/state/seal"
@@ -30,6 +30,7 @@ const (
 // Service is safe for concurrent use.
 type Service struct {
 	control *control.Service
+	find    Finder
 	uploads uploads
 
 	mu sync.Mutex
@@ -37,54 +38,29 @@ type Service struct {
 	builds []*build
 }
 
+// Finder returns the image that a caller means by a template's id. The version is empty for the latest.
+type Finder func(call *control.Call, id string) (_ catalog.Image, version string, err error)
+
 // New returns a service that knows of no build or upload.
-func New(control *control.Service) *Service {
-	return &Service{control: control, uploads: uploads{tokenKey: seal.NewKey(), receiving: make(chan struct{}, maxReceiving)}}
+func New(control *control.Service, find Finder) *Service {
+	return &Service{control: control, find: find, uploads: uploads{tokenKey: seal.NewKey(), receiving: make(chan struct{}, maxReceiving)}}
 }
 
-// Find returns the id of a template that the caller can launch. Any image, save or sandbox counts as one.
-func (s *Service) Find(call *control.Call, name string) (id string, err error) {
-	if name, err = withoutTag(name); err != nil {
-		return "", err
-	}
-	image, err := s.control.FindImage(call, name)
-	if err == nil && image.LatestActive() == "" {
-		err = fault.NotFound.Errorf("The template %s has no version that has been built.", name)
-	}
-	return image.Name, err
+// Needs are the least that a template's sandboxes must have. Zero means no need.
+type Needs struct {
+	CPUCount      int `json:"cpuCount"`
+	MemoryMB      int `json:"memoryMB"`
+	MinFreeDiskMB int `json:"minFreeDiskMb"`
 }
 
-// withoutTag accepts only the tags that mean the latest version.
-func withoutTag(name string) (string, error) {
-	if bare, tag, found := strings.Cut(name, ":"); found && bare != "arn" {
-		return bare, checkTag(tag)
+// baseline returns the smallest size that meets the needs. With none for CPUs or memory, it is at least the parent's, or the default.
+func (n Needs) baseline(parentMiB int) (int, error) {
+	least := smallestMiB
+	if n.CPUCount == 0 && n.MemoryMB == 0 {
+		least = cmp.Or(parentMiB, defaultMiB)
 	}
-	return name, nil
-}
-
-func checkTag(tag string) error {
-	if tag != "default" && tag != "latest" {
-		return fault.Invalid.Errorf("Template tags are not supported, other than default and latest. Put %.100q in the template's name instead.", tag)
-	}
-	return nil
-}
-
-// BeginRequest names a template, and says what it needs at least. Zero means no need.
-type BeginRequest struct {
-	Name          string   `json:"name"`
-	Tags          []string `json:"tags"`
-	CPUCount      int      `json:"cpuCount"`
-	MemoryMB      int      `json:"memoryMB"`
-	MinFreeDiskMB int      `json:"minFreeDiskMb"`
-}
-
-// baseline returns the smallest size that meets the request's needs, or else that of its parent if it has one.
-func (r BeginRequest) baseline(parentMiB int) (int, error) {
-	if r.CPUCount == 0 && r.MemoryMB == 0 {
-		r.CPUCount = engine.Image{MemoryMiB: cmp.Or(parentMiB, defaultMiB)}.Size().CPUs
-	}
-	for baseline := smallestMiB; baseline <= largestMiB && min(r.CPUCount, r.MemoryMB, r.MinFreeDiskMB) >= 0; baseline *= 2 {
-		if size := (engine.Image{MemoryMiB: baseline}).Size(); size.CPUs >= r.CPUCount && size.MemoryMiB >= r.MemoryMB && size.DiskGiB<<10 >= r.MinFreeDiskMB {
+	for baseline := least; baseline <= largestMiB && min(n.CPUCount, n.MemoryMB, n.MinFreeDiskMB) >= 0; baseline *= 2 {
+		if size := (engine.Image{MemoryMiB: baseline}).Size(); size.CPUs >= n.CPUCount && size.MemoryMiB >= n.MemoryMB && size.DiskGiB<<10 >= n.MinFreeDiskMB {
 			return baseline, nil
 		}
 	}
@@ -92,49 +68,29 @@ func (r BeginRequest) baseline(parentMiB int) (int, error) {
 	return 0, fault.Invalid.Errorf("No size fits. Give a cpuCount of 1 to %d, a memoryMB of up to %d and a minFreeDiskMb of up to %d.", most.CPUs, most.MemoryMiB, most.DiskGiB<<10)
 }
 
-// Begun is a build that waits for Start.
-type Begun struct {
-	TemplateID string   `json:"templateID"`
-	BuildID    string   `json:"buildID"`
-	Public     bool     `json:"public"`
-	Names      []string `json:"names"`
-	Aliases    []string `json:"aliases"`
-	Tags       []string `json:"tags"`
-}
-
-// Begin checks what it can before any file is uploaded. It changes no image.
-func (s *Service) Begin(call *control.Call, request BeginRequest) (_ Begun, err error) {
-	if request.Name, err = withoutTag(request.Name); err != nil {
-		return Begun{}, err
+// Begin checks what it can before any file is uploaded. It changes no image. The template's id is its name.
+func (s *Service) Begin(call *control.Call, name string, needs Needs) (buildID string, err error) {
+	if err := s.control.CheckTemplate(call, name); err != nil {
+		return "", err
 	}
-	if err := s.control.CheckTemplate(call, request.Name); err != nil {
-		return Begun{}, err
+	if _, err := needs.baseline(0); err != nil {
+		return "", err
 	}
-	for _, tag := range request.Tags {
-		if err := checkTag(tag); err != nil {
-			return Begun{}, err
-		}
-	}
-	if _, err := request.baseline(0); err != nil {
-		return Begun{}, err
-	}
-	request.Tags = nil
-	b := &build{id: uuid.NewString(), callerID: call.Caller.ID, request: request, begunAt: time.Now(), state: waiting}
+	b := &build{id: uuid.NewString(), keyID: call.Caller.ID, name: name, needs: needs, begunAt: time.Now(), state: waiting}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.builds = slices.DeleteFunc(s.builds, func(old *build) bool { return time.Since(old.begunAt) > buildLifetime })
 	s.builds = append(slices.Delete(s.builds, 0, max(0, len(s.builds)+1-maxBuilds)), b)
-	names := []string{request.Name}
-	return Begun{TemplateID: request.Name, BuildID: b.id, Names: names, Aliases: names, Tags: []string{"default"}}, nil
+	return b.id, nil
 }
 
-// Status returns a build's state, and its log from an offset in lines.
+// Status returns a build's state, and its log from an offset in lines, which must not be negative.
 func (s *Service) Status(call *control.Call, templateID, buildID string, logsOffset int) (Status, error) {
 	b, err := s.findBuild(call, templateID, buildID)
 	if err != nil {
 		return Status{}, err
 	}
-	return b.status(max(logsOffset, 0)), nil
+	return b.status(logsOffset), nil
 }
 
 // findBuild finds only the caller's own.
@@ -142,7 +98,7 @@ func (s *Service) findBuild(call *control.Call, templateID, buildID string) (*bu
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, b := range s.builds {
-		if b.id == buildID && b.request.Name == templateID && b.callerID == call.Caller.ID {
+		if b.id == buildID && b.name == templateID && b.keyID == call.Caller.ID {
 			return b, nil
 		}
 	}

@@ -33,13 +33,15 @@ const (
 var filesHash = regexp.MustCompile(`^[\w-]{1,128}$`)
 
 // uploadKey keeps callers apart, since only the caller vouches for a hash.
-type uploadKey struct{ CallerID, Hash string }
+type uploadKey struct{ KeyID, Hash string }
 
-// A ticket is what an upload's token holds, sealed.
-type ticket struct {
-	uploadKey
-	CallerName, Region string
-	Expires            time.Time
+// A Ticket is what an upload's token holds, sealed.
+type Ticket struct {
+	// KeyID and Rotations are those of the key that asked for it.
+	KeyID     string
+	Rotations int
+	Hash      string
+	Expires   time.Time
 }
 
 type upload struct {
@@ -68,38 +70,35 @@ func (s *Service) UploadToken(call *control.Call, hash string) (present bool, to
 		return false, "", fault.Invalid.Errorf("%.100q is not a hash of files. Give up to 128 letters and digits.", hash)
 	}
 	key := uploadKey{call.Caller.ID, hash}
-	plain, err := json.Marshal(ticket{key, call.Caller.Name, call.Region, time.Now().Add(tokenLifetime)})
+	plain, err := json.Marshal(Ticket{key.KeyID, call.Caller.Rotations, hash, time.Now().Add(tokenLifetime)})
 	return s.uploads.use(key) != nil, base64.RawURLEncoding.EncodeToString(s.uploads.tokenKey.Seal(plain, tokenContext)), err
 }
 
-// An Uploader is the holder of a valid token.
-type Uploader struct {
-	service *Service
-	key     uploadKey
-}
-
-// Uploader checks a token, and makes the call that of the key which asked for it.
-func (s *Service) Uploader(call *control.Call, token string) (Uploader, error) {
-	var t ticket
+// OpenToken fails for a token that is not from UploadToken, or has expired.
+func (s *Service) OpenToken(token string) (ticket Ticket, err error) {
 	sealed, _ := base64.RawURLEncoding.DecodeString(token) // what is left does not open
 	plain, err := s.uploads.tokenKey.Open(sealed, tokenContext)
-	if err != nil || json.Unmarshal(plain, &t) != nil || time.Now().After(t.Expires) {
-		return Uploader{}, fault.Denied.Errorf("This upload URL is wrong, is older than %.0f minutes, or is from before the server restarted. Build again.", tokenLifetime.Minutes())
+	if err != nil || json.Unmarshal(plain, &ticket) != nil || time.Now().After(ticket.Expires) {
+		return Ticket{}, fault.Denied.Errorf("This upload URL is wrong, is older than %.0f minutes, or is from before the server restarted. Build again.", tokenLifetime.Minutes())
 	}
-	call.Caller.ID, call.Caller.Name, call.Region, call.Resource = t.CallerID, t.CallerName, t.Region, t.Hash
-	return Uploader{s, t.uploadKey}, nil
+	return ticket, nil
 }
 
-// Upload takes a tar, which may be gzipped. It replaces any earlier one with the same hash.
-func (u Uploader) Upload(ctx context.Context, tar io.Reader) error {
-	all := &u.service.uploads
+// Upload takes a tar, which may be gzipped. It replaces any earlier one with the token's key and hash.
+func (s *Service) Upload(ctx context.Context, call *control.Call, token string, tar io.Reader) error {
+	ticket, err := s.OpenToken(token)
+	if err != nil {
+		return err
+	}
+	call.Resource = ticket.Hash
+	all := &s.uploads
 	select {
 	case all.receiving <- struct{}{}:
 		defer func() { <-all.receiving }()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	file, err := u.service.control.Catalog.NewUpload(ctx, 0)
+	file, err := s.control.Catalog.NewUpload(ctx, 0)
 	if err != nil {
 		return err
 	}
@@ -113,7 +112,7 @@ func (u Uploader) Upload(ctx context.Context, tar io.Reader) error {
 		file.Close()
 		return err
 	}
-	all.keep(&upload{Upload: file, key: u.key, size: size})
+	all.keep(&upload{Upload: file, key: uploadKey{ticket.KeyID, ticket.Hash}, size: size})
 	return nil
 }
 
