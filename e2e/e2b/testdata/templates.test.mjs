@@ -8,7 +8,7 @@ import { Sandbox as Interpreter } from '@e2b/code-interpreter'
 import { Sandbox, Template, waitForFile } from 'e2b'
 import { api, create, eventually, isNew, isServe, sandpit, stdout } from './support.mjs'
 
-const image = 'docker/library/node:24-bookworm-slim'
+const image = 'public.ecr.aws/docker/library/node:24-bookworm-slim'
 const unique = (name) => `${name}-${randomUUID().slice(0, 8)}`
 
 // The files to copy. One is new each time, since the server remembers uploads.
@@ -41,7 +41,7 @@ describe('templates', () => {
       .copy('src', 'all')
       .copy('src/**/*.js', 'some/')
       .runCmd('[[ -O . ]] && echo "built by $(id -un)"')
-      .setStartCmd('echo $$ >pid; echo starting; sleep 0.3; touch ready; exec sleep 1000', waitForFile('ready'))
+      .setStartCmd('echo $$ >pid; echo starting; sleep 0.3; touch ready; until [ -f go ]; do sleep 0.1; done; seq 99999 && touch printed; exit 1', waitForFile('ready'))
     assert.equal(await Template.exists(name), false)
     const log = await build(t, definition, name, { cpuCount: 1, memoryMB: 512 })
     assert.equal(log.match(/^#\d+ built by user$|^starting$|^Uploaded 'tool.sh'$/gm).length, 3, log)
@@ -56,8 +56,9 @@ describe('templates', () => {
       await stdout(sandbox, 'find all some /opt/bin/tool ! -type d -printf "%p %u %y\n" | sort'),
       ['/opt/bin/tool root f', 'all/a.js user f', 'all/c.txt user f', 'all/deep/b.js user f', 'all/link user l', 'some/a.js user f', 'some/deep/b.js user f'].join('\n'),
     )
-    assert.equal(await stdout(sandbox, 'cat /proc/$(cat pid)/comm && kill $(cat pid)'), 'sleep')
-    await eventually('the start command has ended', async () => !(await sandbox.files.exists(`/proc/${await stdout(sandbox, 'cat pid')}`)))
+    // The start command runs on, though not as a command, and the sandbox outlives it.
+    assert.deepEqual(await sandbox.commands.list(), [])
+    assert.equal(await stdout(sandbox, 'touch go; while [ -d /proc/$(cat pid) ]; do sleep 0.1; done; ls printed'), 'printed')
     await sandbox.kill()
 
     if (isNew && isServe) {

@@ -43,7 +43,7 @@ type Finder func(call *control.Call, id string) (_ catalog.Image, version string
 
 // New returns a service that knows of no build or upload.
 func New(control *control.Service, find Finder) *Service {
-	return &Service{control: control, find: find, uploads: uploads{tokenKey: seal.NewKey(), receiving: make(chan struct{}, maxReceiving)}}
+	return &Service{control: control, find: find, uploads: uploads{tokenKey: seal.NewKey()}}
 }
 
 // Needs are the least that a template's sandboxes must have. Zero means no need.

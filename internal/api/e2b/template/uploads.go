@@ -25,9 +25,7 @@ const (
 	uploadLifetime = time.Hour
 	// Beyond these, the uploads that were used longest ago are removed.
 	maxKeptUploads, maxKeptBytes = 1000, 8 << 30
-	// maxReceiving uploads arrive at once. The rest wait, since an SDK sends all of a template's together.
-	maxReceiving = 8
-	tokenContext = "template upload"
+	tokenContext                 = "template upload"
 )
 
 var filesHash = regexp.MustCompile(`^[\w-]{1,128}$`)
@@ -53,8 +51,7 @@ type upload struct {
 
 // uploads are the files of COPY steps, each as a zip. The catalog removes what a stopped server leaves of them.
 type uploads struct {
-	tokenKey  seal.Key
-	receiving chan struct{}
+	tokenKey seal.Key
 
 	mu sync.Mutex
 	// kept has the one that was used longest ago first.
@@ -91,13 +88,6 @@ func (s *Service) Upload(ctx context.Context, call *control.Call, token string, 
 		return err
 	}
 	call.Resource = ticket.Hash
-	all := &s.uploads
-	select {
-	case all.receiving <- struct{}{}:
-		defer func() { <-all.receiving }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 	file, err := s.control.Catalog.NewUpload(ctx, 0)
 	if err != nil {
 		return err
@@ -112,7 +102,7 @@ func (s *Service) Upload(ctx context.Context, call *control.Call, token string, 
 		file.Close()
 		return err
 	}
-	all.keep(&upload{Upload: file, key: uploadKey{ticket.KeyID, ticket.Hash}, size: size})
+	s.uploads.keep(&upload{Upload: file, key: uploadKey{ticket.KeyID, ticket.Hash}, size: size})
 	return nil
 }
 
