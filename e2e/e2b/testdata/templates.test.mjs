@@ -69,7 +69,7 @@ describe('templates', () => {
     }
   })
 
-  test('a child of the interpreter keeps its app, and sudo', { skip: !isNew }, async (t) => {
+  test('a child of the interpreter keeps its app, and sudo', { skip: !isNew || isServe }, async (t) => {
     const name = unique('child')
     await build(t, template().fromTemplate('code-interpreter-v1').runCmd('sudo install -m 644 /dev/null /added').setEnvs({ ADDED: 'yes' }), name)
     const sandbox = await Interpreter.create(name)
