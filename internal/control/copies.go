@@ -61,16 +61,13 @@ func (s *Service) Fork(ctx context.Context, call *Call, id string, request ForkR
 }
 
 func (s *Service) fork(ctx context.Context, call *Call, parent *engine.MicroVM, request ForkRequest) (children []*engine.MicroVM, err error) {
-	launch := parent.Launch
-	launch.Name, launch.Owner, launch.Parent, launch.Private = request.Name, call.owner(), parent.ID, parent.Private()
+	launch := parent.CurrentLaunch()
+	launch.Name, launch.Owner, launch.Parent = request.Name, call.owner(), parent.ID
 	launch.Payload, launch.ClientToken, launch.RequestDigest = request.Payload, request.Idempotency.key(call), request.Idempotency.digest
 	if request.Name != "" { // as for a launch with a name and no lifetime
 		launch.SuspendAtDeadline, launch.MaxSuspended = true, s.MaxSuspended
 	}
 	launch.Lifetime = cmp.Or(request.Lifetime, launch.Lifetime)
-	if err := s.Catalog.SealLaunch(&launch); err != nil {
-		return nil, err
-	}
 	wanted := Usage{MicroVMs: request.Count}
 	if !request.Suspended {
 		wanted.MemoryMiB = request.Count * parent.Version.Size().MemoryMiB

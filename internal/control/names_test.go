@@ -124,7 +124,7 @@ func TestLabelsSelectAndAForkHasThemWithItsParentsPrivateSettings(t *testing.T) 
 			r.t.Errorf("the fork has %+v and %+v", child.Launch, child.Private())
 		}
 
-		stored := testkit.Must(json.Marshal(child.Launch))(r.t)
+		stored := testkit.Must(json.Marshal(child.CurrentLaunch()))(r.t)
 		var read engine.Launch
 		testkit.Check(r.t, json.Unmarshal(stored, &read))
 		testkit.Check(r.t, r.Catalog.OpenLaunch(&read))

@@ -44,7 +44,7 @@ type Launch struct {
 	Owner  Owner             `json:"owner,omitzero"`
 	// Parent is the id of the MicroVM that it was forked from.
 	Parent string `json:"parent,omitempty"`
-	// Sealed is Private as it is stored. Both can change, so they are empty in a MicroVM's own Launch: see [MicroVM.Private].
+	// Sealed is Private as it is stored. Both can change, so they are empty in a MicroVM's own Launch: see [MicroVM.CurrentLaunch].
 	Private Private `json:"-"`
 	Sealed  Sealed  `json:"sealed,omitzero"`
 

@@ -27,6 +27,13 @@ type Sealed struct {
 // Private returns nothing once the MicroVM has ended.
 func (vm *MicroVM) Private() Private { return vm.current().private }
 
+// CurrentLaunch is its Launch with Private and Sealed, as they are now.
+func (vm *MicroVM) CurrentLaunch() Launch {
+	launch, cur := vm.Launch, vm.current()
+	launch.Private, launch.Sealed = cur.private, cur.sealed
+	return launch
+}
+
 // ChangePrivate replaces those of a running MicroVM, and cuts the connections that its old rules let out.
 // If the guest cannot be told of new secrets, the rules have still changed.
 func (vm *MicroVM) ChangePrivate(ctx context.Context, private Private, sealed Sealed) error {

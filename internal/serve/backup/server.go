@@ -170,7 +170,7 @@ func linkTree(from, to string) error {
 func baseRecord(vm *engine.MicroVM) engine.Record {
 	return engine.Record{
 		ID: vm.ID, Endpoint: vm.Endpoint, ImageARN: vm.Version.ARN, ImageVersion: vm.Version.Version,
-		StartedAt: vm.StartedAt, Launch: vm.Launch, Status: vm.Status(), Deadline: vm.Deadline(),
+		StartedAt: vm.StartedAt, Launch: vm.CurrentLaunch(), Status: vm.Status(), Deadline: vm.Deadline(),
 	}
 }
 
