@@ -75,6 +75,9 @@ func TestPackagesPassAWSValidator(t *testing.T) {
 	templates := map[string]string{control: `{"Resources": {"Image": {"Type": "AWS::Lambda::MicrovmImage"}}}`}
 	env := sharingGoCache(t)
 	for _, example := range scaffold.All {
+		if !example.OnAWS {
+			continue
+		}
 		p := newProject(t, example.Name)
 		p.Env = env
 		testkit.WriteTree(t, p.Dir, map[string]string{".env": "ANTHROPIC_ENVIRONMENT_ID=env_1\n"})

@@ -55,7 +55,9 @@ func (a *app) noteCreated(example scaffold.Example, created scaffold.Created, di
 		a.note("  cd %s", asShellPath(dir))
 	}
 	a.note("  %s", strings.Join(example.Next, "\nThen, in another terminal in the same directory:\n  "))
-	a.note("\nOr on AWS:\n  sandpit deploy")
+	if example.OnAWS {
+		a.note("\nOr on AWS:\n  sandpit deploy")
+	}
 }
 
 var plainPath = regexp.MustCompile(`^[\w./-]+$`)

@@ -23,7 +23,7 @@ func isStray(name string) bool {
 	if strings.HasPrefix(name, ".") {
 		return !slices.Contains([]string{".", ".gitignore", ".dockerignore"}, name)
 	}
-	return name == "node_modules" || strings.HasSuffix(name, "~") || path.Ext(name) == ".txt"
+	return slices.Contains([]string{"node_modules", "package-lock.json", "__pycache__", "chart.png"}, name) || strings.HasSuffix(name, "~") || path.Ext(name) == ".txt"
 }
 
 // pack stores no times or modes and does not compress, so that the bytes depend on the files alone.

@@ -19,16 +19,20 @@ type Example struct {
 	Name, Summary string
 	// Next are the first commands to run, each in a terminal of its own.
 	Next []string
+	// OnAWS says that it also works when deployed to AWS.
+	OnAWS bool
 }
 
 // All lists the examples. The first is the default.
 var All = []Example{
 	{"minimal", "One sandbox with a small Node server",
-		[]string{"sandpit dev", "sandpit invoke --sandbox app --path /hello"}},
+		[]string{"sandpit dev", "sandpit invoke --sandbox app --path /hello"}, true},
 	{"complete", "Every hook, per-MicroVM values, alarms, IAM and a VPC",
-		[]string{"sandpit dev", "sandpit invoke --sandbox api"}},
+		[]string{"sandpit dev", "sandpit invoke --sandbox api"}, true},
 	{"self-hosted-webhook", "A MicroVM for each Claude Managed Agents session",
-		[]string{"sandpit dev --allow-host 8001", "go run ./launcher   # with the three variables that README.md names"}},
+		[]string{"sandpit dev --allow-host 8001", "go run ./launcher   # with the three variables that README.md names"}, true},
+	{"e2b", "Sandboxes for E2B's SDKs, with a code interpreter",
+		[]string{"sandpit dev", "npm install && node chart.mjs   # with the E2B_ variables that dev prints"}, false},
 }
 
 // Table lists the examples for a person, one on each line.

@@ -1,0 +1,26 @@
+FROM public.ecr.aws/docker/library/node:24-bookworm-slim
+
+# Without python3-munkres, matplotlib would bring SciPy and a C++ compiler.
+ARG PACKAGES="ca-certificates curl git procps sudo python-is-python3 python3-pip python3-venv python3-ipython python3-matplotlib python3-munkres python3-pandas"
+RUN apt-get update -o Acquire::Retries=0 \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $PACKAGES \
+ && rm -rf /var/lib/apt/lists/*
+
+# E2B's SDKs expect this user. It takes the id of the base's own.
+RUN if id node >/dev/null 2>&1; then userdel --remove node; fi \
+ && useradd --uid 1000 --create-home --shell /bin/bash user \
+ && echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/user \
+ && chmod 440 /etc/sudoers.d/user \
+ && printf '[global]\nbreak-system-packages = true\n' >/etc/pip.conf
+
+# Under a name of its own, the server is not hit by `pkill -9 python`.
+COPY runcode /usr/lib/python3/dist-packages/runcode
+RUN python3 -m compileall -q /usr/lib/python3/dist-packages/runcode \
+ && ln -s /usr/bin/python3 /usr/local/bin/runcode
+
+USER user
+WORKDIR /home/user
+ENV LANG=C.UTF-8 PATH=/home/user/.local/bin:$PATH
+# pip installs here. A running Python looks here only if the directory existed when it started.
+RUN mkdir -p "$(python3 -m site --user-site)"
+CMD ["runcode", "-I", "-m", "runcode"]
