@@ -10,6 +10,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/testkit"
@@ -129,6 +130,13 @@ func testRequests(t *testing.T, in *interpreter) {
 	testkit.Contains(t, in.call(400, "POST", "/contexts", `{"language": "java"}`), "'java'", "python")
 	testkit.Contains(t, in.call(400, "POST", "/contexts", `{"cwd": "/missing"}`), "/missing")
 	in.call(404, "GET", "/other", "")
+
+	// Before a first request with a chunked body, the endpoint waits for the answer to a handshake.
+	conn := testkit.Must(in.Dial(t.Context(), 49999))(t)
+	defer conn.Close()
+	testkit.Must(conn.Write([]byte{0x16, 3, 1}))(t)
+	defer time.AfterFunc(timeout/12, func() { conn.Close() }).Stop()
+	testkit.Contains(t, string(testkit.Must(io.ReadAll(conn))(t)), "not TLS")
 
 	large := strings.Repeat(" ", 16<<20+1)
 	testkit.Contains(t, in.call(413, "POST", "/execute", large), "16 MiB")

@@ -21,6 +21,6 @@ RUN python3 -m compileall -q /usr/lib/python3/dist-packages/runcode \
 USER user
 WORKDIR /home/user
 ENV LANG=C.UTF-8 PATH=/home/user/.local/bin:$PATH
-# pip installs here. A running Python looks here only if the directory existed when it started.
-RUN mkdir -p "$(python3 -m site --user-site)"
+# pip installs here. Python and login shells look here only if the directories exist when they start.
+RUN mkdir -p .local/bin "$(python3 -m site --user-site)"
 CMD ["runcode", "-I", "-m", "runcode"]

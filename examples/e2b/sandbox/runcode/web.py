@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 MAX_BODY = 16 << 20
+TLS_HANDSHAKE = b"\x16"
 
 
 class Refusal(Exception):
@@ -53,8 +54,11 @@ class Connection:
                 await self._writer.drain()
 
     async def read_request(self) -> Request:
+        # sandpit may first try TLS, and would wait a second for an answer.
+        if (start := await self._reader.readexactly(1)) == TLS_HANDSHAKE:
+            raise Refusal(400, "This port speaks plain HTTP, not TLS.")
         try:
-            first, *lines = (await self._reader.readuntil(b"\r\n\r\n")).decode("latin-1").strip().split("\r\n")
+            first, *lines = (start + await self._reader.readuntil(b"\r\n\r\n")).decode("latin-1").strip().split("\r\n")
             method, target, _ = first.split(" ")
             headers = dict(re.split(r":\s*", line.lower(), maxsplit=1) for line in lines)
             if headers.get("expect") == "100-continue":

@@ -20,6 +20,6 @@ __runcode_end() {
 	echo >&0
 }
 
-# The redirection hides this from `set -x`.
-readonly PROMPT_COMMAND='{ __runcode_end; } 2>/dev/null; PS1= PS2='
+# A cell may set a prompt, as a venv does. The redirection hides all this from `set -x`.
+readonly PROMPT_COMMAND='{ __runcode_end; PS1= PS2=; } 2>/dev/null'
 echo $$ >&0
