@@ -129,6 +129,7 @@ func testRequests(t *testing.T, in *interpreter) {
 	}
 	testkit.Contains(t, in.call(400, "POST", "/contexts", `{"language": "java"}`), "'java'", "python")
 	testkit.Contains(t, in.call(400, "POST", "/contexts", `{"cwd": "/missing"}`), "/missing")
+	testkit.Contains(t, in.call(400, "POST", "/contexts", `{"cwd": "/root"}`), "may enter")
 	in.call(404, "GET", "/other", "")
 
 	// Before a first request with a chunked body, the endpoint waits for the answer to a handshake.
@@ -305,6 +306,7 @@ func testNode(t *testing.T, in *interpreter) {
 	same(t, []any{len(e.stdout), e.stderr, e.text}, []any{200001, "e\n", "{ kept: 1 }"})
 	same(t, in.run(javascript(`const kept = 2; "\u2028" + kept`)).text, "\u20282")
 	in.shell(`mkdir -p node_modules/mine; echo 'exports.five = 5' >node_modules/mine/index.js`)
+	same(t, in.run(javascript("/** a\n * module */\nimport { sep } from 'node:path'\nexport const exported = sep\nexported")).text, "/")
 	same(t, in.run(javascript("// imports\nimport mine, { five as v } from 'mine'\nimport * as os from 'node:os';\n"+
 		"[mine.five, v, require('mine').five, os.type()].join()")).text, "5,5,5,Linux")
 	same(t, in.run(javascript("(await import('node:os')).type() + ' import()'")).text, "Linux import()")

@@ -32,7 +32,9 @@ type ForkRequest struct {
 	// Name is for a single copy. Copies never have their parent's.
 	Name string
 	// Lifetime is by default that of the parent's launch.
-	Lifetime    time.Duration
+	Lifetime time.Duration
+	// KeepPublic gives the copies public ports, if their parent has them.
+	KeepPublic  bool
 	Idempotency Idempotency
 }
 
@@ -67,7 +69,7 @@ func (s *Service) fork(ctx context.Context, call *Call, parent *engine.MicroVM, 
 	if request.Name != "" { // as for a launch with a name and no lifetime
 		launch.SuspendAtDeadline, launch.MaxSuspended = true, s.MaxSuspended
 	}
-	launch.Lifetime = cmp.Or(request.Lifetime, launch.Lifetime)
+	launch.Lifetime, launch.Ports.Public = cmp.Or(request.Lifetime, launch.Lifetime), launch.Ports.Public && request.KeepPublic
 	wanted := Usage{MicroVMs: request.Count}
 	if !request.Suspended {
 		wanted.MemoryMiB = request.Count * parent.Version.Size().MemoryMiB

@@ -87,15 +87,17 @@ func (s *Service) SandboxName(image catalog.Image) string {
 	return image.Owner.Sandbox
 }
 
-// FindImage returns the image that the caller means by a name: a tenant's own save, else an image or a save, else a sandbox.
+// FindImage returns the image that the caller means by a name: a tenant's own save, else a built image, else a sandbox,
+// else any save. So a save never takes the place of what others launch.
 func (s *Service) FindImage(call *Call, name string) (catalog.Image, error) {
 	images := s.Images(call)
 	for _, matches := range []func(catalog.Image) bool{
 		func(image catalog.Image) bool {
 			return call.Caller.Confined && image.Name == ownSaveName(call.Caller, name)
 		},
-		func(image catalog.Image) bool { return image.Name == name || image.ARN == name },
+		func(image catalog.Image) bool { return image.Name == name && !image.Saved || image.ARN == name },
 		func(image catalog.Image) bool { return name != "" && s.SandboxName(image) == name },
+		func(image catalog.Image) bool { return image.Name == name },
 	} {
 		switch found := slices.DeleteFunc(slices.Clone(images), func(image catalog.Image) bool { return !matches(image) }); len(found) {
 		case 0:

@@ -64,6 +64,19 @@ describe('commands', { concurrency: 3 }, () => {
     await eventually('it is killed', async () => !(await isListed(handle.pid)))
   })
 
+  // Python's synchronous SDK reads nothing of a background command until it is waited for.
+  test('a command whose output is not being read still ends when it is killed', async () => {
+    const message = Buffer.from(JSON.stringify({ process: { cmd: 'yes' }, tag: 'unread' }))
+    const body = Buffer.concat([Buffer.from([0, 0, 0, 0, message.length]), message])
+    const headers = { 'Content-Type': 'application/connect+json', 'Connect-Timeout-Ms': '200000.0', 'E2b-Sandbox-Id': sandbox.sandboxId, 'X-Access-Token': sandbox.envdAccessToken }
+    const unread = await fetch(`${process.env.ENDPOINT}/process.Process/Start`, { method: 'POST', headers, body })
+    const { pid } = (await sandbox.commands.list()).find(({ tag }) => tag === 'unread')
+    await sandbox.commands.run('sleep 2') // in which it fills every buffer
+    await sandbox.commands.kill(pid)
+    await eventually('it has ended', async () => !(await isListed(pid)))
+    await unread.body.cancel()
+  })
+
   test('stdin is closed unless it is asked for', async () => {
     assert.equal(await stdout(sandbox, 'cat; echo done'), 'done')
     const handle = await start('wc -c', { stdin: true })

@@ -123,5 +123,11 @@ describe('files', { concurrency: 3 }, () => {
     assert.deepEqual(await call('RemoveWatcher', watcher), {})
     assert.equal((await call('GetWatcherEvents', watcher)).code, 'not_found')
     assert.equal((await call('CreateWatcher', { path: 'none' })).code, 'not_found')
+
+    const inUse = await call('CreateWatcher', { path: 'polled' })
+    for (let abandoned = 0; abandoned < 40; abandoned++) {
+      assert.ok((await call('CreateWatcher', { path: 'polled' })).watcherId)
+      assert.deepEqual(await call('GetWatcherEvents', inUse), {})
+    }
   })
 })

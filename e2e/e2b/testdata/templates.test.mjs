@@ -19,6 +19,9 @@ for (const name of ['src/a.js', 'src/deep/b.js', 'src/c.txt', 'tool.sh']) {
   fs.writeFileSync(path.join(context, name), name === 'tool.sh' ? `echo tool # ${randomUUID()}` : name)
 }
 fs.symlinkSync('a.js', path.join(context, 'src/link'))
+fs.mkdirSync(path.join(context, 'venv/lib'), { recursive: true })
+fs.writeFileSync(path.join(context, 'venv/lib/module'), 'module')
+fs.symlinkSync('lib', path.join(context, 'venv/lib64'))
 const template = () => Template({ fileContextPath: context })
 
 // build returns the log. The template is removed when the test ends, if no sandbox uses it then.
@@ -37,6 +40,10 @@ describe('templates', () => {
       .setEnvs({ PATH: '$PATH:/opt/bin', TEXT: 'two\nlines "$(id)"' })
       .copy('tool.sh', '/opt/bin/tool', { user: 'root', mode: 0o755 })
       .runCmd('tool >/opt/ran; id -un >>/opt/ran', { user: 'root' })
+      .setUser('guest')
+      .copy('venv', '~/venv')
+      .runCmd('echo $(id -un) $PWD $(readlink venv/lib64) $(cat venv/lib64/module) >seen')
+      .setUser('user')
       .setWorkdir('app')
       .copy('src', 'all')
       .copy('src/**/*.js', 'some/')
@@ -56,6 +63,7 @@ describe('templates', () => {
       await stdout(sandbox, 'find all some /opt/bin/tool ! -type d -printf "%p %u %y\n" | sort'),
       ['/opt/bin/tool root f', 'all/a.js user f', 'all/c.txt user f', 'all/deep/b.js user f', 'all/link user l', 'some/a.js user f', 'some/deep/b.js user f'].join('\n'),
     )
+    assert.equal(await sandbox.files.read('/home/guest/seen'), 'guest /home/guest lib module\n')
     // The start command runs on, though not as a command, and the sandbox outlives it.
     assert.deepEqual(await sandbox.commands.list(), [])
     assert.equal(await stdout(sandbox, 'touch go; while [ -d /proc/$(cat pid) ]; do sleep 0.1; done; ls printed'), 'printed')

@@ -63,8 +63,14 @@ func (s *Server) sandboxOf(c *call, vm *engine.MicroVM) sandbox {
 	}
 	return sandbox{
 		SandboxID: vm.ID, TemplateID: vm.Version.Name, Alias: cmp.Or(s.Control.SandboxName(image), vm.Version.Name),
-		ClientID: "sandpit", EnvdVersion: envdVersion, Domain: domain, EnvdAccessToken: s.token(accessToken, vm, c.Caller.Key),
+		ClientID: "sandpit", EnvdVersion: envdVersion, Domain: domain,
 	}
+}
+
+func (s *Server) giveAccessToken(c *call, vm *engine.MicroVM) string {
+	token := s.token(accessToken, vm, c.Caller.Key)
+	s.stateOf(vm).accessTokens.Store(token, nil)
+	return token
 }
 
 func (s *Server) listedOf(c *call, vm *engine.MicroVM) listedSandbox {
@@ -81,6 +87,7 @@ func timeOf(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
 func (s *Server) get(c *call, vm *engine.MicroVM) error {
 	own := vm.Private().Egress
 	detail := sandboxDetail{listedSandbox: s.listedOf(c, vm), Network: networkOf(own), AllowInternetAccess: !own.Restricted && !vm.Version.Egress.Restricted}
+	detail.EnvdAccessToken = s.giveAccessToken(c, vm)
 	detail.Network.AllowPublicTraffic, detail.Network.MaskRequestHost = new(s.isPublic(vm)), vm.Ports.Host
 	detail.Lifecycle.OnTimeout, detail.Lifecycle.AutoResume = "kill", vm.AutoResumes()
 	if vm.SuspendAtDeadline {

@@ -59,8 +59,7 @@ type Server struct {
 	refusals  *rate.Limiter
 	failures  *auth.Failures
 	sampling  *rate.Limiter
-	// searching is held while a signed URL's sandbox is looked for, which anyone can ask for.
-	searching sync.Mutex
+	searching chan struct{} // a semaphore, for likeliestFirst
 
 	mu    sync.Mutex
 	extra map[*engine.MicroVM]*sandboxState
@@ -71,12 +70,14 @@ type sandboxState struct {
 	site     func() ingress.Site
 	metrics  metrics
 	watchers sync.Map // from an id to a *watcher
+	// accessTokens is the set of those that have been given out.
+	accessTokens sync.Map
 }
 
 func New(options Options) *Server {
 	s := &Server{
 		Options: options, refusals: rate.NewLimiter(1, 20), failures: auth.NewFailures(100, 10),
-		sampling: rate.NewLimiter(samplesPerSecond, 1), extra: map[*engine.MicroVM]*sandboxState{},
+		sampling: rate.NewLimiter(samplesPerSecond, 1), searching: make(chan struct{}, 1), extra: map[*engine.MicroVM]*sandboxState{},
 	}
 	s.api, s.envd = s.mux(s.apiRoutes(), s.byKey), s.mux(s.envdRoutes(), s.byAccessToken)
 	return s

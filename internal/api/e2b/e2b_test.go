@@ -130,7 +130,10 @@ func TestNoRouteOfEnvdTakesAnIDOrAnotherToken(t *testing.T) {
 		for _, rt := range r.envdRoutes() {
 			time.Sleep(time.Minute / 10)
 			line := rt.pattern
-			if line == "/" {
+			if line == "OPTIONS /files" {
+				r.want(r.do(line, "", "Origin", "https://app.example"), http.StatusNoContent)
+				continue
+			} else if line == "/" {
 				line = "GET /envs"
 			}
 			for _, token := range []string{"", another.EnvdAccessToken, own.TrafficAccessToken, r.admin} {
@@ -160,7 +163,7 @@ func TestPortsArePublicOnlyIfTheOperatorSaysSo(t *testing.T) {
 
 		r.PublicPorts = true
 		public := r.launch("")
-		notE2Bs := testkit.Must(r.Control.Launch(t.Context(), &control.Call{Region: "us-east-1", ByName: true}, control.LaunchRequest{Image: "base"}))(t)
+		notE2Bs := testkit.Must(r.Control.Launch(r.t.Context(), &control.Call{Region: "us-east-1", ByName: true}, control.LaunchRequest{Image: "base"}))(t)
 		r.want(get(public, 8080), http.StatusOK)
 		r.want(get(public, 8081), http.StatusBadGateway, "port is not open")
 		r.want(get(public, 99999), http.StatusBadRequest)
@@ -168,6 +171,11 @@ func TestPortsArePublicOnlyIfTheOperatorSaysSo(t *testing.T) {
 		r.want(r.do("POST /execute", "", idHeader, public.SandboxID, portHeader, "049999"), http.StatusForbidden)
 		r.want(get(before, 8080), http.StatusForbidden)
 		r.want(get(sandbox{SandboxID: notE2Bs.ID, Domain: public.Domain}, 8080), http.StatusForbidden)
+		forked := testkit.Must(r.Control.Fork(r.t.Context(), &control.Call{AnyRegion: true}, public.SandboxID, control.ForkRequest{Count: 1}))(t)[0]
+		r.want(get(sandbox{SandboxID: forked.ID, Domain: public.Domain}, 8080), http.StatusForbidden)
+		var children []forkResult
+		testkit.Check(t, json.Unmarshal([]byte(r.do("POST /sandboxes/"+public.SandboxID+"/fork", "").body), &children))
+		r.want(get(*children[0].Sandbox, 8080), http.StatusOK)
 		r.PublicPorts = false
 		r.want(get(public, 8080), http.StatusForbidden)
 		time.Sleep(time.Minute) // for the connections to the app to close
@@ -213,6 +221,7 @@ func TestWebPagesCannotDriveAServerWithNoKeys(t *testing.T) {
 		for _, page := range [][]string{{"Origin", "https://evil.example"}, {"Host", "rebound.example"}} {
 			r.want(r.do("POST /v2/sandboxes", `{"templateID": "base"}`, page...), http.StatusForbidden)
 			r.want(r.do("POST /files?signature=x", "", page...), http.StatusForbidden)
+			r.want(r.do("OPTIONS /files?signature=x", "", page...), http.StatusForbidden)
 			for _, port := range []string{"49983", "49999", "8080"} {
 				r.want(r.do("GET /health", "", slices.Concat(page, tokens, []string{idHeader, made.SandboxID, portHeader, port})...), http.StatusForbidden)
 			}
@@ -378,4 +387,27 @@ func TestSignaturesAreThoseOfTheSDKs(t *testing.T) {
 			t.Errorf("%s: got %s", query, got)
 		}
 	}
+}
+
+func TestASearchForASignerDelaysNoURLOfAKnownToken(t *testing.T) {
+	run(t, func(r *rig) {
+		query := url.Values{"path": {"/a"}}
+		query.Set("signature", signature(query, "read", r.launch("").EnvdAccessToken))
+		r.searching <- struct{}{}
+		r.want(r.do("GET /files?"+query.Encode(), ""), http.StatusNotFound, "no files")
+	})
+}
+
+func TestASaveNeverTakesThePlaceOfASandbox(t *testing.T) {
+	run(t, func(r *rig) {
+		r.Control.SandboxOf = func(imageARN string) string {
+			return map[bool]string{true: "web"}[strings.HasSuffix(imageARN, ":other")]
+		}
+		id := r.launch("").SandboxID
+		r.want(r.do("POST /sandboxes/"+id+"/snapshots", `{"name": "web"}`), http.StatusBadRequest, "a template's")
+		testkit.Must(r.Control.Save(r.t.Context(), &control.Call{AnyRegion: true}, id, "web"))(t)
+		if made := r.launch(`, "templateID": "web"`); made.TemplateID != "other" {
+			t.Errorf("it launched %s", made.TemplateID)
+		}
+	})
 }

@@ -43,6 +43,8 @@ type call struct {
 	*control.Call
 	w http.ResponseWriter
 	r *http.Request
+	// cut fails the reads and writes that wait for the client.
+	cut func()
 	// vm is nil in the control API.
 	vm *engine.MicroVM
 	// hasOwnLimits keeps the request from counting against its key's connections.
@@ -65,7 +67,7 @@ func (s *Server) gate(rt route, authenticate authenticator) http.HandlerFunc {
 	}
 	return func(w http.ResponseWriter, r *http.Request) {
 		r, body := paced.Request(w, r, rt.streamed)
-		c := &call{w: w, r: r, Call: &control.Call{
+		c := &call{w: w, r: r, cut: body.Cut, Call: &control.Call{
 			From: r.RemoteAddr, Region: s.Region, AnyRegion: true, ByName: true, Operation: rt.operation, Resource: r.PathValue("id"),
 		}}
 		if err := authenticate(c); err != nil {

@@ -30,11 +30,8 @@ func (s *Server) list(usualStates ...phase) func(*call) error {
 			return err
 		}
 		all = slices.DeleteFunc(all, func(vm *engine.MicroVM) bool { return !matches(vm) })
-		return replyPage(c, all, func(vm *engine.MicroVM) (time.Time, string) { return vm.StartedAt, vm.ID }, func(vm *engine.MicroVM) listedSandbox {
-			listed := s.listedOf(c, vm)
-			listed.EnvdAccessToken = ""
-			return listed
-		})
+		return replyPage(c, all, func(vm *engine.MicroVM) (time.Time, string) { return vm.StartedAt, vm.ID },
+			func(vm *engine.MicroVM) listedSandbox { return s.listedOf(c, vm) })
 	}
 }
 

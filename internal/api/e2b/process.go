@@ -88,8 +88,9 @@ func startProcess(out stream, in startRequest) error {
 		return fault.Invalid.Errorf("The process needs a cmd, and its cmd, args and cwd may not hold a NUL character.")
 	}
 	vm := out.vm
+	timeout, _ := out.timeout() // beginRPC has checked it
 	spec := guest.Command{
-		Args: args, Dir: config.Cwd, User: out.user(), Timeout: out.timeout(), Stdin: !isFalse(in.Stdin), Note: noteOf(in),
+		Args: args, Dir: config.Cwd, User: out.user(), Timeout: timeout, Stdin: !isFalse(in.Stdin), Note: noteOf(in),
 		Env: append([]string{"E2B_SANDBOX=true", "E2B_SANDBOX_ID=" + vm.ID, "E2B_TEMPLATE_ID=" + vm.Version.Name}, env...),
 	}
 	if in.PTY != nil {

@@ -14,7 +14,7 @@ func (s *Server) apiRoutes() []route {
 		{pattern: "POST /v2/sandboxes", operation: control.OpLaunch, serve: s.create(defaultTimeout), audited: true},
 		{pattern: "GET /sandboxes", operation: "ListSandboxes", serve: s.list(running)},
 		{pattern: "GET /v2/sandboxes", operation: "ListSandboxes", serve: s.list(running, paused)},
-		{pattern: "GET " + sandbox, operation: "GetSandbox", serve: s.found(s.get)},
+		{pattern: "GET " + sandbox, operation: "GetSandbox", serve: s.found(s.get), audited: true},
 		{pattern: "DELETE " + sandbox, operation: control.OpTerminate, serve: s.found(s.kill), audited: true},
 		{pattern: "POST " + sandbox + "/connect", operation: "ConnectSandbox", serve: s.found(s.connect), audited: true},
 		{pattern: "POST /v2" + sandbox + "/connect", operation: "ConnectSandbox", serve: s.found(s.connect), audited: true},
@@ -62,6 +62,10 @@ func (s *Server) envdRoutes() []route {
 		{pattern: "GET /health", operation: "GetHealth", serve: s.whileRunning(func(c *call) error { return c.reply(http.StatusNoContent, nil) })},
 		{pattern: "GET /files", operation: "GetFile", serve: s.whileRunning(download), streamed: true, audited: true, authenticate: s.byTokenOrSignature("read")},
 		{pattern: "POST /files", operation: "PutFile", serve: s.whileRunning(upload), streamed: true, audited: true, authenticate: s.byTokenOrSignature("write")},
+		{pattern: "OPTIONS /files", operation: "Preflight", serve: allowSignedCalls, authenticate: func(c *call) error {
+			c.hasOwnLimits = true // it stays among the requests that are not authenticated
+			return s.checkChannel(c.r, targetIn(c.r).byHost)
+		}},
 
 		rpc(process+"Start", opStart, serverStream(s, startProcess)),
 		rpc(process+"Connect", "ReadCommand", serverStream(s, connectProcess)),

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 	"github.com/sandpit/sandpit/internal/util/passthrough"
 )
@@ -45,9 +46,12 @@ func (c *call) user() string {
 }
 
 // timeout is zero if the call has none.
-func (c *call) timeout() time.Duration {
-	milliseconds, _ := strconv.ParseUint(c.r.Header.Get("Connect-Timeout-Ms"), 10, 40) // beginRPC has checked it
-	return time.Duration(milliseconds) * time.Millisecond
+func (c *call) timeout() (time.Duration, error) {
+	timeout, err := time.ParseDuration(cmp.Or(c.r.Header.Get("Connect-Timeout-Ms"), "0") + "ms")
+	if err != nil || timeout < 0 {
+		return 0, fault.Invalid.Errorf("Connect-Timeout-Ms must be a number of milliseconds.")
+	}
+	return timeout, nil
 }
 
 // beginRPC checks the headers, and gives the call its timeout.
@@ -55,13 +59,11 @@ func (c *call) beginRPC(contentType string) (cancel func(), err error) {
 	if given, _, _ := mime.ParseMediaType(c.r.Header.Get("Content-Type")); given != contentType {
 		return nil, errorf(http.StatusUnsupportedMediaType, "This call takes %s, and not %.50q. sandpit does not support binary protobuf.", contentType, given)
 	}
-	if _, err := strconv.ParseUint(cmp.Or(c.r.Header.Get("Connect-Timeout-Ms"), "0"), 10, 40); err != nil {
-		return nil, fault.Invalid.Errorf("Connect-Timeout-Ms must be a number of milliseconds.")
+	timeout, err := c.timeout()
+	if timeout == 0 {
+		return func() {}, err
 	}
-	if c.timeout() == 0 {
-		return func() {}, nil
-	}
-	ctx, cancel := context.WithTimeoutCause(c.ctx(), c.timeout(), errDeadline)
+	ctx, cancel := context.WithTimeoutCause(c.ctx(), timeout, errDeadline)
 	c.r = c.r.WithContext(ctx)
 	return cancel, nil
 }
@@ -130,6 +132,7 @@ func (s *Server) streaming(method func(stream) error) func(*call) error {
 			return err
 		}
 		defer cancel()
+		defer bounded.AfterFunc(c.ctx(), c.cut)()              // at its timeout or its sandbox's end, even if the client has stopped reading
 		_ = http.NewResponseController(c.w).EnableFullDuplex() // so that an error need not wait for the request's end; HTTP/2 always is
 		c.w.Header().Set("Content-Type", streamType)
 		var end struct {

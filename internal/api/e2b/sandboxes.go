@@ -157,7 +157,7 @@ func (s *Server) open(c *call, vm *engine.MicroVM) (sandbox, error) {
 	}
 	s.keepMeasuring(vm)
 	opened := s.sandboxOf(c, vm)
-	opened.TrafficAccessToken = s.token(trafficToken, vm, c.Caller.Key)
+	opened.EnvdAccessToken, opened.TrafficAccessToken = s.giveAccessToken(c, vm), s.token(trafficToken, vm, c.Caller.Key)
 	return opened, nil
 }
 
@@ -249,15 +249,19 @@ func (s *Server) pause(c *call, vm *engine.MicroVM) error {
 	if err := cmp.Or(in.check(), needRunning(vm)); err != nil {
 		return err
 	}
+	if _, err := vm.Await(c.ctx(), engine.State.IsSettled); err != nil { // it may be resuming
+		return err
+	}
 	if err := s.Control.Suspend(c.ctx(), c.Call, vm.ID); err != nil {
 		return err
 	}
-	status, err := vm.Await(c.ctx(), engine.State.IsSettled)
+	// It is pending next if it has been paused, and another caller resumes it at once.
+	status, err := vm.Await(c.ctx(), func(state engine.State) bool { return state != engine.Suspending })
 	if err != nil {
 		return err
 	}
-	if status.State != engine.Suspended {
-		return errorf(http.StatusInternalServerError, "The sandbox %s runs on: it was resumed at once, or could not be paused. `sandpit logs` says which.", vm.ID)
+	if status.State != engine.Suspended && status.State != engine.Pending {
+		return errorf(http.StatusInternalServerError, "The sandbox %s could not be paused, and runs on. `sandpit logs` says why.", vm.ID)
 	}
 	return c.reply(http.StatusNoContent, nil)
 }
@@ -292,7 +296,7 @@ func (s *Server) forkWith(c *call, vm *engine.MicroVM, usualTimeout time.Duratio
 		return err
 	}
 	idempotency := control.ByClientToken(c.r.Header.Get("Idempotency-Key"), fmt.Sprint(vm.ID, in.Count, timeout))
-	children, err := s.Control.Fork(c.ctx(), c.Call, vm.ID, control.ForkRequest{Count: in.Count, Lifetime: timeout, Idempotency: idempotency})
+	children, err := s.Control.Fork(c.ctx(), c.Call, vm.ID, control.ForkRequest{Count: in.Count, Lifetime: timeout, KeepPublic: true, Idempotency: idempotency})
 	if err != nil {
 		return err
 	}

@@ -74,6 +74,9 @@ func (s *Server) createSnapshot(c *call, vm *engine.MicroVM) error {
 	if err := in.check(); err != nil {
 		return err
 	}
+	if taken, err := s.Control.FindImage(c.Call, name); err == nil && !taken.Saved {
+		return fault.Invalid.Errorf("The name %s is a template's. Give the snapshot another.", name)
+	}
 	image, err := s.Control.Save(c.ctx(), c.Call, vm.ID, name)
 	if err != nil {
 		return err

@@ -90,7 +90,7 @@ func (s *Server) byTrafficToken(c *call, port uint16) error {
 		refusal.SandboxID = vm.ID
 		return refusal
 	}
-	return s.checkToken(c, trafficToken, vm)
+	return s.checkToken(c, trafficToken, c.r.Header.Get(trafficToken.header), vm)
 }
 
 // passOn sends a request to a port of the guest.

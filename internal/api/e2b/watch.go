@@ -6,14 +6,19 @@ import (
 	"net/http"
 	"path"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
-// maxWatcherBytes bounds the events that wait to be polled: over 10,000 with short names.
-const maxWatcherBytes = 4 << 20
+const (
+	// maxWatchers leaves some of a guest's watches for streams.
+	maxWatchers = guest.MaxWatches * 3 / 4
+	// maxWatcherBytes bounds the events that wait to be polled: over 10,000 with short names.
+	maxWatcherBytes = 4 << 20
+)
 
 type watchRequest struct {
 	pathRequest
@@ -117,6 +122,8 @@ func watchDir(out stream, in watchRequest) error {
 type watcher struct {
 	stop  context.CancelFunc
 	ended <-chan error
+	// polledAt is in Unix nanoseconds.
+	polledAt atomic.Int64
 
 	mu     sync.Mutex
 	events []fileEvent
@@ -149,16 +156,12 @@ type watcherID struct {
 }
 
 func (s *Server) createWatcher(c *call, in watchRequest) (watcherID, error) {
-	watchers, count := &s.stateOf(c.vm).watchers, 0
-	for range watchers.Range {
-		count++
-	}
-	if count >= guest.MaxWatches { // the guest counts only those that have not ended
-		return watcherID{}, errorf(http.StatusTooManyRequests, "The sandbox already has %d watchers. Stop one, or watch their parent recursively.", count)
-	}
+	watchers := &s.stateOf(c.vm).watchers
+	makeRoom(watchers)
 	ctx, stop := context.WithCancel(context.Background())
 	defer context.AfterFunc(c.ctx(), stop)() // the call bounds only the start
 	w := &watcher{stop: stop}
+	w.polledAt.Store(time.Now().UnixNano())
 	var err error
 	if w.ended, err = c.files().watch(ctx, in, w.add); err != nil {
 		stop()
@@ -169,11 +172,28 @@ func (s *Server) createWatcher(c *call, in watchRequest) (watcherID, error) {
 	return id, nil
 }
 
+// makeRoom ends the watcher that was polled longest ago, if there are too many. A program that exits leaves its own behind.
+func makeRoom(watchers *sync.Map) {
+	var oldest *watcher
+	var oldestID any
+	count := 0
+	for id, value := range watchers.Range {
+		if w := value.(*watcher); oldest == nil || w.polledAt.Load() < oldest.polledAt.Load() {
+			oldest, oldestID = w, id
+		}
+		count++
+	}
+	if count >= maxWatchers {
+		oldest.stop()
+		watchers.Delete(oldestID)
+	}
+}
+
 func (s *Server) findWatcher(c *call, id watcherID) (*watcher, error) {
 	if found, ok := s.stateOf(c.vm).watchers.Load(id); ok {
 		return found.(*watcher), nil
 	}
-	return nil, fault.NotFound.Errorf("The watcher %.100q was not found. A watcher does not outlast a restart of the server, or pass to a fork.", id.WatcherID)
+	return nil, fault.NotFound.Errorf("The watcher %.100q was not found. A sandbox keeps the %d that were polled last, until the server restarts. Watch again.", id.WatcherID, maxWatchers)
 }
 
 type watcherEvents struct {
@@ -186,6 +206,7 @@ func (s *Server) getWatcherEvents(c *call, id watcherID) (watcherEvents, error) 
 	if err != nil {
 		return watcherEvents{}, err
 	}
+	w.polledAt.Store(time.Now().UnixNano())
 	hasEnded := len(w.ended) > 0
 	if events := w.takeAll(); len(events) > 0 || !hasEnded {
 		return watcherEvents{events}, nil

@@ -46,7 +46,10 @@ type command struct {
 
 func newCommand(id string, spec guest.Command) *command {
 	c := &command{Command: spec, id: id, startedAt: time.Now(), output: newTranscript(), input: newInputQueue(), killed: make(chan struct{})}
-	c.markKilled = sync.OnceFunc(func() { close(c.killed) })
+	c.markKilled = sync.OnceFunc(func() {
+		close(c.killed)
+		c.output.hurry()
+	})
 	return c
 }
 
@@ -204,6 +207,7 @@ func (c *command) awaitOutput(pumps *sync.WaitGroup, expired <-chan time.Time) {
 	case <-c.killed:
 	case <-expired:
 		c.timedOut.Store(true)
+		c.markKilled()
 	}
 }
 

@@ -30,7 +30,9 @@ type transcript struct {
 	// start and stop are the offsets of what is kept.
 	start, stop int64
 	ended       bool
-	readers     map[string]*reader
+	// hurried says that the writer no longer waits for readers.
+	hurried bool
+	readers map[string]*reader
 }
 
 type reader struct {
@@ -53,7 +55,7 @@ func (t *transcript) add(data []byte, isStderr bool) {
 	defer t.mu.Unlock()
 	for len(t.chunks) > 0 && int(t.stop-t.start)+len(t.chunks)*chunkCost+len(data) > guest.KeptOutputBytes {
 		next := t.start + int64(len(t.chunks[0].Data))
-		if t.isAwaitedLocked(next) {
+		if !t.hurried && t.isAwaitedLocked(next) {
 			t.changed.Wait()
 			continue
 		}
@@ -139,6 +141,14 @@ func (t *transcript) read(connected context.Context, name string, offset int64, 
 		chunks = append(chunks, chunk)
 	}
 	return from, chunks
+}
+
+// hurry lets a killed command end although a reader has stopped reading.
+func (t *transcript) hurry() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.hurried = true
+	t.changed.Broadcast()
 }
 
 func (t *transcript) end() {

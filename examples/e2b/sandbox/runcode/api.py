@@ -127,8 +127,8 @@ class Api:
 
     async def _create(self, fields: Fields) -> Context:
         cwd = os.path.join(self._contexts.home, fields.text("cwd") or self._contexts.home)
-        if not os.path.isdir(cwd):
-            raise Refusal(400, f"The cwd {cwd} is not a directory. Make it first.")
+        if not os.path.isdir(cwd) or not os.access(cwd, os.X_OK):
+            raise Refusal(400, f"The cwd {cwd} is not a directory that this user may enter. Make it first, or choose another.")
         return await self._contexts.create(fields.language(), cwd)
 
     async def _execute(self, fields: Fields, connection: Connection) -> None:

@@ -165,6 +165,7 @@ func (c *buildContext) addText(name, text string) error {
 // The SDK has matched the pattern already, by rules that are not Docker's, and has named each file by its path in the user's
 // directory. So the files are taken as they are, less the directories before the pattern's first wildcard.
 func (c *buildContext) stage(dir string, files []*zip.File, pattern, destination string) (source, _ string, err error) {
+	files = withoutThoseBelowLinks(files)
 	base := baseOf(path.Clean(strings.ReplaceAll(pattern, `\`, "/")), files)
 	relative := func(file *zip.File) string { return strings.TrimPrefix(file.Name, base+"/") }
 	source = dir + "/"
@@ -199,6 +200,24 @@ func (c *buildContext) stage(dir string, files []*zip.File, pattern, destination
 		}
 	}
 	return source, destination, nil
+}
+
+// withoutThoseBelowLinks drops what the SDKs' patterns reach through a link to a directory, such as a venv's lib64.
+func withoutThoseBelowLinks(files []*zip.File) []*zip.File {
+	links := map[string]bool{}
+	for _, file := range files {
+		if file.Mode().Type() == fs.ModeSymlink {
+			links[file.Name] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(files), func(file *zip.File) bool {
+		for dir := path.Dir(file.Name); dir != "." && dir != "/"; dir = path.Dir(dir) {
+			if links[dir] {
+				return true
+			}
+		}
+		return false
+	})
 }
 
 // baseOf returns the deepest directory of a pattern that holds all the files. A part with a wildcard names none.

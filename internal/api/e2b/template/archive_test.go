@@ -5,7 +5,6 @@ import (
 	"archive/zip"
 	"bytes"
 	"compress/gzip"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -94,6 +93,7 @@ func TestFilesAreStagedWithoutTheirPatternsDirectories(t *testing.T) {
 		{"a/**/*.{x,y}", "/d", []string{"a/b/f.x", "a/g.y"}, "s/ to /d: b/f.x=a/b/f.x g.y=a/g.y"},
 		{"a/**/*.x", "/d", []string{"a/b/f.x"}, "s/ to /d: b/f.x=a/b/f.x"},
 		{"app-*.jar", "app.jar", []string{"app-1.jar"}, "s/* to app.jar: app-1.jar=app-1.jar"},
+		{"a", "/d", []string{"a/", "a/l/early", "a/l -> /etc", "a/l/sub/", "a/l/sub/late", "a/f"}, "s/ to /d: f=a/f l->/etc"},
 		{"l", "/d/m", []string{"l -> f"}, "s/ to /d/: m->f"},
 		{"l", "/d/", []string{"l -> f"}, "s/ to /d/: l->f"},
 	} {
@@ -101,11 +101,6 @@ func TestFilesAreStagedWithoutTheirPatternsDirectories(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", c.pattern, got, c.want)
 		}
 	}
-}
-
-func TestNothingIsUnpackedThroughALink(t *testing.T) {
-	_, err := unpacked(t, tarOf(t, "l -> "+t.TempDir(), "l/f"), ".", "/d")
-	testkit.Contains(t, fmt.Sprint(err), "two kinds of entry")
 }
 
 func TestBadTarsAreRefused(t *testing.T) {

@@ -25,7 +25,9 @@ var (
 	// variable matches \$, $NAME, ${NAME}, and the forms of ${NAME:-word} and ${NAME:+word} with a plain word.
 	variable = regexp.MustCompile(`\\\$|\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*(:?[-+]([\w/.,:=@ -]|\$[A-Za-z_]|\$\{[A-Za-z_]\w*\})*)?\}`)
 	// owner matches a user and perhaps a group, which may hold variables.
-	owner     = regexp.MustCompile(`^(\w|\$\w|\$\{\w+\})([\w.@:-]|\$\w|\$\{\w+\})*$`)
+	owner = regexp.MustCompile(`^(\w|\$\w|\$\{\w+\})([\w.@:-]|\$\w|\$\{\w+\})*$`)
+	// userName matches one that can be added.
+	userName  = regexp.MustCompile(`^[a-z_][a-z0-9_-]{0,31}$`)
 	octalMode = regexp.MustCompile(`^0?[0-7]{1,4}$`)
 	escaper   = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`, "\n", "${"+newlineArg+"}")
 )
@@ -48,6 +50,8 @@ type dockerfile struct {
 	step       int
 	user       string
 	hasNewline bool
+	// followsHome says that the directory is the user's home, since none has been chosen.
+	followsHome bool
 	// stage puts the files of a COPY into a directory of the context. It returns the source and destination to copy them with.
 	stage func(dir string, step Step) (source, destination string, err error)
 }
@@ -66,6 +70,7 @@ func (d *dockerfile) add(line string) {
 func (d *dockerfile) fromImage(image string) {
 	d.add("FROM " + image)
 	d.setUp("user", "/home/user")
+	d.followsHome = true
 }
 
 // fromParent has the settings of the parent's app, and its command if that is not empty.
@@ -83,9 +88,14 @@ func (d *dockerfile) fromParent(app guest.App) {
 	d.setUp(cmp.Or(app.User, "root"), cmp.Or(app.WorkingDir, "/"))
 }
 
-func (d *dockerfile) setUp(user, dir string) {
+// runSetup leaves root as the user.
+func (d *dockerfile) runSetup(args ...string) {
 	d.add("USER 0:0")
-	d.add("RUN --mount=source=" + setupFile + ",target=/.sandpit-setup " + list("/bin/sh", "/.sandpit-setup"))
+	d.add("RUN --mount=source=" + setupFile + ",target=/.sandpit-setup " + list(append([]string{"/bin/sh", "/.sandpit-setup"}, args...)...))
+}
+
+func (d *dockerfile) setUp(user, dir string) {
+	d.runSetup()
 	d.user = user
 	d.add(`USER "` + escaper.Replace(user) + `"`)
 	d.add(`WORKDIR "` + escaper.Replace(dir) + `"`)
@@ -134,10 +144,11 @@ func (d *dockerfile) translate(step Step) error {
 	case "ENV":
 		return d.setVariables(step.Args)
 	case "WORKDIR":
-		d.add("WORKDIR " + d.quote(arg(0)))
+		d.followsHome = false
+		d.add("WORKDIR " + d.quotePath(arg(0)))
 		return nil
 	case "USER":
-		return d.setUser(arg(0))
+		return d.changeUser(arg(0))
 	default:
 		return errors.New("only RUN, COPY, ENV, WORKDIR and USER are supported")
 	}
@@ -156,6 +167,19 @@ func (d *dockerfile) run(command, user string) error {
 		d.add("USER " + d.quote(current))
 	}
 	return nil
+}
+
+// changeUser also adds a user who is missing, as E2B does.
+func (d *dockerfile) changeUser(user string) error {
+	isName := userName.MatchString(user)
+	if isName && user != "root" && user != "user" {
+		d.runSetup(user)
+	}
+	err := d.setUser(user)
+	if isName && d.followsHome {
+		d.add("WORKDIR " + d.home())
+	}
+	return err
 }
 
 func (d *dockerfile) setUser(user string) error {
@@ -202,7 +226,7 @@ func (d *dockerfile) copy(step Step, user, mode string) error {
 	}
 	source, destination, err := d.stage(fmt.Sprint("step-", d.step), step)
 	if err == nil {
-		d.add("COPY " + flags + " " + list(source, d.quote(destination)))
+		d.add("COPY " + flags + " " + list(source, d.quotePath(destination)))
 	}
 	return err
 }
@@ -218,6 +242,13 @@ func (d *dockerfile) quote(text string) string {
 		word, end = word+escaper.Replace(text[end:at[0]])+match, at[1]
 	}
 	return word + escaper.Replace(text[end:]) + `"`
+}
+
+func (d *dockerfile) quotePath(path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		path = "${HOME}" + cmp.Or(path[1:], "/")
+	}
+	return d.quote(path)
 }
 
 // home is the usual one for the current user.

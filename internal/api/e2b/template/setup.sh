@@ -1,5 +1,25 @@
-# Gives an image what E2B gives every template. It runs as root, and a repeat changes nothing.
+# Gives an image what E2B gives every template. Given a name, it only adds that user.
+# It runs as root, and a repeat changes nothing.
 set -eu
+
+# Not every image has useradd.
+add_user() {
+	! grep -qs "^$1:" /etc/passwd || return 0
+	id=1000
+	while grep -qs "^[^:]*:[^:]*:$id:" /etc/passwd /etc/group; do id=$((id + 1)); done
+	grep -qs "^$1:" /etc/group || echo "$1:x:$id:" >>/etc/group
+	group=$(grep "^$1:" /etc/group | cut -d: -f3)
+	echo "$1:x:$id:$group::/home/$1:/bin/bash" >>/etc/passwd
+	[ ! -f /etc/shadow ] || echo "$1:*:1::::::" >>/etc/shadow
+	mkdir -p "/home/$1"
+	[ ! -d /etc/skel ] || cp -R /etc/skel/. "/home/$1"
+	chown -R "$id:$group" "/home/$1"
+}
+
+if [ $# -gt 0 ]; then
+	add_user "$1"
+	exit
+fi
 
 has() { command -v "$1" >/dev/null; }
 
@@ -40,18 +60,7 @@ if [ ! -x /bin/bash ]; then
 	exit 1
 fi
 
-# Not every image has useradd.
-if ! grep -qs '^user:' /etc/passwd; then
-	id=1000
-	while grep -qs "^[^:]*:[^:]*:$id:" /etc/passwd /etc/group; do id=$((id + 1)); done
-	grep -qs '^user:' /etc/group || echo "user:x:$id:" >>/etc/group
-	group=$(grep '^user:' /etc/group | cut -d: -f3)
-	echo "user:x:$id:$group::/home/user:/bin/bash" >>/etc/passwd
-	[ ! -f /etc/shadow ] || echo 'user:*:1::::::' >>/etc/shadow
-	mkdir -p /home/user
-	[ ! -d /etc/skel ] || cp -R /etc/skel/. /home/user
-	chown -R "$id:$group" /home/user
-fi
+add_user user
 mkdir -p /etc/sudoers.d
 echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
 chmod 440 /etc/sudoers.d/user

@@ -44,7 +44,7 @@ function setVariables(variables) {
 
 // A cell is a script, so the import statements at its top become calls. Later ones might be within a string.
 function rewriteImports(code) {
-  const statement = /((?:\s|\/\/.*\n)*)import\b\s*(?:([\w$\s,*{}]+?)\s*from\s*)?('[^']*'|"[^"]*");?/gy
+  const statement = /((?:\s|\/\/.*\n|\/\*(?:(?!\*\/)[^])*\*\/)*)import\b\s*(?:([\w$\s,*{}]+?)\s*from\s*)?('[^']*'|"[^"]*");?/gy
   return code.replace(statement, (_, before, clause = '', name) => {
     const module = `await __runcode.import(${name})`
     const bindings = (clause.match(/{[^}]*}|\*\s*as\s+[\w$]+|[\w$]+/g) ?? ['{}']).map((part) => {
@@ -55,15 +55,21 @@ function rewriteImports(code) {
   })
 }
 
+function compiles(source) {
+  try {
+    return Boolean(new vm.Script(`async () => {${source}\n}`))
+  } catch {
+    return false
+  }
+}
+
+// Later cells see every declaration, so an export adds nothing. Code that compiles has the word only in its strings.
+function dropExports(code) {
+  return compiles(code) ? code : code.replace(/^export\s+(?=(?:async|class|const|function|let|var)\b)/gm, '')
+}
+
 // The inspector has no import(). A match is code, and not text, if nonsense in its place does not compile.
 function rewriteImportCalls(code) {
-  const compiles = (source) => {
-    try {
-      return Boolean(new vm.Script(`async () => {${source}\n}`))
-    } catch {
-      return false
-    }
-  }
   return code.replace(/(?<![.\w$])import(?=\s*\()/g, (word, at) => {
     const replaced = (text) => code.slice(0, at) + text + code.slice(at + word.length)
     return compiles(replaced('__runcode.import')) && !compiles(replaced('@')) ? '__runcode.import' : word
@@ -83,7 +89,7 @@ async function valueOf({ objectId, value, unserializableValue }) {
 async function evaluate(code) {
   if (language === 'typescript') code = Module.stripTypeScriptTypes(code, { mode: 'transform' })
   // replMode allows await at the top level, and a second declaration of a name.
-  const request = { expression: rewriteImportCalls(rewriteImports(code)), replMode: true, awaitPromise: true, objectGroup: 'cell' }
+  const request = { expression: rewriteImportCalls(dropExports(rewriteImports(code))), replMode: true, awaitPromise: true, objectGroup: 'cell' }
   __runcode.start = () => post('Runtime.evaluate', request)
   const { result, exceptionDetails } = await vm.runInThisContext('__runcode.start()', { breakOnSigint: true })
   if (exceptionDetails) throw await valueOf(exceptionDetails.exception)
