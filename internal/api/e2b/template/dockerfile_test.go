@@ -94,7 +94,7 @@ func TestVariablesExpand(t *testing.T) {
 		step("ENV", "PATH", "$PATH:/x", "WHO", "ann", "A B", `\$PATH`),
 		step("ENV", "A", "${WHO}s ${NONE:-$WHO/x} ${WHO:+yes} $HOME/bin"),
 		step("USER", "root"), step("WORKDIR", "${HOME}/$WHO"), step("COPY", "a", "/$WHO/", "$WHO:0", "0640"), step("RUN", "echo $WHO"),
-	}, "ENV PATH=/bin:/x", "ENV WHO=ann", "ENV A B=$PATH", "ENV A=anns ann/x yes /home/user/bin", "USER root", "WORKDIR /root/ann", "COPY ann:0 0640 /ann/", "RUN echo $WHO")
+	}, "ENV PATH=/bin:/x", "ENV WHO=ann", "ENV A B=$PATH", "ENV A=anns ann/x yes /home/user/bin", "USER root", "WORKDIR /root", "WORKDIR /root/ann", "COPY ann:0 0640 /ann/", "RUN echo $WHO")
 }
 
 func TestAStepsUserIsForThatStep(t *testing.T) {
