@@ -72,7 +72,7 @@ func startServe(t *testing.T) *site {
 	s.Env = append(admin, "AWS_CA_BUNDLE="+cert)
 	s.args = []string{
 		"serve", "--listen", "127.0.0.1:9200", "--domain", domain, "--tls-cert", cert, "--tls-key", key,
-		"--registry-mirror", s.mirror.Address, "--accept-no-limits", "--e2b-public-ports",
+		"--registry-mirror", s.mirror.Address, "--accept-no-limits", "--e2b-public-ports", "--terminate-on-stop",
 	}
 	s.start()
 	s.Run("deploy")

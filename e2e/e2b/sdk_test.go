@@ -77,7 +77,8 @@ func (s *site) testExample(t *testing.T) {
 func (s *site) testRestart(t *testing.T) {
 	dir := scripts(t)
 	before := s.node(t, "new", dir, nil, "restart.mjs")
-	testkit.Check(t, s.server.Interrupt())
+	testkit.Check(t, s.server.Cmd.Process.Kill())
+	_ = s.server.Wait() // it reports the kill
 	s.start()
 	testkit.Contains(t, s.node(t, "new", dir, nil, "restart.mjs", before), "all is as it was")
 }
