@@ -9,6 +9,7 @@ import (
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/paging"
 )
 
 // Unlike the rest of the API, connectors have capitals, text for times, and no nulls.
@@ -156,7 +157,7 @@ func (in connectorInput) excludes(connector catalog.Connector) bool {
 func (s *server) listConnectors(c call, in connectorInput) (connectorPage, error) {
 	found, err := paginate(in.page(), slices.DeleteFunc(s.Catalog.Connectors(c.Region), in.excludes),
 		func(connector catalog.Connector) string {
-			return position(connector.Versions[0].CreatedAt, connector.ID)
+			return paging.Position(connector.Versions[0].CreatedAt, connector.ID)
 		},
 		func(connector catalog.Connector) connectorSummary {
 			summary := changedOf(connector).connectorSummary

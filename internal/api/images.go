@@ -8,6 +8,7 @@ import (
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/control"
+	"github.com/sandpit/sandpit/internal/util/paging"
 )
 
 type imageInput struct {
@@ -141,7 +142,7 @@ func (s *server) getImage(c call, in imageInput) (imageOutput, error) {
 func (s *server) listImages(c call, in listImagesInput) (page[imageSummary], error) {
 	images := slices.DeleteFunc(s.Catalog.Images(c.Region), func(image catalog.Image) bool { return !s.Control.MayUse(c.Caller, image.ARN) })
 	found, err := paginate(in.pageInput, images,
-		func(image catalog.Image) string { return position(image.CreatedAt, image.ID) }, summaryOf)
+		func(image catalog.Image) string { return paging.Position(image.CreatedAt, image.ID) }, summaryOf)
 	found.Items = slices.DeleteFunc(found.Items, func(image imageSummary) bool { return !strings.Contains(image.Name, in.NameFilter) })
 	return found, err
 }

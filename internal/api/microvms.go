@@ -5,6 +5,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/util/paging"
 )
 
 type idlePolicy struct {
@@ -83,7 +84,7 @@ func (s *server) listMicroVMs(c call, in listMicroVMsInput) (page[microVMItem], 
 		return page[microVMItem]{}, err
 	}
 	return paginate(in.pageInput, matching,
-		func(vm *engine.MicroVM) string { return position(vm.StartedAt, vm.ID) },
+		func(vm *engine.MicroVM) string { return paging.Position(vm.StartedAt, vm.ID) },
 		func(vm *engine.MicroVM) microVMItem { return itemOf(vm, vm.Status().State) })
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/paging"
 )
 
 // versionInput has the members of every call about one image's versions or builds.
@@ -106,7 +107,7 @@ func (s *server) listVersions(c call, in versionInput) (page[versionOutput], err
 		return page[versionOutput]{}, err
 	}
 	return paginate(in.pageInput, image.Versions,
-		func(version catalog.Version) string { return position(version.CreatedAt, version.Name) },
+		func(version catalog.Version) string { return paging.Position(version.CreatedAt, version.Name) },
 		func(version catalog.Version) versionOutput { return versionOf(image, version) })
 }
 

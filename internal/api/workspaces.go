@@ -13,6 +13,7 @@ import (
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/paging"
 )
 
 const maxSearchResults = 1000
@@ -107,18 +108,18 @@ func (s *server) search(c call) (any, error) {
 		}
 		filter.Labels[key] = value
 	}
-	paging := pageInput{MaxResults: maxSearchResults, NextToken: given.Get("nextToken")}
+	wanted := pageInput{MaxResults: maxSearchResults, NextToken: given.Get("nextToken")}
 	if given.Has("maxResults") {
-		paging.MaxResults, err = strconv.Atoi(given.Get("maxResults"))
+		wanted.MaxResults, err = strconv.Atoi(given.Get("maxResults"))
 	}
-	if err != nil || paging.MaxResults < 1 || paging.MaxResults > maxSearchResults {
+	if err != nil || wanted.MaxResults < 1 || wanted.MaxResults > maxSearchResults {
 		return nil, fault.Invalid.Errorf("maxResults must be from 1 to %d", maxSearchResults)
 	}
 	matching, err := s.Control.List(c.Call, filter)
 	if err != nil {
 		return nil, err
 	}
-	found, err := paginate(paging, matching, func(vm *engine.MicroVM) string { return position(vm.StartedAt, vm.ID) }, describe)
+	found, err := paginate(wanted, matching, func(vm *engine.MicroVM) string { return paging.Position(vm.StartedAt, vm.ID) }, describe)
 	if err != nil {
 		return nil, fault.Invalid.Errorf("nextToken must be that of an earlier reply")
 	}

@@ -3,7 +3,6 @@ package e2b
 import (
 	"cmp"
 	"encoding/base64"
-	"fmt"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -15,6 +14,7 @@ import (
 	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/paging"
 )
 
 const maxPageSize = 100
@@ -30,7 +30,7 @@ func (s *Server) list(usualStates ...phase) func(*call) error {
 			return err
 		}
 		all = slices.DeleteFunc(all, func(vm *engine.MicroVM) bool { return !matches(vm) })
-		return replyPage(c, all, func(vm *engine.MicroVM) (time.Time, string) { return vm.StartedAt, vm.ID },
+		return replyPage(c, all, func(vm *engine.MicroVM) string { return paging.Position(vm.StartedAt, vm.ID) },
 			func(vm *engine.MicroVM) listedSandbox { return s.listedOf(c, vm) })
 	}
 }
@@ -56,7 +56,7 @@ func (s *Server) filterOf(c *call, states []phase) (matches func(*engine.MicroVM
 	}
 	template, imageARN := query.Get("template"), ""
 	if template != "" {
-		image, _, err := s.findTemplate(c, template)
+		image, _, err := s.findTemplate(c.Call, template)
 		if err != nil && !fault.NotFound.Has(err) {
 			return nil, err
 		}
@@ -100,15 +100,14 @@ func hasMetadata(vm *engine.MicroVM, wanted map[string]string) bool {
 
 var positionForm = regexp.MustCompile(`^\d{20} `)
 
-// replyPage sends a page of items, by age. A token holds the position of a page's last item, so that the next page is right
-// whatever has come or gone meanwhile.
-func replyPage[T, Item any](c *call, all []T, identify func(T) (time.Time, string), view func(T) Item) error {
+// replyPage sends a page of items. Their positions are from [paging.Position].
+func replyPage[T, Item any](c *call, all []T, positionOf func(T) string, view func(T) Item) error {
 	query := c.r.URL.Query()
 	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(maxPageSize)))
 	if err != nil || limit < 1 || limit > maxPageSize {
 		return fault.Invalid.Errorf("The limit must be from 1 to %d.", maxPageSize)
 	}
-	direction, known := map[string]int{"": -1, "desc": -1, "asc": 1}[query.Get("order")]
+	oldestFirst, known := map[string]bool{"": false, "desc": false, "asc": true}[query.Get("order")]
 	if !known {
 		return fault.Invalid.Errorf("The order must be asc or desc.")
 	}
@@ -117,25 +116,13 @@ func replyPage[T, Item any](c *call, all []T, identify func(T) (time.Time, strin
 		return fault.Invalid.Errorf("nextToken must be the X-Next-Token of an earlier reply.")
 	}
 
-	type placed struct {
-		position string
-		value    T
+	request := paging.Request{Size: limit, OldestFirst: oldestFirst}
+	if len(after) > 0 {
+		request.After = new(string(after))
 	}
-	var rest []placed
-	for _, value := range all {
-		created, id := identify(value)
-		if position := fmt.Sprintf("%020d %s", created.UnixNano(), id); len(after) == 0 || strings.Compare(position, string(after)) == direction {
-			rest = append(rest, placed{position, value})
-		}
-	}
-	slices.SortFunc(rest, func(a, b placed) int { return direction * strings.Compare(a.position, b.position) })
-	if len(rest) > limit {
-		rest = rest[:limit]
-		c.w.Header().Set("X-Next-Token", base64.RawURLEncoding.EncodeToString([]byte(rest[limit-1].position)))
-	}
-	page := make([]Item, len(rest))
-	for i, p := range rest {
-		page[i] = view(p.value)
+	page, next := paging.Cut(request, all, positionOf, view)
+	if next != "" {
+		c.w.Header().Set("X-Next-Token", base64.RawURLEncoding.EncodeToString([]byte(next)))
 	}
 	return c.reply(http.StatusOK, page)
 }

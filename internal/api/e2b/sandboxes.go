@@ -118,7 +118,7 @@ func (s *Server) launchRequest(c *call, in createRequest, usualTimeout time.Dura
 	if err := cmp.Or(in.checkSupported(), badTimeout, badEnv, badNetwork); err != nil {
 		return request, err
 	}
-	image, version, err := s.findTemplate(c, in.TemplateID)
+	image, version, err := s.findTemplate(c.Call, in.TemplateID)
 	if err != nil {
 		return request, err
 	}
@@ -280,33 +280,31 @@ type forkResult struct {
 }
 
 func (s *Server) fork(usualTimeout time.Duration) func(*call, *engine.MicroVM) error {
-	return func(c *call, vm *engine.MicroVM) error { return s.forkWith(c, vm, usualTimeout) }
-}
-
-func (s *Server) forkWith(c *call, vm *engine.MicroVM, usualTimeout time.Duration) error {
-	in := struct {
-		timeoutField
-		Count int `json:"count"`
-	}{Count: 1}
-	if err := c.decode(&in); err != nil {
-		return err
-	}
-	timeout, err := s.timeoutOf(in.timeoutField, usualTimeout)
-	if err := cmp.Or(err, needRunning(vm)); err != nil {
-		return err
-	}
-	idempotency := control.ByClientToken(c.r.Header.Get("Idempotency-Key"), fmt.Sprint(vm.ID, in.Count, timeout))
-	children, err := s.Control.Fork(c.ctx(), c.Call, vm.ID, control.ForkRequest{Count: in.Count, Lifetime: timeout, KeepPublic: true, Idempotency: idempotency})
-	if err != nil {
-		return err
-	}
-	results := make([]forkResult, len(children))
-	for i, child := range children {
-		if opened, err := s.open(c, child); err != nil {
-			results[i].Error = s.explain(c, err)
-		} else {
-			results[i].Sandbox = &opened
+	return func(c *call, vm *engine.MicroVM) error {
+		in := struct {
+			timeoutField
+			Count int `json:"count"`
+		}{Count: 1}
+		if err := c.decode(&in); err != nil {
+			return err
 		}
+		timeout, err := s.timeoutOf(in.timeoutField, usualTimeout)
+		if err := cmp.Or(err, needRunning(vm)); err != nil {
+			return err
+		}
+		idempotency := control.ByClientToken(c.r.Header.Get("Idempotency-Key"), fmt.Sprint(vm.ID, in.Count, timeout))
+		children, err := s.Control.Fork(c.ctx(), c.Call, vm.ID, control.ForkRequest{Count: in.Count, Lifetime: timeout, KeepPublic: true, Idempotency: idempotency})
+		if err != nil {
+			return err
+		}
+		results := make([]forkResult, len(children))
+		for i, child := range children {
+			if opened, err := s.open(c, child); err != nil {
+				results[i].Error = s.explain(c, err)
+			} else {
+				results[i].Sandbox = &opened
+			}
+		}
+		return c.reply(http.StatusCreated, results)
 	}
-	return c.reply(http.StatusCreated, results)
 }

@@ -7,11 +7,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sandpit/sandpit/internal/catalog"
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/paging"
 )
 
 var versionTag = regexp.MustCompile(`^\d+(\.0)?$`)
@@ -32,7 +33,7 @@ func splitTag(id string) (name, version string, err error) {
 }
 
 // findTemplate takes the name of a sandbox in serverless.yml, an image or a snapshot.
-func (s *Server) findTemplate(c *call, id string) (_ catalog.Image, version string, err error) {
+func (s *Server) findTemplate(by *control.Call, id string) (_ catalog.Image, version string, err error) {
 	if id == "" {
 		return catalog.Image{}, "", fault.Invalid.Errorf(`templateID must name a template, as in {"templateID": "base"}.`)
 	}
@@ -40,7 +41,7 @@ func (s *Server) findTemplate(c *call, id string) (_ catalog.Image, version stri
 	if err != nil {
 		return catalog.Image{}, "", err
 	}
-	image, err := s.Control.FindImage(c.Call, name)
+	image, err := s.Control.FindImage(by, name)
 	if fault.NotFound.Has(err) {
 		err = fault.NotFound.Errorf("The template %.100q was not found. Name a sandbox of serverless.yml, an image or a snapshot. "+
 			"`sandpit init e2b` writes a project with base and code-interpreter-v1.", id)
@@ -89,18 +90,18 @@ func (s *Server) listSnapshots(c *call) error {
 	name, microVM := query.Get("name"), query.Get("sandboxID")
 	var named catalog.Image
 	if name != "" {
-		named, _, _ = s.findTemplate(c, name) // if there is none, nothing matches
+		named, _, _ = s.findTemplate(c.Call, name) // if there is none, nothing matches
 	}
 	saves := slices.DeleteFunc(s.Control.Images(c.Call), func(image catalog.Image) bool {
 		isFrom := slices.ContainsFunc(image.Versions, func(v catalog.Version) bool { return v.SavedFrom == microVM })
 		return !image.Saved || image.LatestActive() == "" || name != "" && image.ARN != named.ARN || microVM != "" && !isFrom
 	})
-	return replyPage(c, saves, func(image catalog.Image) (time.Time, string) { return image.CreatedAt, image.ID }, snapshotOf)
+	return replyPage(c, saves, func(image catalog.Image) string { return paging.Position(image.CreatedAt, image.ID) }, snapshotOf)
 }
 
 // removeTemplate does not take the name of a sandbox in serverless.yml, which `sandpit remove` is for.
 func (s *Server) removeTemplate(c *call) error {
-	image, version, err := s.findTemplate(c, c.r.PathValue("id"))
+	image, version, err := s.findTemplate(c.Call, c.r.PathValue("id"))
 	if err != nil {
 		return err
 	}

@@ -21,9 +21,7 @@ type templateAPI struct {
 }
 
 func (s *Server) templateRoutes() []route {
-	t := templateAPI{s, template.New(s.Control, func(by *control.Call, id string) (catalog.Image, string, error) {
-		return s.findTemplate(&call{Call: by}, id)
-	})}
+	t := templateAPI{s, template.New(s.Control, s.findTemplate)}
 	const build = "/templates/{id}/builds/{build}"
 	return []route{
 		// One pattern is for /templates/aliases/NAME and /templates/ID/tags, since theirs would overlap.
@@ -45,7 +43,7 @@ func (t templateAPI) exists(c *call) error {
 	case !isAlias:
 		return unknownRoute(c)
 	}
-	image, number, err := t.findTemplate(c, name)
+	image, number, err := t.findTemplate(c.Call, name)
 	if err != nil {
 		return err
 	}
