@@ -65,6 +65,18 @@ func (c *Catalog) Export() ([]Image, []Connector) {
 	return c.allImagesLocked(), slices.Collect(maps.Values(c.connectors))
 }
 
+// findARN is empty if no image matches.
+func (c *Catalog) findARN(matches func(Image) bool) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, image := range c.images {
+		if matches(image) {
+			return image.ARN
+		}
+	}
+	return ""
+}
+
 // HasCreated reports whether Create, Save or BuildTemplate has made an image of that name since Open.
 func (c *Catalog) HasCreated(name string) bool {
 	c.mu.Lock()

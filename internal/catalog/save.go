@@ -46,14 +46,7 @@ func (c *Catalog) SaveName(vm *engine.MicroVM) string {
 
 // SavedARN is empty if no saved image, in any region, has the name.
 func (c *Catalog) SavedARN(name string) string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, image := range c.images {
-		if image.Saved && image.Name == name {
-			return image.ARN
-		}
-	}
-	return ""
+	return c.findARN(func(image Image) bool { return image.Saved && image.Name == name })
 }
 
 // SavesBy returns the directory of each save that an owner has made.

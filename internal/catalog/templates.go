@@ -35,14 +35,7 @@ func (i Image) Lasting() bool { return i.Saved || i.Template }
 
 // TemplateARN is empty if no template, in any region, has the name.
 func (c *Catalog) TemplateARN(name string) string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, image := range c.images {
-		if image.Template && image.Name == name {
-			return image.ARN
-		}
-	}
-	return ""
+	return c.findARN(func(image Image) bool { return image.Template && image.Name == name })
 }
 
 // TemplateTarget returns the image that a template's build would add a version to, or why it would be refused.
