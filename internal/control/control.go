@@ -27,7 +27,7 @@ type Options struct {
 	Previews *ingress.Previews
 	// Aliases is nil to be as strict about identifiers as AWS.
 	Aliases Aliases
-	// SandboxOf returns the name in serverless.yml of an image that was not deployed, if it has one. It may be nil.
+	// SandboxOf returns the name in serverless.yml of an image that was not deployed, if it has one. It is nil under serve.
 	SandboxOf func(imageARN string) string
 	// Log takes the audit, and the causes of internal errors. It may be nil.
 	Log *slog.Logger

@@ -29,8 +29,6 @@ type Options struct {
 	Proxy ingress.Proxy
 	// Region is the server's own.
 	Region string
-	// Sandbox returns the name in serverless.yml of the sandbox that dev serves as an image, or nothing. It is nil under serve.
-	Sandbox func(imageARN string) string
 	// Keys is nil for a server that has none. A token in the dashboard's address then stands in for them.
 	Keys *auth.Keys
 	// Hosts are the names that it answers to besides the loopback's.

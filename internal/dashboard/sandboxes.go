@@ -50,8 +50,8 @@ func (d *Dashboard) sandboxOf(image catalog.Image) sandbox {
 	if image.Region != d.options.Region {
 		s.Name += " (" + image.Region + ")"
 	}
-	if d.options.Sandbox != nil {
-		s.Name = cmp.Or(d.options.Sandbox(image.ARN), s.Name)
+	if d.options.Control.SandboxOf != nil {
+		s.Name = cmp.Or(d.options.Control.SandboxOf(image.ARN), s.Name)
 	}
 	if latest := image.Version(s.Latest); latest != nil && latest.Result != nil {
 		built := latest.Result.Image

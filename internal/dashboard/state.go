@@ -48,7 +48,7 @@ func (d *Dashboard) state(v viewer, r *http.Request) (any, error) {
 		}
 	}
 
-	s := summary{Now: time.Now(), Viewer: viewerSummary{d.options.Sandbox != nil, v.Name, v.Limited()}, Alarms: []alarm{}}
+	s := summary{Now: time.Now(), Viewer: viewerSummary{d.options.Control.SandboxOf != nil, v.Name, v.Limited()}, Alarms: []alarm{}}
 	s.Sandboxes = d.sandboxes(v)
 	s.MicroVMs, s.Totals = d.microVMs(v)
 	for _, filter := range watching.Filters() {

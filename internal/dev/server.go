@@ -174,7 +174,7 @@ func (s *Server) start(ctx context.Context) error {
 	var e2bVariables []string
 	if !s.options.OneOff {
 		board := dashboard.Mount(handler, dashboard.Options{
-			Control: microVMs, Catalog: s.node.Catalog, Monitor: s.node.Monitor, Proxy: proxy, Region: project.Region, Sandbox: s.sandboxOf,
+			Control: microVMs, Catalog: s.node.Catalog, Monitor: s.node.Monitor, Proxy: proxy, Region: project.Region,
 		})
 		dashboardAddress = board.Address(s.Endpoint)
 		handler, e2bVariables = s.mountE2B(board, e2b.Options{Control: microVMs, Proxy: proxy, Region: project.Region})
