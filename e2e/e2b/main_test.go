@@ -6,12 +6,6 @@ package e2b
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -67,7 +61,8 @@ func startDev(t *testing.T) *site {
 // startServe has TLS, a domain and public ports.
 func startServe(t *testing.T) *site {
 	s := newSite(t)
-	cert, key := writeCertificate(t)
+	cert, key := filepath.Join(t.TempDir(), "cert.pem"), filepath.Join(t.TempDir(), "key.pem")
+	testkit.WriteCertificate(t, cert, key, "*."+domain)
 	admin := strings.Fields(s.Run("keys", "create", "admin"))
 	s.Env = append(admin, "AWS_CA_BUNDLE="+cert)
 	s.args = []string{
@@ -81,18 +76,6 @@ func startServe(t *testing.T) *site {
 }
 
 func (s *site) start() { s.server, s.Endpoint = s.Start(s.args...) }
-
-func writeCertificate(t *testing.T) (certFile, keyFile string) {
-	key := testkit.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, DNSNames: []string{"*." + domain}}
-	template.Subject.CommonName = domain
-	cert := testkit.Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))(t)
-	dir := testkit.WriteTree(t, t.TempDir(), map[string]string{
-		"cert.pem": string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})),
-		"key.pem":  string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: testkit.Must(x509.MarshalPKCS8PrivateKey(key))(t)})),
-	})
-	return filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
-}
 
 // node runs a script in dir, with the packages of the old or the new SDK. A script can run sandpit too, as $SANDPIT.
 func (s *site) node(t *testing.T, sdk, dir string, env []string, args ...string) string {

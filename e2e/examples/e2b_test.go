@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -54,14 +53,11 @@ func TestE2BExample(t *testing.T) {
 
 // newerNode returns a Node that can run TypeScript, as the real base's can and Debian's cannot.
 func newerNode(t *testing.T) v1.Layer {
-	installed := os.Getenv("SANDPIT_TEST_E2B")
-	if installed == "" {
-		testkit.Skip(t, "it needs SANDPIT_TEST_E2B to name the directory in which .ci/run installs Node")
-	}
-	root, layer := filepath.Join(installed, "node"), newLayer(t)
+	node, _ := testkit.E2B(t, "new")
+	root, layer := filepath.Dir(filepath.Dir(node)), newLayer(t)
 	layer.roots = map[string]string{root: "/opt/node"}
 	layer.copy(root, "bin/node")
-	libraries := testkit.Must(exec.CommandContext(t.Context(), "ldd", filepath.Join(root, "bin/node")).Output())(t)
+	libraries := testkit.Must(exec.CommandContext(t.Context(), "ldd", node).Output())(t)
 	for _, library := range regexp.MustCompile(`\.\./(lib/\S+)`).FindAllSubmatch(libraries, -1) {
 		layer.copy(root, string(library[1]))
 	}

@@ -3,20 +3,14 @@
 package exec
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"io"
-	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
@@ -79,12 +73,9 @@ func testPlainHTTP(r rig) {
 
 func TestUnderServe(t *testing.T) {
 	r := newRig(t)
-	private := testkit.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	cert := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: testkit.Must(x509.CreateCertificate(rand.Reader, template, template, private.Public(), private))(t)}))
-	dir := testkit.WriteTree(t, t.TempDir(), map[string]string{
-		"cert": cert, "key": string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: testkit.Must(x509.MarshalPKCS8PrivateKey(private))(t)})),
-	})
+	dir := t.TempDir()
+	testkit.WriteCertificate(t, filepath.Join(dir, "cert"), filepath.Join(dir, "key"))
+	cert := string(testkit.Must(os.ReadFile(filepath.Join(dir, "cert")))(t))
 	newKey := func(args ...string) (key aws.Credentials) {
 		printed, _ := r.sandpit(0, "", append([]string{"keys", "create", "--json"}, args...)...)
 		testkit.Check(t, json.Unmarshal([]byte(printed), &key))

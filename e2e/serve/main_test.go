@@ -5,14 +5,7 @@ package serve
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
-	"errors"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -71,14 +64,7 @@ func (s *site) configure(sandboxes string) {
 }
 
 // renewCertificate writes a new one, which is its own CA and names no endpoint.
-func (s *site) renewCertificate() {
-	key := testkit.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(s.t)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	cert := testkit.Must(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))(s.t)
-	testkit.Check(s.t, errors.Join(
-		os.WriteFile(s.certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600),
-		os.WriteFile(s.keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: testkit.Must(x509.MarshalPKCS8PrivateKey(key))(s.t)}), 0o600)))
-}
+func (s *site) renewCertificate() { testkit.WriteCertificate(s.t, s.certFile, s.keyFile) }
 
 func (s *site) newKey(args ...string) (key aws.Credentials) {
 	printed := testkit.Must(s.operator.Command(s.ctx, append([]string{"keys", "create", "--json"}, args...)...).Output())(s.t)
