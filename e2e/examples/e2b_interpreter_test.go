@@ -137,13 +137,15 @@ func testRequests(t *testing.T, in *interpreter) {
 	defer conn.Close()
 	testkit.Must(conn.Write([]byte{0x16, 3, 1}))(t)
 	defer time.AfterFunc(timeout/12, func() { conn.Close() }).Stop()
-	testkit.Contains(t, string(testkit.Must(io.ReadAll(conn))(t)), "not TLS")
+	// Without the header, the endpoint would send its next request on a connection that is closing.
+	testkit.Contains(t, string(testkit.Must(io.ReadAll(conn))(t)), "not TLS", "Connection: close\r\n")
 
 	large := strings.Repeat(" ", 16<<20+1)
 	testkit.Contains(t, in.call(413, "POST", "/execute", large), "16 MiB")
 	chunked := in.send(t.Context(), "POST", "/execute", io.MultiReader(strings.NewReader(large)))
 	defer chunked.Body.Close()
 	same(t, chunked.StatusCode, 413)
+	testkit.Must(io.ReadAll(chunked.Body))(t)
 
 	testkit.Contains(t, in.call(200, "POST", "/execute", `{"code": "6*7", "context_id": null, "language": null, "env_vars": null}`), `"42"`)
 	same(t, in.run(python("len('"+strings.Repeat("x", 300_000)+"')")).text, "300000")

@@ -40,8 +40,8 @@ class Connection:
     def reply(self, value: object) -> None:
         self._reply(200, "application/json", json.dumps(value).encode())
 
-    def refuse(self, refusal: Refusal) -> None:
-        self._reply(refusal.status, "text/plain; charset=utf-8", str(refusal).encode(errors="replace"))
+    def refuse(self, refusal: Refusal, last: bool = False) -> None:
+        self._reply(refusal.status, "text/plain; charset=utf-8", str(refusal).encode(errors="replace"), last)
 
     def start_stream(self) -> None:
         self._writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: application/x-ndjson\r\nTransfer-Encoding: chunked\r\n\r\n")
@@ -71,8 +71,9 @@ class Connection:
             raise Refusal(400, f"The request is not valid HTTP: {error}") from None
         return Request(method, target.partition("?")[0], body)
 
-    async def discard_input(self) -> None:
-        """Lets a client finish sending. A close before that would reset the connection, and lose the reply."""
+    async def refuse_and_end(self, refusal: Refusal) -> None:
+        """Lets the client finish sending. A close before that would reset the connection, and lose the reply."""
+        self.refuse(refusal, last=True)
         self._writer.write_eof()
         async with asyncio.timeout(5):
             while await self._reader.read(1 << 16):
@@ -92,9 +93,11 @@ class Connection:
             raise Refusal(413, f"The request is over {MAX_BODY >> 20} MiB. Upload large data as a file.")
         return await self._reader.readexactly(size)
 
-    def _reply(self, status: int, content_type: str, body: bytes) -> None:
-        head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nContent-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n"
-        self._writer.write(head.encode() + body)
+    def _reply(self, status: int, content_type: str, body: bytes, last: bool = False) -> None:
+        head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nContent-Type: {content_type}\r\nContent-Length: {len(body)}\r\n"
+        if last:  # or the client may send another request before it sees the close
+            head += "Connection: close\r\n"
+        self._writer.write(f"{head}\r\n".encode() + body)
 
 
 async def listen(port: int, handle: Callable[[Request, Connection], Awaitable[None]]) -> asyncio.Server:
@@ -107,8 +110,7 @@ async def listen(port: int, handle: Callable[[Request, Connection], Awaitable[No
                 except Refusal as refusal:
                     connection.refuse(refusal)
         except Refusal as refusal:  # of a request that was not read to its end
-            connection.refuse(refusal)
-            await connection.discard_input()
+            await connection.refuse_and_end(refusal)
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
