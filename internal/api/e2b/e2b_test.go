@@ -21,6 +21,7 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/ingress/token"
+	"github.com/sandpit/sandpit/internal/runtime/fake"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/catalogtest"
@@ -29,14 +30,16 @@ import (
 // rig is a Server over a real engine and catalog, with fake guests that listen on 8080, and the images "base" and "other".
 type rig struct {
 	*Server
-	t     *testing.T
-	log   *strings.Builder
-	admin string
+	t      *testing.T
+	log    *strings.Builder
+	admin  string
+	guests *fake.Runtime
 }
 
 func run(t *testing.T, test func(*rig), changes ...func(*Options)) {
 	synctest.Test(t, func(t *testing.T) {
-		images, e := catalogtest.Open(t, "us-east-1", "base", "other")
+		guests := &fake.Runtime{}
+		images, e := catalogtest.OpenOn(t, guests, "us-east-1", "base", "other")
 		log, tokens, keys := &strings.Builder{}, token.NewIssuer(), testkit.Must(auth.OpenKeys(state.Home(t.TempDir())))(t)
 		options := Options{
 			Control: control.New(control.Options{
@@ -48,7 +51,7 @@ func run(t *testing.T, test func(*rig), changes ...func(*Options)) {
 		for _, change := range changes {
 			change(&options)
 		}
-		test(&rig{New(options), t, log, testkit.Must(keys.Create("admin", nil))(t).E2BKey()})
+		test(&rig{New(options), t, log, testkit.Must(keys.Create("admin", nil))(t).E2BKey(), guests})
 	})
 }
 
@@ -347,6 +350,24 @@ func TestListsByTemplateTimeAndOrder(t *testing.T) {
 			if !slices.Equal(got, want) {
 				t.Errorf("%s: got %q, want %q", query, got, want)
 			}
+		}
+	})
+}
+
+func TestASandboxThatIsEndingIsNotListed(t *testing.T) {
+	run(t, func(r *rig) {
+		id := r.launch("").SandboxID
+		r.guests.Inject(fake.At(fake.Fault{Block: true}, fake.Stop))
+		defer r.guests.Inject(nil)
+		vm := r.Control.Engine.Select(engine.Selector{})[0]
+		testkit.Check(t, vm.Terminate())
+		synctest.Wait()
+		if state := vm.Status().State; state != engine.Terminating {
+			t.Fatalf("the MicroVM is %s", state)
+		}
+		r.want(r.do("GET /sandboxes/"+id, ""), http.StatusNotFound)
+		for _, path := range []string{"/sandboxes", "/v2/sandboxes"} {
+			r.want(r.do("GET "+path, ""), http.StatusOK, "[]")
 		}
 	})
 }

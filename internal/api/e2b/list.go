@@ -29,7 +29,8 @@ func (s *Server) list(usualStates ...phase) func(*call) error {
 		if err != nil {
 			return err
 		}
-		all = slices.DeleteFunc(all, func(vm *engine.MicroVM) bool { return !matches(vm) })
+		// To E2B, one that is terminating is gone already.
+		all = slices.DeleteFunc(all, func(vm *engine.MicroVM) bool { return !vm.Status().State.IsLive() || !matches(vm) })
 		return replyPage(c, all, func(vm *engine.MicroVM) string { return paging.Position(vm.StartedAt, vm.ID) },
 			func(vm *engine.MicroVM) listedSandbox { return s.listedOf(c, vm) })
 	}

@@ -20,10 +20,15 @@ import (
 
 // Open returns a catalog with version 1.0 of each named image, and its engine. Both close with the test.
 func Open(t *testing.T, region string, names ...string) (*catalog.Catalog, *engine.Engine) {
+	return OpenOn(t, &fake.Runtime{}, region, names...)
+}
+
+// OpenOn is Open with a runtime that the test can give faults.
+func OpenOn(t *testing.T, guests *fake.Runtime, region string, names ...string) (*catalog.Catalog, *engine.Engine) {
 	snapshots := &snapshot.Store{Dir: t.TempDir()}
 	records := testkit.Must(store.Open(t.Context(), filepath.Join(snapshots.Dir, "records.db")))(t)
 	e := engine.New(engine.Options{
-		Runtime: &fake.Runtime{}, Snapshots: snapshots,
+		Runtime: guests, Snapshots: snapshots,
 		OpenEndpoint: func(*engine.MicroVM) (string, error) { return "endpoint", nil },
 		Observe:      func(*engine.MicroVM, engine.Event) {},
 		Print:        func(*engine.MicroVM, runtime.Line) {},
