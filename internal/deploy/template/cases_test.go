@@ -44,9 +44,23 @@ func TestCasesMatchServerlessFramework(t *testing.T) {
 						delete(generated, id)
 					}
 				}
+				widenTrust(t, wanted)
 				equal(t, meaningOf(t, generated), meaningOf(t, wanted))
 			}
 		})
+	}
+}
+
+// widenTrust makes the two changes by which our build and execution roles' trust differs from a case's.
+func widenTrust(t *testing.T, entries object) {
+	t.Helper()
+	for id, entry := range entries {
+		if at(entry, "Type") != TypeRole || !strings.HasSuffix(id, "ImageBuildRole") && !strings.HasSuffix(id, "ExecutionRole") {
+			continue
+		}
+		trusted := at(entry, "Properties.AssumeRolePolicyDocument.Statement").([]any)[0].(object)
+		trusted["Action"] = []any{trusted["Action"], "sts:TagSession"}
+		trusted["Condition"] = object{"StringEqualsIfExists": at(trusted, "Condition.StringEquals")}
 	}
 }
 

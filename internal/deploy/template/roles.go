@@ -56,8 +56,13 @@ func trust(service string, when condition) statement {
 	return statement{Effect: "Allow", Principal: servicePrincipal{service}, Action: "sts:AssumeRole", Condition: when}
 }
 
+// trustLambda is for the build and execution roles. Lambda tags their sessions, and does not always name the source account.
+//
+// https://docs.aws.amazon.com/lambda/latest/dg/microvms-security.html
 func trustLambda() statement {
-	return trust("lambda.amazonaws.com", condition{"StringEquals": {"aws:SourceAccount": ref{"AWS::AccountId"}}})
+	trusted := trust("lambda.amazonaws.com", condition{"StringEqualsIfExists": {"aws:SourceAccount": ref{"AWS::AccountId"}}})
+	trusted.Action = []string{"sts:AssumeRole", "sts:TagSession"}
+	return trusted
 }
 
 func s3ARN(path string) sub { return sub{"arn:${AWS::Partition}:s3:::" + path} }

@@ -18,3 +18,17 @@ func TestTheBuildRoleMayPullAnImageFromECR(t *testing.T) {
 		{"Effect": "Allow", "Action": ["ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"],
 			"Resource": {"Fn::Sub": "arn:${AWS::Partition}:ecr:eu-west-1:123456789012:repository/team/app"}}]`))
 }
+
+func TestWhomEachRoleTrusts(t *testing.T) {
+	const (
+		path   = ".Properties.AssumeRolePolicyDocument.Statement"
+		lambda = `[{"Effect": "Allow", "Principal": {"Service": "lambda.amazonaws.com"}, "Action": ["sts:AssumeRole", "sts:TagSession"],
+			"Condition": {"StringEqualsIfExists": {"aws:SourceAccount": {"Ref": "AWS::AccountId"}}}}]`
+	)
+	wantAt(t, build(t, header+"sandboxes: {app: {artifact: app, vpc: {subnetIds: subnet-1, securityGroupIds: sg-1}}}"), map[string]string{
+		"Resources.AppImageBuildRole" + path: lambda,
+		"Resources.AppExecutionRole" + path:  lambda,
+		"Resources.AppConnectorOperatorRole" + path: `[{"Effect": "Allow",
+			"Principal": {"Service": "network-connectors.lambda.amazonaws.com"}, "Action": "sts:AssumeRole"}]`,
+	})
+}

@@ -8,7 +8,8 @@ import (
 )
 
 func TestTrustPolicyEdits(t *testing.T) {
-	const service = `{"Condition":{"NumericEquals":{"n":1.50}},"Effect":"Allow","Principal":{"Service":"lambda"}}`
+	const service = `{"Action":["sts:AssumeRole","sts:TagSession"],` +
+		`"Condition":{"NumericEquals":{"n":1.50},"StringEqualsIfExists":{"aws:SourceAccount":"123456789012"}},"Effect":"Allow","Principal":{"Service":"lambda"}}`
 	shared := func(principals string) string {
 		return `{"Action":"sts:AssumeRole","Effect":"Allow","Principal":{"AWS":` + principals + `},"Sid":"` + statementID + `"}`
 	}
