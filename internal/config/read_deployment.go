@@ -174,10 +174,13 @@ func readPrune(s setting, unknown severity) Prune {
 	return prune
 }
 
-func refuseLayers(top setting) {
-	// Only the key's presence matters, so its variables are not looked up on AWS.
-	if s := top.withoutAWS().get("layers"); !s.absent() && !s.value.isEmptyCollection() {
-		s.refuse("sandpit does not support layers, and to deploy without them would delete any that the stack has; " +
-			"move them to a service of their own, or use Serverless Framework for this one")
+// refuseUndeployable refuses the top-level keys from which Serverless Framework makes resources, and sandpit makes none.
+func refuseUndeployable(top setting) {
+	for _, key := range []string{"layers", "webApps"} {
+		// Only the key's presence matters, so its variables are not looked up on AWS.
+		if s := top.withoutAWS().get(key); !s.absent() && !s.value.isEmptyCollection() {
+			s.refuse("sandpit does not support %s, and to deploy without them would delete any that the stack has; "+
+				"move them to a service of their own, or use Serverless Framework for this one", key)
+		}
 	}
 }

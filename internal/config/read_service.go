@@ -26,7 +26,7 @@ var (
 var (
 	serviceKeys = strings.Fields(`
 		service provider sandboxes frameworkVersion configValidationMode useDotenv custom stages params
-		resources package functions layers org app licenseKey dashboard console outputs state plugins build
+		resources package functions layers webApps org app licenseKey dashboard console outputs state plugins build
 		disabledDeprecations deprecationNotificationMode`)
 	packageKeys  = strings.Fields(`path patterns individually artifact excludeDevDependencies`)
 	providerKeys = strings.Fields(`
@@ -81,7 +81,7 @@ func (l *loader) readService(file string, top setting) *Service {
 		service.Prune = readPrune(top.get("custom").get("prune"), outside)
 		service.Resources, service.Extensions = readResources(top.get("resources"))
 		if !l.printing {
-			refuseLayers(top)
+			refuseUndeployable(top)
 		}
 	}
 	sandboxes := top.get("sandboxes")

@@ -161,7 +161,7 @@ func (p prober) try(path []string, value any) (schemaErr, loadErr error) {
 var (
 	// crossChecks matches the refusals that depend on another key, which the schema does not attempt.
 	crossChecks = regexp.MustCompile(`at most evaluationPeriods|make evaluationPeriods at most|cannot be used together|has no filter of this name|` +
-		`allows version 4|does not support layers|provider.name: missing`)
+		`allows version 4|does not support (layers|webApps)|provider.name: missing`)
 	offeredKeys = regexp.MustCompile(`unknown key; use .*|this key, only [^;]*`)
 )
 

@@ -46,6 +46,8 @@ func TestServiceMistakes(t *testing.T) {
 		"both params":    {local, yml("stages: {}\nparams: {}\n" + app()), []string{"serverless.yml:2: params: cannot be used together…"}},
 		"layers": {Options{}, yml(header + "layers: {app: {}}\nfunctions: {}\n" + app()),
 			[]string{"serverless.yml:3: layers: sandpit does not support layers, and to deploy without them would delete…"}},
+		"web apps": {Options{}, yml(header + "webApps: {site: {}}\n" + app()),
+			[]string{"serverless.yml:3: webApps: sandpit does not support webApps, and to deploy without them would delete…"}},
 		"long stack name": {Options{Stage: strings.Repeat("a", 124)}, yml(header), []string{"serverless.yml:2: provider.stackName: missing, and …128 characters…"}},
 		"shared log group": {Options{}, yml(header + app("observability: &o {logs: {logGroup: g}}") + "  b: {artifact: ./app, observability: *o}"),
 			[]string{"serverless.yml:7: sandboxes.b: its log group g is also that of sandboxes.app…"}},
@@ -113,4 +115,12 @@ func TestSandboxByName(t *testing.T) {
 		t.Fatal("an unknown name was accepted")
 	}
 	equal(t, err.Error(), `no sandbox named "agnet": service demo has "agent" and "worker"; did you mean "agent"?`)
+}
+
+func TestLocalRunsIgnoreWhatCannotBeDeployed(t *testing.T) {
+	dir := writeService(t, yml(header+"layers: {a: {}}\nwebApps: {site: {}}\n"+app()))
+	service, err := Load(Options{Dir: dir, Local: true})
+	if err != nil || len(service.Warnings) > 0 {
+		t.Errorf("got %v, %v", service, err)
+	}
 }
