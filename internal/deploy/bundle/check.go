@@ -7,6 +7,9 @@ import (
 	"github.com/sandpit/sandpit/internal/config"
 )
 
+// maxVariables is the limit in CloudFormation's schema of an image. The API, and so dev and serve, take more.
+const maxVariables = 50
+
 // Check names each setting of the service's sandboxes that AWS cannot do.
 func Check(service *config.Service) error {
 	var errs []error
@@ -21,6 +24,10 @@ func Check(service *config.Service) error {
 		}
 		if len(spec.Secrets) > 0 {
 			refuse("build.secrets", "AWS has no way to give a secret to a build; build the image elsewhere and name it in `image`")
+		}
+		if count := len(sandbox.Environment); count > maxVariables {
+			refuse("environment", fmt.Sprintf("has %d variables, counting inherited ones, and CloudFormation allows %d; move some to ENV lines of the Dockerfile",
+				count, maxVariables))
 		}
 		if !sandbox.InS3() {
 			continue

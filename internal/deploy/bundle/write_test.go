@@ -62,3 +62,18 @@ func TestWhatAWSCannotDoIsRefusedByName(t *testing.T) {
 		testkit.Contains(t, fmt.Sprint(err), append(keys, "--endpoint")...)
 	}
 }
+
+func TestCloudFormationTakesFiftyVariables(t *testing.T) {
+	withVariables := func(count int) error {
+		var variables string
+		for i := range count {
+			variables += fmt.Sprintf("V%d: x, ", i)
+		}
+		_, _, err := packageSandbox(t, "image: a, environment: {"+variables+"}") // which fails the test if the file does not load
+		return err
+	}
+	testkit.Check(t, withVariables(50))
+	for _, count := range []int{51, 100} {
+		testkit.Contains(t, fmt.Sprint(withVariables(count)), fmt.Sprintf("sandboxes.app.environment: has %d variables", count), "allows 50", "ENV")
+	}
+}
