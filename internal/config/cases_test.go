@@ -188,8 +188,8 @@ var validCases = map[string]func(*testing.T, *Service){
 	},
 	"vpc": func(t *testing.T, s *Service) {
 		equal(t, each(s, func(b Sandbox) VPC { return *b.VPC }), []VPC{
-			{ids("subnet-0a1a1a1a", "subnet-0b2b2b2b"), ids("sg-0c3c3c3c", "sg-0d4d4d4d"), false},
-			{ids("subnet-0e5e5e5e"), ids("sg-0f6f6f6f"), true},
+			{ids("subnet-0a1a1a1a", "subnet-0b2b2b2b"), ids("sg-0c3c3c3c", "sg-0d4d4d4d"), false, nil},
+			{ids("subnet-0e5e5e5e"), ids("sg-0f6f6f6f"), true, nil},
 		})
 	},
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"path"
 	"regexp"
 	"strings"
 	"sync"
@@ -16,6 +17,9 @@ var (
 	// An ARN may also be a dynamic reference, which CloudFormation fills in.
 	roleARN = regexp.MustCompile(`^arn:aws[a-z-]*:iam::\d{12}:role/\S+$|\{\{resolve:`)
 	anyARN  = regexp.MustCompile(`^arn:\S+$|\{\{resolve:`)
+	ec2ARN  = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^arn:aws[a-z-]*:ec2:[a-z0-9-]+:\d{12}:([a-z-]+/[a-z]+-[0-9a-zA-Z]+)$`)
+	})
 	// The length is checked separately, because a counted repeat of these classes is slow to compile at every start.
 	tagText = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\p{L}\p{Z}\p{N}_.:/=+@-]*$`) })
 )
@@ -28,11 +32,29 @@ func readVPC(s setting) *VPC {
 	if s.value.kind != mappingKind {
 		return nil
 	}
-	return &VPC{
+	vpc := &VPC{
 		SubnetIDs:        readIDs(s.get("subnetIds").strict(), "subnet"),
 		SecurityGroupIDs: readIDs(s.get("securityGroupIds").strict(), "security group"),
 		DualStack:        s.get("protocol").oneOf("ipv4", "dualstack") == "dualstack",
 	}
+	vpc.SharedARNs = append(takeARNs(s.get("subnetIds").strict(), vpc.SubnetIDs.Items, "subnet/subnet-"),
+		takeARNs(s.get("securityGroupIds").strict(), vpc.SecurityGroupIDs.Items, "security-group/sg-")...)
+	return vpc
+}
+
+// takeARNs returns the items that are ARNs, and leaves their ids in their places. Each one's resource must start with kind.
+func takeARNs(s setting, items []Value, kind string) (arns []string) {
+	for i, item := range items {
+		if !strings.HasPrefix(item.Text, "arn:") {
+			continue
+		}
+		if match := ec2ARN().FindStringSubmatch(item.Text); match != nil && strings.HasPrefix(match[1], kind) {
+			arns, items[i].Text = append(arns, item.Text), path.Base(match[1])
+		} else {
+			s.refuse("expected an id, or an ARN such as arn:aws:ec2:us-east-1:111122223333:%s0abc, found %q", kind, truncate(item.Text))
+		}
+	}
+	return arns
 }
 
 func readIDs(s setting, what string) ValueList {

@@ -35,6 +35,7 @@ func TestSandboxMistakes(t *testing.T) {
 		{"environment: {" + strings.Join(manyVariables, ", ") + "}", "environment: has 101 variables, and the limit is 100…"},
 		{"vpc: {subnetIds: !Ref S, securityGroupIds: a}", "vpc.subnetIds: Ref cannot stand for the whole list…"},
 		{"vpc: {subnetIds: [" + strings.Repeat("s,", 17) + "], securityGroupIds: a}", "vpc.subnetIds: lists 17 subnets, and the limit is 16…"},
+		{"vpc: {subnetIds: 'arn:aws:ec2:us-east-1:111122223333:vpc/vpc-1', securityGroupIds: a}", "vpc.subnetIds: expected an id, or an ARN such as …:subnet/subnet-0abc, found…"},
 		{"vpc: {subnetIds: [~], securityGroupIds: a}", "vpc.subnetIds.0: the item is empty…"},
 		{"iam: {buildRole: builder}", `iam.buildRole: expected a role's ARN…, found "builder"`},
 		{"iam: {buildRole: {statements: [x]}}", "iam.buildRole.statements.0: expected a policy statement…"},

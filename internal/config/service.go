@@ -180,6 +180,8 @@ type VPC struct {
 	SubnetIDs        ValueList
 	SecurityGroupIDs ValueList
 	DualStack        bool
+	// SharedARNs are the subnets and groups that were written as ARNs, which name their owner. The lists above have their ids.
+	SharedARNs []string
 }
 
 type IAM struct {

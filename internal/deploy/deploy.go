@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/docker/go-units"
@@ -186,9 +187,17 @@ func (d *Deployer) apply(ctx context.Context, store *bucket.Bucket, p *plan) (ch
 	}
 	_, err = operation.Wait(ctx)
 	if failed, ok := errors.AsType[*stack.FailedError](err); ok {
-		return false, fmt.Errorf("%w%s", err, builds.explain(failed))
+		return false, fmt.Errorf("%w%s%s", err, builds.explain(failed), explainConnector(failed.Cause))
 	}
 	return true, err
+}
+
+// explainConnector returns a line of advice, after a newline, if a connector's role was refused by EC2.
+func explainConnector(cause stack.Event) string {
+	if cause.Type != template.TypeConnector || !strings.Contains(cause.Reason, "ConnectorOperatorRole permissions") {
+		return ""
+	}
+	return "\nIf another account shares a subnet or security group with yours, write its ARN in `vpc` in place of its id"
 }
 
 func (d *Deployer) discardFolder(ctx context.Context, store *bucket.Bucket, folder bucket.Folder) {

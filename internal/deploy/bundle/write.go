@@ -56,18 +56,19 @@ func (b *Bundle) write(ctx context.Context, service *config.Service, options Opt
 	}
 	inputs := template.Inputs{
 		Bucket: options.Bucket, BucketInStack: options.Bucket == "",
-		BaseImageVersion: options.BaseImageVersion, ArtifactHashes: map[string]string{},
+		BaseImageVersion: options.BaseImageVersion, ArtifactHashes: map[string]string{}, Images: map[string][]string{},
 	}
 	for i := range service.Sandboxes {
 		sandbox := &service.Sandboxes[i]
 		if sandbox.InS3() {
 			continue
 		}
-		zip, err := b.zipSandbox(ctx, service, sandbox, options.Note)
+		zip, images, err := b.zipSandbox(ctx, service, sandbox, options.Note)
 		if err != nil {
 			return fmt.Errorf("packaging sandbox %s: %w", sandbox.Name, err)
 		}
 		b.Zips, inputs.ArtifactHashes[sandbox.Name] = append(b.Zips, zip), zip.Hash
+		inputs.Images[sandbox.Name] = images
 	}
 	if inputs.FunctionZips, err = b.zipFunctions(ctx, service, options.Note); err != nil {
 		return err
@@ -90,19 +91,23 @@ func (b *Bundle) write(ctx context.Context, service *config.Service, options Opt
 
 var unsafeInFileName = regexp.MustCompile(`[^\w.-]`)
 
-func (b *Bundle) zipSandbox(ctx context.Context, service *config.Service, sandbox *config.Sandbox, note func(string, ...any)) (Zip, error) {
+// dockerArchitectures spells processors as a Dockerfile's TARGETARCH does.
+var dockerArchitectures = map[config.Architecture]string{config.ARM64: "arm64", config.X8664: "amd64"}
+
+// zipSandbox also returns the images that the zip's Dockerfile names.
+func (b *Bundle) zipSandbox(ctx context.Context, service *config.Service, sandbox *config.Sandbox, note func(string, ...any)) (Zip, []string, error) {
 	rules := service.ArtifactRules(sandbox)
 	rules.Omit = append(rules.Omit, b.Dir)
 	files, notices, err := artifact.Select(rules)
 	if err != nil {
-		return Zip{}, err
+		return Zip{}, nil, err
 	}
 	for _, notice := range notices {
 		note("%s", notice)
 	}
 	unused, err := files.Embed(sandbox.Build)
 	if err != nil {
-		return Zip{}, err
+		return Zip{}, nil, err
 	}
 	for _, name := range unused {
 		note("sandbox %s: build.args.%s has no effect, since no ARG line that is built declares it", sandbox.Name, name)
@@ -110,7 +115,7 @@ func (b *Bundle) zipSandbox(ctx context.Context, service *config.Service, sandbo
 
 	zip, err := b.writeZip(ctx, zipDir, sandbox.Name, files.WriteZip)
 	zip.Key = template.ArtifactKey(service, sandbox, zip.Hash)
-	return zip, err
+	return zip, files.Images(dockerArchitectures[sandbox.Architecture]), err
 }
 
 // writeZip stores a zip under its hash, and leaves the key to the caller.

@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
+
+const registry = "123456789012.dkr.ecr.us-east-1.amazonaws.com"
 
 // packageSandbox packages a service with one sandbox, and returns the notes too.
 func packageSandbox(t *testing.T, settings string) (_ *Bundle, notes string, err error) {
@@ -17,6 +21,7 @@ func packageSandbox(t *testing.T, settings string) (_ *Bundle, notes string, err
 	dir := testkit.WriteTree(t, t.TempDir(), map[string]string{
 		"serverless.yml": "service: shop\nprovider: {name: aws, region: us-east-1}\nsandboxes: {app: {" + settings + "}}",
 		"app/Dockerfile": "FROM usual\r\n",
+		"app/private":    "ARG NAME=usual\nARG HOST=" + registry + "\nFROM $HOST/$NAME-$TARGETARCH:1 AS first\nFROM $HOST/last\n",
 		"app/other":      "ARG TAG\nFROM base:$TAG AS first\nFROM second\n",
 	})
 	service := testkit.Must(config.Load(config.Options{Dir: dir}))(t)
@@ -75,5 +80,24 @@ func TestCloudFormationTakesFiftyVariables(t *testing.T) {
 	testkit.Check(t, withVariables(50))
 	for _, count := range []int{51, 100} {
 		testkit.Contains(t, fmt.Sprint(withVariables(count)), fmt.Sprintf("sandboxes.app.environment: has %d variables", count), "allows 50", "ENV")
+	}
+}
+
+func TestTheTemplateGrantsWhatTheZipsDockerfilePulls(t *testing.T) {
+	for settings, want := range map[string]string{
+		`artifact: app`:                               "",
+		`image: "` + registry + `/ready:1"`:           "ready",
+		`artifact: app, build: {dockerfile: private}`: "last usual-arm64",
+		`artifact: app, architecture: x86_64, build: {dockerfile: private, target: first, args: [NAME=given]}`: "given-amd64",
+	} {
+		b, _, err := packageSandbox(t, settings)
+		testkit.Check(t, err)
+		var granted []string
+		for _, match := range regexp.MustCompile(`:ecr:us-east-1:123456789012:repository/([^"]*)`).FindAllSubmatch(b.Template, -1) {
+			granted = append(granted, string(match[1]))
+		}
+		if got := strings.Join(granted, " "); got != want {
+			t.Errorf("%s may pull %q, want %q", settings, got, want)
+		}
 	}
 }

@@ -53,6 +53,12 @@ func fitName(name, suffix string) string {
 // ImageID returns the logical id of a sandbox's image.
 func ImageID(s *config.Sandbox) string { return fitName(s.LogicalID, "Image") }
 
+// BuildRoleID returns the logical id of a sandbox's build role, if that is generated.
+func BuildRoleID(s *config.Sandbox) string { return fitName(s.LogicalID, "ImageBuildRole") }
+
+// OperatorRoleID returns the logical id of the role of a sandbox's connector, if that is generated.
+func OperatorRoleID(s *config.Sandbox) string { return fitName(s.LogicalID, "ConnectorOperatorRole") }
+
 // ExecutionRoleID returns the logical id of a sandbox's execution role, if that is generated.
 func ExecutionRoleID(s *config.Sandbox) string { return fitName(s.LogicalID, "ExecutionRole") }
 

@@ -1,7 +1,6 @@
 package template
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -102,31 +101,18 @@ func (s *stack) addRole(sandbox *config.Sandbox, settings config.Role, generated
 func (s *stack) addBuildRole(sandbox *config.Sandbox) expression {
 	deployed := s3ARN(s.bucketName() + "/*")
 	var readable expression = deployed
+	key := s.service.Deployment.Bucket.Encryption.KMSKeyID
 	if sandbox.InS3() {
 		bucket, _, _ := strings.Cut(strings.TrimPrefix(sandbox.Artifact, "s3://"), "/")
 		if other := s3ARN(escapeSub(bucket) + "/*"); other != deployed {
-			readable = []sub{deployed, other}
+			readable, key = []sub{deployed, other}, "" // the key is not that bucket's
 		}
 	}
 	return s.addRole(sandbox, sandbox.IAM.BuildRole, generatedRole{
-		id: fitName(sandbox.LogicalID, "ImageBuildRole"), policyName: "sandboxes-build-policy", trust: trustLambda(),
-		statements: slices.Concat([]expression{allow(readable, "s3:GetObject")}, allowLogging(sandbox), allowPull(sandbox.Image)),
+		id: BuildRoleID(sandbox), policyName: "sandboxes-build-policy", trust: trustLambda(),
+		statements: slices.Concat([]expression{allow(readable, "s3:GetObject")}, allowLogging(sandbox),
+			allowPull(s.inputs.Images[sandbox.Name]), allowDecrypt(key)),
 	})
-}
-
-// ecrImage captures the region, account and repository of an image in a private ECR registry.
-var ecrImage = regexp.MustCompile(`^(?P<account>\d{12})\.dkr\.ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.amazonaws\.com(?:\.cn)?/(?P<repository>[^:@]+).*`)
-
-// allowPull is empty unless the image is in a private ECR registry.
-func allowPull(image string) []expression {
-	if !ecrImage.MatchString(image) {
-		return nil
-	}
-	repository := ecrImage.ReplaceAllString(image, "${region}:${account}:repository/${repository}")
-	return []expression{
-		allow("*", "ecr:GetAuthorizationToken"),
-		allow(sub{"arn:${AWS::Partition}:ecr:" + repository}, "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"),
-	}
 }
 
 func (s *stack) addExecutionRole(sandbox *config.Sandbox) expression {
@@ -149,13 +135,14 @@ func (s *stack) addOperatorRole(sandbox *config.Sandbox) expression {
 	interfaces := ownARN("ec2", "network-interface/*")
 	tagging := allow(interfaces, "ec2:CreateTags")
 	tagging.Condition = condition{"StringEquals": {"ec2:ManagedResourceOperator": connectorService}}
+	usable := []expression{interfaces, ownARN("ec2", "subnet/*"), ownARN("ec2", "security-group/*")}
+	for _, shared := range sandbox.VPC.SharedARNs {
+		usable = append(usable, shared)
+	}
 	return s.addRole(sandbox, sandbox.IAM.OperatorRole, generatedRole{
-		id: fitName(sandbox.LogicalID, "ConnectorOperatorRole"), policyName: "sandboxes-network-connector-policy",
+		id: OperatorRoleID(sandbox), policyName: "sandboxes-network-connector-policy",
 		// This service cannot assume a role that requires aws:SourceAccount.
-		trust: trust(connectorService, nil),
-		statements: []expression{
-			allow([]sub{interfaces, ownARN("ec2", "subnet/*"), ownARN("ec2", "security-group/*")}, "ec2:CreateNetworkInterface"),
-			tagging,
-		},
+		trust:      trust(connectorService, nil),
+		statements: []expression{allow(usable, "ec2:CreateNetworkInterface"), tagging},
 	})
 }

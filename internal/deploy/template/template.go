@@ -23,6 +23,8 @@ type Inputs struct {
 	// ArtifactHashes holds, by sandbox name, the SHA-256 in hex of each zip.
 	// Sandboxes with an s3:// artifact need none.
 	ArtifactHashes map[string]string
+	// Images holds, by sandbox name, the images that the Dockerfile of each zip names.
+	Images map[string][]string
 	// FunctionZips holds each function's code, by its name.
 	FunctionZips map[string]FunctionZip
 	// BaseImageVersion is for the sandboxes that pin none. See [NeedsBaseImageVersion].
