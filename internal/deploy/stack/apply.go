@@ -29,6 +29,8 @@ const MaxBodyBytes = 51_200
 // Operation is a creation or update that CloudFormation has accepted.
 type Operation struct {
 	watch *watch
+	// id is nil for a change set, which was validated as it was made.
+	id *string
 }
 
 // Start begins to update s or, if that is nil, to create the stack. It may fail with [ErrNoChanges].
@@ -37,24 +39,29 @@ func (c *Client) Start(ctx context.Context, s *Stack, template Template, observe
 	if err != nil {
 		return nil, err
 	}
+	operation := &Operation{watch: w}
 	switch {
 	case c.deployment.ChangeSets:
 		w.stackID, err = c.executeChangeSet(ctx, s, template)
 	case s == nil:
-		w.stackID, err = c.create(ctx, template)
+		w.stackID, operation.id, err = c.create(ctx, template)
 	default:
-		err = c.update(ctx, s, template)
+		operation.id, err = c.update(ctx, s, template)
 	}
-	return &Operation{w}, err
+	return operation, err
 }
 
 // Wait shows progress, and returns the stack as it has become. It may fail with a [*FailedError].
 func (o *Operation) Wait(ctx context.Context) (*Stack, error) {
 	s, err := o.watch.wait(ctx)
-	if err == nil && (s == nil || !s.Healthy()) {
-		return nil, o.watch.failure(s)
+	if err != nil || (s != nil && s.Healthy()) {
+		return s, err
 	}
-	return s, err
+	failed := o.watch.failure(s)
+	if o.id != nil {
+		failed.validation = o.watch.validationErrors(ctx, cloudformation.DescribeEventsInput{OperationId: o.id}, failed.Cause.Reason)
+	}
+	return nil, failed
 }
 
 // Bootstrap creates the stack from a small first template, without the settings that are meant for the real one.
@@ -77,7 +84,7 @@ func (c *Client) SetPolicy(ctx context.Context) error {
 	return err
 }
 
-func (c *Client) create(ctx context.Context, template Template) (stackID string, err error) {
+func (c *Client) create(ctx context.Context, template Template) (stackID string, operationID *string, err error) {
 	input := &cloudformation.CreateStackInput{
 		StackName: &c.name, TemplateBody: account.Optional(template.Body), TemplateURL: account.Optional(template.URL),
 		Capabilities: template.capabilities(), Parameters: c.parameters(nil), Tags: c.tags(),
@@ -89,22 +96,25 @@ func (c *Client) create(ctx context.Context, template Template) (stackID string,
 	}
 	created, err := c.api.CreateStack(ctx, input)
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
-	return aws.ToString(created.StackId), nil
+	return aws.ToString(created.StackId), created.OperationId, nil
 }
 
-func (c *Client) update(ctx context.Context, s *Stack, template Template) error {
-	_, err := c.api.UpdateStack(ctx, &cloudformation.UpdateStackInput{
+func (c *Client) update(ctx context.Context, s *Stack, template Template) (operationID *string, err error) {
+	updated, err := c.api.UpdateStack(ctx, &cloudformation.UpdateStackInput{
 		StackName: &c.name, TemplateBody: account.Optional(template.Body), TemplateURL: account.Optional(template.URL),
 		Capabilities: template.capabilities(), Parameters: c.parameters(s), Tags: c.tags(),
 		RoleARN: account.Optional(c.deployment.RoleARN), NotificationARNs: c.notifications(s), ClientRequestToken: newToken(),
 		RollbackConfiguration: c.rollback(s), StackPolicyBody: c.policy(), DisableRollback: c.disableRollback(s),
 	})
-	if err != nil && saysNoChanges(err.Error()) {
-		return ErrNoChanges
+	switch {
+	case err == nil:
+		return updated.OperationId, nil
+	case saysNoChanges(err.Error()):
+		return nil, ErrNoChanges
 	}
-	return ignoreDuplicateToken(err)
+	return nil, ignoreDuplicateToken(err)
 }
 
 // newToken lets CloudFormation tell the SDK's retry of a call from a second call.

@@ -93,7 +93,8 @@ func (c *Client) awaitChangeSet(ctx context.Context, id *string) (changes []Chan
 		case saysNoChanges(reason):
 			return nil, ErrNoChanges
 		case page.Status != types.ChangeSetStatusCreateComplete:
-			return nil, fmt.Errorf("CloudFormation refused the change set: %s (%s)", reason, page.Status)
+			found := c.validationErrors(ctx, cloudformation.DescribeEventsInput{ChangeSetName: id}, reason)
+			return nil, fmt.Errorf("CloudFormation refused the change set: %s (%s)%s", reason, page.Status, found)
 		}
 		for _, change := range page.Changes {
 			if r := change.ResourceChange; r != nil {

@@ -46,13 +46,15 @@ type FailedError struct {
 	Status types.StackStatus
 	// Cause is the first resource that failed or, if none did, the stack's own reason.
 	Cause Event
+
+	validation string // as from validationErrors
 }
 
 func (e *FailedError) Error() string {
 	if e.Cause.LogicalID == "" {
-		return fmt.Sprintf("the stack %s ended in %s", e.Stack, e.Status)
+		return fmt.Sprintf("the stack %s ended in %s%s", e.Stack, e.Status, e.validation)
 	}
-	return fmt.Sprintf("the stack %s ended in %s\n%s (%s): %s", e.Stack, e.Status, e.Cause.LogicalID, e.Cause.Type, e.Cause.Reason)
+	return fmt.Sprintf("the stack %s ended in %s\n%s (%s): %s%s", e.Stack, e.Status, e.Cause.LogicalID, e.Cause.Type, e.Cause.Reason, e.validation)
 }
 
 // watch follows one operation.
@@ -160,7 +162,7 @@ func (w *watch) newEvents(ctx context.Context) (fresh []types.StackEvent, err er
 }
 
 // failure explains a failed operation. s is the stack afterwards, or nil if it was deleted.
-func (w *watch) failure(s *Stack) error {
+func (w *watch) failure(s *Stack) *FailedError {
 	failed := &FailedError{Stack: w.name, Status: types.StackStatusDeleteComplete}
 	if s != nil {
 		failed.Status = s.StackStatus
