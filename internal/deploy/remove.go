@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/aws/account"
-	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/deploy/bucket"
 	"github.com/sandpit/sandpit/internal/deploy/images"
 	"github.com/sandpit/sandpit/internal/deploy/stack"
@@ -111,26 +109,7 @@ func (d *Deployer) terminateMicroVMs(ctx context.Context, resources []stack.Reso
 			return err
 		}
 	}
-
-	var ending []*client.MicroVM
-	for _, item := range live {
-		vm, err := api.Find(ctx, aws.ToString(item.MicrovmId))
-		if err == nil && item.State != types.MicrovmStateTerminating {
-			d.note("Terminating %s", vm.ID)
-			err = vm.Terminate(ctx)
-		}
-		if err == nil {
-			ending = append(ending, vm)
-		} else if !images.IsMissing(err) {
-			return err
-		}
-	}
-	for _, vm := range ending {
-		if err := vm.Await(ctx, types.MicrovmStateTerminated); err != nil && !images.IsMissing(err) {
-			return err
-		}
-	}
-	return nil
+	return Terminate(ctx, api, live, d.note)
 }
 
 // liveMicroVMs lists the MicroVMs of the stack's images. The stack may have sandboxes that the configuration no longer has.
@@ -154,14 +133,9 @@ func liveMicroVMs(ctx context.Context, api *client.Client, resources []stack.Res
 
 // blockedBy returns an error that lists the MicroVMs that are not already terminating, or nil.
 func blockedBy(live []types.MicrovmItem) error {
-	var lines []string
-	for _, item := range live {
-		if item.State != types.MicrovmStateTerminating {
-			lines = append(lines, fmt.Sprintf("  %s  %s  %s", aws.ToString(item.MicrovmId), item.State, arn.ImageName(aws.ToString(item.ImageArn))))
-		}
-	}
-	if len(lines) == 0 {
+	lines := listExcept(live, types.MicrovmStateTerminating)
+	if lines == "" {
 		return nil
 	}
-	return fmt.Errorf("these MicroVMs keep the stack's images from being deleted:\n%s\nNothing was changed. `sandpit remove --terminate` ends them first", strings.Join(lines, "\n"))
+	return fmt.Errorf("these MicroVMs keep the stack's images from being deleted:\n%s\nNothing was changed. `sandpit remove --terminate` ends them first", lines)
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
@@ -57,18 +56,18 @@ func (s *Stage) Remove(ctx context.Context, terminate bool) error {
 	if err != nil {
 		return err
 	}
-	var live []string
+	var live []types.MicrovmItem
 	for _, image := range deployed {
-		ids, err := s.liveMicroVMs(ctx, image)
+		microVMs, err := s.liveMicroVMs(ctx, image)
 		if err != nil {
 			return err
 		}
-		live = append(live, ids...)
+		live = append(live, microVMs...)
 	}
 	if len(live) > 0 && !terminate {
 		return fmt.Errorf("the stage still has MicroVMs (%d), so nothing was removed\nAdd --terminate to end them", len(live))
 	}
-	if err := s.terminate(ctx, live); err != nil {
+	if err := deploy.Terminate(ctx, s.MicroVMs, live, s.note); err != nil {
 		return err
 	}
 	for _, image := range deployed {
@@ -94,33 +93,9 @@ func (s *Stage) noteSavesLeft(ctx context.Context, removed []wire.Image) {
 	}
 }
 
-func (s *Stage) liveMicroVMs(ctx context.Context, image wire.Image) (ids []string, err error) {
+func (s *Stage) liveMicroVMs(ctx context.Context, image wire.Image) ([]types.MicrovmItem, error) {
 	microVMs, err := s.MicroVMs.List(ctx, image.ARN)
-	for _, vm := range microVMs {
-		if vm.State != types.MicrovmStateTerminated {
-			ids = append(ids, aws.ToString(vm.MicrovmId))
-		}
-	}
-	return ids, err
-}
-
-func (s *Stage) terminate(ctx context.Context, ids []string) error {
-	for _, id := range ids {
-		s.note("Terminating %s", id)
-		if _, err := s.api.TerminateMicrovm(ctx, &lambdamicrovms.TerminateMicrovmInput{MicrovmIdentifier: &id}); err != nil {
-			return err
-		}
-	}
-	for _, id := range ids {
-		vm, err := s.MicroVMs.Find(ctx, id)
-		if err == nil {
-			err = vm.Await(ctx, types.MicrovmStateTerminated)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return slices.DeleteFunc(microVMs, func(vm types.MicrovmItem) bool { return vm.State == types.MicrovmStateTerminated }), err
 }
 
 // deleteImage waits until the image is gone.
