@@ -10,8 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aws/aws-sdk-go-v2/config"
-
+	"github.com/sandpit/sandpit/internal/aws/mfa"
 	"github.com/sandpit/sandpit/internal/state"
 )
 
@@ -55,11 +54,15 @@ const AWS = "aws"
 
 // Connect returns a client for the `sandpit serve` at a URL, or for [AWS]. The key, the
 // region and any CA come from the AWS SDK's usual settings, such as AWS_ACCESS_KEY_ID.
+// It asks for no MFA code, so a profile with mfa_serial is an error.
 func Connect(ctx context.Context, endpoint string) (*Client, error) {
 	if endpoint == "" { // as from an unset variable, which must not mean AWS
 		return nil, errors.New("give a server's URL, such as https://sandpit.example.com, or client.AWS")
 	}
-	settings, err := config.LoadDefaultConfig(ctx)
+	settings, err := mfa.Load(ctx, "")
+	if errors.Is(err, mfa.ErrCannotAsk) {
+		return nil, fmt.Errorf("%w. Or load the settings with a stscreds TokenProvider, and give them to client.New", err)
+	}
 	if err != nil {
 		return nil, err
 	}

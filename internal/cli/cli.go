@@ -19,6 +19,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/aws/mfa"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/util/termtext"
 )
@@ -62,11 +63,15 @@ type app struct {
 	config config.Options
 	// args are the whole command line, for a command whose flags could not be read.
 	args []string
+	// command is the name of the one that is running.
+	command string
 }
 
 // Run runs one command, and returns its exit code: 0 for success, and otherwise 1, but for exec, a job and backup.
 func Run(ctx context.Context, args []string, streams Streams) int {
-	a := &app{Streams: streams, config: config.Options{AWS: account.Variables(ctx)}, args: args}
+	a := &app{Streams: streams, args: args}
+	ctx = mfa.WithPrompt(ctx, a.askMFA)
+	a.config.AWS = account.Variables(ctx)
 	// Links are resolved, so that a service has the same identity through every path to its directory.
 	if dir, err := os.Getwd(); err == nil {
 		a.config.Dir, _ = filepath.EvalSymlinks(dir)
@@ -129,6 +134,8 @@ Each MicroVM is restored from a snapshot, under its own kernel.`,
 		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
+
+		PersistentPreRun: func(cmd *cobra.Command, _ []string) { a.command = cmd.Name() },
 	}
 	root.SetIn(a.In)
 	root.SetOut(a.Out)

@@ -10,6 +10,7 @@ import (
 	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/aws/imds"
+	"github.com/sandpit/sandpit/internal/aws/mfa"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/dev/deployed"
 	"github.com/sandpit/sandpit/internal/dev/role"
@@ -20,6 +21,8 @@ import (
 type guestAccount struct {
 	report *reporter
 	roles  *role.Emulator
+	// asksMFA is off for a one-off command, whose terminal is the guest's and which may need nothing of AWS.
+	asksMFA bool
 	// ctx bounds the calls to CloudFormation.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -30,19 +33,25 @@ type guestAccount struct {
 	sources map[string]imds.Source
 }
 
-func newGuestAccount(ctx context.Context, roles *role.Emulator, report *reporter) *guestAccount {
-	a := &guestAccount{report: report, roles: roles, sources: map[string]imds.Source{}}
+func newGuestAccount(ctx context.Context, roles *role.Emulator, report *reporter, asksMFA bool) *guestAccount {
+	a := &guestAccount{report: report, roles: roles, asksMFA: asksMFA, sources: map[string]imds.Source{}}
+	if !asksMFA {
+		ctx = mfa.WithoutPrompt(ctx)
+	}
 	a.ctx, a.cancel = context.WithCancel(ctx)
 	return a
 }
 
-// follow starts to get credentials for the sandboxes that are new, and does not wait.
+// follow starts to get credentials for the sandboxes that are new, and waits only for an MFA code.
 func (a *guestAccount) follow(p project) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.stack == nil || !a.stack.IsOf(p.Service) {
 		a.stack = deployed.Open(a.ctx, p.Service)
 		clear(a.sources)
+		if a.asksMFA { // now, or the question would be lost in the build's output
+			_, _ = a.stack.Settings() // whoever needs them reports the error
+		}
 	}
 	for _, sandbox := range p.wanted {
 		if image := arn.Image(p.Region, sandbox.ImageName); a.sources[image] == nil {

@@ -129,7 +129,7 @@ func (s *Server) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.account = newGuestAccount(ctx, role.New(s.options.Roles, home.TrustEdits(), s.report), s.report)
+	s.account = newGuestAccount(ctx, role.New(s.options.Roles, home.TrustEdits(), s.report), s.report, !s.options.OneOff && s.options.Roles != role.NoCredentials)
 	s.account.follow(project) // before the node, whose kept MicroVMs need their credentials
 	workspaces := kept.Project{Home: home, ConfigFile: project.File, Stage: project.Stage}
 

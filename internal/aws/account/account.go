@@ -15,6 +15,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
+
+	"github.com/sandpit/sandpit/internal/aws/mfa"
 )
 
 // attempts is enough to outlast a burst of throttling. A refused connection is not retried.
@@ -23,7 +25,7 @@ const attempts = 8
 // ErrNoStack is a stack that has not been deployed.
 var ErrNoStack = errors.New("there is no such stack")
 
-// Load reads the SDK's settings, and makes no call. An empty region or profile
+// Load reads the SDK's settings, and makes no call unless the profile needs an MFA code. An empty region or profile
 // is left to the SDK. The AWS_ variables of dotenv count as the process's own.
 func Load(ctx context.Context, region, profile string, dotenv map[string]string) (aws.Config, error) {
 	for name, value := range dotenv {
@@ -33,19 +35,18 @@ func Load(ctx context.Context, region, profile string, dotenv map[string]string)
 			}
 		}
 	}
-	settings, err := config.LoadDefaultConfig(ctx,
+	settings, err := mfa.Load(ctx, profile,
 		config.WithRegion(region),
 		config.WithDefaultRegion("us-east-1"),
-		config.WithSharedConfigProfile(profile),
 		config.WithRetryer(newRetryer))
 	if missing, ok := errors.AsType[config.SharedConfigProfileNotExistError](err); ok {
 		return settings, fmt.Errorf("there is no AWS profile %q\n"+
 			"Check --aws-profile, provider.profile and AWS_PROFILE against `aws configure list-profiles`", missing.Profile)
 	}
-	if err != nil {
+	if err != nil && !errors.As(err, new(*mfa.Error)) {
 		return settings, fmt.Errorf("reading the AWS settings: %w", err)
 	}
-	return settings, nil
+	return settings, err
 }
 
 func newRetryer() aws.Retryer {

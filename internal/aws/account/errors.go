@@ -82,6 +82,8 @@ func explainCall(failure *smithy.OperationError) string {
 	}
 	text := fmt.Sprintf("%s: %s (%s)", failure.Operation(), refusal.ErrorMessage(), refusal.ErrorCode())
 	switch {
+	case strings.Contains(refusal.ErrorMessage(), "MultiFactorAuthentication failed"):
+		return text + "\nAWS accepts each code once. Wait for the device's next one, and check the profile's mfa_serial"
 	case IsDenied(refusal):
 		return text + "\nThe caller needs permission for " + neededActions(failure, refusal.ErrorMessage())
 	case HasCode(refusal, "ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "InvalidAccessKeyId", "UnrecognizedClientException"):

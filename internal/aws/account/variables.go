@@ -38,12 +38,12 @@ func ask[T any](v variables, session config.Session, lookup func(context.Context
 	if v.refusal != nil {
 		return answer, v.refusal
 	}
+	settings, err := Load(v.ctx, session.Region, session.Profile, session.Dotenv) // which may wait for a person
+	if err != nil {
+		return answer, errors.New(Explain(err))
+	}
 	ctx, cancel := context.WithTimeout(v.ctx, variableTimeout)
 	defer cancel()
-	settings, err := Load(ctx, session.Region, session.Profile, session.Dotenv)
-	if err != nil {
-		return answer, err
-	}
 	answer, err = lookup(ctx, settings)
 	switch {
 	case err == nil:

@@ -13,6 +13,7 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/sandpit/sandpit/internal/aws/account"
+	"github.com/sandpit/sandpit/internal/aws/mfa"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
@@ -121,7 +122,7 @@ func (o Options) tryAWS(ctx context.Context) Finding {
 	)
 	ctx, cancel := context.WithTimeout(ctx, awsTimeout)
 	defer cancel()
-	settings, err := account.Load(ctx, o.Region, o.Profile, nil)
+	settings, err := account.Load(mfa.WithoutPrompt(ctx), o.Region, o.Profile, nil)
 	if err != nil {
 		return problem(scope+err.Error(), signIn)
 	}

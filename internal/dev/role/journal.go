@@ -102,7 +102,7 @@ func (c *claim) trust(ctx context.Context) (edited bool, err error) {
 		return false, err
 	}
 	err = c.journal.withPolicy(c.iam, c.role, func(ctx context.Context, policy *trustPolicy) error {
-		principal := withPath(ctx, c.iam, c.principal)
+		principal := account.WithPath(ctx, c.iam, c.principal)
 		if !policy.add(principal) {
 			_, err := os.Stat(c.file)
 			edited = err == nil

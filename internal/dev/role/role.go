@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -43,7 +42,7 @@ func (e *Emulator) openRole(stack *deployed.Stack, settings aws.Config, roleARN 
 		return nil, err
 	}
 	// The claim is held even if no edit is needed, since the trust may come from another process's edit.
-	held, err := e.journal.hold(iam.NewFromConfig(settings), roleARN, principalOf(caller.ARN))
+	held, err := e.journal.hold(iam.NewFromConfig(settings), roleARN, account.PrincipalOf(caller.ARN))
 	return &role{claim: held, stack: stack, sts: sts.NewFromConfig(settings), editAny: e.mode == EditAnyRole}, err
 }
 
@@ -104,32 +103,6 @@ func (r *role) checkEditable() error {
 		}
 	}
 	return fmt.Errorf("it does not belong to the stack %s; --assume-role lets sandpit edit its trust policy anyway", r.stack.Name)
-}
-
-// principalOf turns a session of a role into that role, though without its path.
-func principalOf(callerARN string) string {
-	parsed, _ := arn.Parse(callerARN)
-	session, isRole := strings.CutPrefix(parsed.Resource, "assumed-role/")
-	if !isRole {
-		return callerARN
-	}
-	parsed.Service, parsed.Resource = "iam", "role/"+path.Dir(session)
-	return parsed.String()
-}
-
-// withPath completes a role's ARN from [principalOf], as a trust policy needs it.
-func withPath(ctx context.Context, client *iam.Client, principal string) string {
-	prefix, name, isRole := strings.Cut(principal, ":role/")
-	if !isRole {
-		return principal
-	}
-	if found, err := client.GetRole(ctx, &iam.GetRoleInput{RoleName: &name}); err == nil && found.Role != nil {
-		return aws.ToString(found.Role.Arn)
-	}
-	if strings.HasPrefix(name, "AWSReservedSSO_") {
-		return prefix + ":role/aws-reserved/sso.amazonaws.com/" + name
-	}
-	return principal
 }
 
 // accountOf is empty for what is not an ARN.
