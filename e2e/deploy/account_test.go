@@ -37,9 +37,11 @@ type account struct {
 
 	mu sync.Mutex
 	// calls holds the names of operations, or for S3 and MicroVMs the method and path.
-	calls      []string
-	intercepts map[string]intercept
-	microVMs   microVMsAPI
+	calls []string
+	// actions holds the IAM actions of the running command's calls, and lastActions those of the one before, once each.
+	actions, lastActions []string
+	intercepts           map[string]intercept
+	microVMs             microVMsAPI
 	// aged makes every object look years old.
 	aged bool
 }
@@ -61,7 +63,7 @@ func newAccount(t *testing.T, moto string) *account {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		name, form := identify(r)
-		a.calls = append(a.calls, name)
+		a.calls, a.actions = append(a.calls, name), append(a.actions, actionOf(r, name))
 		switch answer := a.intercepts[name]; {
 		case answer != nil && answer(w, form):
 		case strings.HasPrefix(r.URL.Path, microVMsPrefix):

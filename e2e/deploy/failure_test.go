@@ -31,11 +31,16 @@ type event struct {
 // script plays an operation, which moto cannot fail or take time over. Each look
 // at the stack brings on one event, and each page of events holds one.
 func (a *account) script(operation string, events ...event) {
+	a.locked(func() {
+		if a.intercepts["DescribeEvents"] == nil { // which moto lacks
+			a.intercepts["DescribeEvents"] = func(w http.ResponseWriter, form url.Values) bool { return reply(w, form, "") }
+		}
+	})
 	begun, happened, status := false, 0, ""
 	now := time.Now().Add(-time.Minute).UTC().Format(time.RFC3339)
 	a.intercept(operation, func(w http.ResponseWriter, form url.Values) bool {
 		begun = true
-		return reply(w, form, "<StackId>"+stackID+"</StackId>")
+		return reply(w, form, "<StackId>"+stackID+"</StackId><OperationId>1</OperationId>")
 	})
 	a.intercept("DescribeStacks", func(w http.ResponseWriter, form url.Values) bool {
 		if !begun {

@@ -28,6 +28,8 @@ func TestOnAWS(t *testing.T) {
 		failedBuild, versionQuota, busyStack, rolledBackStack, stackInReview, takeover, inheritedVariables,
 		remove, prune, automaticPrune, variables, refusals,
 		zipInUse, anotherStagesStack, objectsWithoutStack, functions, functionUpdates, functionTakeover,
+		invalidChangeSet, invalidCreation, invalidUpdate, refusedConnector, profileWithMFA,
+		doctorPermissions, doctorPolicy, doctorCallers, doctorAccount,
 	} {
 		name := filepath.Ext(runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name())[1:]
 		t.Run(name, func(t *testing.T) {
@@ -87,6 +89,9 @@ func (p *project) run(command string, wantSuccess bool) output {
 	testkit.Check(p.t, err)
 	if err := process.Wait(); (err == nil) != wantSuccess {
 		p.t.Fatalf("sandpit %s: %v\n%s", command, process.Cmd.ProcessState, &process.Stderr)
+	}
+	if p.aws != nil {
+		p.checkActions(command)
 	}
 	return output{p.t, process.Stdout.String(), process.Stderr.String()}
 }

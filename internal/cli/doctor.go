@@ -13,19 +13,30 @@ import (
 )
 
 func newDoctor(a *app) *cobra.Command {
-	var asJSON bool
+	var asJSON, onAWS bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check that this machine has what sandpit needs, and say how to fix problems",
+		Short: "Check that this machine, or an AWS account, has what sandpit needs, and say how to fix problems",
 		Long: `Doctor tries user namespaces, AppArmor's limit on them, id ranges, cgroups, disk
 space, KVM and AWS credentials. With each runtime it also builds a tiny image,
 launches a MicroVM and sends it a request. It prints the command that fixes each
-problem, and runs none of them. It fails only if no runtime works.`,
+problem, and runs none of them. It fails only if no runtime works.
+
+With --aws it checks instead what a deploy needs: credentials, region, base image,
+stack, bucket and permissions. It changes nothing, names each missing action, and
+fails only if a deploy could not work.`,
 		Example: `  sandpit doctor
-  sandpit doctor --json | jq -r '.runtimes[]'`,
+  sandpit doctor --json | jq -r '.runtimes[]'
+  sandpit doctor --aws --stage prod`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.doctor(cmd.Context(), asJSON) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if onAWS {
+				return a.doctorAWS(cmd.Context(), asJSON)
+			}
+			return a.doctor(cmd.Context(), asJSON)
+		},
 	}
+	cmd.Flags().BoolVar(&onAWS, "aws", false, "check the AWS account instead of this machine")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
 	return cmd
 }

@@ -105,10 +105,14 @@ func (d *Deployer) chooseBucket(ctx context.Context, p *plan) error {
 	}
 	p.bucket = bucketInStack(p.resources)
 	if p.bucket == "" && p.stack != nil {
-		return fmt.Errorf("the stack %s has no deployment bucket of its own, and only a new stack can be given one\n"+
-			"Turn enableLegacyDeploymentBucket off, or run `sandpit remove` first", d.service.StackName)
+		return d.errNoOwnBucket()
 	}
 	return nil
+}
+
+func (d *Deployer) errNoOwnBucket() error {
+	return fmt.Errorf("the stack %s has no deployment bucket of its own, and only a new stack can be given one\n"+
+		"Turn enableLegacyDeploymentBucket off, or run `sandpit remove` first", d.service.StackName)
 }
 
 // settingsDigest covers what can change a stack while its template stays the same.

@@ -106,11 +106,12 @@ var actionPrefixes = map[string]string{
 
 // actionsOfCall holds the calls that need other actions than the one of their name.
 var actionsOfCall = map[string]string{
-	"lambda:RunMicrovm":     "lambda:RunMicrovm, iam:PassRole and lambda:PassNetworkConnector",
-	"s3:HeadBucket":         "s3:ListBucket",
-	"s3:ListObjectsV2":      "s3:ListBucket",
-	"s3:ListObjectVersions": "s3:ListBucketVersions",
-	"s3:DeleteObjects":      "s3:DeleteObject and s3:DeleteObjectVersion",
+	"lambda:RunMicrovm":      "lambda:RunMicrovm, iam:PassRole and lambda:PassNetworkConnector",
+	"s3:GetBucketEncryption": "s3:GetEncryptionConfiguration",
+	"s3:HeadBucket":          "s3:ListBucket",
+	"s3:ListObjectsV2":       "s3:ListBucket",
+	"s3:ListObjectVersions":  "s3:ListBucketVersions",
+	"s3:DeleteObjects":       "s3:DeleteObject and s3:DeleteObjectVersion",
 }
 
 var deniedAction = regexp.MustCompile(`not authorized to perform:? ([\w-]+:\w+)`)

@@ -1,4 +1,4 @@
-// Package doctor finds out what this machine can run, by trying each thing.
+// Package doctor finds out what this machine can run, and whether an AWS account can be deployed to, by trying each thing.
 package doctor
 
 import (
@@ -115,23 +115,22 @@ func tryDisk(context.Context) Finding {
 	return passed("%s", detail)
 }
 
+const checkCredentials = "Check them with `aws sts get-caller-identity`, or make some with `aws configure`"
+
 func (o Options) tryAWS(ctx context.Context) Finding {
-	const (
-		scope  = "only commands that act on AWS need them: "
-		signIn = "Check them with `aws sts get-caller-identity`, or make some with `aws configure`"
-	)
+	const scope = "only commands that act on AWS need them: "
 	ctx, cancel := context.WithTimeout(ctx, awsTimeout)
 	defer cancel()
 	settings, err := account.Load(mfa.WithoutPrompt(ctx), o.Region, o.Profile, nil)
 	if err != nil {
-		return problem(scope+err.Error(), signIn)
+		return problem(scope+err.Error(), checkCredentials)
 	}
 	caller, err := sts.NewFromConfig(settings, func(o *sts.Options) { o.RetryMaxAttempts = 1 }).GetCallerIdentity(ctx, nil)
 	switch {
 	case err == nil:
 		return passed("%s, in %s", aws.ToString(caller.Arn), settings.Region)
 	case ctx.Err() != nil:
-		return problem(fmt.Sprintf("%snone were confirmed within %s", scope, awsTimeout), signIn)
+		return problem(fmt.Sprintf("%snone were confirmed within %s", scope, awsTimeout), checkCredentials)
 	}
-	return problem(scope+account.Explain(err), signIn)
+	return problem(scope+account.Explain(err), checkCredentials)
 }

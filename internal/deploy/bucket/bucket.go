@@ -40,12 +40,15 @@ func New(settings aws.Config, service *config.Service, name string) *Bucket {
 	return &Bucket{Name: name, api: account.S3(settings), service: service}
 }
 
+// ErrMissing is what [Bucket.Check] finds of a bucket that has not been created.
+var ErrMissing = errors.New("does not exist")
+
 // Check reports why the bucket cannot be deployed from.
 func (b *Bucket) Check(ctx context.Context) error {
 	found, err := b.api.HeadBucket(ctx, &s3.HeadBucketInput{Bucket: &b.Name})
 	switch {
 	case isMissing(err):
-		return fmt.Errorf("the deployment bucket %s does not exist\nCreate it in %s, or name none to have one made", b.Name, b.service.Region)
+		return fmt.Errorf("the deployment bucket %s %w\nCreate it in %s, or name none to have one made", b.Name, ErrMissing, b.service.Region)
 	case account.HasCode(err, "MovedPermanently", "PermanentRedirect"), err == nil && found.BucketRegion != nil && *found.BucketRegion != b.service.Region:
 		return fmt.Errorf("the deployment bucket %s is not in %s\nName one in the service's region", b.Name, b.service.Region)
 	case err != nil:

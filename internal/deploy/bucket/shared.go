@@ -17,7 +17,7 @@ import (
 
 // An account's services share one bucket in each region, which Serverless Framework finds in the same way.
 const (
-	sharedParameter = "/serverless-framework/deployment/s3-bucket"
+	SharedParameter = "/serverless-framework/deployment/s3-bucket"
 	sharedPrefix    = "serverless-framework-deployments-"
 )
 
@@ -28,7 +28,7 @@ type sharedRecord struct {
 
 // FindShared returns the name of the shared bucket, or "" if none has been chosen.
 func FindShared(ctx context.Context, settings aws.Config) (string, error) {
-	found, err := ssm.NewFromConfig(settings).GetParameter(ctx, &ssm.GetParameterInput{Name: aws.String(sharedParameter)})
+	found, err := ssm.NewFromConfig(settings).GetParameter(ctx, &ssm.GetParameterInput{Name: aws.String(SharedParameter)})
 	if account.HasCode(err, "ParameterNotFound") {
 		return "", nil
 	}
@@ -37,7 +37,7 @@ func FindShared(ctx context.Context, settings aws.Config) (string, error) {
 	}
 	var record sharedRecord
 	if json.Unmarshal([]byte(aws.ToString(found.Parameter.Value)), &record) != nil || record.Name == "" {
-		return "", fmt.Errorf("the SSM parameter %s does not hold JSON with a bucketName\nFix it, or set provider.deploymentBucket", sharedParameter)
+		return "", fmt.Errorf("the SSM parameter %s does not hold JSON with a bucketName\nFix it, or set provider.deploymentBucket", SharedParameter)
 	}
 	return record.Name, nil
 }
@@ -73,7 +73,7 @@ func recordShared(ctx context.Context, settings aws.Config, name string) (string
 		return "", err
 	}
 	_, err = ssm.NewFromConfig(settings).PutParameter(ctx, &ssm.PutParameterInput{
-		Name: aws.String(sharedParameter), Type: ssmtypes.ParameterTypeString, Value: aws.String(string(record)),
+		Name: aws.String(SharedParameter), Type: ssmtypes.ParameterTypeString, Value: aws.String(string(record)),
 	})
 	if account.HasCode(err, "ParameterAlreadyExists") { // another deployment got there first
 		return FindShared(ctx, settings)

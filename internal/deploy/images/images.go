@@ -30,22 +30,30 @@ func New(settings aws.Config) *Client {
 
 // NewestBase returns the greatest version of AWS's base image.
 func (c *Client) NewestBase(ctx context.Context) (string, error) {
-	base := arn.BaseImage(c.settings.Region)
-	var versions []string
-	input := &lambdamicrovms.ListManagedMicrovmImageVersionsInput{ImageIdentifier: &base}
+	versions, err := c.BaseVersions(ctx)
+	if err != nil {
+		return "", fmt.Errorf("looking up the base image's version: %w", err)
+	}
+	if region := c.settings.Region; len(versions) == 0 {
+		return "", fmt.Errorf("AWS lists no version of %s\nCheck that %s has Lambda MicroVMs, or give --base-image-version", arn.BaseImage(region), region)
+	}
+	return aws.ToString(versions[0].ImageVersion), nil
+}
+
+// BaseVersions returns the versions of AWS's base image, newest first.
+func (c *Client) BaseVersions(ctx context.Context) (versions []types.ManagedMicrovmImageVersion, err error) {
+	input := &lambdamicrovms.ListManagedMicrovmImageVersionsInput{ImageIdentifier: aws.String(arn.BaseImage(c.settings.Region))}
 	for pages := lambdamicrovms.NewListManagedMicrovmImageVersionsPaginator(c.api, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
-			return "", fmt.Errorf("looking up the base image's version: %w", err)
+			return nil, err
 		}
-		for _, item := range page.Items {
-			versions = append(versions, aws.ToString(item.ImageVersion))
-		}
+		versions = append(versions, page.Items...)
 	}
-	if len(versions) == 0 {
-		return "", fmt.Errorf("AWS lists no version of %s\nCheck that %s has Lambda MicroVMs, or give --base-image-version", base, c.settings.Region)
-	}
-	return slices.MaxFunc(versions, compareVersions), nil
+	slices.SortFunc(versions, func(a, b types.ManagedMicrovmImageVersion) int {
+		return compareVersions(aws.ToString(b.ImageVersion), aws.ToString(a.ImageVersion))
+	})
+	return versions, nil
 }
 
 // Versions returns an image's versions, newest first.
@@ -63,6 +71,9 @@ func (c *Client) Versions(ctx context.Context, image string) (versions []types.M
 	})
 	return versions, nil
 }
+
+// SameVersion reports whether two spellings are of one version.
+func SameVersion(a, b string) bool { return compareVersions(a, b) == 0 }
 
 // compareVersions orders by number. AWS writes the same version as "1" and as "1.0".
 func compareVersions(a, b string) int {

@@ -1,0 +1,60 @@
+package access
+
+import (
+	"slices"
+
+	"github.com/sandpit/sandpit/internal/config"
+	"github.com/sandpit/sandpit/internal/deploy/bucket"
+	"github.com/sandpit/sandpit/internal/deploy/stack"
+)
+
+// Stage is a stage of a service as it is in an account. It decides which needs arise, and on what.
+type Stage struct {
+	Service *config.Service
+	Account string
+	Stack   *stack.Stack // nil if there is none
+	Bucket  bucket.Choice
+}
+
+// AnyService stands for a service with default settings whose names are not known.
+func AnyService(region string) *config.Service {
+	return &config.Service{
+		Name: "*", Stage: "*", StackName: "*", Region: region, Deployment: config.Deployment{Prefix: "serverless"},
+		Sandboxes: []config.Sandbox{{Image: "*", ImageName: "*", Observability: config.Observability{
+			Logs:    config.Logs{Enabled: true, LogGroup: "/aws/lambda-microvms/*"},
+			Metrics: config.Metrics{Enabled: true}, Dashboard: config.Dashboard{Enabled: true},
+		}}},
+	}
+}
+
+// StackRole returns the role that CloudFormation acts as, or "" for the caller. A stack keeps the role that it was last given.
+func (s Stage) StackRole() string {
+	if s.Service.Deployment.RoleARN == "" && isDeployed(s) && s.Stack.RoleARN != nil {
+		return *s.Stack.RoleARN
+	}
+	return s.Service.Deployment.RoleARN
+}
+
+func always(Stage) bool { return true }
+func never(Stage) bool  { return false }
+
+func isDeployed(s Stage) bool     { return s.Stack != nil && !s.Stack.IsEmpty() }
+func isNew(s Stage) bool          { return !isDeployed(s) }
+func hasEmptyStack(s Stage) bool  { return s.Stack != nil && s.Stack.IsEmpty() }
+func usesChangeSets(s Stage) bool { return s.Service.Deployment.ChangeSets }
+func hasStackPolicy(s Stage) bool { return s.Service.Deployment.StackPolicy != nil }
+
+// A stack with its own bucket is created with only that, and then updated.
+func createsDirectly(s Stage) bool { return isNew(s) && (!usesChangeSets(s) || ownsBucket(s)) }
+func updatesDirectly(s Stage) bool { return !usesChangeSets(s) && (isDeployed(s) || ownsBucket(s)) }
+
+func ownsBucket(s Stage) bool          { return s.Bucket.InStack }
+func sharesBucket(s Stage) bool        { return s.Bucket.Shared }
+func createsSharedBucket(s Stage) bool { return s.Bucket.Shared && s.Bucket.New }
+func keepsVersions(s Stage) bool       { return s.Bucket.Shared || s.Service.Deployment.Bucket.Versioning }
+
+func hasLogs(s Stage) bool { return len(logGroups(s)) > 0 }
+
+func hasVPC(s Stage) bool {
+	return slices.ContainsFunc(s.Service.Sandboxes, func(sandbox config.Sandbox) bool { return sandbox.VPC != nil })
+}
