@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -69,5 +70,13 @@ sandboxes:
 		if got := [2]string{describe(plain, action), describe(full, action)}; got != want {
 			t.Errorf("%s: got %q, want %q", action, got, want)
 		}
+	}
+}
+
+// Otherwise the policy that is offered without a configuration would not work.
+func TestAnyServiceCoversARealOnesRoles(t *testing.T) {
+	pattern := executionRoles(Stage{Service: AnyService("us-east-1"), Account: "1"})[0]
+	if !testkit.Must(path.Match(pattern, "arn:aws:iam::1:role/shop-dev-AppExecutionRole-Ab12Cd34Ef56"))(t) {
+		t.Errorf("%s does not match", pattern)
 	}
 }

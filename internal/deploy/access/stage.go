@@ -20,7 +20,7 @@ type Stage struct {
 func AnyService(region string) *config.Service {
 	return &config.Service{
 		Name: "*", Stage: "*", StackName: "*", Region: region, Deployment: config.Deployment{Prefix: "serverless"},
-		Sandboxes: []config.Sandbox{{Image: "*", ImageName: "*", Observability: config.Observability{
+		Sandboxes: []config.Sandbox{{Image: "*", ImageName: "*", LogicalID: "*", Observability: config.Observability{
 			Logs:    config.Logs{Enabled: true, LogGroup: "/aws/lambda-microvms/*"},
 			Metrics: config.Metrics{Enabled: true}, Dashboard: config.Dashboard{Enabled: true},
 		}}},
