@@ -22,7 +22,6 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	sdk "github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 
-	"github.com/sandpit/sandpit/internal/api/model"
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/testkit"
@@ -120,7 +119,7 @@ func TestUnrulyClients(t *testing.T) {
 			defer conn.Close()
 			_, _ = io.WriteString(conn, unfinished) // it may be refused
 		}
-		large := s.signed(s.admin, http.MethodPost, "/2025-09-09/microvms", "{}"+strings.Repeat(" ", model.MaxBodyBytes-2))
+		large := s.signed(s.admin, http.MethodPost, "/2025-09-09/microvms", "{}"+strings.Repeat(" ", wire.MaxBodyBytes-2))
 		large.Header.Set("X-Large", strings.Repeat("a", 1_000_000))
 		testkit.Contains(t, s.send(large), "400 ValidationException", "imageIdentifier")
 		grown := s.peakMiB() - before

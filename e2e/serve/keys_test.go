@@ -18,6 +18,7 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/api/model"
+	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
@@ -74,7 +75,7 @@ func TestKeys(t *testing.T) {
 	})
 
 	t.Run("a large request is refused", func(t *testing.T) {
-		request := s.request(http.MethodPost, "/2025-09-09/microvms", strings.Repeat(" ", model.MaxBodyBytes+1))
+		request := s.request(http.MethodPost, "/2025-09-09/microvms", strings.Repeat(" ", wire.MaxBodyBytes+1))
 		testkit.Check(t, v4.NewSigner().SignHTTP(s.ctx, s.admin, request, sigv4.Hash(nil), "lambda", "us-east-1", time.Now()))
 		testkit.Contains(t, s.send(request), "413 RequestEntityTooLargeException")
 	})

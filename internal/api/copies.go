@@ -3,13 +3,14 @@ package api
 import (
 	"cmp"
 
+	"github.com/sandpit/sandpit/internal/api/decode"
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/control"
 )
 
 func (s *server) fork(c call) (any, error) {
 	var in wire.Fork
-	if err := decodeOwnInput(c, &in); err != nil {
+	if err := decode.JSON(c.request, c.operation.Name, &in); err != nil {
 		return nil, err
 	}
 	id := c.request.PathValue("microvm")
@@ -26,7 +27,7 @@ func (s *server) fork(c call) (any, error) {
 
 func (s *server) save(c call) (any, error) {
 	var in wire.Save
-	if err := decodeOwnInput(c, &in); err != nil {
+	if err := decode.JSON(c.request, c.operation.Name, &in); err != nil {
 		return nil, err
 	}
 	image, err := s.Control.Save(c.request.Context(), c.Call, c.request.PathValue("microvm"), in.ImageName)

@@ -50,7 +50,7 @@ func (s *server) deploy(c call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.request.ContentLength > unzip.MaxZipBytes+model.MaxBodyBytes {
+	if c.request.ContentLength > unzip.MaxZipBytes+wire.MaxBodyBytes {
 		return nil, fault.Invalid.Errorf("%v", unzip.ErrTooLarge)
 	}
 	// Even with no zip, the body is read to its end, where its hash is checked.
@@ -97,10 +97,10 @@ func (s *server) cancelBuild(c call) (any, error) {
 // readDeployment checks all that the catalog does not, and returns the rest of the body.
 func (s *server) readDeployment(c call) (d catalog.Deployment, rest io.Reader, err error) {
 	var given wire.Deployment[json.RawMessage]
-	decoder := json.NewDecoder(io.LimitReader(c.request.Body, model.MaxBodyBytes))
+	decoder := json.NewDecoder(io.LimitReader(c.request.Body, wire.MaxBodyBytes))
 	decoder.DisallowUnknownFields() // a newer client's rule must not be dropped in silence
 	if err := decoder.Decode(&given); err != nil {
-		return d, nil, fault.Invalid.Errorf("The deployment is not JSON of at most %d bytes that this server knows (%v). Is the client newer than the server?", model.MaxBodyBytes, err)
+		return d, nil, fault.Invalid.Errorf("The deployment is not JSON of at most %d bytes that this server knows (%v). Is the client newer than the server?", wire.MaxBodyBytes, err)
 	}
 	var image wire.ImageSettings
 	if err := model.Operations()["CreateMicrovmImage"].DecodeBody(bytes.NewReader(given.Image), &image); err != nil {

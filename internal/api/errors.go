@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandpit/sandpit/internal/api/model"
+	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/control"
@@ -130,6 +131,8 @@ func errorFor(o *model.Operation, err error, message string) apiError {
 	// Tags and connectors have the errors of classic Lambda.
 	classic := isConnectorCall(o) || strings.HasPrefix(o.Path, tagsPrefix)
 	switch status := statuses[kind]; {
+	case name == wire.RangeNotSatisfiable:
+		return apiError{http.StatusRequestedRangeNotSatisfiable, name, messageBody{nullable(message)}}
 	case ok && refusal.Name != "":
 		return apiError{status, name, messageBody{nullable(message)}}
 	case kind == fault.Denied:

@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 
 	"github.com/sandpit/sandpit/internal/api/model"
+	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/util/connlimit"
@@ -79,7 +80,7 @@ func (s *server) authenticate(r *http.Request, rt route) (auth.Caller, error) {
 	if s.Keys == nil {
 		return auth.Caller{}, nil
 	}
-	return s.Keys.Authenticate(r, auth.Body{MaxBuffered: model.MaxBodyBytes, Streamed: rt.streamed})
+	return s.Keys.Authenticate(r, auth.Body{MaxBuffered: wire.MaxBodyBytes, Streamed: rt.streamed})
 }
 
 // refuseUnauthenticated answers a request that could not be authenticated.

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -43,7 +44,7 @@ func TestOnlyTheOperatorLearnsTheCauseOfAnInternalError(t *testing.T) {
 	} {
 		for when, serve := range map[string]func(http.ResponseWriter, call) error{
 			"at once": func(http.ResponseWriter, call) error { return cause },
-			"late":    func(w http.ResponseWriter, c call) error { return replyIfDone(w, lateError(c, nil, cause), nil) },
+			"late":    func(w http.ResponseWriter, c call) error { return json.NewEncoder(w).Encode(lateError(c, nil, cause)) },
 		} {
 			for _, hosted := range []bool{true, false} {
 				var log strings.Builder

@@ -1,13 +1,14 @@
 package api
 
 import (
+	"github.com/sandpit/sandpit/internal/api/decode"
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/engine"
 )
 
 func (s *server) createPreview(c call) (any, error) {
 	var in wire.NewPreview
-	if err := decodeOwnInput(c, &in); err != nil {
+	if err := decode.JSON(c.request, c.operation.Name, &in); err != nil {
 		return nil, err
 	}
 	preview, err := s.Control.CreatePreview(c.request.Context(), c.Call, c.request.PathValue("microvm"), in.Port, in.Seconds)

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sandpit/sandpit/internal/api/decode"
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/control"
@@ -21,7 +22,7 @@ const maxSearchResults = 1000
 // launchWorkspace is runMicroVM with sandpit's additions.
 func (s *server) launchWorkspace(c call) (any, error) {
 	var in wire.Launch
-	if err := decodeOwnInput(c, &in); err != nil {
+	if err := decode.JSON(c.request, c.operation.Name, &in); err != nil {
 		return nil, err
 	}
 	request, err := launchRequestOf(in, c.Region)
@@ -96,7 +97,7 @@ func (s *server) describe(c call) (any, error) {
 
 func (s *server) search(c call) (any, error) {
 	given := c.request.URL.Query()
-	all, err := queryFlag(c, "all")
+	all, err := decode.Flag(c.request, "all")
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +129,7 @@ func (s *server) search(c call) (any, error) {
 
 func (s *server) extend(c call) (any, error) {
 	var in wire.Deadline
-	if err := decodeOwnInput(c, &in); err != nil {
+	if err := decode.JSON(c.request, c.operation.Name, &in); err != nil {
 		return nil, err
 	}
 	vm, err := s.Control.Extend(c.request.Context(), c.Call, c.request.PathValue("microvm"), seconds(int(in.Seconds)))

@@ -6,7 +6,10 @@
 // Everything that arrives on a link is hostile.
 package egress
 
-import "net/netip"
+import (
+	"fmt"
+	"net/netip"
+)
 
 // Every guest has the same addresses, so any snapshot fits any link. They come
 // from the block that RFC 7335 sets aside for a link inside one machine, so
@@ -31,3 +34,12 @@ const (
 	// ResolvConf is a guest's /etc/resolv.conf.
 	ResolvConf = "nameserver 169.254.169.253\n"
 )
+
+// GuestFiles are the files in /etc that tell a guest of its gateway and its own name.
+func GuestFiles(hostname string) map[string]string {
+	return map[string]string{
+		"/etc/resolv.conf": ResolvConf,
+		"/etc/hostname":    hostname + "\n",
+		"/etc/hosts":       fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tip6-localhost ip6-loopback\n%s\t%s\n", GatewayAddr, HostName),
+	}
+}

@@ -8,10 +8,9 @@ import (
 	"io"
 	"net/http"
 	"strings"
-)
 
-// MaxBodyBytes bounds a request's body. The largest valid one is under half of this.
-const MaxBodyBytes = 4 << 20
+	"github.com/sandpit/sandpit/internal/api/wire"
+)
 
 // MalformedError is input that cannot be read as the operation's shape at all.
 type MalformedError struct {
@@ -84,9 +83,9 @@ func (o *Operation) decode(members document, input any) error {
 }
 
 func readBody(from io.ReadCloser) (document, error) {
-	body, err := io.ReadAll(http.MaxBytesReader(nil, from, MaxBodyBytes))
+	body, err := io.ReadAll(http.MaxBytesReader(nil, from, wire.MaxBodyBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, malformed("The request body is larger than %d bytes", MaxBodyBytes)
+		return nil, malformed("The request body is larger than %d bytes", wire.MaxBodyBytes)
 	}
 	if err != nil {
 		return nil, malformed("The request body could not be read: %v", err)

@@ -5,6 +5,8 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+
+	"github.com/sandpit/sandpit/internal/api/wire"
 )
 
 func decode(name, target, body string, input any) error {
@@ -28,7 +30,7 @@ func TestBadInputIsRefusedInAWSWords(t *testing.T) {
 		{"RunMicrovm", "/", `{"imageIdentifier":"i","maximumDurationInSeconds":1.5}`, "The value at 'maximumDurationInSeconds' is not a valid integer"},
 		{"RunMicrovm", "/", `{} {}`, "The request body is not a JSON object"},
 		{"RunMicrovm", "/", strings.Repeat("[", 100000), "The request body is not a JSON object"},
-		{"RunMicrovm", "/", strings.Repeat(" ", MaxBodyBytes+1), "The request body is larger than 4194304 bytes"},
+		{"RunMicrovm", "/", strings.Repeat(" ", wire.MaxBodyBytes+1), "The request body is larger than 4194304 bytes"},
 		{"ListMicrovms", "/?maxResults=51", ``, "1 validation error detected: Value '51' at 'maxResults" + constraint + "have value less than or equal to 50"},
 		{"ListMicrovms", "/?maxResults=many", ``, "The value at 'maxResults' is not a valid integer"},
 		{"CreateMicrovmAuthToken", "/", `{"expirationInMinutes":1,"allowedPorts":[{"allPorts":true}]}`, "Expected null"},

@@ -13,6 +13,9 @@ import (
 // Prefix begins the path of each.
 const Prefix = "/sandpit/v1"
 
+// MaxBodyBytes bounds a request's body, on AWS's routes too. The largest valid one of those is under half of this.
+const MaxBodyBytes = 4 << 20
+
 // Deployment is one sandbox. Image is an [ImageSettings] to the sender.
 type Deployment[Image any] struct {
 	Sandbox   string    `json:"sandbox"`

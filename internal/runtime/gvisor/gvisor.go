@@ -127,7 +127,7 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, 
 		if err := g.awaitInit(ctx); err != nil {
 			return err
 		}
-		return g.Start(ctx, spec.App, initclient.GatewayFiles)
+		return g.Start(ctx, spec.App, egress.GuestFiles(initclient.Hostname))
 	})
 }
 

@@ -130,7 +130,7 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, 
 
 // startApp stops the guest if it fails.
 func (g *Guest) startApp(ctx context.Context, app guest.App) (runtime.Guest, error) {
-	if err := g.Start(ctx, app, initclient.GatewayFiles); err != nil {
+	if err := g.Start(ctx, app, egress.GuestFiles(initclient.Hostname)); err != nil {
 		g.Stop()
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package api
+package guestcalls
 
 import (
 	"context"
@@ -7,24 +7,17 @@ import (
 	"errors"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/runtime/command"
 )
 
-const (
-	// maxResultBytes is how much of stdout, and of stderr, a reply in plain JSON has.
-	maxResultBytes = 4 << 20
-	// heartbeatInterval keeps proxies from closing a quiet stream.
-	heartbeatInterval = 20 * time.Second
-)
+// maxResultBytes is how much of stdout, and of stderr, a reply in plain JSON has.
+const maxResultBytes = 4 << 20
 
 // commandOutput is a reply with what a command prints.
 type commandOutput struct {
-	call
-	vm     *engine.MicroVM
+	Call
 	reader *command.Reader
 	// follow waits for the command's end. Without it, the reply has what was printed so far.
 	follow bool
@@ -32,7 +25,7 @@ type commandOutput struct {
 }
 
 func (o commandOutput) reply(w http.ResponseWriter) error {
-	if strings.Contains(o.request.Header.Get("Accept"), wire.EventStream) {
+	if strings.Contains(o.Request.Header.Get("Accept"), wire.EventStream) {
 		o.stream(w)
 		return nil
 	}
@@ -75,7 +68,7 @@ func (o commandOutput) stream(w http.ResponseWriter) {
 	}
 	last := wire.CommandEvent{End: new(statusOf(o.reader.Status))}
 	if err != nil {
-		last = wire.CommandEvent{Error: lateError(o.call, o.vm, err)}
+		last = wire.CommandEvent{Error: o.LateError(err)}
 	}
 	_ = send(last) // the caller may have left
 }
@@ -83,7 +76,7 @@ func (o commandOutput) stream(w http.ResponseWriter) {
 // read gives an empty event now and then while there is no other.
 func (o commandOutput) read(take func(...wire.CommandEvent) error) error {
 	for soFar := o.reader.Status.OutputBytes; !o.reader.Done() && (o.follow || o.reader.Offset < soFar); {
-		ctx, cancel := context.WithTimeout(o.request.Context(), heartbeatInterval)
+		ctx, cancel := context.WithTimeout(o.Request.Context(), o.Heartbeat)
 		output, dropped, err := o.reader.Next(ctx)
 		quiet := errors.Is(ctx.Err(), context.DeadlineExceeded) && errors.Is(err, context.DeadlineExceeded)
 		cancel()

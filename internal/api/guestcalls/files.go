@@ -1,4 +1,4 @@
-package api
+package guestcalls
 
 import (
 	"bytes"
@@ -15,10 +15,9 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/sandpit/sandpit/internal/api/model"
+	"github.com/sandpit/sandpit/internal/api/decode"
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
-	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/exclude"
 	"github.com/sandpit/sandpit/internal/guest/tree"
@@ -39,16 +38,16 @@ func isText(value string, maxBytes int) bool {
 	return len(value) <= maxBytes && !strings.Contains(value, "\x00") && utf8.ValidString(value)
 }
 
-func queryPath(c call, name string) (string, error) {
-	path := c.request.URL.Query().Get(name)
+func queryPath(c Call, name string) (string, error) {
+	path := c.Request.URL.Query().Get(name)
 	if path == "" || !isText(path, tree.MaxNameBytes) {
 		return "", fault.Invalid.Errorf("%s must be a path in the MicroVM, of 1 to %d bytes of UTF-8, as in ?%[1]s=/tmp/notes.txt", name, tree.MaxNameBytes)
 	}
 	return path, nil
 }
 
-func queryMode(c call) (uint32, error) {
-	mode, err := strconv.ParseUint(cmp.Or(c.request.URL.Query().Get("mode"), "0"), 8, 9)
+func queryMode(c Call) (uint32, error) {
+	mode, err := strconv.ParseUint(cmp.Or(c.Request.URL.Query().Get("mode"), "0"), 8, 9)
 	if err != nil {
 		return 0, fault.Invalid.Errorf("mode must be permissions in octal, at most 0777")
 	}
@@ -56,8 +55,8 @@ func queryMode(c call) (uint32, error) {
 }
 
 // queryExcludes takes the patterns as the lines of one parameter, since their order matters and a signer sorts repeated ones.
-func queryExcludes(c call) ([]string, error) {
-	given := c.request.URL.Query()["exclude"]
+func queryExcludes(c Call) ([]string, error) {
+	given := c.Request.URL.Query()["exclude"]
 	if len(given) == 0 {
 		return nil, nil
 	}
@@ -72,8 +71,8 @@ func queryExcludes(c call) ([]string, error) {
 }
 
 // fileRequest reads the path, and those options that a transfer has.
-func fileRequest(c call, transfer guest.Transfer) (guest.FileRequest, error) {
-	request, query := guest.FileRequest{Transfer: transfer}, c.request.URL.Query()
+func fileRequest(c Call, transfer guest.Transfer) (guest.FileRequest, error) {
+	request, query := guest.FileRequest{Transfer: transfer}, c.Request.URL.Query()
 	is := func(transfers ...guest.Transfer) bool { return slices.Contains(transfers, transfer) }
 	var err error
 	request.Path, err = queryPath(c, "path")
@@ -84,13 +83,13 @@ func fileRequest(c call, transfer guest.Transfer) (guest.FileRequest, error) {
 		request.Mode, err = queryMode(c)
 	}
 	if err == nil && is(guest.Remove, guest.Watch) {
-		request.Recursive, err = queryFlag(c, "recursive")
+		request.Recursive, err = decode.Flag(c.Request, "recursive")
 	}
 	if err == nil && is(guest.ReadTree, guest.WriteTree, guest.Watch) {
 		request.Exclude, err = queryExcludes(c)
 	}
 	if err == nil && is(guest.WriteTree) {
-		request.Delete, err = queryFlag(c, "delete")
+		request.Delete, err = decode.Flag(c.Request, "delete")
 		if request.Top = query.Get("top"); strings.Contains(request.Top, "/") || request.Top == ".." || !isText(request.Top, tree.MaxNameBytes) {
 			err = fault.Invalid.Errorf("top must be the name of the archive's first entry, with no slash")
 		}
@@ -103,13 +102,13 @@ func fileRequest(c call, transfer guest.Transfer) (guest.FileRequest, error) {
 	return request, err
 }
 
-func guestFiles(c call, vm *engine.MicroVM, transfer guest.Transfer) tree.Source {
+func guestFiles(c Call, transfer guest.Transfer) tree.Source {
 	return func(sink tree.Sink) error {
 		request, err := fileRequest(c, transfer)
 		if err != nil {
 			return err
 		}
-		return vm.CallFiles(c.request.Context(), request, tree.Limited(sink))
+		return c.Guest.CallFiles(c.Request.Context(), request, tree.Limited(sink))
 	}
 }
 
@@ -131,25 +130,25 @@ func describeFiles(source tree.Source) ([]wire.File, error) {
 	return files, err
 }
 
-func listDirectory(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	files, err := describeFiles(guestFiles(c, vm, guest.ListDir))
+func listDirectory(w http.ResponseWriter, c Call) error {
+	files, err := describeFiles(guestFiles(c, guest.ListDir))
 	return replyIfDone(w, wire.Directory{Entries: files}, err)
 }
 
-func statFile(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	return replyWithFile(w, guestFiles(c, vm, guest.StatFile))
+func statFile(w http.ResponseWriter, c Call) error {
+	return replyWithFile(w, guestFiles(c, guest.StatFile))
 }
 
-func makeDirectory(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	return replyWithFile(w, guestFiles(c, vm, guest.MakeDir))
+func makeDirectory(w http.ResponseWriter, c Call) error {
+	return replyWithFile(w, guestFiles(c, guest.MakeDir))
 }
 
-func moveFile(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	return replyWithFile(w, guestFiles(c, vm, guest.Move))
+func moveFile(w http.ResponseWriter, c Call) error {
+	return replyWithFile(w, guestFiles(c, guest.Move))
 }
 
-func removeFile(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	return replyIfDone(w, empty{}, guestFiles(c, vm, guest.Remove)(func(tree.Entry, io.Reader) error { return errMalformedAnswer }))
+func removeFile(w http.ResponseWriter, c Call) error {
+	return replyIfDone(w, empty{}, guestFiles(c, guest.Remove)(func(tree.Entry, io.Reader) error { return errMalformedAnswer }))
 }
 
 func replyWithFile(w http.ResponseWriter, source tree.Source) error {
@@ -160,24 +159,24 @@ func replyWithFile(w http.ResponseWriter, source tree.Source) error {
 	return replyIfDone(w, files[0], nil)
 }
 
-func getFile(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	if query := c.request.URL.Query(); query.Has("offset") || query.Has("length") || byterange.Header(c.request) != "" {
-		return getFileRange(w, c, vm)
+func getFile(w http.ResponseWriter, c Call) error {
+	if query := c.Request.URL.Query(); query.Has("offset") || query.Has("length") || byterange.Header(c.Request) != "" {
+		return getFileRange(w, c)
 	}
-	return download(w, c, vm, "application/octet-stream", func(body *downloadBody) error {
-		return guestFiles(c, vm, guest.ReadFile)(func(entry tree.Entry, content io.Reader) error { return tree.CopyContent(body, entry, content) })
+	return download(w, c, "application/octet-stream", func(body *downloadBody) error {
+		return guestFiles(c, guest.ReadFile)(func(entry tree.Entry, content io.Reader) error { return tree.CopyContent(body, entry, content) })
 	})
 }
 
-func getArchive(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	return download(w, c, vm, "application/x-tar", func(body *downloadBody) error { return tarball.Write(body, guestFiles(c, vm, guest.ReadTree)) })
+func getArchive(w http.ResponseWriter, c Call) error {
+	return download(w, c, "application/x-tar", func(body *downloadBody) error { return tarball.Write(body, guestFiles(c, guest.ReadTree)) })
 }
 
 // download makes sure that the caller can tell a body that was cut short from a whole one.
-func download(w http.ResponseWriter, c call, vm *engine.MicroVM, mediaType string, write func(*downloadBody) error) error {
+func download(w http.ResponseWriter, c Call, mediaType string, write func(*downloadBody) error) error {
 	w.Header().Set("Content-Type", mediaType)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	takesTrailers := strings.Contains(c.request.Header.Get("TE"), "trailers")
+	takesTrailers := strings.Contains(c.Request.Header.Get("TE"), "trailers")
 	if takesTrailers {
 		w.Header().Set("Trailer", wire.ErrorTrailer)
 	}
@@ -187,10 +186,10 @@ func download(w http.ResponseWriter, c call, vm *engine.MicroVM, mediaType strin
 	case err == nil || !body.written:
 		return err
 	case takesTrailers:
-		text, _ := json.Marshal(lateError(c, vm, err)) // two strings cannot fail
+		text, _ := json.Marshal(c.LateError(err)) // two strings cannot fail
 		w.Header().Set(wire.ErrorTrailer, string(text))
 	default:
-		lateError(c, vm, err)                                               // for the log
+		c.LateError(err)                                                    // for the log
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Unix(1, 0)) // which breaks the connection
 	}
 	return nil
@@ -212,46 +211,46 @@ func (b *downloadBody) Write(p []byte) (int, error) {
 }
 
 // putFile replaces the file only once its body has ended, and so has matched any signed hash.
-func putFile(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+func putFile(w http.ResponseWriter, c Call) error {
 	request, err := fileRequest(c, guest.WriteFile)
 	if err != nil {
 		return err
 	}
-	if c.request.ContentLength > tree.MaxBytes {
+	if c.Request.ContentLength > tree.MaxBytes {
 		return fault.Invalid.Errorf("A file may have at most %d GiB", tree.MaxBytes>>30)
 	}
-	return upload(w, c, vm, request, func(sink tree.Sink) error {
-		return sink(tree.Entry{Name: "file", Kind: tree.File, Mode: fs.FileMode(request.Mode), Size: -1, ModTime: time.Now()}, c.request.Body)
+	return upload(w, c, request, func(sink tree.Sink) error {
+		return sink(tree.Entry{Name: "file", Kind: tree.File, Mode: fs.FileMode(request.Mode), Size: -1, ModTime: time.Now()}, c.Request.Body)
 	})
 }
 
 // putArchive unpacks as it reads, so a body whose hash was signed must be checked first.
-func putArchive(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+func putArchive(w http.ResponseWriter, c Call) error {
 	request, err := fileRequest(c, guest.WriteTree)
 	if err != nil {
 		return err
 	}
-	var body io.Reader = c.request.Body
-	if hash := cmp.Or(c.request.Header.Get(sigv4.PayloadHeader), c.request.URL.Query().Get(sigv4.PayloadHeader)); hash != "" && hash != sigv4.UnsignedPayload {
-		whole, err := wholeBody(c)
+	var body io.Reader = c.Request.Body
+	if hash := cmp.Or(c.Request.Header.Get(sigv4.PayloadHeader), c.Request.URL.Query().Get(sigv4.PayloadHeader)); hash != "" && hash != sigv4.UnsignedPayload {
+		whole, err := decode.Body(c.Request)
 		if err != nil {
-			return fmt.Errorf("%w (an archive of more than %d bytes must be sent as %s)", err, model.MaxBodyBytes, sigv4.UnsignedPayload)
+			return fmt.Errorf("%w (an archive of more than %d bytes must be sent as %s)", err, wire.MaxBodyBytes, sigv4.UnsignedPayload)
 		}
 		body = bytes.NewReader(whole)
 	}
 	if request.Delete {
-		return upload(w, c, vm, request, tarball.ReadWhole(body))
+		return upload(w, c, request, tarball.ReadWhole(body))
 	}
-	return upload(w, c, vm, request, tarball.Read(body))
+	return upload(w, c, request, tarball.Read(body))
 }
 
-func upload(w http.ResponseWriter, c call, vm *engine.MicroVM, request guest.FileRequest, source tree.Source) error {
+func upload(w http.ResponseWriter, c Call, request guest.FileRequest, source tree.Source) error {
 	applied := wire.Upload{User: request.Owner, Delete: request.Delete}
-	return replyIfDone(w, applied, vm.SendFiles(c.request.Context(), request, func(sink tree.Sink) error {
+	return replyIfDone(w, applied, c.Guest.SendFiles(c.Request.Context(), request, func(sink tree.Sink) error {
 		err := source(sink)
 		if errors.Is(err, runtime.ErrCut) {
 			return err
 		}
-		return bodyFault(err)
+		return decode.BodyFault(err)
 	}))
 }

@@ -1,15 +1,13 @@
-package api
+package guestcalls
 
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"strconv"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/guest/tree"
 	"github.com/sandpit/sandpit/internal/util/byterange"
@@ -37,17 +35,17 @@ func requestedRange(r *http.Request) (guest.Range, error) {
 	return guest.Range{Offset: offset, Length: length}, nil
 }
 
-func getFileRange(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+func getFileRange(w http.ResponseWriter, c Call) error {
 	request, err := fileRequest(c, guest.ReadRange)
 	if err != nil {
 		return err
 	}
-	if request.Range, err = requestedRange(c.request); err != nil {
+	if request.Range, err = requestedRange(c.Request); err != nil {
 		return err
 	}
 	size := int64(-1)
-	err = download(w, c, vm, "application/octet-stream", func(body *downloadBody) error {
-		err := vm.CallFiles(c.request.Context(), request, func(entry tree.Entry, content io.Reader) error {
+	err = download(w, c, "application/octet-stream", func(body *downloadBody) error {
+		err := c.Guest.CallFiles(c.Request.Context(), request, func(entry tree.Entry, content io.Reader) error {
 			if size >= 0 || entry.Size < 0 {
 				return errMalformedAnswer
 			}
@@ -57,7 +55,7 @@ func getFileRange(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 				return fault.Invalid.Errorf("A range may have at most %d GiB", tree.MaxBytes>>30)
 			}
 			w.Header().Set(wire.FileSizeHeader, strconv.FormatInt(size, 10))
-			if byterange.Header(c.request) != "" {
+			if byterange.Header(c.Request) != "" {
 				if length == 0 {
 					return errNotSatisfiable
 				}
@@ -75,7 +73,5 @@ func getFileRange(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 		return err
 	}
 	w.Header().Set("Content-Range", byterange.ContentRange(0, 0, size))
-	message := fmt.Sprintf("The range has none of the file's %d bytes", size)
-	apiError{http.StatusRequestedRangeNotSatisfiable, wire.RangeNotSatisfiable, messageBody{nullable(message)}}.write(w)
-	return nil
+	return fault.Invalid.Named(wire.RangeNotSatisfiable, "The range has none of the file's %d bytes", size)
 }

@@ -1,4 +1,4 @@
-package api
+package guestcalls
 
 import (
 	"cmp"
@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandpit/sandpit/internal/api/decode"
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
@@ -29,9 +29,9 @@ type commandInput struct {
 	openStdin, base64 bool
 }
 
-func readCommandInput(c call) (in commandInput, err error) {
+func readCommandInput(c Call) (in commandInput, err error) {
 	var given wire.Command
-	if err := decodeOwnInput(c, &given); err != nil {
+	if err := decode.JSON(c.Request, c.Operation, &given); err != nil {
 		return in, err
 	}
 	in = commandInput{stdin: []byte(given.Stdin), openStdin: given.OpenStdin, Command: guest.Command{
@@ -70,7 +70,7 @@ func isBase64(encoding string) (bool, error) {
 }
 
 // sendStdin sends the input that came with the command.
-func (in commandInput) sendStdin(ctx context.Context, vm *engine.MicroVM, id string) error {
+func (in commandInput) sendStdin(ctx context.Context, vm Guest, id string) error {
 	if len(in.stdin) == 0 {
 		return nil
 	}
@@ -88,38 +88,38 @@ func statusOf(status guest.CommandStatus) wire.CommandStatus {
 	return out
 }
 
-func execCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+func execCommand(w http.ResponseWriter, c Call) error {
 	in, err := readCommandInput(c)
 	if err != nil {
 		return err
 	}
-	ctx := c.request.Context()
-	reader, err := vm.Commands().Exec(ctx, in.Command)
+	ctx := c.Request.Context()
+	reader, err := c.Guest.Commands().Exec(ctx, in.Command)
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
 	id := reader.Status.ID
-	c.Resource = vm.ID + "/" + id
-	go func() { _ = in.sendStdin(ctx, vm, id) }() // reading the output fails too if this does
-	return commandOutput{call: c, vm: vm, reader: reader, follow: true, base64: in.base64}.reply(w)
+	c.Started(id)
+	go func() { _ = in.sendStdin(ctx, c.Guest, id) }() // reading the output fails too if this does
+	return commandOutput{Call: c, reader: reader, follow: true, base64: in.base64}.reply(w)
 }
 
-func startCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+func startCommand(w http.ResponseWriter, c Call) error {
 	in, err := readCommandInput(c)
 	if err != nil {
 		return err
 	}
-	status, err := vm.Commands().Start(c.request.Context(), in.Command)
+	status, err := c.Guest.Commands().Start(c.Request.Context(), in.Command)
 	if err == nil {
-		c.Resource = vm.ID + "/" + status.ID
-		err = in.sendStdin(c.request.Context(), vm, status.ID)
+		c.Started(status.ID)
+		err = in.sendStdin(c.Request.Context(), c.Guest, status.ID)
 	}
 	return replyIfDone(w, statusOf(status), err)
 }
 
-func listCommands(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	all, err := vm.Commands().List(c.request.Context())
+func listCommands(w http.ResponseWriter, c Call) error {
+	all, err := c.Guest.Commands().List(c.Request.Context())
 	list := wire.Commands{Commands: make([]wire.CommandStatus, len(all))}
 	for i, status := range all {
 		list.Commands[i] = statusOf(status)
@@ -127,50 +127,50 @@ func listCommands(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 	return replyIfDone(w, list, err)
 }
 
-func readCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	query := c.request.URL.Query()
+func readCommand(w http.ResponseWriter, c Call) error {
+	query := c.Request.URL.Query()
 	offset, err := strconv.ParseInt(cmp.Or(query.Get("offset"), "0"), 10, 64)
 	if err != nil || offset < 0 {
 		return fault.Invalid.Errorf("offset must be a number of bytes, such as the nextOffset of an earlier reply")
 	}
-	follow, badFollow := queryFlag(c, "follow")
+	follow, badFollow := decode.Flag(c.Request, "follow")
 	encoded, badEncoding := isBase64(query.Get("encoding"))
 	if err := cmp.Or(badFollow, badEncoding); err != nil {
 		return err
 	}
-	reader, err := vm.Commands().Attach(c.request.Context(), c.request.PathValue("command"), offset)
+	reader, err := c.Guest.Commands().Attach(c.Request.Context(), c.Request.PathValue("command"), offset)
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
-	return commandOutput{c, vm, reader, follow, encoded}.reply(w)
+	return commandOutput{c, reader, follow, encoded}.reply(w)
 }
 
-func writeCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
-	end, badFlag := queryFlag(c, "close")
-	input, err := wholeBody(c)
+func writeCommand(w http.ResponseWriter, c Call) error {
+	end, badFlag := decode.Flag(c.Request, "close")
+	input, err := decode.Body(c.Request)
 	if err := cmp.Or(badFlag, err); err != nil {
 		return err
 	}
-	return replyIfDone(w, empty{}, vm.Commands().Write(c.request.Context(), c.request.PathValue("command"), input, end))
+	return replyIfDone(w, empty{}, c.Guest.Commands().Write(c.Request.Context(), c.Request.PathValue("command"), input, end))
 }
 
-func resizeCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+func resizeCommand(w http.ResponseWriter, c Call) error {
 	var size wire.TerminalSize
-	if err := decodeOwnInput(c, &size); err != nil {
+	if err := decode.JSON(c.Request, c.Operation, &size); err != nil {
 		return err
 	}
-	return replyIfDone(w, empty{}, vm.Commands().Resize(c.request.Context(), c.request.PathValue("command"), guest.TerminalSize(size)))
+	return replyIfDone(w, empty{}, c.Guest.Commands().Resize(c.Request.Context(), c.Request.PathValue("command"), guest.TerminalSize(size)))
 }
 
-func signalCommand(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+func signalCommand(w http.ResponseWriter, c Call) error {
 	var in wire.Signal
-	if err := decodeOwnInput(c, &in); err != nil {
+	if err := decode.JSON(c.Request, c.Operation, &in); err != nil {
 		return err
 	}
 	number, known := signals[strings.TrimPrefix(strings.ToUpper(cmp.Or(in.Signal, "KILL")), "SIG")]
 	if !known {
 		return fault.Invalid.Errorf("signal must be one of %s", strings.Join(slices.Sorted(maps.Keys(signals)), ", "))
 	}
-	return replyIfDone(w, empty{}, vm.Commands().Signal(c.request.Context(), c.request.PathValue("command"), number))
+	return replyIfDone(w, empty{}, c.Guest.Commands().Signal(c.Request.Context(), c.Request.PathValue("command"), number))
 }

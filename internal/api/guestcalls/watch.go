@@ -1,4 +1,4 @@
-package api
+package guestcalls
 
 import (
 	"cmp"
@@ -8,20 +8,19 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
-	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/guest"
 )
 
-func watchDirectory(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
+func watchDirectory(w http.ResponseWriter, c Call) error {
 	request, err := fileRequest(c, guest.Watch)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(c.request.Context())
+	ctx, cancel := context.WithCancel(c.Request.Context())
 	defer cancel()
 	batches, ended := make(chan []guest.FileEvent), make(chan error, 1)
 	go func() {
-		ended <- vm.WatchFiles(ctx, request, func(events []guest.FileEvent) error {
+		ended <- c.Guest.WatchFiles(ctx, request, func(events []guest.FileEvent) error {
 			select {
 			case batches <- events:
 				return nil
@@ -38,7 +37,7 @@ func watchDirectory(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 
 	w.Header().Set("Content-Type", wire.EventStream)
 	encoder, response := json.NewEncoder(w), http.NewResponseController(w)
-	heartbeat := time.NewTicker(heartbeatInterval)
+	heartbeat := time.NewTicker(c.Heartbeat)
 	defer heartbeat.Stop()
 	for err = encoder.Encode(wire.WatchEvent{Type: wire.WatchStarted}); err == nil && response.Flush() == nil; {
 		select {
@@ -49,7 +48,7 @@ func watchDirectory(w http.ResponseWriter, c call, vm *engine.MicroVM) error {
 		case <-heartbeat.C:
 			err = encoder.Encode(wire.WatchEvent{})
 		case cause := <-ended:
-			_ = encoder.Encode(wire.WatchEvent{Error: lateError(c, vm, cause)}) // the caller may have left
+			_ = encoder.Encode(wire.WatchEvent{Error: c.LateError(cause)}) // the caller may have left
 			return nil
 		}
 	}
