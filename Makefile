@@ -24,7 +24,9 @@ BINDIR = $(DESTDIR)$(PREFIX)/bin
 SHAREDIR = $(DESTDIR)$(PREFIX)/share
 # Before version 4.4, make exports nothing to $(shell).
 go-env = $(shell GOTOOLCHAIN=$(GOTOOLCHAIN) go env $1)
-PROGRAMS = sandpit$(call go-env,GOEXE) sandpit-guest $(if $(filter linux,$(call go-env,GOOS)),sandpit-runsc)
+# What runs commands in a MicroVM on AWS, whose processor need not be this machine's.
+AWS_HELPERS = sandpit-helper-arm64 sandpit-helper-amd64
+PROGRAMS = sandpit$(call go-env,GOEXE) sandpit-guest $(AWS_HELPERS) $(if $(filter linux,$(call go-env,GOOS)),sandpit-runsc)
 COMPLETIONS = bash:bash-completion/completions/sandpit zsh:zsh/site-functions/_sandpit fish:fish/vendor_completions.d/sandpit.fish
 
 # 1.2.0 at the tag v1.2.0, 1.2.0+3.gHASH three commits later, and 0.0.0+DATE.gHASH before any tag.
@@ -40,6 +42,7 @@ BUILD_HELPER = go build -buildvcs=false -o bin/
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/sandpit
 	GOOS=linux $(BUILD_HELPER) ./cmd/sandpit-guest
+	for helper in $(AWS_HELPERS); do GOOS=linux GOARCH=$${helper##*-} $(BUILD_HELPER)$$helper -trimpath -ldflags '-s -w' ./cmd/sandpit-helper || exit 1; done
 ifeq ($(call go-env,GOOS),linux)
 	$(PATCHED) $(BUILD_HELPER) ./cmd/sandpit-runsc
 endif
@@ -54,7 +57,7 @@ install: build
 	@case ":$$PATH:" in *":$(PREFIX)/bin:"*) ;; *) echo 'Put it on your PATH: export PATH="$(PREFIX)/bin:$$PATH"' ;; esac
 
 uninstall:
-	for program in sandpit sandpit.exe sandpit-guest sandpit-runsc; do rm -f "$(BINDIR)/$$program"; done
+	for program in sandpit sandpit.exe sandpit-guest sandpit-runsc $(AWS_HELPERS); do rm -f "$(BINDIR)/$$program"; done
 	for entry in $(COMPLETIONS); do rm -f "$(SHAREDIR)/$${entry#*:}"; done
 
 # Writes every package to dist/packages, and publishes nothing.

@@ -38,16 +38,20 @@ var mayImport = map[string][]string{
 	"monitor":      {"engine", "monitor/logs", "runtime"},
 	"auth":         {},
 	"control":      {"auth", "catalog", "engine", "ingress"},
-	"node":         {"artifact", "build", "catalog", "egress", "engine", "monitor", "monitor/logs", "runtime", "runtime/docker", "snapshot"},
+	"node/helpers": {"runtime"},
+	"node":         {"artifact", "build", "catalog", "egress", "engine", "monitor", "monitor/logs", "node/helpers", "runtime", "runtime/docker", "snapshot"},
 
 	// Protocols do not know each other, or how a node is put together.
-	"api":       {"artifact", "auth", "catalog", "control", "engine", "ingress", "monitor/logs", "runtime"},
-	"api/e2b":   {"artifact", "auth", "catalog", "control", "engine", "ingress", "monitor/logs", "runtime"},
-	"dashboard": {"auth", "catalog", "control", "engine", "ingress", "monitor"},
+	"api/guestcalls": {"api/decode", "runtime"}, // the Go package serves these too
+	"api/decode":     {},
+	"api":            {"api/decode", "api/guestcalls", "artifact", "auth", "catalog", "control", "engine", "ingress", "monitor/logs", "runtime"},
+	"api/e2b":        {"artifact", "auth", "catalog", "control", "engine", "ingress", "monitor/logs", "runtime"},
+	"dashboard":      {"auth", "catalog", "control", "engine", "ingress", "monitor"},
 
 	// What runs on a user's own machine needs none of the server.
 	"api/caller":  {},
-	"client":      {"api/caller"},
+	"client":      {"api/caller", "node/helpers", "remote"},
+	"remote":      {"api/caller", "api/guestcalls", "runtime"},
 	"artifact":    {},
 	"config":      {"artifact"},
 	"aws/account": {"config"},

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -17,6 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 	"github.com/aws/smithy-go"
 
+	"github.com/sandpit/sandpit/internal/remote"
 	"github.com/sandpit/sandpit/internal/util/hostname"
 )
 
@@ -41,6 +43,10 @@ type Client struct {
 	// scheme and http are used for an endpoint that is only a host name.
 	scheme string
 	http   *http.Transport
+	// awsOnly says whether the endpoint lacks sandpit's routes. It is nil if only its URL can tell.
+	awsOnly atomic.Pointer[bool]
+	// sessions carry commands and files on AWS.
+	sessions remote.Sessions
 }
 
 // New returns a client for AWS or, if endpoint is not empty, for the server there.
@@ -133,7 +139,7 @@ func markUnknown(err error) error {
 // Find returns a MicroVM that exists, or fails with [ErrNotFound]. Except on AWS it also takes the name of one of the key's
 // own live MicroVMs, and its error then matches [ErrNoName] too.
 func (c *Client) Find(ctx context.Context, id string) (*MicroVM, error) {
-	if id != "" && !strings.HasPrefix(id, "microvm-") && !c.IsAWS() {
+	if id != "" && !strings.HasPrefix(id, "microvm-") && !c.onAWS(ctx) {
 		return c.findNamed(ctx, id)
 	}
 	output, err := c.api.GetMicrovm(ctx, &lambdamicrovms.GetMicrovmInput{MicrovmIdentifier: &id})

@@ -63,9 +63,6 @@ func (vm *MicroVM) UploadWith(ctx context.Context, localPath, guestPath string, 
 
 // upload sends what through makes of the local tree.
 func (vm *MicroVM) upload(ctx context.Context, localPath, guestPath string, options CopyOptions, through func(tree.Source) tree.Source) error {
-	if vm.client.IsAWS() {
-		return ErrUnsupported
-	}
 	if _, err := parseExcludes(options.Exclude); err != nil {
 		return err
 	}
@@ -82,7 +79,7 @@ func (vm *MicroVM) upload(ctx context.Context, localPath, guestPath string, opti
 	}
 	send := func(query url.Values) error {
 		query.Set("user", options.User)
-		return vm.put(ctx, vm.fileQuery("/archive", cmp.Or(dir, "."), query), wire.Upload{User: options.User, Delete: options.Delete}, func(body io.Writer) error {
+		return vm.put(ctx, fileQuery("/archive", cmp.Or(dir, "."), query), wire.Upload{User: options.User, Delete: options.Delete}, func(body io.Writer) error {
 			excluded, _ := exclude.New(options.Exclude) // checked above; a first try may still be using its own
 			buffered := bufio.NewWriterSize(body, copyBufferBytes)
 			if err := tarball.Write(buffered, through(tree.WalkExcept(localPath, top, excluded))); err != nil {

@@ -23,11 +23,10 @@ var ErrPortClosed = errors.New("nothing listens on the port")
 // The connection has the CloseWrite method of a [net.TCPConn]. A suspend, a fork or a save cuts it,
 // and Read then fails with [ErrInterrupted].
 func (vm *MicroVM) Dial(ctx context.Context, port uint16) (net.Conn, error) {
-	own, err := vm.client.caller()
-	if err != nil {
-		return nil, sentinelError{errors.New("AWS has no such call: its endpoints carry only HTTP, so plain TCP needs `sandpit dev` or `sandpit serve`"), err}
+	if vm.client.onAWS(ctx) {
+		return nil, sentinelError{errors.New("AWS has no such call: its endpoints carry only HTTP, so plain TCP needs `sandpit dev` or `sandpit serve`"), ErrUnsupported}
 	}
-	socket, err := own.OpenSocket(ctx, vm.path(fmt.Sprint("/ports/", port)))
+	socket, err := vm.client.ownRoutes().OpenSocket(ctx, vm.path(fmt.Sprint("/ports/", port)))
 	if err != nil {
 		return nil, withSentinel(err)
 	}

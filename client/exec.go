@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"slices"
@@ -116,28 +117,47 @@ func (vm *MicroVM) Exec(ctx context.Context, command Command) (ExecResult, error
 	if err != nil {
 		return ExecResult{}, err
 	}
-	info, err := vm.follow(ctx, http.MethodPost, vm.path("/exec"), payload, command)
+	info, err := vm.follow(ctx, http.MethodPost, "/exec", payload, command)
 	return info.ExecResult, err
 }
 
 // Start starts a detached command, and returns its id once it has been sent all
 // of Stdin. The MicroVM keeps the last MiB of its output.
+//
+// AWS counts only traffic as activity. So there the command keeps the MicroVM from going idle only while this
+// process lives and the client is not closed, or something waits for it.
 func (vm *MicroVM) Start(ctx context.Context, command Command) (id string, err error) {
 	request, err := command.request(command.Stdin != nil || command.OpenStdin)
 	if err != nil {
 		return "", err
 	}
 	var status wire.CommandStatus
-	if err = vm.client.call(ctx, http.MethodPost, vm.path("/commands"), request, &status); err == nil && command.Stdin != nil {
+	if err = vm.callInside(ctx, http.MethodPost, "/commands", request, &status); err == nil && command.Stdin != nil {
 		err = vm.feed(ctx, status.ID, command.Stdin, !command.OpenStdin)
 	}
+	if err == nil && vm.client.IsAWS() {
+		go vm.keepAwakeFor(context.WithoutCancel(ctx), status.ID)
+	}
 	return status.ID, err
+}
+
+// keepAwakeFor ignores failures, after which the MicroVM only follows its idle policy.
+func (vm *MicroVM) keepAwakeFor(ctx context.Context, id string) {
+	if found, err := vm.describeForHelper(ctx); err != nil || found.IdlePolicy != nil && found.State == Running {
+		_, _ = vm.Wait(ctx, id)
+	}
+}
+
+// Wait returns once a command has ended, and reads none of its output. If ctx ends first, the command keeps running.
+func (vm *MicroVM) Wait(ctx context.Context, id string) (ExecResult, error) {
+	info, err := vm.follow(ctx, http.MethodGet, commandPath(id, fmt.Sprint("?follow=true&offset=", int64(math.MaxInt64))), caller.Payload{}, Command{})
+	return info.ExecResult, err
 }
 
 // Attach writes a command's buffered output, and follows it until the command ends. It uses only the Stdin, Stdout, Stderr
 // and Resize of streams. If ctx ends first, the command keeps running.
 func (vm *MicroVM) Attach(ctx context.Context, id string, streams Command) (ExecResult, error) {
-	info, err := vm.follow(ctx, http.MethodGet, vm.commandPath(id, "?follow=true"), caller.Payload{}, streams)
+	info, err := vm.follow(ctx, http.MethodGet, commandPath(id, "?follow=true"), caller.Payload{}, streams)
 	return info.ExecResult, err
 }
 
@@ -146,7 +166,7 @@ func (vm *MicroVM) Attach(ctx context.Context, id string, streams Command) (Exec
 func (vm *MicroVM) ReadOutput(ctx context.Context, id string, offset int64, stdout, stderr io.Writer) (CommandInfo, error) {
 	var read counter
 	streams := Command{Stdout: io.MultiWriter(&read, cmp.Or(stdout, io.Discard)), Stderr: io.MultiWriter(&read, cmp.Or(stderr, io.Discard))}
-	info, err := vm.follow(ctx, http.MethodGet, vm.commandPath(id, "?offset="+strconv.FormatInt(offset, 10)), caller.Payload{}, streams)
+	info, err := vm.follow(ctx, http.MethodGet, commandPath(id, "?offset="+strconv.FormatInt(offset, 10)), caller.Payload{}, streams)
 	if reached := offset + info.DroppedBytes + int64(read); reached < info.OutputBytes { // it printed more meanwhile
 		info.OutputBytes, info.Running, info.ExecResult = reached, true, ExecResult{DroppedBytes: info.DroppedBytes}
 	}
@@ -163,7 +183,7 @@ func (c *counter) Write(p []byte) (int, error) {
 // Commands lists the running commands, and the latest detached ones that have ended, oldest first.
 func (vm *MicroVM) Commands(ctx context.Context) ([]CommandInfo, error) {
 	var list wire.Commands
-	err := vm.client.call(ctx, http.MethodGet, vm.path("/commands"), nil, &list)
+	err := vm.callInside(ctx, http.MethodGet, "/commands", nil, &list)
 	infos := make([]CommandInfo, len(list.Commands))
 	for i, status := range list.Commands {
 		infos[i] = infoOf(status)
@@ -173,11 +193,11 @@ func (vm *MicroVM) Commands(ctx context.Context) ([]CommandInfo, error) {
 
 // Signal sends a signal, such as "KILL" or "TERM", to a command's process group. It does nothing if the command has ended.
 func (vm *MicroVM) Signal(ctx context.Context, id, signal string) error {
-	return vm.client.call(ctx, http.MethodPost, vm.commandPath(id, "/signal"), wire.Signal{Signal: signal}, nil)
+	return vm.callInside(ctx, http.MethodPost, commandPath(id, "/signal"), wire.Signal{Signal: signal}, nil)
 }
 
-func (vm *MicroVM) commandPath(id, rest string) string {
-	return vm.path("/commands/" + url.PathEscape(id) + rest)
+func commandPath(id, rest string) string {
+	return "/commands/" + url.PathEscape(id) + rest
 }
 
 // follow serves a command's streams until the last event of a reply.
@@ -185,7 +205,7 @@ func (vm *MicroVM) follow(ctx context.Context, method, path string, payload call
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	payload.Header = http.Header{"Accept": {wire.EventStream}}
-	response, err := vm.client.stream(ctx, method, path, payload)
+	response, err := vm.streamInside(ctx, method, path, payload)
 	if err != nil {
 		return CommandInfo{}, err
 	}
@@ -195,7 +215,7 @@ func (vm *MicroVM) follow(ctx context.Context, method, path string, payload call
 		var event wire.CommandEvent
 		switch lost := guest.ReadMessage(events, maxEventBytes, &event); {
 		case lost != nil:
-			err = cmp.Or(context.Cause(ctx), fmt.Errorf("the connection to the server was lost before the command ended: %w", lost))
+			err = brokenOff(ctx, "the connection to the server was lost before the command ended: %w", lost)
 		case event.Start != nil:
 			vm.serveInput(ctx, cancel, event.Start.ID, streams)
 		case event.Stdout != nil && streams.Stdout != nil:
@@ -237,7 +257,7 @@ func (vm *MicroVM) resize(ctx context.Context, id string, sizes <-chan TerminalS
 			if !open {
 				return
 			}
-			_ = vm.client.call(ctx, http.MethodPost, vm.commandPath(id, "/resize"), wire.TerminalSize(size), nil) // a lost MicroVM shows in the output
+			_ = vm.callInside(ctx, http.MethodPost, commandPath(id, "/resize"), wire.TerminalSize(size), nil) // a lost MicroVM shows in the output
 		case <-ctx.Done():
 			return
 		}
@@ -251,8 +271,8 @@ func (vm *MicroVM) feed(ctx context.Context, id string, stdin io.Reader, thenClo
 			return fmt.Errorf("reading the command's input: %w", err)
 		}
 		ended := err == io.EOF
-		path := vm.commandPath(id, "/stdin?close="+strconv.FormatBool(ended && thenClose))
-		if err := vm.client.send(ctx, http.MethodPost, path, caller.Bytes(buffer[:n]), nil); err != nil || ended {
+		path := commandPath(id, "/stdin?close="+strconv.FormatBool(ended && thenClose))
+		if err := vm.sendInside(ctx, http.MethodPost, path, caller.Bytes(buffer[:n]), nil); err != nil || ended {
 			return err
 		}
 	}

@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/sandpit/sandpit/internal/api/caller"
 	"github.com/sandpit/sandpit/internal/api/wire"
@@ -17,8 +14,10 @@ import (
 
 // The errors of the calls that sandpit adds to AWS's API. Match them with [errors.Is].
 var (
-	// ErrUnsupported is such a call aimed at AWS. Nothing is sent.
-	ErrUnsupported = errors.New("AWS has no such call: only `sandpit dev` and `sandpit serve` can run commands in a MicroVM, move its files and copy it")
+	// ErrUnsupported is a call that AWS cannot serve, such as a fork. Nothing is sent.
+	ErrUnsupported = errors.New("AWS has no such call: only `sandpit dev` and `sandpit serve` do")
+	// ErrNoShell is a MicroVM that gives no shell, which commands and files need on AWS.
+	ErrNoShell = errors.New("the MicroVM gives no shell")
 	// ErrNotFound is an id that no MicroVM has.
 	ErrNotFound = errors.New("no such MicroVM")
 	// ErrNoName is a name that none of the key's live MicroVMs has.
@@ -71,8 +70,6 @@ var sentinels = map[string][]error{
 	wire.PreviewNotFound:        {ErrNoPreview},
 }
 
-var awsDomains = []string{".amazonaws.com", ".amazonaws.com.cn", ".api.aws", ".on.aws"}
-
 // refusal is a server's error that also matches the sentinel for its code.
 type refusal struct{ *caller.Refusal }
 
@@ -86,19 +83,10 @@ func withSentinel(err error) error {
 	return err
 }
 
-// IsAWS reports whether the client is aimed at AWS, where sandpit's own calls fail with [ErrUnsupported].
-func (c *Client) IsAWS() bool {
-	server, err := url.Parse(aws.ToString(c.api.Options().BaseEndpoint))
-	return err != nil || server.Host == "" ||
-		slices.ContainsFunc(awsDomains, func(domain string) bool { return strings.HasSuffix(server.Hostname(), domain) })
-}
-
-func (c *Client) caller() (caller.Caller, error) {
-	if c.IsAWS() {
-		return caller.Caller{}, ErrUnsupported
-	}
+// ownRoutes must not be used for AWS.
+func (c *Client) ownRoutes() caller.Caller {
 	options := c.api.Options()
-	return caller.Caller{URL: strings.TrimRight(*options.BaseEndpoint, "/"), Region: options.Region, Credentials: options.Credentials, HTTP: options.HTTPClient}, nil
+	return caller.Caller{URL: strings.TrimRight(*options.BaseEndpoint, "/"), Region: options.Region, Credentials: options.Credentials, HTTP: options.HTTPClient}
 }
 
 // call sends and receives JSON, at a path below /sandpit/v1. Input and output may be nil.
@@ -114,21 +102,10 @@ func (c *Client) call(ctx context.Context, method, path string, input, output an
 
 // send is call for a request with any body.
 func (c *Client) send(ctx context.Context, method, path string, payload caller.Payload, output any) error {
-	own, err := c.caller()
-	if err != nil {
-		return err
+	if c.onAWS(ctx) {
+		return ErrUnsupported
 	}
-	return withSentinel(own.Call(ctx, method, path, payload, output))
-}
-
-// stream is send for a reply with any body, which must be closed.
-func (c *Client) stream(ctx context.Context, method, path string, payload caller.Payload) (*http.Response, error) {
-	own, err := c.caller()
-	if err != nil {
-		return nil, err
-	}
-	response, err := own.Send(ctx, method, path, payload)
-	return response, withSentinel(err)
+	return withSentinel(c.ownRoutes().Call(ctx, method, path, payload, output))
 }
 
 // path returns the path of one of the MicroVM's routes, such as "/exec".

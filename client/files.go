@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -54,15 +53,15 @@ func (o FileOptions) query() url.Values {
 
 var errOldServer = errors.New("the server is an earlier sandpit, and has ignored an option; upgrade it")
 
-func (vm *MicroVM) filePath(route, path string) string {
-	return vm.fileQuery(route, path, url.Values{})
+func filePath(route, path string) string {
+	return fileQuery(route, path, url.Values{})
 }
 
 // fileQuery leaves out the parameters that are empty.
-func (vm *MicroVM) fileQuery(route, path string, query url.Values) string {
+func fileQuery(route, path string, query url.Values) string {
 	maps.DeleteFunc(query, func(_ string, values []string) bool { return values[0] == "" })
 	query.Set("path", path)
-	return vm.path(route + "?" + query.Encode())
+	return route + "?" + query.Encode()
 }
 
 // OpenFile streams a file's content, following links. Here as in all of these
@@ -78,7 +77,7 @@ func (vm *MicroVM) OpenFileRange(ctx context.Context, path string, offset, lengt
 	if length >= 0 {
 		query.Set("length", strconv.FormatInt(length, 10))
 	}
-	response, err := vm.client.stream(ctx, http.MethodGet, vm.fileQuery("/file", path, query), caller.Payload{})
+	response, err := vm.streamInside(ctx, http.MethodGet, fileQuery("/file", path, query), caller.Payload{})
 	if err != nil {
 		return nil, 0, err
 	}
@@ -97,7 +96,7 @@ func (vm *MicroVM) WriteFile(ctx context.Context, path string, content io.Reader
 
 // WriteFileWith is WriteFile with options.
 func (vm *MicroVM) WriteFileWith(ctx context.Context, path string, content io.Reader, options FileOptions) error {
-	return vm.put(ctx, vm.fileQuery("/file", path, options.query()), wire.Upload{User: options.User}, func(body io.Writer) error {
+	return vm.put(ctx, fileQuery("/file", path, options.query()), wire.Upload{User: options.User}, func(body io.Writer) error {
 		_, err := io.Copy(body, content)
 		return err
 	})
@@ -105,23 +104,23 @@ func (vm *MicroVM) WriteFileWith(ctx context.Context, path string, content io.Re
 
 // MakeDir makes a directory and its parents. It succeeds, and changes nothing, if the directory exists.
 func (vm *MicroVM) MakeDir(ctx context.Context, path string, options FileOptions) error {
-	return vm.client.call(ctx, http.MethodPut, vm.fileQuery("/directory", path, options.query()), nil, nil)
+	return vm.callInside(ctx, http.MethodPut, fileQuery("/directory", path, options.query()), nil, nil)
 }
 
 // Move gives a file, a link or a directory a new path, and makes the parents of that.
 // A file or a link replaces a file or a link that is there. Nothing else is replaced.
 func (vm *MicroVM) Move(ctx context.Context, from, to string) error {
-	return vm.client.call(ctx, http.MethodPost, vm.fileQuery("/move", from, url.Values{"to": {to}}), nil, nil)
+	return vm.callInside(ctx, http.MethodPost, fileQuery("/move", from, url.Values{"to": {to}}), nil, nil)
 }
 
 // Remove removes a file, a link or an empty directory.
 func (vm *MicroVM) Remove(ctx context.Context, path string) error {
-	return vm.client.call(ctx, http.MethodDelete, vm.filePath("/file", path), nil, nil)
+	return vm.callInside(ctx, http.MethodDelete, filePath("/file", path), nil, nil)
 }
 
 // RemoveAll removes a path and all that is below it, and follows no link there. It succeeds if the path does not exist.
 func (vm *MicroVM) RemoveAll(ctx context.Context, path string) error {
-	err := vm.client.call(ctx, http.MethodDelete, vm.fileQuery("/file", path, url.Values{"recursive": {"true"}}), nil, nil)
+	err := vm.callInside(ctx, http.MethodDelete, fileQuery("/file", path, url.Values{"recursive": {"true"}}), nil, nil)
 	if errors.Is(err, ErrNoPath) {
 		return nil
 	}
@@ -131,14 +130,14 @@ func (vm *MicroVM) RemoveAll(ctx context.Context, path string) error {
 // Stat describes a file or directory, following links.
 func (vm *MicroVM) Stat(ctx context.Context, path string) (FileInfo, error) {
 	var file wire.File
-	err := vm.client.call(ctx, http.MethodGet, vm.filePath("/stat", path), nil, &file)
+	err := vm.callInside(ctx, http.MethodGet, filePath("/stat", path), nil, &file)
 	return fileInfoOf(file), err
 }
 
 // ListFiles describes the entries of a directory, sorted by name. Given a file, it describes that file.
 func (vm *MicroVM) ListFiles(ctx context.Context, path string) ([]FileInfo, error) {
 	var directory wire.Directory
-	if err := vm.client.call(ctx, http.MethodGet, vm.filePath("/directory", path), nil, &directory); err != nil {
+	if err := vm.callInside(ctx, http.MethodGet, filePath("/directory", path), nil, &directory); err != nil {
 		return nil, err
 	}
 	files := make([]FileInfo, len(directory.Entries))
@@ -162,7 +161,7 @@ func (vm *MicroVM) put(ctx context.Context, path string, options wire.Upload, wr
 		writer.CloseWithError(err)
 	}()
 	var applied wire.Upload
-	err := vm.client.send(ctx, http.MethodPut, path, caller.Payload{Body: reader}, &applied)
+	err := vm.sendInside(ctx, http.MethodPut, path, caller.Payload{Body: reader}, &applied)
 	if err == nil && applied != options {
 		return errOldServer
 	}
@@ -174,7 +173,7 @@ func (vm *MicroVM) openBody(ctx context.Context, route, path string) (io.ReadClo
 }
 
 func (vm *MicroVM) openQuery(ctx context.Context, route, path string, query url.Values) (io.ReadCloser, error) {
-	response, err := vm.client.stream(ctx, http.MethodGet, vm.fileQuery(route, path, query), caller.Payload{})
+	response, err := vm.streamInside(ctx, http.MethodGet, fileQuery(route, path, query), caller.Payload{})
 	if err != nil {
 		return nil, err
 	}
@@ -190,7 +189,7 @@ type checkedBody struct {
 func (b checkedBody) Read(p []byte) (int, error) {
 	n, err := b.response.Body.Read(p)
 	if err != nil && err != io.EOF {
-		return n, cmp.Or(context.Cause(b.ctx), fmt.Errorf("the connection to the server was lost during the transfer: %w", err))
+		return n, brokenOff(b.ctx, "the connection to the server was lost during the transfer: %w", err)
 	}
 	if text := b.response.Trailer.Get(wire.ErrorTrailer); err == io.EOF && text != "" {
 		late := wire.Error{Message: text}

@@ -15,6 +15,9 @@ const forkTimeout = 3 * time.Minute
 // ErrNoSnapshots is a fork or a save on a server whose runtime, Docker, cannot make one.
 var ErrNoSnapshots = errors.New("the runtime has no snapshots")
 
+var errCopyOnAWS = sentinelError{errors.New("AWS has no such call: it cannot fork or save a MicroVM\n" +
+	"Put the work in the Dockerfile, or carry files from one MicroVM to another with `sandpit cp --aws`. `sandpit dev` and `sandpit serve` can fork and save"), ErrUnsupported}
+
 // Fork says what copies to make. The zero value makes one, running.
 type Fork struct {
 	// Count is at most 100.
@@ -33,6 +36,9 @@ type Fork struct {
 func (vm *MicroVM) Fork(ctx context.Context, fork Fork) ([]*MicroVM, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
+	}
+	if vm.client.onAWS(ctx) {
+		return nil, errCopyOnAWS
 	}
 	input := wire.Fork{Payload: fork.Payload, Suspended: fork.Suspended, Name: fork.Name}
 	if fork.Count != 0 {
@@ -72,6 +78,9 @@ type SavedImage struct {
 // continues, as after a fork. The default name is that of the MicroVM's image, with "-saved" added unless that is already a
 // saved image.
 func (vm *MicroVM) Save(ctx context.Context, imageName string) (SavedImage, error) {
+	if vm.client.onAWS(ctx) {
+		return SavedImage{}, errCopyOnAWS
+	}
 	var saved wire.Saved
 	err := vm.client.call(ctx, http.MethodPost, vm.path("/saves"), wire.Save{ImageName: imageName}, &saved)
 	return SavedImage{saved.ImageARN, saved.ImageName, saved.Version, saved.Temporary}, err

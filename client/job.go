@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/api/wire"
@@ -24,7 +25,7 @@ const (
 
 // Job is one command in a MicroVM of its own.
 type Job struct {
-	// Launch gains the label sandpit.job. Under dev, the MicroVM gets no AWS credentials unless it has a Role.
+	// Launch gains the label sandpit.job or, on AWS, Shell. Under dev and on AWS, the MicroVM gets no AWS credentials unless it has a Role.
 	Launch  Launch
 	Command Command
 	// Dir is copied to [JobDir] for the command's user, and the command starts there. If it is empty, nothing is copied in.
@@ -36,7 +37,7 @@ type Job struct {
 	// changed is left out. So is what Exclude matches, by any pattern that does not match the output itself.
 	Outputs []string
 	// Lease is how long the MicroVM may outlast this process, which keeps moving its deadline. It is 2 minutes
-	// by default. If it is negative, only the launch's MaxDuration applies.
+	// by default. If it is negative, only the launch's MaxDuration applies. On AWS it is an idle policy, of at least a minute.
 	Lease time.Duration
 	// BeforeCommand, unless it is nil, is called once Dir has been copied. So is after, once the command has ended.
 	BeforeCommand func(*MicroVM) (after func(), err error)
@@ -90,17 +91,22 @@ func (j Job) Check() error {
 // They are not trusted: nothing is deleted, written through a link, or written outside what was asked for,
 // and nothing is made writable by others or closed to its owner.
 func (c *Client) RunJob(ctx context.Context, job Job) (result JobResult, err error) {
-	if c.IsAWS() {
-		return result, ErrUnsupported
-	}
 	if err := job.Check(); err != nil {
 		return result, err
 	}
 	launch, lease := job.Launch, cmp.Or(job.Lease, defaultLease)
-	launch.Labels = map[string]string{}
-	maps.Copy(launch.Labels, job.Launch.Labels)
-	launch.Labels[wire.JobLabel] = "true"
 	leased := lease > 0 && (launch.MaxDuration == 0 || launch.MaxDuration > lease)
+	if c.onAWS(ctx) { // which has no labels, no variables for a launch, and no deadline that can be moved
+		job.Command.Env = slices.Concat(launch.Env, job.Command.Env)
+		launch.Env, launch.Shell, launch.withoutRole = nil, true, true
+		if leased {
+			launch.lease, leased = min(max(lease, time.Minute), awsLifetime), false
+		}
+	} else {
+		launch.Labels = map[string]string{}
+		maps.Copy(launch.Labels, job.Launch.Labels)
+		launch.Labels[wire.JobLabel] = "true"
+	}
 	if leased {
 		launch.MaxDuration = lease
 	}

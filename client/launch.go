@@ -39,11 +39,15 @@ type Launch struct {
 	Idle time.Duration
 	// MaxDuration sets its deadline, which ends it even while suspended. By default it is the longest allowed: 8 hours, on AWS.
 	MaxDuration time.Duration
-	// Shell allows [MicroVM.Shell].
+	// Shell allows [MicroVM.Shell]. On AWS, commands and files need it too.
 	Shell bool
 	// Role and EgressConnectors are ARNs. On AWS, they default to those that were deployed with the Sandbox.
 	Role             string
 	EgressConnectors []string
+	// LogGroup is where its output goes on AWS, and NoLogs drops that. With neither, the launch reads the image's choice,
+	// which takes lambda:GetMicrovmImage and lambda:GetMicrovmImageVersion. If those are denied, AWS uses its default group.
+	LogGroup string
+	NoLogs   bool
 
 	// AWS has none of the rest, and a launch there that sets any fails with [ErrUnsupported].
 
@@ -59,6 +63,10 @@ type Launch struct {
 	SuspendAtDeadline bool
 	// KeepAfterExit keeps its files readable for this long after its app exits.
 	KeepAfterExit time.Duration
+
+	// These are for a job on AWS. withoutRole leaves out the deployed Role, and lease ends it after that long without traffic.
+	withoutRole bool
+	lease       time.Duration
 }
 
 // Launch starts a MicroVM and waits until it runs. If that fails, or ctx ends first, the MicroVM is terminated. After Launch
@@ -77,10 +85,14 @@ func (c *Client) Launch(ctx context.Context, launch Launch) (*MicroVM, error) {
 // launch does not wait.
 func (c *Client) launch(ctx context.Context, launch Launch, reuse bool) (vm *MicroVM, launched bool, err error) {
 	name, beyondAWS := launch.Image, reuse || launch.isBeyondAWS()
-	if beyondAWS && c.IsAWS() {
+	if c.onAWS(ctx) && beyondAWS {
 		return nil, false, errLaunchBeyondAWS
 	}
 	if err := cmp.Or(c.findImage(ctx, &launch), ctx.Err()); err != nil {
+		return nil, false, err
+	}
+	input := launch.input(c.settings.Region)
+	if input.Logging, err = c.logging(ctx, launch); err != nil {
 		return nil, false, err
 	}
 	// A cancelled call could still launch a MicroVM that nothing would terminate.
@@ -90,7 +102,7 @@ func (c *Client) launch(ctx context.Context, launch Launch, reuse bool) (vm *Mic
 	if beyondAWS {
 		vm, launched, err = c.launchWorkspace(uncancelled, launch, reuse)
 	} else {
-		vm, err = c.Run(uncancelled, launch.input(c.settings.Region))
+		vm, err = c.Run(uncancelled, input)
 	}
 	if err != nil {
 		return nil, false, err
@@ -161,6 +173,9 @@ func (l Launch) input(region string) *lambdamicrovms.RunMicrovmInput {
 			suspended = math.MaxInt64 // the server's own limit, which may be longer than AWS's
 		}
 		input.IdlePolicy = &types.IdlePolicy{MaxIdleDurationSeconds: seconds(l.Idle), SuspendedDurationSeconds: seconds(suspended), AutoResumeEnabled: aws.Bool(true)}
+	}
+	if l.lease != 0 {
+		input.IdlePolicy = &types.IdlePolicy{MaxIdleDurationSeconds: seconds(l.lease), SuspendedDurationSeconds: aws.Int32(0), AutoResumeEnabled: aws.Bool(false)}
 	}
 	if l.Shell {
 		region = cmp.Or(image.Region, region)

@@ -21,7 +21,7 @@ type MicroVM struct {
 
 	endpoint string
 	client   *Client
-	// transports keep each port's token.
+	// transports keep each port's token, and the shell's.
 	transports sync.Map
 }
 
@@ -84,6 +84,7 @@ func (vm *MicroVM) AwaitAny(ctx context.Context, want ...types.MicrovmState) (ty
 // Suspend asks for the MicroVM to be saved to disk. Like Resume and Terminate, it does not wait: [MicroVM.Await] does.
 // Like Resume, it fails with [ErrTerminated] if the MicroVM has ended.
 func (vm *MicroVM) Suspend(ctx context.Context) error {
+	vm.client.sessions.Suspended(vm.ID)
 	_, err := vm.client.api.SuspendMicrovm(ctx, &lambdamicrovms.SuspendMicrovmInput{MicrovmIdentifier: &vm.ID})
 	return markEnded(err)
 }
@@ -91,6 +92,9 @@ func (vm *MicroVM) Suspend(ctx context.Context) error {
 // Resume asks for the MicroVM to be resumed.
 func (vm *MicroVM) Resume(ctx context.Context) error {
 	_, err := vm.client.api.ResumeMicrovm(ctx, &lambdamicrovms.ResumeMicrovmInput{MicrovmIdentifier: &vm.ID})
+	if err == nil && vm.client.IsAWS() {
+		vm.client.sessions.Resumed(vm.ID)
+	}
 	return markEnded(err)
 }
 

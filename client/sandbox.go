@@ -51,7 +51,9 @@ func (c *Client) findInStack(ctx context.Context, launch *Launch, stack string) 
 			case prefix + "ImageIdentifier":
 				launch.Image = value
 			case prefix + "ExecutionRoleArn":
-				launch.Role = cmp.Or(launch.Role, value)
+				if !launch.withoutRole {
+					launch.Role = cmp.Or(launch.Role, value)
+				}
 			case prefix + "ConnectorArn":
 				if launch.EgressConnectors == nil {
 					launch.EgressConnectors = []string{value}

@@ -8,11 +8,15 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
+	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
+
+	"github.com/sandpit/sandpit/internal/aws/arn"
 )
 
 const (
@@ -35,40 +39,66 @@ func (vm *MicroVM) Shell(ctx context.Context) (*Shell, error) { return vm.ShellA
 func (vm *MicroVM) ShellAs(ctx context.Context, user string) (*Shell, error) {
 	address := vm.URL().JoinPath("shell")
 	if user != "" {
-		if vm.client.IsAWS() {
+		if vm.client.onAWS(ctx) {
 			return nil, sentinelError{errors.New("on AWS a shell is always root's; open it without a user, and run `su` there"), ErrUnsupported}
 		}
 		address.RawQuery = url.Values{shellUser: {user}}.Encode()
 	}
-	shellTransport := &transport{vm: vm, port: shellPort, issue: func(ctx context.Context) (map[string]string, error) {
-		issued, err := vm.client.api.CreateMicrovmShellAuthToken(ctx, &lambdamicrovms.CreateMicrovmShellAuthTokenInput{
-			MicrovmIdentifier: &vm.ID, ExpirationInMinutes: aws.Int32(tokenMinutes),
-		})
-		if err != nil {
-			return nil, err
-		}
-		return issued.AuthToken, nil
-	}}
-	if _, err := shellTransport.currentToken(ctx); err != nil { // first, so that a refusal is not buried in the dial's error
+	vm.shellTransport().forgetToken()                                // so that the key is checked for each shell
+	if _, err := vm.shellTransport().currentToken(ctx); err != nil { // first, so that a refusal is not buried in the dial's error
 		return nil, err
 	}
-	socket, response, err := websocket.Dial(ctx, address.String(), &websocket.DialOptions{HTTPClient: &http.Client{Transport: shellTransport}})
-	if err != nil && response != nil && response.Body != nil {
-		reason, _ := io.ReadAll(response.Body) // the library has cut it short
-		if response.Header.Get("X-aws-proxy-error") == "OLD_INIT" {
-			return nil, sentinelError{errors.New(string(reason)), ErrOldInit}
-		}
-		return nil, fmt.Errorf("the MicroVM gave no shell (%s): %s", response.Status, cmp.Or(string(reason), "if it is suspended, resume it first"))
-	}
-	if err != nil {
+	socket, response, err := vm.dialShell(ctx, address)
+	if refused, ok := errors.AsType[*shellRefusal](err); ok && response.Header.Get(ErrorHeader) == "OLD_INIT" {
+		return nil, sentinelError{errors.New(refused.reason), ErrOldInit}
+	} else if err != nil {
 		return nil, err
 	}
 	if user != "" && response.Header.Get(shellUser) == "" {
 		_ = socket.CloseNow()
 		return nil, errors.New("the server is too old to open a shell as another user; upgrade it, or use `sandpit exec --tty --user`")
 	}
-	socket.SetReadLimit(-1) // messages are streamed
 	return &Shell{ctx, socket}, nil
+}
+
+// shellKey is the shell's among a MicroVM's transports.
+type shellKey struct{}
+
+func (vm *MicroVM) shellTransport() *transport {
+	kept, _ := vm.transports.LoadOrStore(shellKey{}, &transport{vm: vm, port: shellPort, issue: vm.issueShellToken})
+	return kept.(*transport)
+}
+
+func (vm *MicroVM) issueShellToken(ctx context.Context) (map[string]string, error) {
+	issued, err := vm.client.api.CreateMicrovmShellAuthToken(ctx, &lambdamicrovms.CreateMicrovmShellAuthTokenInput{
+		MicrovmIdentifier: &vm.ID, ExpirationInMinutes: aws.Int32(tokenMinutes),
+	})
+	if invalid, ok := errors.AsType[*types.ValidationException](err); ok && strings.Contains(invalid.ErrorMessage(), arn.ShellIngress) {
+		return nil, sentinelError{err, ErrNoShell}
+	} else if err != nil {
+		return nil, err
+	}
+	return issued.AuthToken, nil
+}
+
+// shellRefusal is the endpoint's answer, in place of a WebSocket.
+type shellRefusal struct{ status, reason string }
+
+func (r *shellRefusal) Error() string {
+	return fmt.Sprintf("the MicroVM gave no shell (%s): %s", r.status, cmp.Or(r.reason, "if it is suspended, resume it first"))
+}
+
+// dialShell returns the response with a [*shellRefusal] too. ctx bounds only the handshake.
+func (vm *MicroVM) dialShell(ctx context.Context, address *url.URL) (*websocket.Conn, *http.Response, error) {
+	socket, response, err := websocket.Dial(ctx, address.String(), &websocket.DialOptions{HTTPClient: &http.Client{Transport: vm.shellTransport()}})
+	if err != nil && response != nil && response.Body != nil {
+		reason, _ := io.ReadAll(response.Body) // the library has cut it short
+		return nil, response, &shellRefusal{response.Status, string(reason)}
+	} else if err != nil {
+		return nil, nil, err
+	}
+	socket.SetReadLimit(-1) // messages are streamed
+	return socket, response, nil
 }
 
 // WriteTo copies the terminal's output until the shell exits.

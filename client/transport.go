@@ -77,6 +77,12 @@ func (t *transport) currentToken(ctx context.Context) (string, error) {
 	return t.token, nil
 }
 
+func (t *transport) forgetToken() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.renewAt = time.Time{}
+}
+
 func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	token, err := t.currentToken(request.Context())
 	if err != nil {

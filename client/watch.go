@@ -1,10 +1,8 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -29,7 +27,7 @@ const (
 	// FileChmodded is a change of mode, owner or times.
 	FileChmodded FileChange = "chmod"
 	// FileEventsLost has no path. It says that changes may have been missed, so list the directory again.
-	// It comes when the reader falls behind, and after each suspend, fork or save.
+	// It comes when the reader falls behind, and except on AWS after each suspend, fork or save.
 	FileEventsLost FileChange = "lost"
 )
 
@@ -64,7 +62,7 @@ func (vm *MicroVM) Watch(ctx context.Context, dir string, options WatchOptions) 
 		return nil, err
 	}
 	query := url.Values{"recursive": {strconv.FormatBool(options.Recursive)}, "exclude": {joinExcludes(options.Exclude)}}
-	response, err := vm.client.stream(ctx, http.MethodGet, vm.fileQuery("/watch", dir, query), caller.Payload{})
+	response, err := vm.streamInside(ctx, http.MethodGet, fileQuery("/watch", dir, query), caller.Payload{})
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +76,7 @@ func (w *Watcher) Next() (FileEvent, error) {
 		var event wire.WatchEvent
 		switch err := w.decoder.Decode(&event); {
 		case err != nil:
-			w.err = cmp.Or(context.Cause(w.ctx), fmt.Errorf("the watch's connection to the server has ended: %w", err))
+			w.err = brokenOff(w.ctx, "the watch's connection to the server has ended: %w", err)
 		case event.Error != nil:
 			w.err = withSentinel(caller.NewRefusal(event.Error.Name, event.Error.Message))
 		case event.Type != "" && event.Type != wire.WatchStarted:

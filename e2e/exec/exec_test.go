@@ -58,6 +58,10 @@ func testDetached(r rig) {
 		r.Errorf("%+v, with %d bytes kept", result, kept.Len())
 	}
 
+	if result := testkit.Must(vm.Wait(r.ctx, id))(r.T); result != (client.ExecResult{ExitCode: 3}) {
+		r.Errorf("waiting gave %+v", result)
+	}
+
 	var listed []wire.CommandStatus
 	testkit.Eventually(r, "only the detached commands are listed", func() bool {
 		printed, _ = r.sandpit(0, "", "exec", vm.ID, "--list", "--json")

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package exec tests commands and files in real MicroVMs, under dev and under serve.
+// Package exec tests commands and files in real MicroVMs, under dev, under serve, and through the shell as on AWS.
 package exec
 
 import (
@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
 	"github.com/sandpit/sandpit/client"
+	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
@@ -45,6 +47,8 @@ type rig struct {
 	client   *client.Client
 	// flags aim a command at the server.
 	flags []string
+	// overShell says that the server passes for AWS.
+	overShell bool
 }
 
 func newRig(t *testing.T) rig {
@@ -62,10 +66,20 @@ func (r rig) run(name string, test func(rig)) {
 	})
 }
 
+// awaitServer returns the URL of a `serve` that logs JSON.
+func (r rig) awaitServer(server *harness.Process) string {
+	testkit.Check(r, server.Await(r.ctx, `"msg":"ready"`, 1))
+	return regexp.MustCompile(`"endpoint":"([^"]+)"`).FindStringSubmatch(server.Stderr.String())[1]
+}
+
 func (r rig) launch(autoResume bool) *client.MicroVM {
-	vm := testkit.Must(r.client.Run(r.ctx, &lambdamicrovms.RunMicrovmInput{ImageIdentifier: aws.String(image), IdlePolicy: &types.IdlePolicy{
+	input := &lambdamicrovms.RunMicrovmInput{ImageIdentifier: aws.String(image), IdlePolicy: &types.IdlePolicy{
 		MaxIdleDurationSeconds: aws.Int32(600), SuspendedDurationSeconds: aws.Int32(600), AutoResumeEnabled: &autoResume,
-	}}))(r.T)
+	}}
+	if r.overShell {
+		input.IngressNetworkConnectors = []string{arn.ManagedConnector("us-east-1", arn.ShellIngress)}
+	}
+	vm := testkit.Must(r.client.Run(r.ctx, input))(r.T)
 	r.Cleanup(func() { testkit.Check(r, vm.Terminate(r.ctx)) })
 	return vm
 }

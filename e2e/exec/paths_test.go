@@ -128,10 +128,12 @@ func testWatch(r rig) {
 
 	r.suspend(vm)
 	testkit.Check(r, errors.Join(vm.Resume(r.ctx), vm.Await(r.ctx, types.MicrovmStateRunning)))
-	await("lost")
-	child, _ := r.sandpit(0, "", "fork", vm.ID)
-	r.sandpit(0, "", "terminate", strings.TrimSpace(child))
-	await("lost")
+	if !r.overShell { // where a suspend loses nothing, and there is no fork
+		await("lost")
+		child, _ := r.sandpit(0, "", "fork", vm.ID)
+		r.sandpit(0, "", "terminate", strings.TrimSpace(child))
+		await("lost")
+	}
 	r.sh(vm, "touch top/old/later")
 	await("create old/later")
 

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -24,26 +23,26 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
+// overBothTransports must pass through sandpit's own routes, and through the shell.
+var overBothTransports = []struct {
+	name string
+	test func(rig)
+}{
+	{"Exec", testExec}, {"Detached", testDetached}, {"Errors", testErrors}, {"Cancel", testCancel}, {"Suspend", testSuspend},
+	{"NoNullDevice", testNoNullDevice}, {"Copy", testCopy}, {"Files", testFiles}, {"Paths", testPaths}, {"Ranges", testRanges},
+	{"Mirror", testMirror}, {"Watch", testWatch}, {"EndMidCall", testEndMidCall},
+}
+
 func TestUnderDev(t *testing.T) {
 	r := newRig(t)
 	dev := testkit.Must(harness.StartDev(r.ctx, r.project.Command(r.ctx, "dev", "--port", "0", "--spares", "0")))(t)
 	t.Cleanup(func() { testkit.Check(t, dev.Interrupt()) })
 	r.endpoint, r.client = dev.Endpoint, dev.Client
 
-	r.run("Exec", testExec)
-	r.run("Detached", testDetached)
-	r.run("Errors", testErrors)
-	r.run("Cancel", testCancel)
+	for _, shared := range overBothTransports {
+		r.run(shared.name, shared.test)
+	}
 	r.run("Fork", testFork)
-	r.run("Suspend", testSuspend)
-	r.run("NoNullDevice", testNoNullDevice)
-	r.run("Copy", testCopy)
-	r.run("Files", testFiles)
-	r.run("Paths", testPaths)
-	r.run("Ranges", testRanges)
-	r.run("Mirror", testMirror)
-	r.run("Watch", testWatch)
-	r.run("EndMidCall", testEndMidCall)
 	r.run("PlainHTTP", testPlainHTTP)
 }
 
@@ -85,8 +84,7 @@ func TestUnderServe(t *testing.T) {
 	server := testkit.Must(harness.Start(r.project.Command(r.ctx, "serve", "--listen", "127.0.0.1:0", "--domain", "vm.test", "--spares", "0", "--terminate-on-stop",
 		"--accept-no-limits", "--log-format", "json", "--tls-cert", filepath.Join(dir, "cert"), "--tls-key", filepath.Join(dir, "key"))))(t)
 	t.Cleanup(func() { testkit.Check(t, server.Interrupt()) })
-	testkit.Check(t, server.Await(r.ctx, `"msg":"ready"`, 1))
-	r.endpoint = regexp.MustCompile(`"endpoint":"([^"]+)"`).FindStringSubmatch(server.Stderr.String())[1]
+	r.endpoint = r.awaitServer(server)
 	settings := func(key aws.Credentials) aws.Config {
 		return testkit.Must(config.LoadDefaultConfig(r.ctx, config.WithRegion("us-east-1"),
 			config.WithCredentialsProvider(credentials.StaticCredentialsProvider{Value: key}), config.WithCustomCABundle(strings.NewReader(cert))))(t)
@@ -128,12 +126,4 @@ func TestUnderServe(t *testing.T) {
 			r.Error("the log has a command's arguments")
 		}
 	})
-}
-
-func TestAWSHasNoSuchCall(t *testing.T) {
-	r := rig{T: t, ctx: t.Context(), project: harness.Project{
-		Programs: testkit.Programs(t), Dir: t.TempDir(), Home: filepath.Join(t.TempDir(), "state"),
-	}}
-	r.refuses(125, "AWS has no such call", "exec", "--aws", "abcd", "--", "true")
-	r.refuses(1, "AWS has no such call", "cp", "--aws", "abcd:/x", ".")
 }

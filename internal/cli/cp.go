@@ -21,7 +21,7 @@ func newCP(a *app) *cobra.Command {
 		Short: "Copy files into or out of a MicroVM",
 		Long: `Cp copies a file or a tree, keeping modes, times, links and empty directories.
 One side is ID:PATH, in the MicroVM with that id or name. The other is a path
-here, or - for one file's content on stdin or stdout. AWS has no such call.
+here, or - for one file's content on stdin or stdout.
 
 If the destination is a directory, or ends with a slash, the copy goes into it.
 A source that ends with /. means a directory's contents. Each file replaces
@@ -83,7 +83,12 @@ func (a *app) copyFiles(ctx context.Context, flags targetFlags, options client.C
 	case to.microVM == "" && options.User != "":
 		return errors.New("--user is for a copy into a MicroVM; what comes out belongs to you")
 	}
-	vm, err := a.findOwnMicroVM(ctx, flags, from.microVM+to.microVM)
+	t, err := a.locateService(ctx, flags.forCommands())
+	if err != nil {
+		return err
+	}
+	defer t.close()
+	vm, err := t.find(ctx, from.microVM+to.microVM)
 	switch {
 	case err != nil:
 		return err

@@ -26,7 +26,7 @@ type execOptions struct {
 	target                      targetFlags
 	command                     client.Command
 	tty, detach, noStdin, stdin bool
-	list, json                  bool
+	list, json, keepAwake       bool
 	attach, output, kill        string
 	signal                      string
 }
@@ -38,10 +38,12 @@ func newExec(a *app) *cobra.Command {
 		Short: "Run a command in a MicroVM",
 		Long: `Exec runs a program beside the app, with no shell, and exits with its exit code:
 or with 124 if it timed out, 127 if there is no such program, and 125 if sandpit
-failed. Ctrl-C kills its process group. AWS has no such call.
+failed. Ctrl-C kills its process group.
 
 A command started with --detach keeps running, and the MicroVM keeps the
-last MiB of its output. As with ssh, what it prints reaches your terminal unfiltered.`,
+last MiB of its output. As with ssh, what it prints reaches your terminal unfiltered.
+
+On AWS it goes through the MicroVM's shell, and carries on after a lost connection.`,
 		Example: `  sandpit exec $ID --timeout 5m --workdir /src -- make test
   sandpit exec $ID --tty -- sh
   JOB=$(sandpit exec $ID --detach -- ./train.sh)
@@ -71,6 +73,8 @@ last MiB of its output. As with ssh, what it prints reaches your terminal unfilt
 	flags.StringVar(&options.output, "output", "", "print the output so far of the command with this `id`")
 	flags.StringVar(&options.kill, "kill", "", "signal the process group of the command with this `id`")
 	flags.StringVar(&options.signal, "signal", "KILL", "the `name` of the signal that --kill sends")
+	flags.BoolVar(&options.keepAwake, keepAwakeFlag, false, "")
+	flags.Lookup(keepAwakeFlag).Hidden = true
 	options.target.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("detach", "list", "attach", "output", "kill")
 	cmd.MarkFlagsMutuallyExclusive("stdin", "no-stdin")
@@ -99,7 +103,7 @@ func commandFlagError(cmd *cobra.Command, err error) error {
 
 func (o execOptions) check(cmd *cobra.Command, args []string) error {
 	given := cmd.Flags().Changed
-	manages := o.list || o.attach != "" || o.output != "" || o.kill != ""
+	manages := o.list || o.attach != "" || o.output != "" || o.kill != "" || o.keepAwake
 	switch {
 	case len(args) == 0 || cmd.ArgsLenAtDash() == 0 || cmd.ArgsLenAtDash() > 1 || (len(args) == 1 && !manages):
 		return fmt.Errorf("give the id of one MicroVM, then -- and a command\nUsage: %s", cmd.UseLine())
@@ -114,10 +118,17 @@ func (o execOptions) check(cmd *cobra.Command, args []string) error {
 }
 
 func (a *app) exec(ctx context.Context, id string, options execOptions) error {
-	vm, err := a.findOwnMicroVM(ctx, options.target, id)
+	t, err := a.locateService(ctx, options.target.forCommands())
+	if err != nil {
+		return err
+	}
+	defer t.close()
+	vm, err := t.find(ctx, id)
 	switch {
 	case err != nil:
 		return err
+	case options.keepAwake:
+		return waitForCommands(ctx, vm)
 	case options.list:
 		return a.listCommands(ctx, vm, options.json)
 	case options.kill != "":
@@ -136,9 +147,15 @@ func (a *app) exec(ctx context.Context, id string, options execOptions) error {
 	if options.detach {
 		command.OpenStdin = options.stdin
 		started, err := vm.Start(ctx, command)
-		if err == nil {
-			_, err = fmt.Fprintln(a.Out, started)
+		if err != nil {
+			return err
 		}
+		if t.settings != nil && t.clients[0].IsAWS() {
+			if err := a.keepAwake(ctx, t, vm); err != nil {
+				a.note("Warning: the MicroVM may go idle while the command runs: %s\nTo prevent that, follow it with --attach", explain(err))
+			}
+		}
+		_, err = fmt.Fprintln(a.Out, started)
 		return err
 	}
 	result, err := a.execAttached(ctx, vm, command, options)
@@ -231,22 +248,6 @@ func withOurValues(env []string) (pairs []string) {
 		}
 	}
 	return pairs
-}
-
-// findOwnMicroVM is findMicroVM for a call that AWS does not have, and asks AWS nothing.
-func (a *app) findOwnMicroVM(ctx context.Context, flags targetFlags, id string) (*client.MicroVM, error) {
-	unsupported := fmt.Errorf("%w\nStart `sandpit dev`, or name a server with --endpoint", client.ErrUnsupported)
-	if flags.aws {
-		return nil, unsupported
-	}
-	t, err := a.locateService(ctx, flags)
-	if err != nil {
-		return nil, err
-	}
-	if t.clients[0].IsAWS() {
-		return nil, unsupported
-	}
-	return t.find(ctx, id)
 }
 
 // secondsOrDuration is a flag that takes 90 as well as 1m30s.

@@ -37,7 +37,7 @@ func (a *app) extend(ctx context.Context, id string, options extendOptions) erro
 	if options.duration < time.Second {
 		return errors.New("--for: give a time of 1s or more, such as --for 2h")
 	}
-	vm, err := a.findOwnMicroVM(ctx, options.target, id)
+	vm, err := a.findOwnMicroVM(ctx, options.target, id, "On AWS a deadline is set at the launch, with --max-duration")
 	if err != nil {
 		return err
 	}

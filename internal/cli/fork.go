@@ -38,7 +38,7 @@ func (a *app) fork(ctx context.Context, where targetFlags, id string, fork clien
 	if fork.Count < 1 || fork.Count > wire.MaxForks {
 		return fmt.Errorf("--count %d: give a number from 1 to %d", fork.Count, wire.MaxForks)
 	}
-	parent, err := a.findOwnMicroVM(ctx, where, id)
+	parent, err := a.findOwnMicroVM(ctx, where, id, "On AWS, launch another MicroVM, and carry files over with `sandpit cp`")
 	if err != nil {
 		return err
 	}

@@ -52,7 +52,10 @@ func (a *app) forward(ctx context.Context, options forwardOptions, id, ports str
 	}
 	find, scheme := a.findMicroVM, "http://"
 	if options.tcp {
-		find, scheme = a.findOwnMicroVM, ""
+		scheme = ""
+		find = func(ctx context.Context, flags targetFlags, id string) (*client.MicroVM, error) {
+			return a.findOwnMicroVM(ctx, flags, id, "AWS carries only HTTP, so leave out --tcp")
+		}
 	}
 	vm, err := find(ctx, options.target, id)
 	if err == nil {

@@ -22,6 +22,7 @@ import (
 type invokeOptions struct {
 	sandbox, payload string
 	port             uint16
+	idle             time.Duration
 	target           targetFlags
 	request          requestFlags
 	engine           engineFlags
@@ -50,6 +51,7 @@ It uses the running "sandpit dev" that serves the sandbox, or else AWS. With
 	flags.StringVar(&options.sandbox, "sandbox", "", "the sandbox's `name`, if the service has several")
 	flags.Uint16Var(&options.port, "port", engine.DefaultPort, "the app's `port`")
 	flags.StringVar(&options.payload, "payload", "", "`text` for the run hook")
+	flags.DurationVar(&options.idle, "idle", time.Hour, "on AWS, terminate the MicroVM after this `time` without traffic, even during the request")
 	options.request.register(flags)
 	options.engine.register(flags)
 	options.roles.register(cmd)
@@ -61,6 +63,9 @@ It uses the running "sandpit dev" that serves the sandbox, or else AWS. With
 func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 	if options.port == 0 {
 		return errors.New("--port 0: give a port from 1 to 65535")
+	}
+	if options.idle < time.Minute || options.idle > engine.MaxLifetime {
+		return fmt.Errorf("--idle %s: give a time from 1m to 8h", options.idle)
 	}
 	request, err := options.request.build(ctx, a.In)
 	if err != nil {
@@ -90,8 +95,12 @@ func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	// The idle policy ends the MicroVM if this process is killed.
-	input.IdlePolicy = &types.IdlePolicy{MaxIdleDurationSeconds: aws.Int32(60), SuspendedDurationSeconds: aws.Int32(0), AutoResumeEnabled: aws.Bool(false)}
+	// The idle policy ends the MicroVM if this process is killed. Unlike sandpit, AWS does not count a silent request as activity.
+	idle := time.Minute
+	if t.settings != nil {
+		idle = options.idle
+	}
+	input.IdlePolicy = &types.IdlePolicy{MaxIdleDurationSeconds: aws.Int32(int32(idle.Seconds())), SuspendedDurationSeconds: aws.Int32(0), AutoResumeEnabled: aws.Bool(false)}
 	if options.payload != "" {
 		input.RunHookPayload = &options.payload
 	}
@@ -101,6 +110,9 @@ func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 		return err
 	}
 	err = a.exchange(ctx, vm, request, options.port)
+	if err != nil && t.settings != nil && time.Since(launched) >= idle && errors.Is(vm.Await(ctx, client.Running), client.ErrTerminated) {
+		err = fmt.Errorf("%s\nAWS ends a MicroVM whose request is silent for %s; raise --idle, or have the app send something meanwhile", explain(err), idle)
+	}
 	a.terminate(vm)
 	if unanswered, ok := errors.AsType[*unansweredError](err); ok && ctx.Err() == nil && t.settings == nil {
 		unanswered.output = t.lastOutput(ctx, vm, launched)

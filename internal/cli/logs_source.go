@@ -170,16 +170,11 @@ func (a *app) serverLogs(ctx context.Context, options logsOptions, since time.Ti
 	return lineSource{server.NewLogReader(logs.Query{Source: image, Since: since, MicroVM: options.wholeID()}).Next, "server", serverInterval}, nil
 }
 
-// deployedGroup loads the configuration again with the sandbox's AWS variables, since the group's name may come from one.
 func (a *app) deployedGroup(about logSubject) string {
 	if about.sandbox == nil {
 		return about.group
 	}
-	full, err := a.loadSubject(about.sandbox.Name, about.sandbox.Name)
-	if err != nil { // the right to read logs need not extend to the sandbox's secrets
-		return about.group
-	}
-	return full.sandbox.Observability.Logs.LogGroup
+	return a.deployedLogs(about.subject).LogGroup
 }
 
 func hasLines(ctx context.Context, store *logs.Store, source string) bool {

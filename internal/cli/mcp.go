@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -49,7 +50,8 @@ With --name, it uses the MicroVM of that name, or launches it, and never
 terminates it. There are then no checkpoints.
 
 It uses the running "sandpit dev" that serves the sandbox, or the server at
---endpoint. With --local, it starts an engine of its own if no dev is running.`,
+--endpoint. With --local, it starts an engine of its own if no dev is running.
+With --aws, it uses the deployed sandbox, and has no checkpoints or preview links.`,
 		Example: `  sandpit mcp --local --config /srv/app/serverless.yml --sandbox agent
   sandpit mcp --endpoint https://sandpit.example.com --image warmed-up
   sandpit mcp --name alice --user 1000 --dir ./exchange`,
@@ -59,7 +61,7 @@ It uses the running "sandpit dev" that serves the sandbox, or the server at
 	flags := cmd.Flags()
 	flags.StringVar(&options.sandbox, "sandbox", "", "the sandbox's `name` (default: the only one)")
 	flags.StringVar(&options.image, "image", "", "an image's `name`, instead of a sandbox")
-	flags.StringVar(&options.name, "name", "", "use the MicroVM of this `name`, or launch it, and keep it afterwards")
+	flags.StringVar(&options.name, "name", "", "use the MicroVM of this `name`, or launch it, and keep it afterwards; on AWS, give an id")
 	flags.StringVarP(&options.user, "user", "u", "", "the `user` that runs commands and owns what is written: a name, a uid or uid:gid (default: the app's)")
 	flags.StringVar(&options.dir, "dir", "", "let the agent copy from and to this `directory`, and no other")
 	flags.DurationVar(&options.lifetime, "max-duration", 0,
@@ -74,8 +76,8 @@ It uses the running "sandpit dev" that serves the sandbox, or the server at
 }
 
 func (a *app) mcp(ctx context.Context, options mcpOptions) error {
-	if options.target.aws {
-		return client.ErrUnsupported
+	if options.target.aws && options.name != "" && !strings.HasPrefix(options.name, idPrefix) {
+		return errors.New("AWS has no names; launch a MicroVM with `sandpit run --aws`, and give its whole id as --name")
 	}
 	if err := (runOptions{lifetime: options.lifetime}).check(); err != nil {
 		return err
@@ -103,9 +105,12 @@ func (a *app) mcp(ctx context.Context, options mcpOptions) error {
 
 	launcher := &mcpLauncher{app: a, options: options, about: about}
 	err = mcp.Serve(ctx, mcp.Options{
-		Version: version(), In: a.In, Out: a.Out, Launch: launcher.launch, Name: options.name, User: options.user, Dir: dir,
+		Version: version(), In: a.In, Out: a.Out, Launch: launcher.launch, Name: options.name, User: options.user, Dir: dir, OnAWS: options.target.aws,
 		Warn: func(err error) { a.note("Warning: %s", explain(err)) },
 	})
+	if launcher.onAWS != nil {
+		launcher.onAWS.close()
+	}
 	if launcher.own != nil {
 		return launcher.own.Close() // which ends whatever Serve could not
 	}
@@ -146,6 +151,7 @@ type mcpLauncher struct {
 	options mcpOptions
 	about   subject
 	own     *mcp.Engine
+	onAWS   *target
 }
 
 func (l *mcpLauncher) launch(ctx context.Context) (*client.MicroVM, error) {
@@ -168,6 +174,10 @@ func (l *mcpLauncher) findOrLaunch(ctx context.Context) (_ *client.MicroVM, laun
 		return nil, false, err
 	}
 	name := l.options.name
+	if name != "" && t.clients[0].IsAWS() {
+		vm, err := t.find(ctx, name)
+		return vm, false, err
+	}
 	if l.about.sandbox == nil && l.options.image == "" {
 		vm, err := t.find(ctx, name)
 		if err != nil {
@@ -187,10 +197,17 @@ func (l *mcpLauncher) findOrLaunch(ctx context.Context) (_ *client.MicroVM, laun
 	return t.clients[0].FindOrLaunch(ctx, launch)
 }
 
-func (l *mcpLauncher) locate(ctx context.Context) (*target, error) {
+func (l *mcpLauncher) locate(ctx context.Context) (_ *target, err error) {
+	if l.options.target.aws {
+		if l.onAWS == nil {
+			l.warnOfIgnoredFlags(l.options.engine, l.options.roles)
+			l.onAWS, err = l.app.locate(ctx, l.options.target.forCommands(), l.about)
+		}
+		return l.onAWS, err
+	}
 	if l.own == nil {
 		where := l.options.target
-		where.local = true // never AWS
+		where.local = true // never AWS unasked
 		t, err := l.app.locate(ctx, where, l.about)
 		switch {
 		case !errors.Is(err, errNoDev):

@@ -13,6 +13,8 @@ import (
 	"github.com/sandpit/sandpit/internal/control"
 )
 
+const previewOnAWS = "On AWS, open the app in your own browser with `sandpit forward`"
+
 type previewOptions struct {
 	target targetFlags
 	lasts  time.Duration
@@ -49,7 +51,7 @@ func (a *app) createPreview(ctx context.Context, options previewOptions, id, por
 	if options.lasts < time.Second || options.lasts > control.MaxPreviewSeconds*time.Second {
 		return fmt.Errorf("--for %s: give a time from 1s to 168h", options.lasts)
 	}
-	vm, err := a.findOwnMicroVM(ctx, options.target, id)
+	vm, err := a.findOwnMicroVM(ctx, options.target, id, previewOnAWS)
 	if err != nil {
 		return err
 	}
@@ -85,7 +87,7 @@ func newPreviewList(a *app) *cobra.Command {
 }
 
 func (a *app) listPreviews(ctx context.Context, options previewOptions, id string) error {
-	vm, err := a.findOwnMicroVM(ctx, options.target, id)
+	vm, err := a.findOwnMicroVM(ctx, options.target, id, previewOnAWS)
 	if err != nil {
 		return err
 	}
@@ -114,7 +116,7 @@ func newPreviewRevoke(a *app) *cobra.Command {
 		Example: `  sandpit preview revoke 3f9c2a71 5d1c09e47ab2`,
 		Args:    needs("the id of a MicroVM, and the id or URL of its link", cobra.ExactArgs(2)),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			vm, err := a.findOwnMicroVM(cmd.Context(), where, args[0])
+			vm, err := a.findOwnMicroVM(cmd.Context(), where, args[0], previewOnAWS)
 			if err == nil {
 				err = vm.RevokePreview(cmd.Context(), previewID(args[1]))
 			}

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 	"github.com/spf13/cobra"
 
 	"github.com/sandpit/sandpit/client"
@@ -49,13 +50,15 @@ func newRun(a *app) *cobra.Command {
 file, dev or account. --dir is copied in as the working directory, and each --out
 is copied back, even after a failure. It exits as "sandpit exec" does: with the
 command's code, 124 after --timeout, 127 if there is no such program, and 125 if
-sandpit failed. The command gets no AWS credentials, and never runs on AWS.
+sandpit failed. The command gets no AWS credentials without --role. It runs on
+AWS, in a deployed sandbox, only with --aws.
 
 With no command, run launches a MicroVM, waits until it runs, and prints its id.
 Other commands take that id, its first characters, or the MicroVM's --name.`,
 		Example: `  sandpit run python:3.13 --dir . --out report.html -- python analyse.py
   sandpit run debian --tty --no-egress -- bash
   sandpit run --sandbox agent --timeout 10m -- make test
+  sandpit run --aws --dir . -- make test
   id=$(sandpit run --idle 10m)
   sandpit run --name ann --reuse --label team=red --suspend-at-deadline
   sandpit run --endpoint http://127.0.0.1:9100 --image my-image`,
@@ -80,7 +83,7 @@ Other commands take that id, its first characters, or the MicroVM's --name.`,
 	flags.BoolVar(&options.reuse, "reuse", false, "if a MicroVM has that --name, resume it if need be, and launch none")
 	flags.StringArrayVar(&options.labels, "label", nil, "a label, as `KEY=value`; may be repeated")
 	flags.StringArrayVarP(&options.env, "env", "e", nil, "a variable for its commands and run hook, as `KEY=value`, or KEY to pass on yours; may be repeated")
-	flags.StringVar(&options.role, "role", "", "the execution role's `ARN` (default: the sandbox's own, on AWS)")
+	flags.StringVar(&options.role, "role", "", "the execution role's `ARN` (default: the sandbox's own, on AWS and with no command)")
 	flags.StringVar(&options.payload, "payload", "", "`text` for the run hook")
 	flags.DurationVar(&options.idle, "idle", 0, "suspend it after this `time` without traffic, and resume it on the next request")
 	flags.DurationVar(&options.lifetime, "max-duration", 0, "its deadline, as a `time` from now (default: the longest allowed, which is 8h unless the server says otherwise)")
@@ -141,6 +144,10 @@ func (o *runOptions) parse(cmd *cobra.Command, args []string) error {
 		return errors.New("give one image, then -- and a command, as in `sandpit run python:3.13 -- python -V`")
 	case o.ready != "" && firstGiven("sandbox", "image") != "":
 		return fmt.Errorf("give either the image %s or %s; a command goes after --", o.ready, firstGiven("sandbox", "image"))
+	case o.ready != "" && o.target.aws:
+		return fmt.Errorf("AWS runs only images that have been deployed; put `image: %s` under a sandbox in serverless.yml, deploy it, and give --sandbox", o.ready)
+	case isJob && o.noShell && o.target.aws:
+		return errors.New("on AWS a command goes through the MicroVM's shell, so leave out --no-shell")
 	case o.ready != "" && !isJob && o.target.endpoint == "":
 		return fmt.Errorf("give a command to run in %s, as in `sandpit run %[1]s --tty -- sh`\n"+
 			"To leave a MicroVM running, start `sandpit dev` with a sandbox of that image, or name a server with --endpoint", o.ready)
@@ -280,7 +287,15 @@ func (o runOptions) launch(ctx context.Context, t *target) (client.Launch, error
 			return launch, err
 		}
 		launch.Image, launch.EgressConnectors = aws.ToString(input.ImageIdentifier), input.EgressNetworkConnectors
-		launch.Role = cmp.Or(o.role, aws.ToString(input.ExecutionRoleArn))
+		if o.job.Command.Args == nil { // a job's command gets no credentials unasked
+			launch.Role = cmp.Or(o.role, aws.ToString(input.ExecutionRoleArn))
+		}
+		switch logging := input.Logging.(type) {
+		case *types.LoggingMemberDisabled:
+			launch.NoLogs = true
+		case *types.LoggingMemberCloudWatch:
+			launch.LogGroup = aws.ToString(logging.Value.LogGroup)
+		}
 	case strings.HasPrefix(o.image, "arn:"):
 	case t.settings == nil:
 		launch.Image = arn.Image(t.region, o.image)

@@ -32,12 +32,7 @@ func (o *jobOptions) register(flags *pflag.FlagSet) {
 	o.engine.register(flags)
 }
 
-var errJobOnAWS = errors.New("running a command is not supported on AWS, which has no such call\nLeave out --aws to run it on this machine, or name a server with --endpoint")
-
 func (a *app) runJob(ctx context.Context, options runOptions) (err error) {
-	if options.target.aws {
-		return errJobOnAWS
-	}
 	if err := options.job.Check(); err != nil {
 		return err
 	}
@@ -96,7 +91,7 @@ func (a *app) attachJob(ctx context.Context, job *client.Job, options runOptions
 	}
 }
 
-// locateForJob picks a server, a running dev, or else an engine of our own, which stop closes. It never picks AWS.
+// locateForJob picks a server, a running dev, or else an engine of our own, which stop closes. It picks AWS only for --aws.
 func (a *app) locateForJob(ctx context.Context, options *runOptions) (t *target, stop func() error, err error) {
 	onServer := options.target.endpoint != ""
 	switch {
@@ -106,6 +101,8 @@ func (a *app) locateForJob(ctx context.Context, options *runOptions) (t *target,
 		if err := options.job.engine.checkWithoutEngine("serve"); err != nil { // before an IMAGE is deployed
 			return nil, nil, err
 		}
+	case options.target.aws:
+		return a.locateAWSForJob(ctx, options)
 	case options.ready != "":
 		return a.startImageEngine(ctx, options)
 	}
@@ -123,12 +120,22 @@ func (a *app) locateForJob(ctx context.Context, options *runOptions) (t *target,
 		return a.startJobEngine(ctx, a.config, about, options)
 	case err != nil:
 		return nil, nil, err
-	case t.clients[0].IsAWS():
-		return nil, nil, errJobOnAWS
 	case options.job.pull:
 		return nil, nil, errors.New("--pull: the running `sandpit dev` builds this sandbox; start that with --rebuild")
 	}
 	return t, func() error { return nil }, options.job.engine.checkWithoutEngine("dev")
+}
+
+func (a *app) locateAWSForJob(ctx context.Context, options *runOptions) (*target, func() error, error) {
+	if unused := options.job.engine.given(); len(unused) > 0 || options.job.pull {
+		return nil, nil, fmt.Errorf("%s has no effect on AWS, which runs the image as it was deployed; leave it out", append(unused, "--pull")[0])
+	}
+	options.target = options.target.forCommands()
+	t, err := a.locateForRun(ctx, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	return t, t.clients[0].Close, nil
 }
 
 func (a *app) startImageEngine(ctx context.Context, options *runOptions) (*target, func() error, error) {

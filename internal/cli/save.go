@@ -38,7 +38,7 @@ docker runtime cannot do this.`,
 }
 
 func (a *app) save(ctx context.Context, id string, options saveOptions) error {
-	vm, err := a.findOwnMicroVM(ctx, options.target, id)
+	vm, err := a.findOwnMicroVM(ctx, options.target, id, "On AWS, put the work in the Dockerfile and deploy it, or keep the files with `sandpit cp`")
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
+	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 	"github.com/spf13/cobra"
 
 	"github.com/sandpit/sandpit/client"
@@ -26,6 +27,14 @@ import (
 type targetFlags struct {
 	local, aws bool
 	endpoint   string
+	// awsOnly takes even an endpoint that the SDK's settings name for AWS.
+	awsOnly bool
+}
+
+// forCommands has --aws mean the MicroVM's shell, whatever stands in for AWS.
+func (f targetFlags) forCommands() targetFlags {
+	f.awsOnly = f.aws
+	return f
 }
 
 func (f *targetFlags) register(cmd *cobra.Command) {
@@ -121,6 +130,14 @@ type target struct {
 	server *selfhosted.Server
 	// implied says that AWS was chosen only because no `dev` is running.
 	implied bool
+	// logs returns the sandbox's setting. It is nil unless the target is AWS.
+	logs func() config.Logs
+}
+
+func (t *target) close() {
+	for _, c := range t.clients {
+		c.Close()
+	}
 }
 
 func localTarget(about subject, endpoints ...string) (*target, error) {
@@ -165,7 +182,11 @@ func (a *app) locate(ctx context.Context, flags targetFlags, about subject) (*ta
 	if t.implied {
 		a.noteImpliedAWS(t.region)
 	}
+	t.logs = func() config.Logs { return a.deployedLogs(about) }
 	onAWS, err := client.New(settings, "")
+	if flags.awsOnly {
+		onAWS, err = client.NewAWS(settings)
+	}
 	t.clients = []*client.Client{onAWS}
 	return t, err
 }
@@ -182,7 +203,16 @@ func (a *app) awsSettings(ctx context.Context, service *config.Service) (aws.Con
 	return account.Load(ctx, service.Region, service.Profile, service.Dotenv)
 }
 
+// deployedLogs loads the configuration again with the sandbox's AWS variables, since the group's name may come from one.
+func (a *app) deployedLogs(about subject) config.Logs {
+	if full, err := a.loadSubject(about.sandbox.Name, about.sandbox.Name); err == nil { // the caller may have no right to the sandbox's secrets
+		about = full
+	}
+	return about.sandbox.Observability.Logs
+}
+
 // launchInput names the sandbox's image and, on AWS, the role and connector that were deployed with it.
+// It names the log group there too, since AWS does not take that from the image.
 func (t *target) launchInput(ctx context.Context) (*lambdamicrovms.RunMicrovmInput, error) {
 	if t.settings == nil {
 		return &lambdamicrovms.RunMicrovmInput{ImageIdentifier: aws.String(arn.Image(t.region, t.sandbox.ImageName))}, nil
@@ -198,6 +228,10 @@ func (t *target) launchInput(ctx context.Context) (*lambdamicrovms.RunMicrovmInp
 	input := &lambdamicrovms.RunMicrovmInput{ImageIdentifier: &image, ExecutionRoleArn: &role}
 	if connector := outputs[template.ConnectorOutput(t.sandbox)]; connector != "" {
 		input.EgressNetworkConnectors = []string{connector}
+	}
+	input.Logging = &types.LoggingMemberDisabled{}
+	if logs := t.logs(); logs.Enabled {
+		input.Logging = &types.LoggingMemberCloudWatch{Value: types.CloudWatchLogging{LogGroup: &logs.LogGroup}}
 	}
 	return input, err
 }
@@ -300,4 +334,20 @@ func (a *app) locateService(ctx context.Context, flags targetFlags) (*target, er
 		return nil, err
 	}
 	return a.locate(ctx, flags, about)
+}
+
+// findOwnMicroVM is findMicroVM for a call that AWS does not have, and asks AWS nothing. onAWS says what to do instead.
+func (a *app) findOwnMicroVM(ctx context.Context, flags targetFlags, id, onAWS string) (*client.MicroVM, error) {
+	unsupported := fmt.Errorf("%w\n%s. Or start `sandpit dev`, or name a server with --endpoint", client.ErrUnsupported, onAWS)
+	if flags.aws {
+		return nil, unsupported
+	}
+	t, err := a.locateService(ctx, flags)
+	if err != nil {
+		return nil, err
+	}
+	if t.clients[0].IsAWS() {
+		return nil, unsupported
+	}
+	return t.find(ctx, id)
 }

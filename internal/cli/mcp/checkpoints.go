@@ -105,6 +105,11 @@ func (m *machine) reset(ctx context.Context, in resetInput) (resetOutput, error)
 	})
 }
 
+func (m *machine) resetWithoutCheckpoints(ctx context.Context, _ struct{}) (struct{}, error) {
+	_, err := m.reset(ctx, resetInput{})
+	return struct{}{}, err
+}
+
 func (m *machine) indexLocked(name string) int { return slices.Index(m.namesLocked(), name) }
 
 func (m *machine) namesLocked() []string {

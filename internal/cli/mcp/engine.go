@@ -9,6 +9,8 @@ import (
 	"io"
 	"os/exec"
 	"strings"
+
+	"github.com/sandpit/sandpit/internal/util/detach"
 )
 
 // Engine is a child process that runs MicroVMs until its stdin closes. It is separate because MCP clients often kill their
@@ -21,7 +23,7 @@ type Engine struct {
 
 // StartEngine starts a command that calls [HoldEngine], and waits until it is ready.
 func StartEngine(ctx context.Context, cmd *exec.Cmd) (*Engine, error) {
-	detach(cmd)
+	detach.FromSignals(cmd)
 	stdin, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	if err := cmp.Or(inErr, outErr); err != nil {

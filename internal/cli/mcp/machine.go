@@ -82,8 +82,14 @@ func (m *machine) handleGoneLocked(vm *client.MicroVM, err error) error {
 		return fmt.Errorf("the machine was replaced during this call: %w", err)
 	}
 	m.current = nil
+	if m.options.Name != "" && m.options.OnAWS {
+		return fmt.Errorf("%w\nIts files and processes are gone. Ask the user to start this server again, with another machine", err)
+	}
 	if m.options.Name != "" {
 		return fmt.Errorf("%w\nIts files and processes are gone. The next call uses whichever machine is named %s by then, or a fresh one", err, m.options.Name)
+	}
+	if m.options.OnAWS {
+		return fmt.Errorf("%w\nIts files and processes are gone. The next call starts a fresh machine", err)
 	}
 	return fmt.Errorf("%w\nIts files and processes are gone. Roll back to a checkpoint, or the next call starts a fresh machine", err)
 }

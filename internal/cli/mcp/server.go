@@ -26,6 +26,8 @@ type Options struct {
 	User string
 	// Dir is the absolute path, with no link in it, of the only directory that is copied from and to. It is empty for none.
 	Dir string
+	// OnAWS leaves out checkpoints and preview links, which AWS does not have.
+	OnAWS bool
 	// Warn is called for errors that no tool call can return.
 	Warn func(error)
 }
@@ -39,8 +41,12 @@ func (o Options) instructions() string {
 		return where + `
 It keeps its files and processes between calls and after the session, and may hold earlier work. No change to it can be rolled back.`
 	}
+	where += `
+It starts at the first call, keeps its files and processes between calls, and is destroyed when the session ends.`
+	if o.OnAWS {
+		return where
+	}
 	return where + `
-It starts at the first call, keeps its files and processes between calls, and is destroyed when the session ends.
 Take a checkpoint before a risky step, and roll back if it goes wrong.`
 }
 

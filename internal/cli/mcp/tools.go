@@ -16,7 +16,9 @@ func (m *machine) addTools(server *sdk.Server) {
 		Description: "Create or replace a file of up to 32 MiB, and any folders above it. A link at the path is replaced, not followed."})
 	add(server, m, m.listFiles, &sdk.Tool{Name: "list_files", Annotations: readOnly,
 		Description: "List what a folder holds, by name, without going into the folders below."})
-	add(server, m, m.preview, &sdk.Tool{Name: "preview_url", Description: previewDescription})
+	if !m.options.OnAWS {
+		add(server, m, m.preview, &sdk.Tool{Name: "preview_url", Description: previewDescription})
+	}
 	view := &sdk.Tool{Name: "view_image", Annotations: readOnly, Description: "Look at a picture, such as a chart or a screenshot, in PNG, JPEG, GIF or WebP."}
 	sdk.AddTool(server, view, func(ctx context.Context, _ *sdk.CallToolRequest, in viewInput) (*sdk.CallToolResult, any, error) {
 		result, err := inSession(ctx, m, m.viewImage, in)
@@ -27,7 +29,11 @@ func (m *machine) addTools(server *sdk.Server) {
 		add(server, m, m.copyOut, &sdk.Tool{Name: "copy_out", Description: fmt.Sprintf(copyOutDescription, dir)})
 	}
 	// These replace the MicroVM. A name cannot move to another, so all later work would be lost with the session.
-	if m.options.Name == "" {
+	switch {
+	case m.options.Name != "":
+	case m.options.OnAWS:
+		add(server, m, m.resetWithoutCheckpoints, &sdk.Tool{Name: "reset", Description: "Discard the machine, so that the next call starts a fresh one."})
+	default:
 		add(server, m, m.checkpoint, &sdk.Tool{Name: "checkpoint",
 			Description: "Keep the machine's files, memory and running processes as they are now, to roll back to."})
 		add(server, m, m.rollback, &sdk.Tool{Name: "rollback",

@@ -41,6 +41,8 @@ type agent struct {
 	dialled  sync.Map // from each open *socket to the app, to the host's connection
 	sessions sync.Map // the set of the host's connections for commands and files
 	commands commands
+	// lastingConnections is set by [Beside].
+	lastingConnections bool
 	// metadata is nil in a guest that has a gateway.
 	metadata chan relay.Conn
 

@@ -87,6 +87,9 @@ func (a *agent) perform(connected context.Context, request guest.CommandRequest)
 		return reply, &guest.Failure{Missing: guest.MissingCommand, Message: fmt.Sprintf("the MicroVM has no command %s; it keeps the last %d detached ones that have ended", request.ID, guest.KeptCommands)}
 	}
 
+	if a.lastingConnections {
+		a.letGoAtHangUp(connected, c, request)
+	}
 	switch request.Action {
 	case guest.Start, guest.Spawn: // done above
 	case guest.Read:
@@ -100,16 +103,20 @@ func (a *agent) perform(connected context.Context, request guest.CommandRequest)
 			a.signalCommand(c, unix.Signal(request.Signal))
 		}
 	case guest.Release:
-		c.output.release(func(reader string) bool { return reader == request.Reader })
+		c.output.releaseReader(request.Reader)
 	case guest.Forget:
-		a.children.signalGroup(c.process, unix.SIGKILL)
-		c.output.release(func(string) bool { return true })
-		a.commands.forget(c)
+		a.forgetCommand(c)
 	default:
 		err = fmt.Errorf("unknown action %q", request.Action)
 	}
 	reply.Status = c.status()
 	return reply, err
+}
+
+func (a *agent) forgetCommand(c *command) {
+	a.children.signalGroup(c.process, unix.SIGKILL)
+	c.output.release(func(string) bool { return true })
+	a.commands.forget(c)
 }
 
 func (a *agent) startOnce(connected context.Context, request guest.CommandRequest) error {

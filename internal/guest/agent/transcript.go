@@ -118,6 +118,10 @@ func (t *transcript) release(matches func(name string) bool) {
 	t.changed.Broadcast()
 }
 
+func (t *transcript) releaseReader(name string) {
+	t.release(func(reader string) bool { return reader == name })
+}
+
 // read returns some of what is kept from offset on, and where that begins.
 func (t *transcript) read(connected context.Context, name string, offset int64, wait bool) (from int64, chunks []guest.Chunk) {
 	t.hold(connected, name, offset)
@@ -168,6 +172,12 @@ func (t *transcript) isHeld() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return len(t.readers) > 0
+}
+
+func (t *transcript) isHeldFor(name string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.readers[name] != nil
 }
 
 func (t *transcript) length() int64 {

@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
@@ -96,9 +97,13 @@ func compile(ctx context.Context, goTool, path string) error {
 // build compiles a helper from the source in checkout, into the file out. Both paths are absolute.
 func build(ctx context.Context, goTool, checkout, name, out string) error {
 	// Neither the commit nor the directory may affect the binary, because any change to a helper invalidates every snapshot.
-	cmd := exec.CommandContext(ctx, goTool, "build", "-buildvcs=false", "-trimpath", "-mod=readonly", "-o", out, "./cmd/"+name)
+	args, processor := []string{"build", "-buildvcs=false", "-trimpath", "-mod=readonly", "-o", out}, runtime.GOARCH
+	if suffix, ok := strings.CutPrefix(name, OnAWS+"-"); ok {
+		name, processor, args = OnAWS, suffix, append(args, "-ldflags=-s -w") // it is sent to each MicroVM
+	}
+	cmd := exec.CommandContext(ctx, goTool, append(args, "./cmd/"+name)...)
 	cmd.Dir = checkout
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+runtime.GOARCH, "GOWORK=off")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+processor, "GOWORK=off")
 	if name == Runsc {
 		if err := gvisorpatch.Prepare(ctx, goTool, checkout); err != nil {
 			return err

@@ -20,7 +20,18 @@ import (
 const (
 	Runsc = "sandpit-runsc"
 	Guest = "sandpit-guest"
+	// OnAWS runs in MicroVMs there, so its files have their processor added, as in sandpit-helper-arm64.
+	OnAWS = "sandpit-helper"
 )
+
+// ForAWS returns the helper for a MicroVM's processor, which is arm64 or amd64.
+func ForAWS(processor string) ([]byte, error) {
+	path, err := Find(OnAWS + "-" + processor)
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+}
 
 // Find returns the absolute path of a helper, which is beside this program or on
 // PATH. Failing that it builds one into the user's cache, and says so on stderr.
@@ -47,7 +58,7 @@ func Find(name string) (string, error) {
 	}
 	if path, err = cachedBuild(name, problem); err != nil {
 		return "", fmt.Errorf("%s, and building it failed: %w\n"+
-			"Install all of sandpit's three programs, from a package or with `make install` in a clone", problem, err)
+			"Install all of sandpit's programs, from a package or with `make install` in a clone", problem, err)
 	}
 	return path, nil
 }

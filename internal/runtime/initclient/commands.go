@@ -10,8 +10,8 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime"
 )
 
-// maxCommandReplyBytes is room for a list of every command.
-const maxCommandReplyBytes = 4 << 20
+// MaxCommandReplyBytes is room for a list of every command.
+const MaxCommandReplyBytes = 4 << 20
 
 func (c Client) Commands(ctx context.Context) (runtime.Commands, error) {
 	conn, err := c.openSession(ctx, guest.Request{Op: guest.OpCommands})
@@ -54,7 +54,7 @@ type commands struct {
 func (c *commands) Do(ctx context.Context, request guest.CommandRequest) (reply guest.CommandReply, err error) {
 	defer context.AfterFunc(ctx, func() { c.Close() })()
 	if err = guest.WriteMessage(c, request); err == nil {
-		err = guest.ReadMessage(c.replies, maxCommandReplyBytes, &reply)
+		err = guest.ReadMessage(c.replies, MaxCommandReplyBytes, &reply)
 	}
 	if err == nil && reply.Failure != nil {
 		err = reply.Failure
