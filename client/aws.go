@@ -83,7 +83,7 @@ func (c *Client) logging(ctx context.Context, launch Launch) (types.Logging, err
 		return &types.LoggingMemberDisabled{}, nil
 	case launch.LogGroup != "":
 		return &types.LoggingMemberCloudWatch{Value: types.CloudWatchLogging{LogGroup: &launch.LogGroup}}, nil
-	case c.IsAWS():
+	case c.onAWS(ctx):
 		return c.imageLogging(ctx, launch.Image, launch.Version)
 	}
 	return nil, nil

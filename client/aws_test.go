@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"path"
 	"strings"
 	"testing"
 
@@ -79,6 +80,38 @@ sandboxes:
 	} {
 		if _, err := c.Launch(t.Context(), launch); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %q", launch, err, want)
+		}
+	}
+}
+
+func TestOnAWSALaunchNamesItsImagesLogGroup(t *testing.T) {
+	const image = "arn:aws:lambda:eu-west-1:123456789012:microvm-image:app"
+	for _, test := range []struct {
+		launch client.Launch
+		// status is the answer to a read of the image.
+		status int
+		want   string
+	}{
+		{client.Launch{}, http.StatusOK, `{"cloudWatch":{"logGroup":"/of/7.0"}}`},
+		{client.Launch{Version: "3.0"}, http.StatusOK, `{"cloudWatch":{"logGroup":"/of/3.0"}}`},
+		{client.Launch{LogGroup: "/mine"}, http.StatusOK, `{"cloudWatch":{"logGroup":"/mine"}}`},
+		{client.Launch{NoLogs: true}, http.StatusOK, `{"disabled":{}}`},
+		{client.Launch{}, http.StatusForbidden, ""},
+		{client.Launch{}, http.StatusInternalServerError, "no launch"},
+	} {
+		launched := struct{ Logging json.RawMessage }{json.RawMessage("no launch")}
+		c := testkit.Must(client.New(aws.Config{Region: "eu-west-1", RetryMaxAttempts: 1, HTTPClient: inMemory(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodPost {
+				launched.Logging = nil
+				testkit.Check(t, json.NewDecoder(r.Body).Decode(&launched))
+			} else if strings.Contains(r.URL.Path, "/microvm-images/") {
+				w.WriteHeader(test.status)
+			}
+			fmt.Fprintf(w, `{"microvmId": "microvm-1", "state": "RUNNING", "latestActiveImageVersion": "7.0", "logging": {"cloudWatch": {"logGroup": "/of/%s"}}}`, path.Base(r.URL.Path))
+		})}, ""))(t)
+		test.launch.Image = image
+		if _, err := c.Launch(t.Context(), test.launch); string(launched.Logging) != test.want || (err != nil) != (test.want == "no launch") {
+			t.Errorf("%+v: launched with %s (%v)", test, launched.Logging, err)
 		}
 	}
 }

@@ -102,10 +102,14 @@ func (c *Client) call(ctx context.Context, method, path string, input, output an
 
 // send is call for a request with any body.
 func (c *Client) send(ctx context.Context, method, path string, payload caller.Payload, output any) error {
-	if c.onAWS(ctx) {
+	if c.IsAWS() {
 		return ErrUnsupported
 	}
-	return withSentinel(c.ownRoutes().Call(ctx, method, path, payload, output))
+	err := c.ownRoutes().Call(ctx, method, path, payload, output)
+	if refused, ok := errors.AsType[*caller.Refusal](err); err != nil && (!ok || refused.Code == unknownRoute) && c.onAWS(ctx) {
+		return ErrUnsupported
+	}
+	return withSentinel(err)
 }
 
 // path returns the path of one of the MicroVM's routes, such as "/exec".

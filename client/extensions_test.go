@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -22,11 +23,28 @@ func TestOwnCallsAreNotSentToAWS(t *testing.T) {
 		c, err := New(aws.Config{Region: "us-east-1", HTTPClient: noNetwork{t}}, endpoint)
 		testkit.Check(t, err)
 		vm := &MicroVM{ID: "microvm-1", client: c}
-		_, execErr := vm.Exec(t.Context(), Command{Args: []string{"true"}})
-		for _, err := range []error{execErr, vm.Upload(t.Context(), ".", "/"), vm.Download(t.Context(), "/", t.TempDir())} {
+		_, forkErr := vm.Fork(t.Context(), Fork{})
+		_, saveErr := vm.Save(t.Context(), "")
+		_, dialErr := vm.Dial(t.Context(), 22)
+		_, describeErr := vm.Describe(t.Context())
+		for _, err := range []error{forkErr, saveErr, dialErr, describeErr} {
 			if !errors.Is(err, ErrUnsupported) {
 				t.Errorf("at %q: %v", endpoint, err)
 			}
 		}
+	}
+}
+
+func TestAServerThatIsDownIsNotTakenForAWS(t *testing.T) {
+	status := http.StatusBadGateway
+	server := smithyhttp.ClientDoFunc(func(*http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: status, Body: http.NoBody}, nil
+	})
+	c := testkit.Must(New(aws.Config{Region: defaultRegion, BaseEndpoint: aws.String("http://127.0.0.1:1"), HTTPClient: server}, ""))(t)
+	if c.onAWS(t.Context()) {
+		t.Error("a 502 was taken for AWS")
+	}
+	if status = http.StatusNotFound; !c.onAWS(t.Context()) || !c.IsAWS() {
+		t.Error("a 404 was not taken for AWS")
 	}
 }

@@ -85,7 +85,7 @@ func (c *Client) Launch(ctx context.Context, launch Launch) (*MicroVM, error) {
 // launch does not wait.
 func (c *Client) launch(ctx context.Context, launch Launch, reuse bool) (vm *MicroVM, launched bool, err error) {
 	name, beyondAWS := launch.Image, reuse || launch.isBeyondAWS()
-	if c.onAWS(ctx) && beyondAWS {
+	if beyondAWS && c.onAWS(ctx) {
 		return nil, false, errLaunchBeyondAWS
 	}
 	if err := cmp.Or(c.findImage(ctx, &launch), ctx.Err()); err != nil {
@@ -143,7 +143,7 @@ func (c *Client) findImage(ctx context.Context, launch *Launch) error {
 		launch.Image = cmp.Or(launch.Image, launch.Sandbox)
 	case launch.Sandbox != "":
 		return c.findSandbox(ctx, launch)
-	case c.IsAWS():
+	case c.onAWS(ctx):
 		return fmt.Errorf("AWS takes only an image's whole ARN, and not %q", launch.Image)
 	default:
 		launch.Image = arn.Image(c.settings.Region, launch.Image)

@@ -20,9 +20,9 @@ import (
 func (c *Client) findSandbox(ctx context.Context, launch *Launch) (err error) {
 	stage := cmp.Or(launch.Stage, "dev")
 	switch {
-	case launch.Service == "" && (launch.Stack == "" || !c.IsAWS()):
+	case launch.Service == "" && (launch.Stack == "" || !c.onAWS(ctx)):
 		return errors.New("except under dev, a launch needs the Service that its Sandbox belongs to")
-	case c.IsAWS():
+	case c.onAWS(ctx):
 		err = c.findInStack(ctx, launch, cmp.Or(launch.Stack, launch.Service+"-"+stage))
 	default:
 		var deployed wire.Stage

@@ -3,9 +3,11 @@
 package e2e
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -34,6 +36,8 @@ type frontEnd struct {
 	signer      atomic.Value
 	// whileLaunching is called before the reply to RunMicrovm.
 	whileLaunching atomic.Pointer[func()]
+	// launched is the body of the latest RunMicrovm.
+	launched atomic.Value
 }
 
 func newFrontEnd(t *testing.T, s *server) *frontEnd {
@@ -46,6 +50,11 @@ func newFrontEnd(t *testing.T, s *server) *frontEnd {
 		return nil
 	}
 	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/microvms") {
+			body, _ := io.ReadAll(r.Body) // the server refuses one that is cut short
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			f.launched.Store(string(body))
+		}
 		if key, _ := signerOf(r); key != "" {
 			f.signer.Store(key)
 		} else if f.undelivered.Add(-1) >= 0 {
@@ -93,6 +102,18 @@ func TestCommandsAgainstAWS(t *testing.T) {
 		testkit.Check(t, forward.Await(p.ctx, "Forwarding", 1))
 		testkit.Eventually(t, "forward has printed its URL", func() bool { return forward.Stdout.String() != "" })
 		testkit.Contains(t, testkit.App{T: t, Client: http.DefaultClient, URL: strings.TrimSpace(forward.Stdout.String())}.State().Host, ".vm.test")
+	})
+
+	t.Run("launches name the log group, and invoke allows for a silent request", func(t *testing.T) {
+		p := service.in(t)
+		const logging = `"logging":{"cloudWatch":{"logGroup":"/custom/group"}}`
+		p.succeed("terminate", "--aws", strings.TrimSpace(p.succeed("run", "--aws", "--sandbox", "app")))
+		testkit.Contains(t, front.launched.Load().(string), logging)
+		p.succeed("invoke", "--aws", "--sandbox", "app", "-p", "/echo")
+		testkit.Contains(t, front.launched.Load().(string), logging, `"maxIdleDurationSeconds":3600`)
+		p.succeed("invoke", "--aws", "--sandbox", "app", "-p", "/echo", "--idle", "8h")
+		testkit.Contains(t, front.launched.Load().(string), `"maxIdleDurationSeconds":28800`)
+		testkit.Contains(t, p.fail("invoke", "--aws", "--sandbox", "app", "--idle", "9h"), "from 1m to 8h")
 	})
 
 	t.Run("invoke sends its body again after a 502", func(t *testing.T) {

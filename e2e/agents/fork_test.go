@@ -177,7 +177,7 @@ func (s server) testForkRefusals(t *testing.T) {
 	}
 	for command, want := range map[string]string{
 		"fork microvm-00000000-0000-0000-0000-000000000000": "not found", "fork abcd --count 0": "from 1 to 100",
-		"fork abcd --aws": "AWS has no such call", "save abcd --aws": "AWS has no such call", "mcp --sandbox app --aws": "AWS has no such call",
+		"fork abcd --aws": "AWS has no such call", "save abcd --aws": "AWS has no such call", "mcp --name ann --aws": "AWS has no names",
 	} {
 		_, said := s.run(t, 1, strings.Fields(command)...)
 		testkit.Contains(t, said, want)

@@ -123,7 +123,9 @@ func TestDamagedPackageIsRefused(t *testing.T) {
 func TestPackageSaysWhatAWSLacks(t *testing.T) {
 	p := newOfflineProject(t)
 	p.configure("", "    setuid: true")
-	p.succeeds(packageOffline).says("Warning: AWS will not honour the `setuid` of app")
+	p.succeeds(packageOffline).says("Warning: AWS will not honour the `setuid` of app").omits("RunMicrovm")
+	p.configure("", "    observability: { logs: { logGroup: /mine } }")
+	p.succeeds(packageOffline).says("Warning: AWS will not send the output of app to /mine by itself")
 	p.configure("", "    command: none\n    build: {secrets: {token: swordfish}}")
 	p.fails("deploy").says("sandboxes.app.command: AWS cannot", "sandboxes.app.build.secrets: AWS has no way").omits("swordfish")
 }

@@ -35,6 +35,7 @@ const (
 
 func TestMain(m *testing.M) {
 	build.Init()
+	os.Setenv("PATH", os.Getenv("PATH")+":"+os.Getenv(testkit.ProgramsVariable)) // where the Go package finds its helper
 	os.Exit(testkit.Isolate(m))
 }
 

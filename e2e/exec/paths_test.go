@@ -69,6 +69,9 @@ func testRanges(r rig) {
 	got, _ := read("/proc/meminfo", 3, 5)
 	r.equal(got, "Total")
 
+	if r.overShell { // the rest is about the route
+		return
+	}
 	for header, want := range map[string]string{
 		"bytes=2-4": "206 bytes 2-4/10 234", "bytes=8-": "206 bytes 8-9/10 89", "bytes=-3": "206 bytes 7-9/10 789", "bytes=0-99999999999999999999": "206 bytes 0-9/10 0123456789",
 		"bytes=10-": "416 bytes */10", "bytes=-0": "416", "bytes=4-2": "400", "bytes=0-1,4-5": "400",

@@ -37,7 +37,7 @@ func TestWithAnEngineOfItsOwn(t *testing.T) {
 
 	u.step("mistakes are refused before any build", func(u user) {
 		for flags, complaint := range map[string]string{
-			"tools --aws":                        "not supported on AWS",
+			"tools --aws":                        "AWS runs only images that have been deployed",
 			"tools --out ../x":                   "is not below",
 			"tools --out .":                      "may be its root",
 			"tools --dir nowhere":                "nowhere",

@@ -58,6 +58,7 @@ func (f *packageFlags) load(a *app, options config.Options) (*config.Service, er
 		return nil, err
 	}
 	a.warnOfSetuid(service)
+	a.warnOfLogGroups(service)
 	if f.bucketInStack {
 		service.Deployment.Bucket.InStack = true
 	}

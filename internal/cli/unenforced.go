@@ -33,3 +33,12 @@ func (a *app) warnOfSetuid(service *config.Service) {
 		}
 	}
 }
+
+// warnOfLogGroups is for the user's own launches, since sandpit's name the group.
+func (a *app) warnOfLogGroups(service *config.Service) {
+	for _, sandbox := range service.Sandboxes {
+		if logs := sandbox.Observability.Logs; logs.Enabled && logs.LogGroup != imageGroupPrefix+sandbox.ImageName {
+			a.note("Warning: AWS will not send the output of %s to %s by itself: give each RunMicrovm of your own that group in `logging`", sandbox.Name, logs.LogGroup)
+		}
+	}
+}

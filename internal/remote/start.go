@@ -75,20 +75,20 @@ func (s *starter) start(shell io.ReadWriteCloser, progress func()) (io.ReadWrite
 	if err := t.send([]byte(s.line())); err != nil {
 		return nil, err
 	}
-	for installed := s.replace; ; installed = true {
+	for sent := false; ; sent = true {
 		said, err := t.next()
 		switch {
-		case errors.Is(err, errShellExited) && !installed:
+		case errors.Is(err, errShellExited) && !sent && !s.replace:
 			s.replace = true
 			return nil, &Temporary{Err: err}
 		case errors.Is(err, errShellExited):
-			return nil, fmt.Errorf("sandpit's helper could not be started in the MicroVM: %w", err)
+			return nil, fmt.Errorf("sandpit's helper could not be started in the MicroVM: %w\nThe image needs bash or /bin/sh; try its shell with `sandpit shell --aws`", err)
 		case err != nil:
 			return nil, err
 		case said[0] == guest.HelperGreeting:
 			s.replace, s.arrived = false, -1
 			return t, nil
-		case said[0] == "needs" && len(said) >= 4:
+		case said[0] == "needs" && len(said) >= 4 && !sent:
 			if err := s.sendHelper(t, said[1], said[2], said[3] == "gzip", progress); err != nil {
 				return nil, err
 			}
@@ -108,9 +108,9 @@ func (s *starter) refusal(t *terminal, said []string) error {
 		s.arrived = -1
 		return &Temporary{Err: errors.New("the helper arrived damaged")}
 	case said[0] == "damaged":
-		return fmt.Errorf("sandpit's helper did not match its hash in the MicroVM, %d times%s", maxBadCopies+1, t.lastWords())
+		return fmt.Errorf("sandpit's helper did not match its hash in the MicroVM, %d times; see with `sandpit shell --aws` that its gzip and sha256sum work%s", maxBadCopies+1, t.lastWords())
 	default:
-		return fmt.Errorf("sandpit's helper could not be written to %s in the MicroVM%s", guest.HelperDir, t.lastWords())
+		return fmt.Errorf("sandpit's helper could not be written to %s in the MicroVM; free some of its disk, or give the sandbox `execHelper: true`%s", guest.HelperDir, t.lastWords())
 	}
 }
 
