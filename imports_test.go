@@ -55,7 +55,7 @@ var mayImport = map[string][]string{
 	"artifact":    {},
 	"config":      {"artifact"},
 	"aws/account": {"config"},
-	"deploy":      {"api/caller", "artifact", "aws/account", "client", "config", "monitor/logs"},
+	"deploy":      {"api/caller", "artifact", "aws/account", "client", "config", "monitor/logs", "node/helpers"},
 
 	// These two join the rest, and only cli imports them.
 	"dev": {

@@ -21,7 +21,7 @@ const (
 var (
 	sandboxKeys = []string{
 		"artifact", "image", "build", "command", "setuid", "minimumMemory", "description", "environment", "inheritEnvironment", "osCapabilities",
-		"hooks", "egress", "vpc", "iam", "observability", "tags", "package", "architecture", "baseImageVersion",
+		"hooks", "egress", "vpc", "iam", "observability", "tags", "package", "architecture", "baseImageVersion", "execHelper",
 	}
 	memorySizes = []int{512, 1024, 2048, 4096, 8192}
 
@@ -73,6 +73,7 @@ func (l *loader) readSandbox(service *Service, name string, s, provider setting)
 	s = s.onlyForAWS()
 	sandbox.Architecture = cmp.Or(Architecture(s.get("architecture").oneOf(string(ARM64), string(X8664))), ARM64)
 	sandbox.BaseImageVersion = s.get("baseImageVersion").matching(baseImageVersion, "a version of the base image, such as 3")
+	sandbox.ExecHelper = s.get("execHelper").boolean(false)
 	sandbox.VPC = readVPC(s.get("vpc"))
 	sandbox.IAM = readIAM(s.get("iam"))
 	sandbox.Observability = readObservability(s.get("observability"), &sandbox)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/sandpit/sandpit/internal/testkit"
 )
 
 func TestSandboxMistakes(t *testing.T) {
@@ -51,6 +53,7 @@ func TestSandboxMistakes(t *testing.T) {
 		{"observability: {alarms: {thresholds: {errors: {evaluationPeriods: 289}}}}", "…make evaluationPeriods at most 288"},
 		{"architecture: amd64", `architecture: expected "arm64" or "x86_64", found "amd64"`},
 		{"baseImageVersion: latest", `baseImageVersion: expected a version of the base image, such as 3, found "latest"`},
+		{"execHelper: always", `execHelper: expected true or false, found "always"`},
 		{"package: {patterns: ['[a']}", `package.patterns.0: "[a" is not a valid pattern…`},
 		{"package: {individually: true}", `package.individually: unknown key; use "patterns"`},
 	} {
@@ -168,4 +171,14 @@ func TestArtifactChecksCanBeNarrowed(t *testing.T) {
 	wantProblems(t, mustFail(t, Options{Local: true, Only: []string{"other"}}, content).Problems, "serverless.yml:6: …")
 	equal(t, len(mustLoad(t, Options{Local: true, Only: []string{"app"}}, content).Sandboxes), 2)
 	equal(t, len(mustLoad(t, Options{Local: true, SkipArtifactCheck: true}, content).Sandboxes), 2)
+}
+
+func TestExecHelper(t *testing.T) {
+	schema := compileSchema(t)
+	for setting, want := range map[string]bool{"execHelper: true": true, "execHelper: false": false, "setuid: true": false} {
+		for _, options := range []Options{{}, local} {
+			equal(t, mustLoad(t, options, yml(header+app(setting))).Sandboxes[0].ExecHelper, want)
+		}
+		testkit.Check(t, validateYAML(t, schema, app(setting)))
+	}
 }

@@ -96,6 +96,7 @@ type Sandbox struct {
 
 	Architecture     Architecture // on AWS
 	BaseImageVersion string       // empty for the newest
+	ExecHelper       bool         // on AWS, the image holds the helper that runs commands
 
 	Description          string
 	DescriptionIntrinsic json.RawMessage // if set, it stands in for Description on AWS

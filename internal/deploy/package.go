@@ -8,6 +8,7 @@ import (
 	"github.com/sandpit/sandpit/internal/deploy/bundle"
 	"github.com/sandpit/sandpit/internal/deploy/stack"
 	"github.com/sandpit/sandpit/internal/deploy/template"
+	"github.com/sandpit/sandpit/internal/node/helpers"
 )
 
 // PackageOptions says where a package goes, and supplies values that would otherwise be looked up on AWS.
@@ -32,7 +33,7 @@ func (d *Deployer) Package(ctx context.Context, options PackageOptions) error {
 
 func (d *Deployer) writeBundle(ctx context.Context, options PackageOptions) (b *bundle.Bundle, err error) {
 	inputs := bundle.Options{
-		Dir: options.Dir, Minify: options.Minify, Note: d.note,
+		Dir: options.Dir, Minify: options.Minify, Note: d.note, Helper: helpers.ForAWS,
 		Bucket: cmp.Or(options.Bucket, d.service.Deployment.Bucket.Name), BaseImageVersion: options.BaseImageVersion,
 	}
 	if inputs.Bucket == "" {

@@ -41,6 +41,10 @@ func Check(service *config.Service) error {
 		if spec.Target != "" {
 			refuse("build.target", inS3)
 		}
+		if sandbox.ExecHelper {
+			refuse("execHelper", "the helper goes into the zip, but sandpit does not change a zip in S3; "+
+				"make `artifact` a directory, or remove the key to have the helper sent on first use")
+		}
 	}
 	return errors.Join(errs...)
 }

@@ -28,6 +28,8 @@ type Options struct {
 	BaseImageVersion string
 	Minify           bool
 	Note             func(format string, args ...any)
+	// Helper returns the helper for arm64 or amd64. It is called only for a sandbox with execHelper.
+	Helper func(processor string) ([]byte, error)
 }
 
 // Write packages a service, in place of any package that the directory holds.
@@ -63,7 +65,7 @@ func (b *Bundle) write(ctx context.Context, service *config.Service, options Opt
 		if sandbox.InS3() {
 			continue
 		}
-		zip, images, err := b.zipSandbox(ctx, service, sandbox, options.Note)
+		zip, images, err := b.zipSandbox(ctx, service, sandbox, options)
 		if err != nil {
 			return fmt.Errorf("packaging sandbox %s: %w", sandbox.Name, err)
 		}
@@ -95,7 +97,7 @@ var unsafeInFileName = regexp.MustCompile(`[^\w.-]`)
 var dockerArchitectures = map[config.Architecture]string{config.ARM64: "arm64", config.X8664: "amd64"}
 
 // zipSandbox also returns the images that the zip's Dockerfile names.
-func (b *Bundle) zipSandbox(ctx context.Context, service *config.Service, sandbox *config.Sandbox, note func(string, ...any)) (Zip, []string, error) {
+func (b *Bundle) zipSandbox(ctx context.Context, service *config.Service, sandbox *config.Sandbox, options Options) (Zip, []string, error) {
 	rules := service.ArtifactRules(sandbox)
 	rules.Omit = append(rules.Omit, b.Dir)
 	files, notices, err := artifact.Select(rules)
@@ -103,19 +105,32 @@ func (b *Bundle) zipSandbox(ctx context.Context, service *config.Service, sandbo
 		return Zip{}, nil, err
 	}
 	for _, notice := range notices {
-		note("%s", notice)
+		options.Note("%s", notice)
 	}
 	unused, err := files.Embed(sandbox.Build)
 	if err != nil {
 		return Zip{}, nil, err
 	}
 	for _, name := range unused {
-		note("sandbox %s: build.args.%s has no effect, since no ARG line that is built declares it", sandbox.Name, name)
+		options.Note("sandbox %s: build.args.%s has no effect, since no ARG line that is built declares it", sandbox.Name, name)
 	}
 
-	zip, err := b.writeZip(ctx, zipDir, sandbox.Name, files.WriteZip)
+	processor, content := dockerArchitectures[sandbox.Architecture], files.WriteZip
+	if sandbox.ExecHelper {
+		program, err := options.Helper(processor)
+		if err != nil {
+			return Zip{}, nil, fmt.Errorf("execHelper: %w", err)
+		}
+		added, err := addHelper(files, program)
+		if err != nil {
+			return Zip{}, nil, fmt.Errorf("execHelper: %w", err)
+		}
+		content = func(w io.Writer) error { return zipWith(ctx, w, files, added) }
+	}
+
+	zip, err := b.writeZip(ctx, zipDir, sandbox.Name, content)
 	zip.Key = template.ArtifactKey(service, sandbox, zip.Hash)
-	return zip, files.Images(dockerArchitectures[sandbox.Architecture]), err
+	return zip, files.Images(processor), err
 }
 
 // writeZip stores a zip under its hash, and leaves the key to the caller.

@@ -62,6 +62,7 @@ func TestWhatAWSCannotDoIsRefusedByName(t *testing.T) {
 		`image: a, command: none`:                                             {"sandboxes.app.command: "},
 		`artifact: app, build: {secrets: {a: b}}`:                             {"sandboxes.app.build.secrets: "},
 		`artifact: "s3://a/b", command: [a], build: {args: [A=b], target: c}`: {"app.command: ", "app.build.args: ", "app.build.target: "},
+		`artifact: "s3://a/b", execHelper: true`:                              {"sandboxes.app.execHelper: ", "make `artifact` a directory"},
 	} {
 		_, _, err := packageSandbox(t, settings)
 		testkit.Contains(t, fmt.Sprint(err), append(keys, "--endpoint")...)
