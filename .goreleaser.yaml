@@ -34,6 +34,14 @@ builds:
     targets: [linux_amd64, linux_arm64]
     flags: [-trimpath, -buildvcs=false]
     ldflags: [-s -w]
+  # This one runs in MicroVMs on AWS, so every package gets it for both of their processors.
+  - id: helper
+    main: ./cmd/sandpit-helper
+    binary: "sandpit-helper-{{ .Arch }}"
+    goos: [linux]
+    goarch: [amd64, arm64]
+    flags: [-buildvcs=false, -trimpath]
+    ldflags: [-s -w]
 
 archives:
   - id: sandpit
@@ -49,6 +57,8 @@ archives:
         strip_parent: true
       - src: "dist/packages/runsc_{{ .Os }}_{{ .Arch }}*/sandpit-runsc"
         strip_parent: true
+      - src: dist/packages/helper_linux_*/sandpit-helper-*
+        strip_parent: true
       - src: "dist/files/{{ .Os }}_{{ .Arch }}/THIRD-PARTY-NOTICES"
         strip_parent: true
       - {src: dist/files/completions/*, dst: completions, strip_parent: true}
@@ -59,6 +69,7 @@ archives:
 
 nfpms:
   - formats: [deb]
+    ids: [sandpit, runsc, guest]
     file_name_template: "sandpit_{{ .Version }}_{{ .Arch }}"
     description: Run untrusted code behind the AWS Lambda MicroVMs API
     maintainer: The sandpit project
@@ -72,6 +83,7 @@ nfpms:
       preremove: packaging/prerm
       postremove: packaging/postrm
     contents:
+      - {src: dist/packages/helper_linux_*/sandpit-helper-*, dst: /usr/bin/, file_info: {mode: 0755}}
       - {src: packaging/sandpit.service, dst: /lib/systemd/system/sandpit.service, file_info: {mode: 0644}}
       - {src: packaging/sandpit-guests.service, dst: /lib/systemd/system/sandpit-guests.service, file_info: {mode: 0644}}
       - {src: packaging/default, dst: /etc/default/sandpit, type: config, file_info: {mode: 0600}}

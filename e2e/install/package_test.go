@@ -16,7 +16,7 @@ import (
 
 const version = "1.2.0+3.gabc1234"
 
-// release runs GoReleaser for linux/amd64 alone. It leaves out -trimpath where `make build` does, or it
+// release runs GoReleaser for the linux/amd64 packages alone. It leaves out -trimpath where `make build` does, or it
 // would compile everything again, and compression, which takes longer than all the rest.
 func release(t *testing.T) (packages string) {
 	t.Helper()
@@ -66,11 +66,12 @@ func TestThePackagesRunWhereTheyAreUnpacked(t *testing.T) {
 		stdout, _ := p.sandpit(0, "--version")
 		testkit.Contains(t, stdout, "sandpit version "+version+" ")
 		lacks(t, p.invoke("one"), "with Go")
+		checkAWSHelpers(t, programs)
 		testkit.Contains(t, run(t, exec.Command("cat", completion)), "__start_sandpit")
 
 		text := run(t, exec.Command("cat", notices))
 		testkit.Contains(t, text, "The Go standard library: LICENSE", "LICENSE-botocore.txt", "Apache License")
-		for _, name := range []string{"sandpit", "sandpit-runsc", "sandpit-guest"} {
+		for _, name := range []string{"sandpit", "sandpit-runsc", "sandpit-guest", "sandpit-helper-amd64", "sandpit-helper-arm64"} {
 			built, err := buildinfo.ReadFile(filepath.Join(programs, name))
 			testkit.Check(t, err)
 			for _, module := range built.Deps {

@@ -23,6 +23,7 @@ func TestMakeInstallAndUninstall(t *testing.T) {
 	}
 	runMake("install")
 	lacks(t, p.invoke("one"), "with Go")
+	checkAWSHelpers(t, p.Programs)
 	completion, err := os.ReadFile(filepath.Join(root, "opt/my tools/share/zsh/site-functions/_sandpit"))
 	testkit.Check(t, err)
 	testkit.Contains(t, string(completion), "#compdef sandpit")
@@ -46,9 +47,14 @@ func TestHelpersThatGoInstallCannotGiveAreBuiltOnce(t *testing.T) {
 	_, stderr := p.sandpit(1, "invoke", "--local", "--sandbox", "one")
 	testkit.Contains(t, stderr, "sandpit-guest is neither in", "building it failed", "make install")
 
-	for _, name := range []string{"GOCACHE", "GOMODCACHE"} {
-		p.Env = append(p.Env, name+"="+strings.TrimSpace(run(t, exec.Command("go", "env", name))))
-	}
+	p.shareGoCaches()
 	testkit.Contains(t, p.invoke("one"), "sandpit-guest is neither in", "sandpit-runsc was built without", "Building it once with Go")
 	lacks(t, p.invoke("one"), "with Go")
+}
+
+// shareGoCaches lets sandpit build with this machine's modules and compiled packages.
+func (p *project) shareGoCaches() {
+	for _, name := range []string{"GOCACHE", "GOMODCACHE"} {
+		p.Env = append(p.Env, name+"="+strings.TrimSpace(run(p.t, exec.Command("go", "env", name))))
+	}
 }

@@ -51,7 +51,15 @@ func run(goos, goarch, file string) error {
 	if err != nil {
 		return err
 	}
-	text, err := render(append(programs, guest...))
+	programs = append(programs, guest...)
+	for _, processor := range []string{"amd64", "arm64"} { // every package has the helper for both
+		helper, err := list("linux", processor, "./cmd/sandpit-helper")
+		if err != nil {
+			return err
+		}
+		programs = append(programs, helper...)
+	}
+	text, err := render(programs)
 	if err != nil {
 		return err
 	}
