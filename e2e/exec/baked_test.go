@@ -51,7 +51,7 @@ func TestAHelperInTheImageIsNotSent(t *testing.T) {
 		a.run(name, func(a awsRig) {
 			vm := testkit.Must(a.client.Launch(a.ctx, client.Launch{Image: strings.Replace(image, "box", name, 1), Shell: true}))(a.T)
 			defer vm.Close()
-			const script = "grep ^Uid /proc/$(pidof app)/status | cut -f2; stat -c '%a %u:%g' /.sandpit-exec /.sandpit-exec/helper"
+			const script = "id -u; stat -c '%a %u:%g' /.sandpit-exec /.sandpit-exec/helper"
 			stdout, _ := a.sandpit(0, "", "exec", vm.ID, "--", "sh", "-c", script)
 			a.equal(stdout, uid+"\n755 0:0\n755 0:0\n")
 			if sent := a.front.Sent.Load(); sent == 0 || sent > 8<<10 {

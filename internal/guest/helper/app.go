@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -68,15 +69,17 @@ func userOf(owner tree.Owner) string {
 // process is what /proc/PID/status says of one. See proc(5).
 type process struct {
 	pid, parent  int
-	name         string
 	owner        tree.Owner
 	capabilities uint64
 }
 
+// ownInit matches the command line of sandpit's init, under each runtime.
+var ownInit = regexp.MustCompile(`^(/\.sandpit[/-]init|/init\x00machine)\x00`)
+
 // appProcess is PID 1. Where that is sandpit's own init, as when a server stands in for AWS, it is that one's first child.
 func appProcess(proc fs.FS) process {
 	app := readProcess(proc, 1)
-	if app.name != "sandpit-guest" && app.name != ".sandpit-init" {
+	if line, _ := fs.ReadFile(proc, "1/cmdline"); !ownInit.Match(line) {
 		return app
 	}
 	entries, _ := fs.ReadDir(proc, ".") // processes come and go meanwhile
@@ -97,8 +100,6 @@ func readProcess(proc fs.FS, pid int) process {
 	for line := range strings.Lines(string(status)) {
 		fields := append(strings.Fields(line), "", "")
 		switch value := fields[1]; fields[0] {
-		case "Name:":
-			p.name = value
 		case "PPid:":
 			p.parent, _ = strconv.Atoi(value)
 		case "Uid:":
