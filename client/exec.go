@@ -19,6 +19,7 @@ import (
 	"github.com/sandpit/sandpit/internal/api/caller"
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/guest"
+	"github.com/sandpit/sandpit/internal/remote"
 )
 
 const maxEventBytes = 1 << 20
@@ -143,8 +144,8 @@ func (vm *MicroVM) Start(ctx context.Context, command Command) (id string, err e
 
 // keepAwakeFor ignores failures, after which the MicroVM only follows its idle policy.
 func (vm *MicroVM) keepAwakeFor(ctx context.Context, id string) {
-	if found, err := vm.describeForHelper(ctx); err != nil || found.IdlePolicy != nil && found.State == Running {
-		_, _ = vm.Wait(ctx, id)
+	if found, err := vm.describeForHelper(ctx); err != nil || found.IdlePolicy != nil {
+		_, _ = vm.Wait(remote.WithoutWaking(ctx), id)
 	}
 }
 

@@ -174,18 +174,23 @@ func testSilentLink(a awsRig) {
 // More processes than the MicroVM takes connections, and all of them its first.
 func testCrowd(a awsRig) {
 	vm := a.launch(false)
-	var commands sync.WaitGroup
+	var processes []*harness.Process
+	held, release, err := os.Pipe()
+	testkit.Check(a, err)
+	defer held.Close()
+	defer release.Close()
 	for i := range awsfront.MaxConnections + 3 {
-		commands.Go(func() {
-			stdout, _ := a.sandpit(0, "", "exec", vm.ID, "--", "sh", "-c", fmt.Sprint("echo $PPID >>servers; sleep 3; echo ", i))
-			a.equal(stdout, fmt.Sprintln(i))
-		})
+		cmd := a.project.Command(a.ctx, "exec", "--aws", vm.ID, "--", "sh", "-c", fmt.Sprint("echo $PPID >>servers; cat; echo ", i))
+		cmd.Stdin = held
+		processes = append(processes, testkit.Must(harness.Start(cmd))(a.T))
 	}
-	commands.Wait()
+	testkit.Eventually(a, "the limit is reached", func() bool { return a.front.Counts().Crowded > 0 })
+	release.Close()
+	for i, process := range processes {
+		testkit.Check(a, process.Wait())
+		a.equal(process.Stdout.String(), fmt.Sprintln(i))
+	}
 	a.equal(a.sh(vm, "sort -u servers | wc -l"), "1\n")
-	if a.front.Counts().Crowded == 0 {
-		a.Error("the limit was not reached")
-	}
 }
 
 func testLostHelper(a awsRig) {
@@ -307,7 +312,7 @@ func testKeepsAwake(a awsRig) {
 		a.Cleanup(func() { vm.Close() })
 		return vm
 	}
-	attached, detached, started, watched := launch(), launch(), launch(), launch()
+	attached, detached, started, watched, parked := launch(), launch(), launch(), launch(), launch()
 	silent := shell("until test -e go; do sleep 1; done; echo ended")
 	stdout := a.begin(a.ctx, attached, client.Command{Args: silent})
 	a.sh(attached, "true")
@@ -315,6 +320,9 @@ func testKeepsAwake(a awsRig) {
 		a.sandpit(0, "", append([]string{"exec", detached.ID, "--detach", "--"}, silent...)...)
 	}
 	testkit.Must(started.Start(a.ctx, client.Command{Args: silent}))(a.T)
+	a.sandpit(0, "", append([]string{"exec", parked.ID, "--detach", "--"}, silent...)...)
+	testkit.Must(parked.Start(a.ctx, client.Command{Args: silent}))(a.T)
+	a.suspend(parked)
 	time.Sleep(5 * time.Second) // so that the one which is to go idle has the latest start
 	watcher := testkit.Must(watched.Watch(a.ctx, ".", client.WatchOptions{}))(a.T)
 	defer watcher.Close()
@@ -324,7 +332,8 @@ func testKeepsAwake(a awsRig) {
 	for _, vm := range []*client.MicroVM{attached, detached, started} {
 		a.equal(string(testkit.Must(vm.State(a.ctx))(a.T)), "RUNNING")
 	}
-	for _, vm := range []*client.MicroVM{attached, detached, started, watched} {
+	a.equal(string(testkit.Must(parked.State(a.ctx))(a.T)), "SUSPENDED")
+	for _, vm := range []*client.MicroVM{attached, detached, started, watched, parked} {
 		a.sh(vm, "touch go")
 	}
 	a.equal(string(testkit.Must(io.ReadAll(stdout))(a.T)), "ended\n")

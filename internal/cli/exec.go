@@ -128,7 +128,7 @@ func (a *app) exec(ctx context.Context, id string, options execOptions) error {
 	case err != nil:
 		return err
 	case options.keepAwake:
-		return waitForCommands(ctx, vm)
+		return a.waitForCommands(ctx, vm)
 	case options.list:
 		return a.listCommands(ctx, vm, options.json)
 	case options.kill != "":

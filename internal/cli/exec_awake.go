@@ -1,23 +1,29 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 	"github.com/gofrs/flock"
 
 	"github.com/sandpit/sandpit/client"
+	"github.com/sandpit/sandpit/internal/remote"
 	"github.com/sandpit/sandpit/internal/util/detach"
 )
 
 // keepAwakeFlag is the hidden flag with which exec leaves a process behind, to keep a MicroVM on AWS from going idle.
 const keepAwakeFlag = "keep-awake"
+
+// connectedLine is what that process prints when it is under way.
+const connectedLine = "connected\n"
 
 // keepAwake leaves that process, if the MicroVM has an idle policy. AWS counts only traffic as activity, and a detached command makes none.
 func (a *app) keepAwake(ctx context.Context, t *target, vm *client.MicroVM) error {
@@ -36,47 +42,70 @@ func (a *app) keepAwake(ctx context.Context, t *target, vm *client.MicroVM) erro
 	}
 	cmd := exec.Command(self, args...)
 	detach.FromSignals(cmd)
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	if isTerminal(a.Err) { // a script may be collecting the command's id with its stderr
-		a.note("Process %d of this machine keeps the MicroVM from going idle until its commands end.", cmd.Process.Pid)
-	}
-	return cmd.Process.Release()
-}
-
-// waitForCommands is that process. Each takes one of the MicroVM's few connections, so one runs at a time,
-// and one more waits its turn for a command that began just as the first was leaving.
-func waitForCommands(ctx context.Context, vm *client.MicroVM) error {
-	dir, err := os.UserCacheDir()
+	said, err := cmd.StdoutPipe()
 	if err != nil {
 		return err
 	}
-	dir = filepath.Join(dir, "sandpit", "awake", filepath.Base(vm.ID))
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	defer said.Close()
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Start(); err != nil {
 		return err
 	}
-	next, running := flock.New(filepath.Join(dir, "next")), flock.New(filepath.Join(dir, "running"))
-	if isNext, err := next.TryLock(); !isNext {
+	// It must have connected before we return, or that could undo a suspend which follows.
+	defer context.AfterFunc(ctx, func() { said.Close() })()
+	switch line, _ := bufio.NewReader(said).ReadString('\n'); {
+	case line != connectedLine && line != "":
+		return errors.New(strings.TrimSpace(strings.TrimPrefix(line, "Error: ")))
+	case line != "" && isTerminal(a.Err): // a script may be collecting the command's id with its stderr
+		a.note("Process %d of this machine keeps the MicroVM from going idle until its commands end.", cmd.Process.Pid)
+	}
+	return nil
+}
+
+// waitForCommands is that process. It takes one of the MicroVM's few connections, so it leaves at once if there is another.
+func (a *app) waitForCommands(ctx context.Context, vm *client.MicroVM) error {
+	cache, err := os.UserCacheDir()
+	if err != nil {
 		return err
 	}
-	if _, err := running.TryLockContext(ctx, time.Second); err != nil {
+	lock := flock.New(filepath.Join(cache, "sandpit", "awake", filepath.Base(vm.ID)))
+	if err := os.MkdirAll(filepath.Dir(lock.Path()), 0o700); err != nil {
 		return err
 	}
-	_ = next.Unlock() // at worst it is held until this process ends
-	defer func() {
-		if isLast, _ := next.TryLock(); isLast {
-			_ = os.RemoveAll(dir) // they are empty files
-		}
-	}()
+	ctx = remote.WithoutWaking(ctx)
 	for {
-		commands, err := vm.Commands(ctx)
-		index := slices.IndexFunc(commands, func(c client.CommandInfo) bool { return c.Running })
-		if index < 0 {
+		if isOurs, err := lock.TryLock(); !isOurs {
 			return err
 		}
-		if _, err := vm.Wait(ctx, commands[index].ID); err != nil && !errors.Is(err, client.ErrNoCommand) {
+		err := a.waitUntilNoneRuns(ctx, vm)
+		_, _ = os.Remove(lock.Path()), lock.Unlock() // at worst an empty file is left
+		if err != nil {
+			return err
+		}
+		// A command that began just now found the lock taken.
+		if id, err := firstRunning(ctx, vm); id == "" {
 			return err
 		}
 	}
+}
+
+func (a *app) waitUntilNoneRuns(ctx context.Context, vm *client.MicroVM) error {
+	for {
+		id, err := firstRunning(ctx, vm)
+		if id == "" {
+			return err
+		}
+		fmt.Fprint(a.Out, connectedLine) // only the first has a reader
+		if _, err := vm.Wait(ctx, id); err != nil && !errors.Is(err, client.ErrNoCommand) {
+			return err
+		}
+	}
+}
+
+func firstRunning(ctx context.Context, vm *client.MicroVM) (id string, _ error) {
+	commands, err := vm.Commands(ctx)
+	if index := slices.IndexFunc(commands, func(c client.CommandInfo) bool { return c.Running }); index >= 0 {
+		return commands[index].ID, nil
+	}
+	return "", err
 }

@@ -62,7 +62,7 @@ func (s *session) run() {
 
 // stayConnected returns why the session cannot go on. It connects before it asks for the state, which AWS is slow to update.
 func (c *connector) stayConnected() error {
-	for mayConnect := true; c.ctx.Err() == nil; {
+	for mayConnect := c.isWanted(); c.ctx.Err() == nil; {
 		var err error
 		if mayConnect {
 			err = c.connect()
@@ -134,7 +134,7 @@ func (c *connector) assess(failure error) (mayConnect bool, _ error) {
 		}
 	}
 
-	wanted := c.has(func(c *call) bool { return c.stage != underWay })
+	wanted := c.isWanted()
 	switch {
 	case err != nil: // it may have been suspended on purpose
 		return wanted, c.checkPatience()
@@ -160,9 +160,15 @@ func (c *connector) mayWake(policy *types.IdlePolicy, wanted bool) bool {
 	}
 	if !c.suspendSeen { // a call keeps it awake, but cannot during an outage
 		maxIdle := time.Duration(aws.ToInt32(policy.MaxIdleDurationSeconds)) * time.Second
-		c.suspendSeen, c.wentIdle = true, time.Since(c.stream.LastHeard()) >= maxIdle
+		heard := c.stream.LastHeard()
+		c.suspendSeen, c.wentIdle = true, !heard.IsZero() && time.Since(heard) >= maxIdle
 	}
 	return wanted || c.wentIdle && c.has(func(c *call) bool { return !c.passive })
+}
+
+// isWanted reports whether a call is waiting that may resume the MicroVM.
+func (s *session) isWanted() bool {
+	return s.has(func(c *call) bool { return c.stage != underWay })
 }
 
 func (s *session) isResuming() bool {

@@ -111,8 +111,12 @@ func (c notEOF) Read(p []byte) (int, error) {
 	return n, err
 }
 
+func (c *cloud) microVM() MicroVM {
+	return MicroVM{ID: "microvm-1", Describe: c.describe, OpenShell: c.openShell}
+}
+
 func (c *cloud) call(stage stage) (*call, error) {
-	return c.sessions.open(c.t.Context(), MicroVM{ID: "microvm-1", Describe: c.describe, OpenShell: c.openShell}, stage)
+	return c.sessions.open(c.t.Context(), c.microVM(), stage)
 }
 
 func (c *cloud) echo(through *call) error {
@@ -167,6 +171,17 @@ func TestOnlyANewCallOrInputUndoesASuspend(t *testing.T) {
 			c.expect(running, 1, 2)
 		})
 	}
+}
+
+func TestACallInTheBackgroundDoesNotUndoASuspend(t *testing.T) {
+	inCloud(t, true, func(c *cloud) {
+		c.become(suspended, nil)
+		time.AfterFunc(time.Hour, func() {
+			c.expect(suspended, 0, 0)
+			c.become(running, nil)
+		})
+		testkit.Must(c.sessions.open(WithoutWaking(c.t.Context()), c.microVM(), arriving))(c.t).Close()
+	})
 }
 
 func TestACallResumesAMicroVMThatWentIdleInAnOutage(t *testing.T) {

@@ -69,8 +69,18 @@ const (
 	underWay
 )
 
+type withoutWakingKey struct{}
+
+// WithoutWaking has new calls wait for a suspended MicroVM, as those that are under way do.
+func WithoutWaking(ctx context.Context) context.Context {
+	return context.WithValue(ctx, withoutWakingKey{}, true)
+}
+
 // open returns once the helper can be reached, and so a call that fails here has done nothing.
 func (all *Sessions) open(ctx context.Context, vm MicroVM, stage stage) (*call, error) {
+	if ctx.Value(withoutWakingKey{}) != nil {
+		stage = underWay
+	}
 	waiting, refuse := context.WithCancelCause(ctx)
 	defer refuse(nil)
 	c := &call{begun: time.Now(), refuse: refuse, stage: stage}
