@@ -3,27 +3,37 @@ package client
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/sandpit/sandpit/internal/api/caller"
+	"github.com/sandpit/sandpit/internal/aws/imagelogs"
 )
 
 var awsDomains = []string{".amazonaws.com", ".amazonaws.com.cn", ".api.aws", ".on.aws"}
+
+// recheckAfter keeps a proxy's answers, while its sandpit server restarts, from passing for AWS's for good.
+const recheckAfter = 30 * time.Second
+
+// routesFound is what is known of an endpoint's routes.
+type routesFound struct {
+	awsOnly bool
+	// until is when to ask again, or zero for never.
+	until time.Time
+}
 
 // NewAWS is [New] for AWS, and takes even an endpoint that the SDK's settings name for AWS. It calls only what AWS offers.
 func NewAWS(settings aws.Config) (*Client, error) {
 	c, err := New(settings, "")
 	if err == nil {
-		c.awsOnly.Store(new(true))
+		c.routes.Store(&routesFound{awsOnly: true})
 	}
 	return c, err
 }
@@ -31,8 +41,8 @@ func NewAWS(settings aws.Config) (*Client, error) {
 // IsAWS reports whether the client is aimed at AWS, where some of sandpit's own calls fail with [ErrUnsupported].
 // An endpoint that the SDK's settings name counts once it has been found to have none of sandpit's routes.
 func (c *Client) IsAWS() bool {
-	if known := c.awsOnly.Load(); known != nil {
-		return *known
+	if known := c.routes.Load(); known != nil {
+		return known.awsOnly
 	}
 	server, err := url.Parse(aws.ToString(c.api.Options().BaseEndpoint))
 	return err != nil || server.Host == "" ||
@@ -41,7 +51,8 @@ func (c *Client) IsAWS() bool {
 
 // onAWS is IsAWS that finds out, if only the SDK's settings name the endpoint. That may be a sandpit server, or a proxy of AWS.
 func (c *Client) onAWS(ctx context.Context) bool {
-	if c.IsAWS() || c.onServer || c.awsOnly.Load() != nil {
+	known := c.routes.Load()
+	if known == nil && (c.IsAWS() || c.onServer) || known != nil && (known.until.IsZero() || time.Now().Before(known.until)) {
 		return c.IsAWS()
 	}
 	own, status := c.ownRoutes(), 0
@@ -56,10 +67,10 @@ func (c *Client) onAWS(ctx context.Context) bool {
 	err := own.Call(ctx, http.MethodGet, "/microvms/microvm-00000000-0000-0000-0000-000000000000/commands", caller.Payload{}, nil)
 	switch refused, _ := errors.AsType[*caller.Refusal](err); {
 	case refused != nil && strings.HasPrefix(refused.Message, "MicroVM not found"): // as every release of sandpit says
-		c.awsOnly.Store(new(false))
+		c.routes.Store(&routesFound{})
 	case refused != nil && (refused.Code == "UnrecognizedClientException" || refused.Code == "InvalidSignatureException"):
 	case status == http.StatusNotFound, status == http.StatusForbidden, status == http.StatusNotImplemented:
-		c.awsOnly.Store(new(true))
+		c.routes.Store(&routesFound{awsOnly: true, until: time.Now().Add(recheckAfter)})
 	}
 	return c.IsAWS()
 }
@@ -84,35 +95,8 @@ func (c *Client) logging(ctx context.Context, launch Launch) (types.Logging, err
 	case launch.LogGroup != "":
 		return &types.LoggingMemberCloudWatch{Value: types.CloudWatchLogging{LogGroup: &launch.LogGroup}}, nil
 	case c.onAWS(ctx):
-		return c.imageLogging(ctx, launch.Image, launch.Version)
+		logging, err := imagelogs.Of(ctx, c.api, launch.Image, launch.Version)
+		return logging, markSDKError(err)
 	}
 	return nil, nil
-}
-
-// imageLogging returns the logging of an image's version, which AWS does not pass on to a MicroVM.
-// It is nil if the caller may not read the image, or there is none, which the launch then reports.
-func (c *Client) imageLogging(ctx context.Context, image, version string) (types.Logging, error) {
-	var err error
-	if version == "" {
-		var found *lambdamicrovms.GetMicrovmImageOutput
-		if found, err = c.api.GetMicrovmImage(ctx, &lambdamicrovms.GetMicrovmImageInput{ImageIdentifier: &image}); err == nil {
-			version = aws.ToString(found.LatestActiveImageVersion)
-		}
-	}
-	if version != "" {
-		var found *lambdamicrovms.GetMicrovmImageVersionOutput
-		if found, err = c.api.GetMicrovmImageVersion(ctx, &lambdamicrovms.GetMicrovmImageVersionInput{ImageIdentifier: &image, ImageVersion: &version}); err == nil {
-			return found.Logging, nil
-		}
-	}
-	if err == nil || isFinal(err) {
-		return nil, nil
-	}
-	return nil, fmt.Errorf("reading where the image's logs go: %w", markSDKError(err))
-}
-
-// isFinal reports whether AWS has refused a call, and would again.
-func isFinal(err error) bool {
-	reply, ok := errors.AsType[*smithyhttp.ResponseError](err)
-	return ok && reply.HTTPStatusCode()/100 == 4 && reply.HTTPStatusCode() != http.StatusTooManyRequests && !errors.Is(markSDKError(err), ErrThrottled)
 }

@@ -43,8 +43,8 @@ type Client struct {
 	// scheme and http are used for an endpoint that is only a host name.
 	scheme string
 	http   *http.Transport
-	// awsOnly says whether the endpoint lacks sandpit's routes. It is nil if only its URL can tell.
-	awsOnly atomic.Pointer[bool]
+	// routes is nil while only the endpoint's URL can tell.
+	routes atomic.Pointer[routesFound]
 	// sessions carry commands and files on AWS.
 	sessions remote.Sessions
 }

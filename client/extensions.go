@@ -102,10 +102,13 @@ func (c *Client) call(ctx context.Context, method, path string, input, output an
 
 // send is call for a request with any body.
 func (c *Client) send(ctx context.Context, method, path string, payload caller.Payload, output any) error {
-	if c.IsAWS() {
+	if c.IsAWS() && c.onAWS(ctx) { // the second may ask again
 		return ErrUnsupported
 	}
 	err := c.ownRoutes().Call(ctx, method, path, payload, output)
+	if err == nil && c.routes.Load() == nil {
+		c.routes.Store(&routesFound{})
+	}
 	if refused, ok := errors.AsType[*caller.Refusal](err); err != nil && (!ok || refused.Code == unknownRoute) && c.onAWS(ctx) {
 		return ErrUnsupported
 	}

@@ -2,8 +2,13 @@ package client
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -35,16 +40,29 @@ func TestOwnCallsAreNotSentToAWS(t *testing.T) {
 	}
 }
 
-func TestAServerThatIsDownIsNotTakenForAWS(t *testing.T) {
-	status := http.StatusBadGateway
-	server := smithyhttp.ClientDoFunc(func(*http.Request) (*http.Response, error) {
-		return &http.Response{StatusCode: status, Body: http.NoBody}, nil
+func TestAServerThatIsDownIsNotTakenForAWSForGood(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var status int
+		server := smithyhttp.ClientDoFunc(func(r *http.Request) (*http.Response, error) {
+			reply := httptest.NewRecorder()
+			if status == http.StatusOK && strings.HasSuffix(r.URL.Path, "/commands") {
+				reply.Header().Set("X-Amzn-Errortype", "ResourceNotFoundException")
+				reply.WriteHeader(http.StatusNotFound)
+			}
+			reply.WriteHeader(status)
+			fmt.Fprint(reply, `{"message": "MicroVM not found"}`)
+			return reply.Result(), nil
+		})
+		c := testkit.Must(New(aws.Config{Region: defaultRegion, BaseEndpoint: aws.String("http://127.0.0.1:1"), HTTPClient: server}, ""))(t)
+		for i, step := range []struct {
+			status int
+			isAWS  bool
+		}{{http.StatusBadGateway, false}, {http.StatusNotFound, true}, {http.StatusOK, false}, {http.StatusNotFound, false}} {
+			status = step.status
+			if _, err := c.Images(t.Context()); errors.Is(err, ErrUnsupported) != step.isAWS || c.IsAWS() != step.isAWS {
+				t.Errorf("step %d, %+v: %v", i, step, err)
+			}
+			time.Sleep(recheckAfter)
+		}
 	})
-	c := testkit.Must(New(aws.Config{Region: defaultRegion, BaseEndpoint: aws.String("http://127.0.0.1:1"), HTTPClient: server}, ""))(t)
-	if c.onAWS(t.Context()) {
-		t.Error("a 502 was taken for AWS")
-	}
-	if status = http.StatusNotFound; !c.onAWS(t.Context()) || !c.IsAWS() {
-		t.Error("a 404 was not taken for AWS")
-	}
 }

@@ -9,10 +9,16 @@ import (
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/coder/websocket"
 
+	"github.com/sandpit/sandpit/internal/node/helpers"
 	"github.com/sandpit/sandpit/internal/remote"
 )
+
+func (vm *MicroVM) throughShell() remote.Guest {
+	return vm.client.sessions.Guest(remote.MicroVM{ID: vm.ID, Describe: vm.describeForHelper, OpenShell: vm.openForHelper, Helper: helpers.ForAWS})
+}
 
 // describeForHelper says of a failure whether to try again.
 func (vm *MicroVM) describeForHelper(ctx context.Context) (*lambdamicrovms.GetMicrovmOutput, error) {
@@ -21,6 +27,12 @@ func (vm *MicroVM) describeForHelper(ctx context.Context) (*lambdamicrovms.GetMi
 		return nil, classifySDKError(markUnknown(err))
 	}
 	return found, nil
+}
+
+// isFinal reports whether AWS has refused a call, and would again.
+func isFinal(err error) bool {
+	reply, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	return ok && reply.HTTPStatusCode()/100 == 4 && reply.HTTPStatusCode() != http.StatusTooManyRequests && !errors.Is(markSDKError(err), ErrThrottled)
 }
 
 func classifySDKError(err error) error {

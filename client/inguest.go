@@ -10,7 +10,6 @@ import (
 	"net/http"
 
 	"github.com/sandpit/sandpit/internal/api/caller"
-	"github.com/sandpit/sandpit/internal/node/helpers"
 	"github.com/sandpit/sandpit/internal/remote"
 )
 
@@ -52,7 +51,7 @@ func (vm *MicroVM) streamInside(ctx context.Context, method, route string, paylo
 		return nil, err
 	}
 	maps.Copy(request.Header, payload.Header)
-	response, err := vm.client.sessions.Guest(remote.MicroVM{ID: vm.ID, Describe: vm.describeForHelper, OpenShell: vm.openForHelper, Helper: helpers.ForAWS}).Do(request)
+	response, err := vm.throughShell().Do(request)
 	return response, withSentinel(err)
 }
 

@@ -125,6 +125,12 @@ func (c *Client) RunJob(ctx context.Context, job Job) (result JobResult, err err
 	})()
 	if leased {
 		go vm.renew(withGrace, lease, started, job.Launch.MaxDuration)
+	} else if launch.lease != 0 {
+		release, err := vm.throughShell().KeepAwake(ctx)
+		if err != nil {
+			return result, withSentinel(err)
+		}
+		defer release()
 	}
 
 	// Each call in a MicroVM waits for it to run, so there is no need to poll for that.

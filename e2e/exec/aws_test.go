@@ -3,6 +3,7 @@
 package exec
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -62,13 +63,25 @@ func (a awsRig) run(name string, test func(awsRig)) {
 		a.rig, a.front = r, awsfront.New(r, r.endpoint)
 		a.front.SetOutputs(map[string]string{"BoxImageIdentifier": image, "BoxExecutionRoleArn": role})
 		a.settings.BaseEndpoint = &a.front.URL
-		a.project.Env = slices.Concat(r.project.Env, []string{"AWS_ENDPOINT_URL=" + a.front.URL})
+		endpoint := "AWS_ENDPOINT_URL=" + a.front.URL
+		a.project.Env = slices.Concat(r.project.Env, []string{endpoint})
+		r.Cleanup(func() { // exec --detach leaves one, which must learn from the front that its MicroVM has ended
+			testkit.Eventually(r, "no process is left", func() bool { return !anyProcessHas(endpoint) })
+		})
 		a.client = testkit.Must(client.NewAWS(a.settings))(r.T)
 		r.Cleanup(func() { a.client.Close() })
 		test(a)
 		if sent := a.front.Counts().OwnRoutes; sent > 0 && name != "Probe" {
 			r.Errorf("%d calls went to routes that AWS does not have", sent)
 		}
+	})
+}
+
+func anyProcessHas(variable string) bool {
+	paths, _ := filepath.Glob("/proc/[0-9]*/environ") // the pattern is valid
+	return slices.ContainsFunc(paths, func(path string) bool {
+		variables, _ := os.ReadFile(path) // a process may end meanwhile
+		return bytes.Contains(variables, []byte(variable+"\x00"))
 	})
 }
 
@@ -323,24 +336,34 @@ func testKeepsAwake(a awsRig) {
 	a.sandpit(0, "", append([]string{"exec", parked.ID, "--detach", "--"}, silent...)...)
 	testkit.Must(parked.Start(a.ctx, client.Command{Args: silent}))(a.T)
 	a.suspend(parked)
+	paused, proceed, jobEnded := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	go func() {
+		_, err := a.client.RunJob(a.ctx, client.Job{Launch: client.Launch{Image: image}, Lease: time.Minute, Command: client.Command{Args: shell("true")},
+			BeforeCommand: func(*client.MicroVM) (func(), error) { close(paused); <-proceed; return nil, nil },
+		})
+		jobEnded <- err
+	}()
+	select {
+	case <-paused:
+	case err := <-jobEnded:
+		a.Fatal(err)
+	}
 	time.Sleep(5 * time.Second) // so that the one which is to go idle has the latest start
 	watcher := testkit.Must(watched.Watch(a.ctx, ".", client.WatchOptions{}))(a.T)
 	defer watcher.Close()
-	testkit.Eventually(a, "each MicroVM has one connection", func() bool { return a.front.OpenShells() == 4 })
+	testkit.Eventually(a, "each MicroVM has one connection", func() bool { return a.front.OpenShells() == 5 })
 
 	testkit.Check(a, watched.Await(a.ctx, client.Suspended))
 	for _, vm := range []*client.MicroVM{attached, detached, started} {
 		a.equal(string(testkit.Must(vm.State(a.ctx))(a.T)), "RUNNING")
 	}
+	close(proceed)
+	testkit.Check(a, <-jobEnded)
 	a.equal(string(testkit.Must(parked.State(a.ctx))(a.T)), "SUSPENDED")
 	for _, vm := range []*client.MicroVM{attached, detached, started, watched, parked} {
 		a.sh(vm, "touch go")
 	}
 	a.equal(string(testkit.Must(io.ReadAll(stdout))(a.T)), "ended\n")
 	a.equal(testkit.Must(watcher.Next())(a.T).Path, "go")
-	a.client.Close()
-	testkit.Eventually(a, "exec has left no process behind", func() bool {
-		left, _ := os.ReadDir(filepath.Join(filepath.Dir(a.project.Home), ".cache", "sandpit", "awake"))
-		return len(left) == 0 && a.front.OpenShells() == 0
-	})
+	testkit.Eventually(a, "exec's processes end with the commands", func() bool { return !anyProcessHas("AWS_ENDPOINT_URL=" + a.front.URL) })
 }

@@ -10,12 +10,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms"
 	"github.com/gofrs/flock"
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/remote"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/detach"
 )
 
@@ -83,7 +85,9 @@ func (a *app) waitForCommands(ctx context.Context, vm *client.MicroVM) error {
 			return err
 		}
 		// A command that began just now found the lock taken.
-		if id, err := firstRunning(ctx, vm); id == "" {
+		briefly, cancel := context.WithTimeout(ctx, 30*time.Second) // if it has been suspended since, none did
+		id, err := firstRunning(briefly, vm)
+		if cancel(); id == "" || !bounded.Sleep(ctx, time.Second) {
 			return err
 		}
 	}
@@ -99,6 +103,7 @@ func (a *app) waitUntilNoneRuns(ctx context.Context, vm *client.MicroVM) error {
 		if _, err := vm.Wait(ctx, id); err != nil && !errors.Is(err, client.ErrNoCommand) {
 			return err
 		}
+		bounded.Sleep(ctx, time.Second) // or a guest could make this spin
 	}
 }
 

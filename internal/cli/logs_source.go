@@ -174,7 +174,8 @@ func (a *app) deployedGroup(about logSubject) string {
 	if about.sandbox == nil {
 		return about.group
 	}
-	return a.deployedLogs(about.subject).LogGroup
+	logs, _ := a.resolvedLogs(about.subject) // the right to read logs need not extend to the sandbox's secrets
+	return logs.LogGroup
 }
 
 func hasLines(ctx context.Context, store *logs.Store, source string) bool {

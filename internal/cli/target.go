@@ -17,6 +17,7 @@ import (
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/sandpit/sandpit/internal/aws/imagelogs"
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy/selfhosted"
 	"github.com/sandpit/sandpit/internal/deploy/template"
@@ -130,8 +131,8 @@ type target struct {
 	server *selfhosted.Server
 	// implied says that AWS was chosen only because no `dev` is running.
 	implied bool
-	// logs returns the sandbox's setting. It is nil unless the target is AWS.
-	logs func() config.Logs
+	// logsInFile returns the sandbox's setting. It is nil unless the target is AWS.
+	logsInFile func() config.Logs
 }
 
 func (t *target) close() {
@@ -182,7 +183,14 @@ func (a *app) locate(ctx context.Context, flags targetFlags, about subject) (*ta
 	if t.implied {
 		a.noteImpliedAWS(t.region)
 	}
-	t.logs = func() config.Logs { return a.deployedLogs(about) }
+	t.logsInFile = func() config.Logs {
+		logs, err := a.resolvedLogs(about)
+		if err != nil {
+			a.note("Warning: the output goes to %s, which may be the wrong group, since neither the image nor all of the sandbox's variables could be read\n"+
+				"Allow lambda:GetMicrovmImage and lambda:GetMicrovmImageVersion", logs.LogGroup)
+		}
+		return logs
+	}
 	onAWS, err := client.New(settings, "")
 	if flags.awsOnly {
 		onAWS, err = client.NewAWS(settings)
@@ -203,12 +211,25 @@ func (a *app) awsSettings(ctx context.Context, service *config.Service) (aws.Con
 	return account.Load(ctx, service.Region, service.Profile, service.Dotenv)
 }
 
-// deployedLogs loads the configuration again with the sandbox's AWS variables, since the group's name may come from one.
-func (a *app) deployedLogs(about subject) config.Logs {
-	if full, err := a.loadSubject(about.sandbox.Name, about.sandbox.Name); err == nil { // the caller may have no right to the sandbox's secrets
-		about = full
+// resolvedLogs loads the configuration again with the sandbox's AWS variables, since the group's name may come from one.
+// With an error it returns what is known without them.
+func (a *app) resolvedLogs(about subject) (config.Logs, error) {
+	full, err := a.loadSubject(about.sandbox.Name, about.sandbox.Name)
+	if err != nil {
+		return about.sandbox.Observability.Logs, err
 	}
-	return about.sandbox.Observability.Logs
+	return full.sandbox.Observability.Logs, nil
+}
+
+// logging is the deployed image's or, if that cannot be read, the file's.
+func (t *target) logging(ctx context.Context, image string) (types.Logging, error) {
+	if deployed, err := imagelogs.Of(ctx, lambdamicrovms.NewFromConfig(*t.settings), image, ""); deployed != nil || err != nil {
+		return deployed, err
+	}
+	if logs := t.logsInFile(); logs.Enabled {
+		return &types.LoggingMemberCloudWatch{Value: types.CloudWatchLogging{LogGroup: &logs.LogGroup}}, nil
+	}
+	return &types.LoggingMemberDisabled{}, nil
 }
 
 // launchInput names the sandbox's image and, on AWS, the role and connector that were deployed with it.
@@ -229,9 +250,8 @@ func (t *target) launchInput(ctx context.Context) (*lambdamicrovms.RunMicrovmInp
 	if connector := outputs[template.ConnectorOutput(t.sandbox)]; connector != "" {
 		input.EgressNetworkConnectors = []string{connector}
 	}
-	input.Logging = &types.LoggingMemberDisabled{}
-	if logs := t.logs(); logs.Enabled {
-		input.Logging = &types.LoggingMemberCloudWatch{Value: types.CloudWatchLogging{LogGroup: &logs.LogGroup}}
+	if err == nil {
+		input.Logging, err = t.logging(ctx, image)
 	}
 	return input, err
 }

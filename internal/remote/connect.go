@@ -28,6 +28,10 @@ const (
 	crowdedTimeout = 5 * time.Minute
 	// resumeTimeout is how long AWS may go on showing a MicroVM as suspended, after a call to resume it.
 	resumeTimeout = time.Minute
+	// settleTime is how long after a lost connection AWS may go on showing a MicroVM that has been suspended as running.
+	settleTime = 3 * time.Second
+	// blindAfter is when to connect although the state cannot be read, at the risk of undoing a suspend.
+	blindAfter = 30 * time.Second
 
 	firstRetry, slowestRetry = 50 * time.Millisecond, 3 * time.Second
 )
@@ -101,7 +105,7 @@ func (c *connector) connect() error {
 		return err
 	}
 	heard := c.stream.LastHeard()
-	if err = guest.WriteMessage(helper, guest.Attach{Session: c.id, Known: !heard.IsZero()}); err == nil {
+	if err = guest.WriteMessage(helper, guest.Attach{Session: c.id, Known: c.hasWorked()}); err == nil {
 		c.setConnected(true)
 		err = c.stream.Carry(helper, stallTimeout)
 		c.setConnected(false)
@@ -126,6 +130,13 @@ func (c *connector) assess(failure error) (mayConnect bool, _ error) {
 	if err == nil && (found.State == types.MicrovmStateTerminating || found.State == types.MicrovmStateTerminated) {
 		return false, &endedError{cmp.Or(aws.ToString(found.StateReason), "not given yet")}
 	}
+	if err == nil && found.State == types.MicrovmStatePending { // what AWS refuses then is not known
+		c.progressAt = time.Now()
+		return true, nil
+	}
+	if _, gone := errors.AsType[*types.ResourceNotFoundException](err); err != nil && !gone && c.hasWorked() {
+		err = &Temporary{Err: err} // the shell's token may outlast the credentials
+	}
 	for _, err := range []error{failure, err} {
 		if temporary, ok := errors.AsType[*Temporary](err); ok {
 			c.failure = temporary
@@ -136,13 +147,11 @@ func (c *connector) assess(failure error) (mayConnect bool, _ error) {
 
 	wanted := c.isWanted()
 	switch {
-	case err != nil: // it may have been suspended on purpose
-		return wanted, c.checkPatience()
-	case found.State == types.MicrovmStatePending:
-		c.progressAt = time.Now()
-		return true, nil
+	case err != nil:
+		return wanted || !c.suspendSeen && time.Since(c.lostAt) >= blindAfter, c.checkPatience()
 	case found.State == types.MicrovmStateRunning:
-		return true, c.checkPatience()
+		settled := !resumesOnTraffic(found.IdlePolicy) || !c.hasWorked() || time.Since(c.lostAt) >= settleTime
+		return wanted || settled, c.checkPatience()
 	case c.mayWake(found.IdlePolicy, wanted):
 		return true, c.checkPatience()
 	}
@@ -153,15 +162,20 @@ func (c *connector) assess(failure error) (mayConnect bool, _ error) {
 	return false, nil
 }
 
+func resumesOnTraffic(policy *types.IdlePolicy) bool {
+	return policy != nil && aws.ToBool(policy.AutoResumeEnabled)
+}
+
+func (s *session) hasWorked() bool { return !s.stream.LastHeard().IsZero() }
+
 // mayWake reports whether to resume a suspended MicroVM by connecting to it.
 func (c *connector) mayWake(policy *types.IdlePolicy, wanted bool) bool {
-	if policy == nil || !aws.ToBool(policy.AutoResumeEnabled) {
+	if !resumesOnTraffic(policy) {
 		return false
 	}
 	if !c.suspendSeen { // a call keeps it awake, but cannot during an outage
 		maxIdle := time.Duration(aws.ToInt32(policy.MaxIdleDurationSeconds)) * time.Second
-		heard := c.stream.LastHeard()
-		c.suspendSeen, c.wentIdle = true, !heard.IsZero() && time.Since(heard) >= maxIdle
+		c.suspendSeen, c.wentIdle = true, c.hasWorked() && time.Since(c.stream.LastHeard()) >= maxIdle
 	}
 	return wanted || c.wentIdle && c.has(func(c *call) bool { return !c.passive })
 }

@@ -34,7 +34,10 @@ type cloud struct {
 	policy *types.IdlePolicy
 	// outage is what each call of AWS fails with.
 	outage error
-	shells []net.Conn
+	// shown, unless it is empty, is a state that is out of date. unreadable fails only a read of the state.
+	shown      types.MicrovmState
+	unreadable error
+	shells     []net.Conn
 	// open counts the connections that the helper is serving.
 	open int
 }
@@ -73,7 +76,7 @@ func (c *cloud) become(state types.MicrovmState, outage error) {
 
 func (c *cloud) describe(context.Context) (found *lambdamicrovms.GetMicrovmOutput, err error) {
 	c.change(func() {
-		found, err = &lambdamicrovms.GetMicrovmOutput{State: c.state, IdlePolicy: c.policy, StateReason: aws.String("Success.")}, c.outage
+		found, err = &lambdamicrovms.GetMicrovmOutput{State: cmp.Or(c.shown, c.state), IdlePolicy: c.policy, StateReason: aws.String("Success.")}, cmp.Or(c.outage, c.unreadable)
 	})
 	return found, err
 }
@@ -163,6 +166,8 @@ func TestOnlyANewCallOrInputUndoesASuspend(t *testing.T) {
 		inCloud(t, true, func(c *cloud) {
 			long := testkit.Must(c.call(arriving))(c.t)
 			time.Sleep(time.Hour)
+			c.change(func() { c.shown = running })
+			time.AfterFunc(2*time.Second, func() { c.change(func() { c.shown = "" }) })
 			c.become(suspended, nil)
 			time.Sleep(2 * time.Minute) // less than the helper's grace, whose clock does not stop here
 			c.expect(suspended, 1, 1)
@@ -246,5 +251,47 @@ func TestClosingHangsUpAtOnce(t *testing.T) {
 		c.sessions.Close()
 		c.expect(running, 0, 1)
 		c.expectFailure(0, "client was closed", func() error { return c.echo(long) })
+	})
+}
+
+func TestAKillIsDeliveredAfterASuspendAndDoesNotUndoIt(t *testing.T) {
+	inCloud(t, true, func(c *cloud) {
+		command := testkit.Must(c.call(arriving))(c.t)
+		testkit.Check(c.t, c.echo(command))
+		command.setKills(true)
+		c.become(suspended, nil)
+		command.Close()
+		time.Sleep(5 * time.Minute)
+		c.expect(suspended, 1, 1)
+		c.become(running, nil)
+		time.Sleep(2 * slowestRetry)
+		c.expect(running, 0, 2)
+	})
+}
+
+func TestACallGoesOnAlthoughTheStateCannotBeRead(t *testing.T) {
+	for _, failure := range []error{errors.New("the credentials have expired"), &Temporary{Err: errors.New("throttled")}} {
+		inCloud(t, true, func(c *cloud) {
+			long := testkit.Must(c.call(arriving))(c.t)
+			c.change(func() { c.unreadable = failure })
+			c.become(running, nil)
+			testkit.Check(c.t, c.echo(long))
+		})
+	}
+}
+
+func TestARefusalWhileTheMicroVMIsPendingIsNotFinal(t *testing.T) {
+	inCloud(t, false, func(c *cloud) {
+		ready := time.Now().Add(time.Minute)
+		c.become(types.MicrovmStatePending, nil)
+		time.AfterFunc(time.Until(ready), func() { c.become(running, nil) })
+		vm := c.microVM()
+		vm.OpenShell = func(ctx context.Context) (io.ReadWriteCloser, error) {
+			if time.Now().Before(ready) {
+				return nil, errors.New("a conflict")
+			}
+			return c.openShell(ctx)
+		}
+		testkit.Must(c.sessions.open(c.t.Context(), vm, arriving))(c.t).Close()
 	})
 }

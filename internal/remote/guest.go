@@ -50,9 +50,15 @@ func (c *commands) Do(ctx context.Context, request guest.CommandRequest) (reply 
 	if request.Action == guest.Forget || request.Action == guest.Release {
 		return reply, c.Close() // which means the same to the helper, and needs no answer
 	}
+	if request.Action == guest.Start && request.Reader != "" {
+		c.setKills(true)
+	}
 	defer context.AfterFunc(ctx, func() { c.Close() })()
 	if err := c.exchange(request, &reply); err != nil {
 		return reply, c.session.explain(ctx, err, true)
+	}
+	if reply.Status.Ended || reply.Failure != nil {
+		c.setKills(false)
 	}
 	if reply.Failure != nil {
 		return reply, reply.Failure
@@ -108,6 +114,15 @@ func (g Guest) transfer(ctx context.Context, move func(initclient.Client, *call)
 		return c.session.explain(ctx, err, true)
 	}
 	return err
+}
+
+// KeepAwake keeps the MicroVM from going idle between calls, until release is called.
+func (g Guest) KeepAwake(ctx context.Context) (release func(), _ error) {
+	c, err := g.sessions.open(ctx, g.vm, arriving)
+	if err != nil {
+		return nil, asRefusal(err)
+	}
+	return func() { c.Close() }, nil
 }
 
 // flush waits briefly until the helper has had all that was sent, such as the hang-up that kills a command.

@@ -56,6 +56,8 @@ type call struct {
 	stage stage
 	// passive lets the MicroVM go idle.
 	passive bool
+	// kills says that its hang-up would kill a command.
+	kills bool
 }
 
 type stage int
@@ -131,10 +133,29 @@ func (s *session) leave(c *call) {
 	s.unusedSince = time.Now()
 }
 
-// Close may be repeated.
+// Close may be repeated. If it kills a command, the call keeps the session until the helper has that, even through a suspend.
 func (c *call) Close() error {
-	c.session.leave(c)
-	return c.Stream.Close()
+	s := c.session
+	c.Stream.Close()
+	s.all.mu.Lock()
+	kills := c.kills
+	c.passive = true
+	s.all.mu.Unlock()
+	if !kills {
+		s.leave(c)
+		return nil
+	}
+	go func() {
+		_ = s.ping(s.ctx) // if it fails, the helper gives up on the session in time
+		s.leave(c)
+	}()
+	return nil
+}
+
+func (c *call) setKills(kills bool) {
+	c.session.all.mu.Lock()
+	defer c.session.all.mu.Unlock()
+	c.kills = kills
 }
 
 func (c *call) letSleep() {

@@ -14,8 +14,12 @@ import (
 	"github.com/sandpit/sandpit/internal/guest"
 )
 
-// maxBadCopies is how often a helper is sent again if its hash is wrong.
-const maxBadCopies = 2
+const (
+	// maxBadCopies is how often a helper is sent again if its hash is wrong.
+	maxBadCopies = 2
+	// blockBytes is how much of the helper is sent before the script must answer, which shows that a slow link is alive.
+	blockBytes = 256 << 10
+)
 
 // The scripts are typed as one line, in single quotes, so they have none, and no tab. BusyBox takes a line of under 1,024 bytes.
 // Their mark is quoted in halves, so that its echo does not match. They are given the helper's path, and that of its parts.
@@ -31,9 +35,8 @@ const (
 		mkdir -p ${h%/*} && true >>$p && cat $p >$p.$$ && mv -f $p.$$ $p && stty raw -echo || { say failed; exit 1; };
 		unpack=cat; [ "$(command -v gzip)" ] && unpack="gzip -dc";
 		say needs $(uname -m) $(wc -c <$p) $unpack;
-		read -r rest size hash || exit 1;
-		say ready;
-		head -c $rest >>$p;
+		read -r n left size hash || exit 1;
+		while [ $left -gt 0 ]; do say ready; head -c $n >>$p || break; n=BLOCK left=$((left-1)); done;
 		[ $(wc -c <$p) -ge $size ] || { say failed; exit 1; };
 		$unpack <$p >$p.$$; rm -f $p; sum=$(sha256sum <$p.$$);
 		[ "${sum%% *}" = $hash ] && chmod 700 $p.$$ && mv -f $p.$$ $h || { rm -f $p.$$; say damaged; exit 1; }
@@ -64,7 +67,7 @@ func (s *starter) line() string {
 		script = attachScript + " " + script
 	}
 	halves := guest.HelperMark[:4] + `""` + guest.HelperMark[4:]
-	script = strings.NewReplacer("MARK", halves, "\n", " ", "\t", "").Replace(script)
+	script = strings.NewReplacer("MARK", halves, "BLOCK", strconv.Itoa(blockBytes), "\n", " ", "\t", "").Replace(script)
 	return fmt.Sprintf(` HISTFILE=; exec "${BASH:-/bin/sh}" -c '%s' sh %s %s || exit`+"\n", script, guest.HelperPath, s.part)
 }
 
@@ -132,17 +135,25 @@ func (s *starter) sendHelper(t *terminal, machine, has string, compress bool, pr
 	if err != nil || offset < 0 || offset > len(payload) {
 		return fmt.Errorf("the MicroVM says that it has %.40q bytes of sandpit's helper, which cannot be; try again", has)
 	}
-	if offset > s.arrived {
-		s.arrived = offset
-		progress()
-	}
-	if err := t.send(fmt.Appendf(nil, "%d %d %x\n", len(payload)-offset, len(payload), sha256.Sum256(program))); err != nil {
+	// The short block is first. Nothing is sent until the script is ready for it, since `read` and `head` may read ahead.
+	rest := len(payload) - offset
+	blocks := (rest + blockBytes - 1) / blockBytes
+	size := rest - (blocks-1)*blockBytes
+	if err := t.send(fmt.Appendf(nil, "%d %d %d %x\n", size, blocks, len(payload), sha256.Sum256(program))); err != nil {
 		return err
 	}
-	if _, err := t.next(); err != nil { // until it is ready, `read` could take some of the helper
-		return err
+	for ; offset < len(payload); offset, size = offset+size, blockBytes {
+		if said, err := t.next(); err != nil {
+			return err
+		} else if said[0] != "ready" {
+			return s.refusal(t, said)
+		}
+		if offset > s.arrived {
+			s.arrived = offset
+			progress()
+		}
+		_ = t.send(payload[offset:][:size]) // if the shell has stopped reading, it has said why, which is read next
 	}
-	_ = t.send(payload[offset:]) // if the shell has stopped reading, it has said why, which the caller reads next
 	return nil
 }
 

@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/testkit"
@@ -51,4 +54,34 @@ func TestWhatAShellSaysIsExplained(t *testing.T) {
 		}
 		testkit.Contains(t, fmt.Sprint(err), want)
 	}
+}
+
+// buffering takes all that it is sent at once, as a socket does, and answers when a slow link would have carried that.
+type buffering struct {
+	pending int
+	answers []string
+}
+
+func (b *buffering) Write(p []byte) (int, error) { b.pending += len(p); return len(p), nil }
+func (b *buffering) Close() error                { return nil }
+
+func (b *buffering) Read(p []byte) (int, error) {
+	const bytesPerSecond = 20_000
+	time.Sleep(time.Duration(b.pending) * time.Second / bytesPerSecond)
+	answer := b.answers[0]
+	b.pending, b.answers = 0, b.answers[1:]
+	return copy(p, guest.HelperMark+answer+"\n"), nil
+}
+
+func TestASlowLinkIsNotTakenForASilentShell(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const blocks = 7
+		starter := newStarter(MicroVM{Helper: func(string) ([]byte, error) { return make([]byte, blocks*blockBytes-1), nil }})
+		shell := &buffering{answers: slices.Concat([]string{"needs aarch64 0 cat"}, slices.Repeat([]string{"ready"}, blocks), []string{guest.HelperGreeting})}
+		progress := 0
+		conn := testkit.Must(starter.start(shell, func() { progress++ }))(t)
+		if conn.(*terminal).timedOut.Load() || progress != blocks {
+			t.Errorf("it timed out, or made progress only %d times", progress)
+		}
+	})
 }

@@ -77,7 +77,7 @@ func (t *terminal) next() ([]string, error) {
 
 func (t *terminal) lost(err error) error {
 	if t.timedOut.Load() {
-		return &Temporary{Err: fmt.Errorf("its shell did not start sandpit's helper; see with `sandpit shell --aws` that it is bash or sh%s", t.lastWords())}
+		return &Temporary{Err: fmt.Errorf("its shell did not answer in time; check your connection, and see with `sandpit shell --aws` that it is bash or sh%s", t.lastWords())}
 	}
 	return &Temporary{Err: fmt.Errorf("the connection was lost: %w", err)}
 }

@@ -69,7 +69,7 @@ var Needs = []Need{
 	caller(launching, "launching", images, never, "lambda:RunMicrovm"),
 	caller(launching, "launching with the execution role", executionRoles, never, "iam:PassRole"),
 	caller(launching, "launching, even with the default connectors", everything, never, "lambda:PassNetworkConnector"),
-	caller("run, "+Job+", mcp", "finding the log group of an --image", images, never, "lambda:GetMicrovmImage GetMicrovmImageVersion"),
+	caller(launching, "finding the image's log group", images, never, "lambda:GetMicrovmImage GetMicrovmImageVersion"),
 	caller("invoke, forward", "reaching the app", images, never, "lambda:CreateMicrovmAuthToken"),
 	caller(inGuest, "reaching the shell", images, never, "lambda:CreateMicrovmShellAuthToken"),
 	caller("suspend", "suspending", images, never, "lambda:SuspendMicrovm"),

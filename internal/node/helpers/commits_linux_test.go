@@ -21,6 +21,7 @@ func TestMakeBuildsTheSameHelpersAtEachCommit(t *testing.T) {
 		"go.mod":                    header,
 		"cmd/sandpit/main.go":       empty,
 		"cmd/" + Guest + "/main.go": empty,
+		"cmd/" + OnAWS + "/main.go": empty,
 		"cmd/" + Runsc + "/main.go": empty,
 	})
 	run := func(args ...string) {
@@ -36,7 +37,7 @@ func TestMakeBuildsTheSameHelpersAtEachCommit(t *testing.T) {
 	for _, commit := range []string{"first", "second"} {
 		run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--allow-empty", "-m", commit)
 		run("make", "build", "PATCHED=")
-		for _, name := range []string{Guest, Runsc} {
+		for _, name := range []string{Guest, Runsc, OnAWS + "-amd64"} {
 			program := testkit.Must(os.ReadFile(filepath.Join(checkout, "bin", name)))(t)
 			if before := built[name]; before != nil && !bytes.Equal(program, before) {
 				t.Errorf("%s changed with the commit", name)
