@@ -106,7 +106,6 @@ func doctorPermissions(p *project) {
 
 	for result, reason := range map[string]string{
 		"<EvalDecision>explicitDeny</EvalDecision>": "a policy denies it",
-		notAllowed + "<OrganizationsDecisionDetail><AllowedByOrganizations>false</AllowedByOrganizations></OrganizationsDecisionDetail>":                         "a service control policy",
 		notAllowed + "<PermissionsBoundaryDecisionDetail><AllowedByPermissionsBoundary>false</AllowedByPermissionsBoundary></PermissionsBoundaryDecisionDetail>": "the permissions boundary",
 	} {
 		p.aws.allowExcept(map[string]string{"iam:CreateRole": result})
@@ -117,6 +116,26 @@ func doctorPermissions(p *project) {
 		"<member>aws:SourceIp</member></MissingContextValues></member></ResourceSpecificResults>"})
 	_, text = p.diagnose("", statuses{"permissions": doctor.Unknown})
 	testkit.Contains(p.t, text, "it depends on aws:SourceIp", "on arn:aws:s3:::"+p.aws.buckets()[0]+"/serverless/shop/dev/*")
+}
+
+// A refusal by the simulator is no problem if something that it cannot see may allow the call.
+func doctorDoubts(p *project) {
+	p.aws.allowExcept(map[string]string{
+		"iam:CreateRole": notAllowed + "<OrganizationsDecisionDetail><AllowedByOrganizations>false</AllowedByOrganizations></OrganizationsDecisionDetail>",
+	})
+	_, text := p.diagnose("", statuses{"CloudFormation": doctor.Unknown})
+	testkit.Contains(p.t, text, "a service control policy may forbid it")
+
+	p.aws.allowExcept(map[string]string{"s3:PutObject": notAllowed})
+	p.diagnose("", statuses{"permissions": doctor.Problem})
+	must(p.aws.objects.CreateBucket(p.t.Context(), &s3.CreateBucketInput{Bucket: aws.String("ours")}))
+	p.configure("deploymentBucket: ours", "")
+	_, text = p.diagnose("", statuses{"permissions": doctor.Unknown})
+	testkit.Contains(p.t, text, "the bucket's own may")
+
+	testkit.Check(p.t, os.Remove(filepath.Join(p.Dir, "serverless.yml")))
+	p.aws.allowExcept(map[string]string{"cloudformation:CreateStack": notAllowed, "lambda:CreateMicrovmImage": notAllowed})
+	p.diagnose("", statuses{"configuration": doctor.Skipped, "stack": doctor.Skipped, "permissions": doctor.Unknown, "CloudFormation": doctor.Problem})
 }
 
 // The policy that doctor offers to someone with no rights satisfies it for that stage alone, and covers a real deploy and removal.

@@ -79,7 +79,7 @@ func Simulate(ctx context.Context, api *iam.Client, stage Stage, principal strin
 			return nil, fmt.Errorf("IAM's simulator gave no answer for %s", gap.Action)
 		}
 		if result := results[gap.Resource][i]; result.EvalDecision != types.PolicyEvaluationDecisionTypeAllowed {
-			gap.Reason, gap.Fix, gap.Certain = explain(result)
+			gap.Reason, gap.Fix, gap.Certain = explain(stage, gap.Resource, result)
 			gaps = append(gaps, gap)
 		}
 	}
@@ -126,7 +126,7 @@ func (q question) ask(ctx context.Context, api *iam.Client, actions []string) (r
 	return results, nil
 }
 
-func explain(result types.EvaluationResult) (reason, fix string, certain bool) {
+func explain(stage Stage, resource string, result types.EvaluationResult) (reason, fix string, certain bool) {
 	unknown := result.MissingContextValues
 	for _, specific := range result.ResourceSpecificResults {
 		unknown = append(unknown, specific.MissingContextValues...)
@@ -135,7 +135,9 @@ func explain(result types.EvaluationResult) (reason, fix string, certain bool) {
 	organization, boundary := result.OrganizationsDecisionDetail, result.PermissionsBoundaryDecisionDetail
 	switch {
 	case organization != nil && !organization.AllowedByOrganizations:
-		return "a service control policy forbids it", "ask the organization's administrator to allow it", true
+		// The simulator judges such a policy's conditions without their values, and does not say so.
+		// https://github.com/aws/aws-cli/issues/10525
+		return "a service control policy may forbid it", "if the call is refused, ask the organization's administrator to allow it", false
 	case len(unknown) > 0:
 		return "it depends on " + strings.Join(slices.Compact(unknown), ", "), "check those conditions in the policies, or allow it without them", false
 	case result.EvalDecision == types.PolicyEvaluationDecisionTypeExplicitDeny:
@@ -144,6 +146,10 @@ func explain(result types.EvaluationResult) (reason, fix string, certain bool) {
 		return "the permissions boundary leaves it out", "allow it in the boundary, and in a policy", true
 	case strings.HasPrefix(aws.ToString(result.EvalActionName), "kms:"):
 		return "no policy of IAM allows it, though the key's own may", "allow it in either", false
+	case strings.HasPrefix(aws.ToString(result.EvalActionName), "s3:") && stage.Service.Deployment.Bucket.Name != "":
+		return "no policy of IAM allows it, though the bucket's own may", "allow it in either", false
+	case stage.Service.Name == anyName && resource != "*" && strings.Contains(resource, anyName):
+		return "no policy allows it for every name, though one may for yours", "allow it if none does", false
 	}
 	return "no policy allows it", "allow it", true
 }

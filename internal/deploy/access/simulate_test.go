@@ -59,7 +59,7 @@ sandboxes:
 	for action, want := range map[string][2]string{
 		"cloudformation:CreateStack":             {"cloudformation:cn-north-1:1:stack/shop-dev/*!", stack},
 		"cloudformation:ExecuteChangeSet":        {"", stack + "!"},
-		"s3:PutObject":                           {"s3:::ours/serverless/shop/dev/*!", "s3:::ours/serverless/shop/dev/*!"},
+		"s3:PutObject":                           {"s3:::ours/serverless/shop/dev/*!", "s3:::ours/serverless/shop/dev/*?"},
 		"ssm:GetParameter":                       {"", ""},
 		"kms:GenerateDataKey":                    {"", "kms:cn-north-1:1:key/k?"},
 		"lambda:ListManagedMicrovmImageVersions": {"lambda:cn-north-1:aws:microvm-image:al2023-1!", ""},

@@ -16,10 +16,12 @@ type Stage struct {
 	Bucket  bucket.Choice
 }
 
+const anyName = "*"
+
 // AnyService stands for a service with default settings whose names are not known.
 func AnyService(region string) *config.Service {
 	return &config.Service{
-		Name: "*", Stage: "*", StackName: "*", Region: region, Deployment: config.Deployment{Prefix: "serverless"},
+		Name: anyName, Stage: "*", StackName: "*", Region: region, Deployment: config.Deployment{Prefix: "serverless"},
 		Sandboxes: []config.Sandbox{{Image: "*", ImageName: "*", LogicalID: "*", Observability: config.Observability{
 			Logs:    config.Logs{Enabled: true, LogGroup: "/aws/lambda-microvms/*"},
 			Metrics: config.Metrics{Enabled: true}, Dashboard: config.Dashboard{Enabled: true},
