@@ -60,13 +60,23 @@ func bucketKey(s Stage) []string {
 	switch key := s.Service.Deployment.Bucket.Encryption.KMSKeyID; {
 	case key == "" || strings.Contains(key, "alias/aws/"):
 		return nil
-	case strings.Contains(key, "alias/"):
+	case strings.HasPrefix(key, "alias/"):
 		return []string{s.regional("kms", "key/*")}
+	case strings.Contains(key, ":alias/"):
+		return []string{strings.TrimSuffix(key, keyAlias(s)) + "key/*"}
 	case strings.HasPrefix(key, "arn:"):
 		return []string{key}
 	default:
 		return []string{s.regional("kms", "key/"+key)}
 	}
+}
+
+// keyAlias returns the name of the alias by which the bucket's key is given, or "".
+func keyAlias(s Stage) string {
+	if _, name, ok := strings.Cut(s.Service.Deployment.Bucket.Encryption.KMSKeyID, "alias/"); ok {
+		return "alias/" + name
+	}
+	return ""
 }
 
 func baseImage(s Stage) []string {

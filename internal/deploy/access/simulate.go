@@ -16,11 +16,13 @@ import (
 
 // Gap is an action that IAM's simulator did not allow.
 type Gap struct {
-	Principal string   `json:"principal"`
-	Action    string   `json:"action"`
-	Resource  string   `json:"resource"`
-	Commands  []string `json:"commands"`
-	Purpose   string   `json:"purpose"`
+	Principal string `json:"principal"`
+	Action    string `json:"action"`
+	Resource  string `json:"resource"`
+	// KeyAlias narrows a Resource of all keys to the one that has this alias.
+	KeyAlias string   `json:"keyAlias,omitempty"`
+	Commands []string `json:"commands"`
+	Purpose  string   `json:"purpose"`
 	// Reason says why it is refused, and Fix what to do about that.
 	Reason string `json:"reason"`
 	Fix    string `json:"fix"`
@@ -51,14 +53,17 @@ func Simulate(ctx context.Context, api *iam.Client, stage Stage, principal strin
 			continue
 		}
 		for _, resource := range need.on(stage) {
-			q := question{principal, resource, stage.Service.Region, passedTo(stage, resource)}
+			q := question{principal: principal, resource: resource, region: stage.Service.Region, passedTo: passedTo(stage, resource)}
+			if slices.Contains(bucketKey(stage), resource) {
+				q.keyAlias = keyAlias(stage)
+			}
 			if actions[q] == nil {
 				questions = append(questions, q)
 			}
 			for _, action := range need.Actions {
 				actions[q] = append(actions[q], action)
 				wanted = append(wanted, Gap{
-					Principal: principal, Action: action, Resource: resource,
+					Principal: principal, Action: action, Resource: resource, KeyAlias: q.keyAlias,
 					Commands: need.Commands, Purpose: need.Purpose, StopsDeploy: need.stopsDeploy(stage),
 				})
 			}
@@ -97,7 +102,7 @@ func passedTo(stage Stage, resource string) string {
 
 // question is about one resource, since the simulator tries every action on every resource that it is given.
 type question struct {
-	principal, resource, region, passedTo string
+	principal, resource, region, passedTo, keyAlias string
 }
 
 func (q question) ask(ctx context.Context, api *iam.Client, actions []string) (results []types.EvaluationResult, err error) {
@@ -107,6 +112,11 @@ func (q question) ask(ctx context.Context, api *iam.Client, actions []string) (r
 			input.ContextEntries = append(input.ContextEntries,
 				types.ContextEntry{ContextKeyName: &entry[0], ContextKeyType: types.ContextKeyTypeEnumString, ContextKeyValues: entry[1:]})
 		}
+	}
+	if q.keyAlias != "" {
+		input.ContextEntries = append(input.ContextEntries, types.ContextEntry{
+			ContextKeyName: aws.String("kms:ResourceAliases"), ContextKeyType: types.ContextKeyTypeEnumStringList, ContextKeyValues: []string{q.keyAlias},
+		})
 	}
 	for pages := iam.NewSimulatePrincipalPolicyPaginator(api, input); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)

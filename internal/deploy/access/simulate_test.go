@@ -1,6 +1,7 @@
 package access
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -78,5 +79,18 @@ func TestAnyServiceCoversARealOnesRoles(t *testing.T) {
 	pattern := executionRoles(Stage{Service: AnyService("us-east-1"), Account: "1"})[0]
 	if !testkit.Must(path.Match(pattern, "arn:aws:iam::1:role/shop-dev-AppExecutionRole-Ab12Cd34Ef56"))(t) {
 		t.Errorf("%s does not match", pattern)
+	}
+}
+
+func TestThePolicyForAnAliasAllowsOnlyItsKey(t *testing.T) {
+	const onlyOurs = `,"Condition":{"ForAnyValue:StringEquals":{"kms:ResourceAliases":"alias/ours"}}`
+	for key, want := range map[string]string{
+		"k":                                      `1:key/k"`,
+		"alias/ours":                             `1:key/*"` + onlyOurs,
+		"arn:aws-cn:kms:cn-north-1:2:alias/ours": `2:key/*"` + onlyOurs,
+	} {
+		gaps := gapsOf(t, "provider: {name: aws, deploymentBucket: {name: ours, sseKMSKeyId: '"+key+"'}}\nsandboxes: {app: {image: a}}")
+		testkit.Contains(t, string(testkit.Must(json.Marshal(PolicyFor(gaps)))(t)),
+			`["kms:GenerateDataKey","kms:Decrypt"],"Resource":"arn:aws-cn:kms:cn-north-1:`+want+"}")
 	}
 }
