@@ -58,7 +58,8 @@ var Needs = []Need{
 	caller("deploy", "uploading under sseKMSKeyId", bucketKey, always, "kms:GenerateDataKey"),
 	caller("deploy, remove, prune", "reading uploads under sseKMSKeyId", bucketKey, always, "kms:Decrypt"),
 
-	caller("deploy, package", "finding the newest base image", baseImage, always, "lambda:ListManagedMicrovmImageVersions"),
+	// doctor makes this call itself, so a real refusal is found there.
+	caller("deploy, package", "finding the newest base image", only(needsBaseVersion, everything), never, "lambda:ListManagedMicrovmImageVersions"),
 	caller("deploy, prune", "explaining a failed build, and pruning", images, never, "lambda:ListMicrovmImageVersions"),
 	caller("deploy", "explaining a failed build", images, never, "lambda:ListMicrovmImageBuilds"),
 	caller("logs, deploy", "reading logs, or a failed build's", logStreams, never, "logs:FilterLogEvents"),
@@ -83,6 +84,8 @@ var Needs = []Need{
 
 	// Those of images and connectors are from the handlers in their CloudFormation schemas.
 	byStack("deploy", "creating images", everything, always, "lambda:CreateMicrovmImage PassNetworkConnector"),
+	// A new image has no ARN yet, so its first tags are reported to be authorized on *, as its creation is.
+	byStack("deploy", "tagging new images", everything, never, "lambda:TagResource"),
 	byStack("deploy, remove", "following images", images, always, "lambda:GetMicrovmImage"),
 	byStack("deploy", "tagging images", images, always, "lambda:TagResource ListTags"),
 	byStack("deploy", "updating images", images, isDeployed, "lambda:UpdateMicrovmImage GetMicrovmImageVersion DeleteMicrovmImageVersion UntagResource"),

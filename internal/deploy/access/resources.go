@@ -79,13 +79,6 @@ func keyAlias(s Stage) string {
 	return ""
 }
 
-func baseImage(s Stage) []string {
-	if !template.NeedsBaseImageVersion(s.Service) {
-		return nil
-	}
-	return []string{arn.BaseImage(s.Service.Region)}
-}
-
 func images(s Stage) []string {
 	return s.ofSandboxes(func(sandbox *config.Sandbox) string { return s.regional("lambda", arn.KindImage+":"+sandbox.ImageName) })
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/sandpit/sandpit/internal/config"
 	"github.com/sandpit/sandpit/internal/deploy/bucket"
 	"github.com/sandpit/sandpit/internal/deploy/stack"
+	"github.com/sandpit/sandpit/internal/deploy/template"
 )
 
 // Stage is a stage of a service as it is in an account. It decides which needs arise, and on what.
@@ -54,6 +55,8 @@ func ownsBucket(s Stage) bool          { return s.Bucket.InStack }
 func sharesBucket(s Stage) bool        { return s.Bucket.Shared }
 func createsSharedBucket(s Stage) bool { return s.Bucket.Shared && s.Bucket.New }
 func keepsVersions(s Stage) bool       { return s.Bucket.Shared || s.Service.Deployment.Bucket.Versioning }
+
+func needsBaseVersion(s Stage) bool { return template.NeedsBaseImageVersion(s.Service) }
 
 func hasLogs(s Stage) bool { return len(logGroups(s)) > 0 }
 
