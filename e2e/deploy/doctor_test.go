@@ -5,6 +5,7 @@ package deploy
 import (
 	"encoding/json"
 	"fmt"
+	"html"
 	"net/http"
 	"net/url"
 	"os"
@@ -136,6 +137,18 @@ func doctorDoubts(p *project) {
 	testkit.Check(p.t, os.Remove(filepath.Join(p.Dir, "serverless.yml")))
 	p.aws.allowExcept(map[string]string{"cloudformation:CreateStack": notAllowed, "lambda:CreateMicrovmImage": notAllowed})
 	p.diagnose("", statuses{"configuration": doctor.Skipped, "stack": doctor.Skipped, "permissions": doctor.Unknown, "CloudFormation": doctor.Problem})
+}
+
+func doctorOldTrust(p *project) {
+	p.succeeds("deploy")
+	p.aws.allowExcept(map[string]string{"iam:UpdateAssumeRolePolicy": notAllowed})
+	p.diagnose("", statuses{"CloudFormation": doctor.Warning})
+
+	old := strings.ReplaceAll(p.aws.template(), "sts:TagSession", "sts:AssumeRole")
+	p.aws.intercept("GetTemplate", func(w http.ResponseWriter, form url.Values) bool {
+		return reply(w, form, "<TemplateBody>"+html.EscapeString(old)+"</TemplateBody>")
+	})
+	p.diagnose("", statuses{"CloudFormation": doctor.Problem})
 }
 
 // The policy that doctor offers to someone with no rights satisfies it for that stage alone, and covers a real deploy and removal.

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,15 @@ func (d *Deployer) InspectStack(ctx context.Context) (*stack.Stack, error) {
 		return s, err
 	}
 	return s, d.checkOwner(s)
+}
+
+// HasOldTrust reports whether s has roles without sts:TagSession, whose trust policies a deploy would update.
+func (d *Deployer) HasOldTrust(ctx context.Context, s *stack.Stack) (bool, error) {
+	if s == nil || s.IsEmpty() {
+		return false, nil
+	}
+	body, err := d.stack.Template(ctx, s)
+	return err == nil && !bytes.Contains(body, []byte("sts:TagSession")), err
 }
 
 // InspectBucket returns the bucket that a deploy to s would use, as far as is known, and whatever would stop that. It changes nothing.

@@ -150,7 +150,10 @@ func (i *inspection) tryStack(ctx context.Context) Finding {
 		return Finding{Status: Skipped, Detail: "it needs a serverless.yml"}
 	}
 	var err error
-	switch i.stage.Stack, err = i.deployer.InspectStack(ctx); {
+	if i.stage.Stack, err = i.deployer.InspectStack(ctx); err == nil {
+		i.stage.OldTrust, err = i.deployer.HasOldTrust(ctx, i.stage.Stack)
+	}
+	switch {
 	case err != nil:
 		return problem(account.Explain(err), fixAndRetry)
 	case i.stage.Stack == nil:

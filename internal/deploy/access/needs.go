@@ -78,7 +78,7 @@ var Needs = []Need{
 	caller("terminate, remove, "+launching, "ending MicroVMs", images, never, "lambda:TerminateMicrovm"),
 
 	caller(Variables, "looking up variables", nil, never, "ssm:GetParameter kms:Decrypt cloudformation:DescribeStacks s3:GetObject"),
-	caller("doctor", "reading what a deploy reads", nil, never, "cloudformation:DescribeStacks ListStackResources ListChangeSets "+
+	caller("doctor", "reading what a deploy reads", nil, never, "cloudformation:DescribeStacks ListStackResources GetTemplate ListChangeSets "+
 		"ssm:GetParameter s3:ListBucket GetEncryptionConfiguration lambda:ListManagedMicrovmImageVersions"),
 	caller("doctor", "checking permissions", nil, never, "iam:SimulatePrincipalPolicy GetRole"),
 
@@ -92,7 +92,7 @@ var Needs = []Need{
 	byStack("remove", "deleting images", images, never, "lambda:DeleteMicrovmImage"),
 	byStack("deploy", "giving images and connectors their roles", passedRoles, always, "iam:PassRole"),
 	byStack("deploy", "creating roles", generatedRoles, always, "iam:CreateRole GetRole GetRolePolicy PutRolePolicy TagRole"),
-	byStack("deploy", "updating roles' trust", generatedRoles, never, "iam:UpdateAssumeRolePolicy"),
+	byStack("deploy", "updating roles' trust", lambdaRoles, hasOldTrust, "iam:UpdateAssumeRolePolicy"),
 	byStack("deploy", "managedPolicies", rolesWithManagedPolicies, always, "iam:AttachRolePolicy"),
 	byStack("remove", "managedPolicies", rolesWithManagedPolicies, never, "iam:DetachRolePolicy"),
 	byStack("remove", "deleting roles", generatedRoles, never, "iam:DeleteRole DeleteRolePolicy"),

@@ -143,17 +143,20 @@ func serviceLinkedRoles(s Stage) []string {
 // role is one of a sandbox's roles.
 type role struct {
 	config.Role
-	logicalID   string
-	isExecution bool
+	logicalID               string
+	isExecution, isOperator bool
 }
 
 // roles leaves out an existing role whose ARN only CloudFormation knows.
 func (s Stage) roles(wanted func(role) bool) (arns []string) {
 	for i := range s.Service.Sandboxes {
 		sandbox := &s.Service.Sandboxes[i]
-		all := []role{{sandbox.IAM.BuildRole, template.BuildRoleID(sandbox), false}, {sandbox.IAM.ExecutionRole, template.ExecutionRoleID(sandbox), true}}
+		all := []role{
+			{Role: sandbox.IAM.BuildRole, logicalID: template.BuildRoleID(sandbox)},
+			{Role: sandbox.IAM.ExecutionRole, logicalID: template.ExecutionRoleID(sandbox), isExecution: true},
+		}
 		if sandbox.VPC != nil {
-			all = append(all, role{sandbox.IAM.OperatorRole, template.OperatorRoleID(sandbox), false})
+			all = append(all, role{Role: sandbox.IAM.OperatorRole, logicalID: template.OperatorRoleID(sandbox), isOperator: true})
 		}
 		for _, r := range all {
 			switch {
@@ -180,6 +183,11 @@ func generatedName(stack, logicalID string) string {
 func generatedRoles(s Stage) []string { return s.roles(func(r role) bool { return r.Existing == nil }) }
 func executionRoles(s Stage) []string { return s.roles(func(r role) bool { return r.isExecution }) }
 func passedRoles(s Stage) []string    { return s.roles(func(r role) bool { return !r.isExecution }) }
+
+// lambdaRoles are the generated build and execution roles.
+func lambdaRoles(s Stage) []string {
+	return s.roles(func(r role) bool { return r.Existing == nil && !r.isOperator })
+}
 
 func rolesWithManagedPolicies(s Stage) []string {
 	return s.roles(func(r role) bool { return len(r.ManagedPolicies.Items) > 0 || r.ManagedPolicies.Intrinsic != nil })

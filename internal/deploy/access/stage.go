@@ -15,6 +15,8 @@ type Stage struct {
 	Account string
 	Stack   *stack.Stack // nil if there is none
 	Bucket  bucket.Choice
+	// OldTrust says that a deploy would update the trust policies of the build and execution roles.
+	OldTrust bool
 }
 
 const anyName = "*"
@@ -44,6 +46,7 @@ func never(Stage) bool  { return false }
 func isDeployed(s Stage) bool     { return s.Stack != nil && !s.Stack.IsEmpty() }
 func isNew(s Stage) bool          { return !isDeployed(s) }
 func hasEmptyStack(s Stage) bool  { return s.Stack != nil && s.Stack.IsEmpty() }
+func hasOldTrust(s Stage) bool    { return s.OldTrust }
 func usesChangeSets(s Stage) bool { return s.Service.Deployment.ChangeSets }
 func hasStackPolicy(s Stage) bool { return s.Service.Deployment.StackPolicy != nil }
 
