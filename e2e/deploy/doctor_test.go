@@ -18,8 +18,10 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	s3types "github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/aws-sdk-go-v2/service/ssm"
 
 	"github.com/sandpit/sandpit/internal/cli/doctor"
+	"github.com/sandpit/sandpit/internal/deploy/bucket"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
 
@@ -149,6 +151,16 @@ func doctorOldTrust(p *project) {
 		return reply(w, form, "<TemplateBody>"+html.EscapeString(old)+"</TemplateBody>")
 	})
 	p.diagnose("", statuses{"CloudFormation": doctor.Problem})
+}
+
+func doctorLostBucket(p *project) {
+	p.aws.allowExcept(map[string]string{"ssm:PutParameter": notAllowed})
+	p.diagnose("", statuses{"permissions": doctor.Problem})
+	must(ssm.NewFromConfig(p.aws.settings).PutParameter(p.t.Context(), &ssm.PutParameterInput{
+		Name: aws.String(bucket.SharedParameter), Type: "String", Value: aws.String(`{"bucketName": "gone"}`),
+	}))
+	_, text := p.diagnose("", statuses{})
+	testkit.Contains(p.t, text, "gone would be created")
 }
 
 // The policy that doctor offers to someone with no rights satisfies it for that stage alone, and covers a real deploy and removal.

@@ -29,7 +29,7 @@ func TestOnAWS(t *testing.T) {
 		remove, prune, automaticPrune, variables, refusals,
 		zipInUse, anotherStagesStack, objectsWithoutStack, functions, functionUpdates, functionTakeover,
 		invalidChangeSet, invalidCreation, invalidUpdate, refusedConnector, profileWithMFA,
-		doctorPermissions, doctorDoubts, doctorOldTrust, doctorPolicy, doctorCallers, doctorAccount,
+		doctorPermissions, doctorDoubts, doctorOldTrust, doctorLostBucket, doctorPolicy, doctorCallers, doctorAccount,
 	} {
 		name := filepath.Ext(runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name())[1:]
 		t.Run(name, func(t *testing.T) {

@@ -47,7 +47,7 @@ var Needs = []Need{
 	caller("deploy, remove", "provider.iam.deploymentRole", deploymentRole, always, "iam:PassRole"),
 
 	caller("deploy, remove, prune, package", "finding the shared bucket", only(sharesBucket, sharedParameter), always, "ssm:GetParameter"),
-	caller("deploy", "creating the shared bucket", only(createsSharedBucket, sharedParameter), always, "ssm:PutParameter"),
+	caller("deploy", "creating the shared bucket", only(namesSharedBucket, sharedParameter), always, "ssm:PutParameter"),
 	caller("deploy", "creating the shared bucket", only(createsSharedBucket, theBucket), always, "s3:CreateBucket PutBucketVersioning"),
 	caller("deploy, remove, prune", "listing uploads", theBucket, always, "s3:ListBucket"),
 	caller("deploy", "uploading", uploads, always, "s3:PutObject"),

@@ -59,6 +59,11 @@ func sharesBucket(s Stage) bool        { return s.Bucket.Shared }
 func createsSharedBucket(s Stage) bool { return s.Bucket.Shared && s.Bucket.New }
 func keepsVersions(s Stage) bool       { return s.Bucket.Shared || s.Service.Deployment.Bucket.Versioning }
 
+// namesSharedBucket is false if the parameter is there and only its bucket is gone.
+func namesSharedBucket(s Stage) bool {
+	return createsSharedBucket(s) && s.Bucket.Name == bucket.SharedPattern(s.Service.Region)
+}
+
 func needsBaseVersion(s Stage) bool { return template.NeedsBaseImageVersion(s.Service) }
 
 func hasLogs(s Stage) bool { return len(logGroups(s)) > 0 }
