@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/aws/arn"
@@ -47,11 +50,19 @@ func (i *inspection) tryRegion(ctx context.Context) Finding {
 		err = errors.New("it lists no base image")
 	}
 	cause, _, _ := strings.Cut(account.Explain(err), "\n")
-	if known {
-		return problem(fmt.Sprintf("Lambda MicroVMs did not answer in %s: %s", region, cause), "Check the network, and any AWS_ENDPOINT_URL")
+	if known || isOutage(err) {
+		return problem(fmt.Sprintf("Lambda MicroVMs did not answer in %s: %s", region, cause), "Check the network and any AWS_ENDPOINT_URL, and run this again")
 	}
 	return problem(fmt.Sprintf("%s does not seem to have Lambda MicroVMs: %s", region, cause),
 		"Set --region or provider.region to one that has, such as "+strings.Join(knownRegions, ", "))
+}
+
+// isOutage reports a failure that says nothing of what a region offers.
+func isOutage(err error) bool {
+	if reply, ok := errors.AsType[*smithyhttp.ResponseError](err); ok && reply.HTTPStatusCode() != 0 {
+		return reply.HTTPStatusCode() >= http.StatusInternalServerError || reply.HTTPStatusCode() == http.StatusTooManyRequests
+	}
+	return errors.As(err, new(*smithy.OperationError))
 }
 
 func (i *inspection) tryBase(context.Context) Finding {
