@@ -264,6 +264,10 @@ func doctorAccount(p *project) {
 	p.aws.pretend("UPDATE_ROLLBACK_FAILED")
 	p.diagnose("", statuses{"stack": doctor.Problem})
 
+	p.configure("", "    egress: {allow: [example.com]}")
+	_, text = p.diagnose("", statuses{"configuration": doctor.Warning})
+	testkit.Contains(p.t, text, "--accept-unenforced-egress")
+
 	p.configure("", "    command: none")
 	testkit.Contains(p.t, p.fails("doctor --aws").stdout, "problem  configuration", "sandboxes.app.command")
 

@@ -48,5 +48,5 @@ func (a *app) serviceIfAny() (*config.Service, error) {
 		return nil, err
 	}
 	a.noteWarnings(service.Warnings)
-	return service, a.checkUnenforcedEgress(service, true) // which warns, since a flag of deploy accepts it
+	return service, nil
 }

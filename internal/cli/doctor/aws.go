@@ -121,6 +121,14 @@ func (i *inspection) readService(load func() (*config.Service, error)) Finding {
 		return Finding{Status: Skipped, Detail: "there is no serverless.yml here, so the checks are for a service of any name, with default settings"}
 	}
 	i.stage.Service, i.hasFile = service, true
+	for _, sandbox := range service.Sandboxes {
+		if !sandbox.Egress.IsZero() {
+			return Finding{
+				Status: Warning, Detail: fmt.Sprintf("AWS cannot enforce the `egress` of %s, so a deploy refuses it unless told otherwise", sandbox.Name),
+				Fix: "Deploy with --accept-unenforced-egress to let guests reach the whole internet, or to a sandpit server with --endpoint",
+			}
+		}
+	}
 	return passed("stage %s of %s", service.Stage, service.Name)
 }
 
