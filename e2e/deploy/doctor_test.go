@@ -272,6 +272,7 @@ func doctorAccount(p *project) {
 	testkit.Contains(p.t, p.fails("doctor --aws").stdout, "problem  configuration", "sandboxes.app.command")
 
 	testkit.Check(p.t, os.Remove(filepath.Join(p.Dir, "serverless.yml")))
+	p.write("serverless.schema.json", "{}")
 	p.diagnose("", statuses{"configuration": doctor.Skipped, "stack": doctor.Skipped})
 	for _, region := range []string{"sa-east-1", "us-east-1"} {
 		p.aws.intercept(fmt.Sprintf(listBases, region), func(w http.ResponseWriter, _ url.Values) bool {

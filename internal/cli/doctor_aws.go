@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 
@@ -40,7 +42,9 @@ func (a *app) doctorAWS(ctx context.Context, asJSON bool) error {
 
 // serviceIfAny loads the configuration as a deploy does. It returns nil if there is none.
 func (a *app) serviceIfAny() (*config.Service, error) {
-	if files, _ := filepath.Glob("serverless.*"); len(files) == 0 && a.config.File == "" {
+	files, _ := filepath.Glob("serverless.*")
+	files = slices.DeleteFunc(files, func(name string) bool { return strings.Count(name, ".") > 1 }) // such as serverless.schema.json
+	if len(files) == 0 && a.config.File == "" {
 		return nil, nil
 	}
 	service, err := config.Load(a.config)
