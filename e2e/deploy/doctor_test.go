@@ -163,6 +163,13 @@ func doctorLostBucket(p *project) {
 	testkit.Contains(p.t, text, "gone would be created")
 }
 
+func keyAlone(p *project) {
+	p.configure("deploymentBucket: {sseKMSKeyId: '1234'}", "")
+	p.succeeds("deploy")
+	zip := must(p.aws.objects.HeadObject(p.t.Context(), &s3.HeadObjectInput{Bucket: &p.aws.buckets()[0], Key: &p.aws.keys(".zip")[0]}))
+	equal(p.t, "encryption", string(zip.ServerSideEncryption)+" "+aws.ToString(zip.SSEKMSKeyId), "aws:kms 1234")
+}
+
 // The policy that doctor offers to someone with no rights satisfies it for that stage alone, and covers a real deploy and removal.
 func doctorPolicy(p *project) {
 	p.aws.signInAs(ann)
@@ -257,7 +264,9 @@ func doctorAccount(p *project) {
 	}))
 	_, text = p.diagnose("", statuses{"bucket": doctor.Problem})
 	testkit.Contains(p.t, text, "encrypts with the key 1234", "sseKMSKeyId")
-	p.configure("deploymentBucket: {name: ours, serverSideEncryption: 'aws:kms', sseKMSKeyId: '1234'}", "")
+	p.configure("deploymentBucket: {name: ours, serverSideEncryption: AES256, sseKMSKeyId: '1234'}", "")
+	p.diagnose("", statuses{"bucket": doctor.Problem})
+	p.configure("deploymentBucket: {name: ours, sseKMSKeyId: '1234'}", "")
 	p.diagnose("", statuses{})
 
 	p.succeeds("deploy")

@@ -28,7 +28,7 @@ func TestOnAWS(t *testing.T) {
 		failedBuild, versionQuota, busyStack, rolledBackStack, stackInReview, takeover, inheritedVariables,
 		remove, prune, automaticPrune, variables, refusals,
 		zipInUse, anotherStagesStack, objectsWithoutStack, functions, functionUpdates, functionTakeover,
-		invalidChangeSet, invalidCreation, invalidUpdate, refusedConnector, profileWithMFA,
+		invalidChangeSet, invalidCreation, invalidUpdate, refusedConnector, profileWithMFA, keyAlone,
 		doctorPermissions, doctorDoubts, doctorOldTrust, doctorLostBucket, doctorPolicy, doctorCallers, doctorAccount,
 	} {
 		name := filepath.Ext(runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name())[1:]

@@ -179,9 +179,11 @@ func (i *inspection) tryBucket(ctx context.Context) Finding {
 		return problem(account.Explain(err), fixAndRetry)
 	case encryption.CustomerKey != "":
 		return problem("neither CloudFormation nor a build can read an upload under sseCustomerKey", "Use sseKMSKeyId instead")
+	case encryption.KMSKeyID != "" && encryption.ServerSideEncryption == "AES256":
+		return problem("S3 refuses an upload with both sseKMSKeyId and AES256", "Remove one of sseKMSKeyId and serverSideEncryption")
 	case i.stage.Bucket.New:
 		return passed("%s would be created", name)
-	case encryption.ServerSideEncryption != "": // which wins over the bucket's default
+	case encryption.ServerSideEncryption != "" || encryption.KMSKeyID != "": // which wins over the bucket's default
 		return passed("%s", name)
 	}
 	switch key, err := bucket.New(i.settings, i.stage.Service, name).DefaultKey(ctx); {
@@ -196,7 +198,7 @@ func (i *inspection) tryBucket(ctx context.Context) Finding {
 // unnamedKey is only a warning if the user has had a hand in every build role, which may then have the right already.
 func (i *inspection) unnamedKey(bucket, key string) Finding {
 	finding := problem(fmt.Sprintf("%s encrypts with the key %s, which the build roles are not granted", bucket, key),
-		"Under provider.deploymentBucket, set serverSideEncryption to aws:kms and sseKMSKeyId to that key")
+		"Set provider.deploymentBucket.sseKMSKeyId to that key")
 	if !slices.ContainsFunc(i.stage.Service.Sandboxes, func(sandbox config.Sandbox) bool {
 		role := sandbox.IAM.BuildRole
 		return !sandbox.InS3() && role.Existing == nil && len(role.Statements) == 0 && len(role.ManagedPolicies.Items) == 0

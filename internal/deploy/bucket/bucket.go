@@ -88,6 +88,9 @@ func (b *Bucket) Put(ctx context.Context, key, contentType string, body io.ReadS
 	}
 	checksum := base64.StdEncoding.EncodeToString(sum)
 	encryption := b.service.Deployment.Bucket.Encryption
+	if encryption.KMSKeyID != "" && encryption.ServerSideEncryption == "" { // S3 refuses a key without its algorithm
+		encryption.ServerSideEncryption = string(types.ServerSideEncryptionAwsKms)
+	}
 	input := &s3.PutObjectInput{
 		Bucket: &b.Name, Key: &key, Body: body, ContentType: &contentType,
 		ChecksumSHA256:       &checksum, // so S3 refuses what changes from here on
