@@ -8,11 +8,23 @@ export GOTOOLCHAIN := go$(shell sed -n 's/^go //p' go.mod)
 PATCHED = GOOS= GOARCH= go run ./tools/gvisor env GOOS=linux GOARCH=$(call go-env,GOARCH)
 KERNEL = ./cmd/sandpit-runsc ./internal/runtime/gvisor/sentry/...
 
+# A variable's value, unless it only strayed in from the environment.
+given = $(if $(filter environment,$(origin $1)),,$($1))
+
 # Tests and benchmarks must never reach AWS, whatever is set up on this machine.
+# Only test-aws keeps the caller's settings, so it shares its run with no other goal.
+ifeq ($(call given,MAKECMDGOALS),test-aws)
+ifeq ($(call given,ACCOUNT),)
+$(error test-aws deploys to AWS, which costs money. Name the account: make test-aws ACCOUNT=123456789012)
+endif
+else ifneq ($(filter test-aws,$(call given,MAKECMDGOALS)),)
+$(error run test-aws by itself)
+else
 export AWS_EC2_METADATA_DISABLED = true
 export AWS_ACCESS_KEY_ID = test
 export AWS_SECRET_ACCESS_KEY = test
 export AWS_ENDPOINT_URL = http://127.0.0.1:1
+endif
 export SANDPIT_TEST_PROGRAMS = $(CURDIR)/bin
 
 # The examples' own modules, which ./... does not enter.
@@ -37,7 +49,7 @@ LDFLAGS = ./cmd/sandpit=-X github.com/sandpit/sandpit/internal/cli.release
 # For the same reason, Go must not stamp the commit into a helper.
 BUILD_HELPER = go build -buildvcs=false -o bin/
 
-.PHONY: build install uninstall release vm-kernel docs demo test soak race lint cross cross-kernel bench clean
+.PHONY: build install uninstall release vm-kernel docs demo test test-aws soak race lint cross cross-kernel bench clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/sandpit
@@ -78,6 +90,10 @@ test: build
 	for module in . $(EXAMPLE_MODULES); do \
 		go -C $$module test -json -vet=off -count=1 -p 2 -timeout 15m ./... || echo '{"Action":"fail"}'; \
 	done | go run ./tools/testreport
+
+# Deploys to a real account, and removes what it made. REMOVE=STAGE only cleans up after an earlier run.
+test-aws: build
+	@go run ./e2e/account -sandpit '$(SANDPIT_TEST_PROGRAMS)/sandpit' -account '$(ACCOUNT)' -remove '$(call given,REMOVE)'
 
 soak: build
 	SANDPIT_SOAK_ROUNDS=200 go test -count=1 -timeout 3h -run TestCrashes ./e2e/crash
