@@ -35,7 +35,7 @@ func TestOnAWS(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			p := newProject(t, programs)
 			p.aws = newAccount(t, moto)
-			p.Env = append(p.Env, "AWS_ENDPOINT_URL="+p.aws.url)
+			p.Env = append(p.Env, "AWS_ENDPOINT_URL="+p.aws.url, "AWS_ENDPOINT_URL_STS="+p.aws.url)
 			test(p)
 		})
 	}

@@ -46,7 +46,7 @@ func (p *project) onTerminal(command string, stdin *os.File, answer string) (sho
 func profileWithMFA(p *project) {
 	p.write("aws-config", "[profile base]\naws_access_key_id = test\naws_secret_access_key = test\n[profile admin]\nsource_profile = base\n"+
 		"role_arn = arn:aws:iam::123456789012:role/admin\nmfa_serial = arn:aws:iam::123456789012:mfa/ann\n")
-	p.Env = append(p.Env, "AWS_CONFIG_FILE="+filepath.Join(p.Dir, "aws-config"), "AWS_ENDPOINT_URL_STS="+p.aws.url)
+	p.Env = append(p.Env, "AWS_CONFIG_FILE="+filepath.Join(p.Dir, "aws-config"))
 	p.configure("profile: admin", "    description: of ${aws:accountId}") // which loads the settings a second time
 	var codes []string
 	p.aws.intercept("AssumeRole", func(w http.ResponseWriter, form url.Values) bool {

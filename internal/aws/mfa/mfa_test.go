@@ -10,7 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -39,6 +41,7 @@ func useSTS(t *testing.T, code string, expiry time.Time) (ctx context.Context, p
 	t.Setenv("AWS_CONFIG_FILE", filepath.Join(dir, "config"))
 	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", filepath.Join(dir, "none"))
 	t.Setenv("AWS_ENDPOINT_URL", server.URL)
+	t.Setenv("AWS_ENDPOINT_URL_STS", server.URL)
 	t.Setenv("HTTPS_PROXY", "http://127.0.0.1:1") // so that nothing leaves this machine even if that endpoint is ignored
 	t.Setenv("NO_PROXY", "none.invalid")
 	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
@@ -78,5 +81,25 @@ func TestAnExpiredSessionDoesNotAskAgain(t *testing.T) {
 	testkit.Contains(t, fmt.Sprint(err), "has expired", "duration_seconds")
 	if *prompts != 1 {
 		t.Errorf("it asked %d times", *prompts)
+	}
+}
+
+// endpointRecorder sends nothing, so a mistake cannot reach the real STS.
+type endpointRecorder struct{ options sts.Options }
+
+func (r *endpointRecorder) AssumeRole(_ context.Context, _ *sts.AssumeRoleInput, options ...func(*sts.Options)) (*sts.AssumeRoleOutput, error) {
+	for _, apply := range options {
+		apply(&r.options)
+	}
+	return &sts.AssumeRoleOutput{}, nil
+}
+
+func TestTheCodeGoesToTheCommonEndpointUnlessSTSHasItsOwn(t *testing.T) {
+	for want, own := range map[string]*string{"common": nil, "own": aws.String("own")} {
+		recorder := &endpointRecorder{sts.Options{BaseEndpoint: own}}
+		testkit.Must(atEndpoint{recorder, &aws.Config{BaseEndpoint: aws.String("common")}}.AssumeRole(t.Context(), nil))(t)
+		if got := aws.ToString(recorder.options.BaseEndpoint); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }
