@@ -27,6 +27,9 @@ const keepAwakeFlag = "keep-awake"
 // connectedLine is what that process prints when it is under way.
 const connectedLine = "connected\n"
 
+// listTimeout bounds a wait for the list of commands, which would otherwise last as long as a suspend.
+const listTimeout = 30 * time.Second
+
 // keepAwake leaves that process, if the MicroVM has an idle policy. AWS counts only traffic as activity, and a detached command makes none.
 func (a *app) keepAwake(ctx context.Context, t *target, vm *client.MicroVM) error {
 	found, err := lambdamicrovms.NewFromConfig(*t.settings).GetMicrovm(ctx, &lambdamicrovms.GetMicrovmInput{MicrovmIdentifier: &vm.ID})
@@ -54,6 +57,8 @@ func (a *app) keepAwake(ctx context.Context, t *target, vm *client.MicroVM) erro
 		return err
 	}
 	// It must have connected before we return, or that could undo a suspend which follows.
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
 	defer context.AfterFunc(ctx, func() { said.Close() })()
 	switch line, _ := bufio.NewReader(said).ReadString('\n'); {
 	case line != connectedLine && line != "":
@@ -85,7 +90,7 @@ func (a *app) waitForCommands(ctx context.Context, vm *client.MicroVM) error {
 			return err
 		}
 		// A command that began just now found the lock taken.
-		briefly, cancel := context.WithTimeout(ctx, 30*time.Second) // if it has been suspended since, none did
+		briefly, cancel := context.WithTimeout(ctx, listTimeout) // if it has been suspended since, none did
 		id, err := firstRunning(briefly, vm)
 		if cancel(); id == "" || !bounded.Sleep(ctx, time.Second) {
 			return err
