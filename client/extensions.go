@@ -90,14 +90,19 @@ func (c *Client) ownRoutes() caller.Caller {
 }
 
 // call sends and receives JSON, at a path below /sandpit/v1. Input and output may be nil.
-func (c *Client) call(ctx context.Context, method, path string, input, output any) (err error) {
-	var payload caller.Payload
-	if input != nil {
-		if payload, err = caller.JSON(input); err != nil {
-			return err
-		}
+func (c *Client) call(ctx context.Context, method, path string, input, output any) error {
+	payload, err := jsonOrNothing(input)
+	if err != nil {
+		return err
 	}
 	return c.send(ctx, method, path, payload, output)
+}
+
+func jsonOrNothing(input any) (caller.Payload, error) {
+	if input == nil {
+		return caller.Payload{}, nil
+	}
+	return caller.JSON(input)
 }
 
 // send is call for a request with any body.

@@ -14,12 +14,10 @@ import (
 )
 
 // callInside is [Client.call] for a route that runs a command or moves files, which AWS lacks: see package remote.
-func (vm *MicroVM) callInside(ctx context.Context, method, route string, input, output any) (err error) {
-	var payload caller.Payload
-	if input != nil {
-		if payload, err = caller.JSON(input); err != nil {
-			return err
-		}
+func (vm *MicroVM) callInside(ctx context.Context, method, route string, input, output any) error {
+	payload, err := jsonOrNothing(input)
+	if err != nil {
+		return err
 	}
 	return vm.sendInside(ctx, method, route, payload, output)
 }

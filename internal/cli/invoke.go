@@ -64,8 +64,8 @@ func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 	if options.port == 0 {
 		return errors.New("--port 0: give a port from 1 to 65535")
 	}
-	if options.idle < time.Minute || options.idle > engine.MaxLifetime {
-		return fmt.Errorf("--idle %s: give a time from 1m to 8h", options.idle)
+	if err := checkIdle(options.idle); err != nil {
+		return err
 	}
 	request, err := options.request.build(ctx, a.In)
 	if err != nil {
@@ -93,6 +93,9 @@ func (a *app) invoke(ctx context.Context, options invokeOptions) (err error) {
 
 	input, err := t.launchInput(ctx)
 	if err != nil {
+		return err
+	}
+	if input.Logging, err = t.logging(ctx, *input.ImageIdentifier); err != nil {
 		return err
 	}
 	// The idle policy ends the MicroVM if this process is killed. Unlike sandpit, AWS does not count a silent request as activity.

@@ -165,9 +165,9 @@ func (o *runOptions) parse(cmd *cobra.Command, args []string) error {
 
 // check finds bad values, before anything is built.
 func (o runOptions) check() error {
-	switch {
-	case o.idle != 0 && (o.idle < time.Minute || o.idle > engine.MaxLifetime):
-		return fmt.Errorf("--idle %s: give a time from 1m to 8h", o.idle)
+	switch badIdle := checkIdle(o.idle); {
+	case o.idle != 0 && badIdle != nil:
+		return badIdle
 	case o.lifetime != 0 && o.lifetime < time.Second:
 		return fmt.Errorf("--max-duration %s: give a time of 1s or more", o.lifetime)
 	case o.keepAfterExit != 0 && o.keepAfterExit < time.Second:
@@ -175,6 +175,13 @@ func (o runOptions) check() error {
 	}
 	_, err := o.settings()
 	return err
+}
+
+func checkIdle(idle time.Duration) error {
+	if idle < time.Minute || idle > engine.MaxLifetime {
+		return fmt.Errorf("--idle %s: give a time from 1m to 8h", idle)
+	}
+	return nil
 }
 
 func (a *app) launchAndLeave(ctx context.Context, options runOptions) error {
@@ -290,7 +297,14 @@ func (o runOptions) launch(ctx context.Context, t *target) (client.Launch, error
 		if o.job.Command.Args == nil { // a job's command gets no credentials unasked
 			launch.Role = cmp.Or(o.role, aws.ToString(input.ExecutionRoleArn))
 		}
-		switch logging := input.Logging.(type) {
+		if launch.Role == "" { // it is the role that writes logs
+			break
+		}
+		logging, err := t.logging(ctx, launch.Image)
+		if err != nil {
+			return launch, err
+		}
+		switch logging := logging.(type) {
 		case *types.LoggingMemberDisabled:
 			launch.NoLogs = true
 		case *types.LoggingMemberCloudWatch:

@@ -221,8 +221,11 @@ func (a *app) resolvedLogs(about subject) (config.Logs, error) {
 	return full.sandbox.Observability.Logs, nil
 }
 
-// logging is the deployed image's or, if that cannot be read, the file's.
+// logging is the deployed image's or, if that cannot be read, the file's. It is nil except on AWS, where a launch does not inherit it.
 func (t *target) logging(ctx context.Context, image string) (types.Logging, error) {
+	if t.settings == nil {
+		return nil, nil
+	}
 	if deployed, err := imagelogs.Of(ctx, lambdamicrovms.NewFromConfig(*t.settings), image, ""); deployed != nil || err != nil {
 		return deployed, err
 	}
@@ -233,7 +236,6 @@ func (t *target) logging(ctx context.Context, image string) (types.Logging, erro
 }
 
 // launchInput names the sandbox's image and, on AWS, the role and connector that were deployed with it.
-// It names the log group there too, since AWS does not take that from the image.
 func (t *target) launchInput(ctx context.Context) (*lambdamicrovms.RunMicrovmInput, error) {
 	if t.settings == nil {
 		return &lambdamicrovms.RunMicrovmInput{ImageIdentifier: aws.String(arn.Image(t.region, t.sandbox.ImageName))}, nil
@@ -249,9 +251,6 @@ func (t *target) launchInput(ctx context.Context) (*lambdamicrovms.RunMicrovmInp
 	input := &lambdamicrovms.RunMicrovmInput{ImageIdentifier: &image, ExecutionRoleArn: &role}
 	if connector := outputs[template.ConnectorOutput(t.sandbox)]; connector != "" {
 		input.EgressNetworkConnectors = []string{connector}
-	}
-	if err == nil {
-		input.Logging, err = t.logging(ctx, image)
 	}
 	return input, err
 }

@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"syscall"
+
+	"github.com/sandpit/sandpit/internal/util/detach"
 )
 
 // startWatchdog sees that this process's guests end even if it is killed, which they would otherwise outlive.
@@ -17,7 +18,7 @@ func startWatchdog() (dismiss func()) {
 		return func() {}
 	}
 	cmd := exec.Command("/bin/sh", "-c", `read -r line || exec "$0" run --`+clearKilledFlag, self)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // to outlive a signal to our whole group
+	detach.FromSignals(cmd)
 	alive, err := cmd.StdinPipe()
 	if err != nil || cmd.Start() != nil {
 		return func() {}

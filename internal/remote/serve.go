@@ -34,7 +34,6 @@ func (g Guest) Do(request *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(callers)
 	request = request.WithContext(ctx)
 	request.Body = cmp.Or[io.ReadCloser](request.Body, http.NoBody)
-	request.Header.Set("TE", "trailers")
 	reader, writer := io.Pipe()
 	context.AfterFunc(ctx, func() { // the route may be waiting for either
 		request.Body.Close()
