@@ -7,6 +7,8 @@ type Event struct {
 	Kind EventKind
 	// Cause is set for EventSuspended, EventResumed and EventTerminated.
 	Cause Cause
+	// Failed is as in [Status.Failed], for EventTerminated.
+	Failed bool
 	// Took is how long a start, suspend or resume took, with its hooks.
 	Took time.Duration
 	// Err is what went wrong, if anything. It is a [*HookError] for a hook.

@@ -115,6 +115,13 @@ func (vm *MicroVM) fatalEnding(err error) *ending {
 	return nil
 }
 
+var reasonCleanExit = fmt.Sprintf(reasonExit, 0)
+
+// isFailure goes by the reason, since a record keeps no more of how a MicroVM ended.
+func isFailure(reason string) bool {
+	return reason != reasonSuccess && reason != reasonLifetime && reason != reasonCleanExit
+}
+
 func isAppsExit(exit runtime.Exit) bool { return exit.Err == nil && exit.Exceeded == "" }
 
 func endingForFault(err error) *ending {

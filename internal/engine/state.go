@@ -73,6 +73,9 @@ type Status struct {
 	TerminatedAt time.Time `json:"terminatedAt"`
 }
 
+// Failed reports whether it was terminated by a failure, or by its app's exit with a code other than 0.
+func (s Status) Failed() bool { return s.State == Terminated && isFailure(s.Reason) }
+
 func (vm *MicroVM) Status() Status { return vm.current().status() }
 
 func (s shared) status() Status {

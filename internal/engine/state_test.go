@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/util/bounded"
 )
@@ -62,5 +63,21 @@ func TestOnlyTransitionAssignsTheState(t *testing.T) {
 	}
 	if !slices.Equal(found, []string{"preview", "transitionLocked"}) { // preview assigns only to a copy
 		t.Errorf("the state is assigned in %v", found)
+	}
+}
+
+func TestOnlyAnEndThatNobodyChoseIsAFailure(t *testing.T) {
+	for want, endings := range map[bool][]ending{
+		false: {requested, shutdown, {reason: reasonLifetime}, *endingForExit(runtime.Exit{})},
+		true:  {*endingForExit(runtime.Exit{Code: 1}), *endingForExit(runtime.Exit{Exceeded: "out of memory"}), *endingForFault(runtime.ErrLost)},
+	} {
+		for _, how := range endings {
+			if got := (Status{State: Terminated, Reason: how.reason}).Failed(); got != want {
+				t.Errorf("Failed is %v for %q", got, how.reason)
+			}
+		}
+	}
+	if (Status{State: Suspended, Reason: reasonUnreachable}).Failed() {
+		t.Error("one that has not ended has failed")
 	}
 }
