@@ -15,6 +15,7 @@ import (
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/engine/meter"
 	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/ingress/token"
 )
@@ -49,6 +50,9 @@ const DefaultMaxSuspended = 30 * 24 * time.Hour
 // Service is safe for concurrent use.
 type Service struct {
 	Options
+	// Meter is shared by the protocols, so that a MicroVM is sampled only once.
+	Meter *meter.Meter
+
 	launches Replays[*engine.MicroVM]
 	forks    Replays[[]*engine.MicroVM]
 	// A call that needs both turns takes that of the name first.
@@ -61,7 +65,7 @@ func New(options Options) *Service {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	options.MaxLifetime = cmp.Or(options.MaxLifetime, engine.MaxLifetime)
 	options.MaxSuspended = cmp.Or(options.MaxSuspended, DefaultMaxSuspended)
-	s := &Service{Options: options}
+	s := &Service{Options: options, Meter: meter.New()}
 	s.Engine.GuardResumes(s.guardResume)
 	s.recallTokens()
 	return s

@@ -22,6 +22,38 @@ type Usage struct {
 // Usage returns what the caller holds.
 func (s *Service) Usage(call *Call) Usage { return s.usageOf(call.Caller.ID, true) }
 
+// KeyUsage is one key with what it holds.
+type KeyUsage struct {
+	auth.Key
+	Usage
+	// Launches are those of the last minute, forks included.
+	Launches int
+}
+
+// KeyUsages returns every key by name or, to a limited caller, only its own. With an error, it returns those that could be read.
+func (s *Service) KeyUsages(call *Call) (all []KeyUsage, err error) {
+	if s.Keys == nil {
+		return nil, nil
+	}
+	keys := []auth.Key{call.Caller.Key}
+	if !call.Caller.Limited() {
+		keys, err = s.Keys.List()
+	}
+	for _, key := range keys {
+		all = append(all, KeyUsage{key, s.usageOf(key.ID, true), s.recentLaunches(key.ID)})
+	}
+	return all, err
+}
+
+func (s *Service) recentLaunches(ownerID string) (count int) {
+	for _, vm := range s.Engine.Select(engine.Selector{OwnerID: ownerID}) {
+		if time.Since(vm.StartedAt) < time.Minute {
+			count++
+		}
+	}
+	return count
+}
+
 func (s *Service) usageOf(ownerID string, withDisk bool) Usage {
 	dirs := s.Catalog.SavesBy(ownerID)
 	usage, diskBytes := Usage{Saves: len(dirs)}, int64(0)

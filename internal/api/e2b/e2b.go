@@ -58,7 +58,6 @@ type Server struct {
 	api, envd http.Handler
 	refusals  *rate.Limiter
 	failures  *auth.Failures
-	sampling  *rate.Limiter
 	searching chan struct{} // a semaphore, for likeliestFirst
 
 	mu    sync.Mutex
@@ -68,7 +67,6 @@ type Server struct {
 // sandboxState is what the protocol keeps in memory for a MicroVM, until that ends.
 type sandboxState struct {
 	site     func() ingress.Site
-	metrics  metrics
 	watchers sync.Map // from an id to a *watcher
 	// accessTokens is the set of those that have been given out.
 	accessTokens sync.Map
@@ -77,7 +75,7 @@ type sandboxState struct {
 func New(options Options) *Server {
 	s := &Server{
 		Options: options, refusals: rate.NewLimiter(1, 20), failures: auth.NewFailures(100, 10),
-		sampling: rate.NewLimiter(samplesPerSecond, 1), searching: make(chan struct{}, 1), extra: map[*engine.MicroVM]*sandboxState{},
+		searching: make(chan struct{}, 1), extra: map[*engine.MicroVM]*sandboxState{},
 	}
 	s.api, s.envd = s.mux(s.apiRoutes(), s.byKey), s.mux(s.envdRoutes(), s.byAccessToken)
 	return s

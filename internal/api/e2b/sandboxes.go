@@ -155,7 +155,7 @@ func (s *Server) open(c *call, vm *engine.MicroVM) (sandbox, error) {
 	case status.Reason != "" && status.State == engine.Suspended:
 		return sandbox{}, errorf(http.StatusInternalServerError, "The sandbox %s stays paused. %s", vm.ID, status.Reason)
 	}
-	s.keepMeasuring(vm)
+	s.Control.Meter.Follow(vm)
 	opened := s.sandboxOf(c, vm)
 	opened.EnvdAccessToken, opened.TrafficAccessToken = s.giveAccessToken(c, vm), s.token(trafficToken, vm, c.Caller.Key)
 	return opened, nil
