@@ -44,9 +44,10 @@ var mayImport = map[string][]string{
 	// Protocols do not know each other, or how a node is put together.
 	"api/guestcalls": {"api/decode", "runtime"}, // the Go package serves these too
 	"api/decode":     {},
-	"api":            {"api/decode", "api/guestcalls", "artifact", "auth", "catalog", "control", "engine", "ingress", "monitor/logs", "runtime"},
+	"api/guestfault": {"api/guestcalls", "engine"},
+	"api":            {"api/decode", "api/guestcalls", "api/guestfault", "artifact", "auth", "catalog", "control", "engine", "ingress", "monitor/logs", "runtime"},
 	"api/e2b":        {"artifact", "auth", "catalog", "control", "engine", "ingress", "monitor/logs", "runtime"},
-	"dashboard":      {"auth", "catalog", "control", "engine", "ingress", "monitor"},
+	"dashboard":      {"api/guestcalls", "api/guestfault", "auth", "catalog", "control", "engine", "ingress", "monitor", "runtime"},
 
 	// What runs on a user's own machine needs none of the server.
 	"api/caller":  {},

@@ -99,22 +99,34 @@ func needBrowser(t *testing.T) browser {
 	return browser{chromium, modules}
 }
 
-// steps are what a script can have the test do, by name.
-type steps map[string]func() error
+// steps are what a script can have the test do, by name. The script gets the text that a step returns.
+type steps map[string]func() (string, error)
+
+func (s server) stop() (string, error) { return "", s.Interrupt() }
+
+// setting is what kit.cjs needs to run sandpit, and to edit its project.
+type setting struct {
+	Chromium, OtherOrigin, Program, Dir string
+	Env                                 []string
+	Given                               any
+}
 
 // run gives the script its values, and a second origin on the dashboard's own site, as a guest's endpoint is.
 func (b browser) run(p project, script string, values any, asked steps) {
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if step := asked[r.URL.Query().Get("step")]; step == nil {
 			fmt.Fprint(w, "<!doctype html><title>Another origin</title><body>")
-		} else if err := step(); err != nil {
+		} else if text, err := step(); err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
+		} else {
+			fmt.Fprint(w, text)
 		}
 	}))
 	defer other.Close()
-	given, err := json.Marshal(values)
+	sandpit := p.Command(p.ctx)
+	given, err := json.Marshal(setting{b.chromium, other.URL, sandpit.Path, p.Dir, sandpit.Env, values})
 	testkit.Check(p.t, err)
-	cmd := exec.CommandContext(p.ctx, "node", filepath.Join("testdata", script), b.chromium, other.URL, string(given))
+	cmd := exec.CommandContext(p.ctx, "node", filepath.Join("testdata", script), string(given))
 	cmd.Env = append(os.Environ(), "NODE_PATH="+b.modules)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		p.t.Fatalf("%s: %v\n%s", script, err, output)

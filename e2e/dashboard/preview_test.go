@@ -20,7 +20,7 @@ func TestPreviewLinks(t *testing.T) {
 	link, other := testkit.Must(vm.CreatePreview(ctx, 8080, 0))(t), testkit.Must(vm.CreatePreview(ctx, 8080, 0))(t)
 
 	browser.run(p, "preview.cjs", struct{ Address, Link, Other, MicroVM string }{dev.dashboard, link.URL, other.URL, vm.ID},
-		steps{"revoke": func() error { return vm.RevokePreview(ctx, link.ID) }})
+		steps{"revoke": func() (string, error) { return "", vm.RevokePreview(ctx, link.ID) }})
 	if state := testkit.Must(vm.State(ctx))(t); state != client.Running {
 		t.Errorf("a preview's page has made its MicroVM %s", state)
 	}

@@ -1,14 +1,13 @@
 package api
 
 import (
-	"errors"
 	"net/http"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/api/guestcalls"
+	"github.com/sandpit/sandpit/internal/api/guestfault"
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // heartbeatInterval keeps proxies from closing a quiet stream.
@@ -32,7 +31,7 @@ func (s *server) inGuest(rt guestcalls.Route) func(http.ResponseWriter, call) er
 		if err != nil {
 			return err
 		}
-		return guestFault(vm, rt.Serve(w, guestcalls.Call{
+		return guestfault.Of(vm, rt.Serve(w, guestcalls.Call{
 			Request: c.request, Operation: rt.Name, Guest: vm, Heartbeat: heartbeatInterval,
 			Started:   func(commandID string) { c.Resource = vm.ID + "/" + commandID },
 			LateError: func(err error) *wire.Error { return lateError(c, vm, err) },
@@ -40,22 +39,8 @@ func (s *server) inGuest(rt guestcalls.Route) func(http.ResponseWriter, call) er
 	}
 }
 
-// guestFault gives each way in which a call into a guest fails an error of its own.
-func guestFault(vm *engine.MicroVM, err error) error {
-	err = guestcalls.Refusal(err)
-	switch ended, ok := errors.AsType[*engine.EndedError](err); {
-	case ok:
-		return guestcalls.Terminated(vm.ID, ended.Reason, ended.MidCall)
-	case errors.Is(err, engine.ErrNotRunning):
-		return guestcalls.NotRunning(vm.ID)
-	case errors.Is(err, engine.ErrInterrupted):
-		return fault.Conflict.Named(wire.Interrupted, "The MicroVM %s was suspended or forked during the transfer. Try again.", vm.ID)
-	}
-	return err
-}
-
 // lateError is for a reply that has begun.
 func lateError(c call, vm *engine.MicroVM, err error) *wire.Error {
-	refusal, message := c.explain(guestFault(vm, err))
+	refusal, message := c.explain(guestfault.Of(vm, err))
 	return &wire.Error{Name: refusal.name, Message: message}
 }

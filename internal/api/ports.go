@@ -9,6 +9,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"github.com/sandpit/sandpit/internal/api/guestfault"
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
@@ -46,7 +47,7 @@ func (s *server) connectPort(w http.ResponseWriter, c call) error {
 		return fault.Conflict.Named(wire.PortClosed, "Nothing listens on port %d of the MicroVM %s. Start a server there, on 127.0.0.1 or on every address.", port, vm.ID)
 	}
 	if err != nil {
-		return guestFault(vm, err)
+		return guestfault.Of(vm, err)
 	}
 	defer app.Close()
 	socket, err := websocket.Accept(w, c.request, nil)

@@ -178,7 +178,8 @@ func (c *Catalog) runBuilder(ctx context.Context, b *build) (made outcome) {
 
 // finish records the outcome of a version's build.
 func (i *Image) finish(version *Version, result *BuildResult, sizes *Sizes, failure *Failure) {
-	version.Sizes, version.UpdatedAt = sizes, time.Now()
+	now := time.Now()
+	version.Sizes, version.UpdatedAt, version.BuiltAt = sizes, now, now
 	if failure != nil {
 		version.State, version.Failure = Failed, failure
 		i.State = map[State]State{Creating: CreateFailed, Updating: UpdateFailed}[i.State]

@@ -61,6 +61,9 @@ type Image struct {
 	published bool
 }
 
+// Published reports whether the image is one of `dev`'s sandboxes, whose builds the catalog does not run.
+func (i Image) Published() bool { return i.published }
+
 // ImageKind and ConnectorKind name their records in the store.
 const ImageKind, ConnectorKind = "image", "connector"
 
@@ -77,6 +80,8 @@ type Version struct {
 	Status    State     `json:"status"`
 	CreatedAt time.Time `json:"createdAt"`
 	UpdatedAt time.Time `json:"updatedAt"`
+	// BuiltAt is when its build ended, well or not. The first release kept none.
+	BuiltAt time.Time `json:"builtAt,omitzero"`
 	// Builds are AWS's one for each CPU generation. Here they are all the one real build.
 	Builds []Build `json:"builds"`
 	// Failure is set if the build failed.

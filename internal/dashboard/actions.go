@@ -4,70 +4,44 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"strings"
+	"sync"
 	"time"
 
-	"github.com/sandpit/sandpit/internal/aws/arn"
+	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sandpit/sandpit/internal/control"
-	"github.com/sandpit/sandpit/internal/engine"
 )
 
-// launch has the choices of `sandpit run`, and its defaults for those that are zero.
-type launch struct {
-	ImageARN        string `json:"imageArn"`
-	Version         string `json:"version"`
-	Payload         string `json:"payload"`
-	Role            string `json:"role"`
-	IdleSeconds     int32  `json:"idleSeconds"`
-	LifetimeSeconds int32  `json:"lifetimeSeconds"`
-}
-
-type launched struct {
-	ID string `json:"id"`
-}
-
-func (d *Dashboard) launch(v viewer, r *http.Request) (any, error) {
-	in, err := decode[launch](r)
-	if err != nil {
-		return nil, err
-	}
-	image, _ := arn.Parse(in.ImageARN) // control refuses a bad one
-	region := cmp.Or(image.Region, d.options.Region)
-	request := control.LaunchRequest{
-		Image:             in.ImageARN,
-		Version:           in.Version,
-		Payload:           in.Payload,
-		ExecutionRoleARN:  in.Role,
-		Lifetime:          cmp.Or(time.Duration(in.LifetimeSeconds)*time.Second, engine.MaxLifetime),
-		IngressConnectors: []string{arn.ManagedConnector(region, arn.HTTPIngress), arn.ManagedConnector(region, arn.ShellIngress)},
-	}
-	if in.IdleSeconds != 0 {
-		request.Idle = &engine.IdlePolicy{
-			MaxIdle: time.Duration(in.IdleSeconds) * time.Second, MaxSuspended: min(request.Lifetime, engine.MaxLifetime), AutoResume: true,
-		}
-	}
-	call := &control.Call{Caller: v.Caller, From: r.RemoteAddr, Region: region}
-	vm, err := d.options.Control.Launch(r.Context(), call, request)
-	if err != nil {
-		return nil, callError{call, err}
-	}
-	return launched{vm.ID}, nil
-}
+// A request terminates at most maxTerminations MicroVMs, and so many at a time.
+const maxTerminations, parallelTerminations = 200, 8
 
 // changing serves a suspend, a resume or a termination.
 func (d *Dashboard) changing(change func(context.Context, *control.Call, string) error) func(viewer, *http.Request) (any, error) {
 	return func(v viewer, r *http.Request) (any, error) {
-		call := d.callOnMicroVM(v, r)
-		if err := change(r.Context(), call, r.PathValue("id")); err != nil {
-			return nil, callError{call, err}
-		}
-		return struct{}{}, nil
+		call := d.callOn(v, r, r.PathValue("id"))
+		return struct{}{}, failureOf(call, change(r.Context(), call, r.PathValue("id")))
 	}
 }
 
-// callOnMicroVM is a call in the region of the MicroVM that the path names.
-func (d *Dashboard) callOnMicroVM(v viewer, r *http.Request) *control.Call {
+// acting serves a call of control on the MicroVM that the path names.
+func acting[Input any](d *Dashboard, act func(*http.Request, *control.Call, Input) (any, error)) func(viewer, *http.Request) (any, error) {
+	return func(v viewer, r *http.Request) (any, error) {
+		in, err := decode[Input](r)
+		if err != nil {
+			return nil, err
+		}
+		call := d.callOn(v, r, r.PathValue("id"))
+		output, err := act(r, call, in)
+		return output, failureOf(call, err)
+	}
+}
+
+// callOn is a call in the region of a MicroVM.
+func (d *Dashboard) callOn(v viewer, r *http.Request, id string) *control.Call {
 	call := &control.Call{Caller: v.Caller, From: r.RemoteAddr, Region: d.options.Region}
-	if vm, err := d.microVM(v, r.PathValue("id")); err == nil { // otherwise the call is refused, and audited
+	if vm, err := d.microVM(v, id); err == nil { // otherwise the call is refused, and audited
 		call.Region = vm.Region
 	}
 	return call
@@ -77,4 +51,89 @@ func (d *Dashboard) callOnMicroVM(v viewer, r *http.Request) *control.Call {
 type callError struct {
 	call *control.Call
 	error
+}
+
+func (e callError) Unwrap() error { return e.error }
+
+func failureOf(call *control.Call, err error) error {
+	if err == nil {
+		return nil
+	}
+	return callError{call, err}
+}
+
+type terminations struct {
+	// Failures has the reason for each id that was refused. The others are terminating.
+	Failures map[string]string `json:"failures"`
+}
+
+func (d *Dashboard) terminateMany(v viewer, r *http.Request) (any, error) {
+	in, err := decode[idList](r)
+	if err != nil {
+		return nil, err
+	}
+	if len(in.IDs) > maxTerminations {
+		return nil, refuse(http.StatusBadRequest, "One request may terminate at most %d MicroVMs.", maxTerminations)
+	}
+	done := terminations{map[string]string{}}
+	var mu sync.Mutex
+	var calls errgroup.Group
+	calls.SetLimit(parallelTerminations)
+	for _, id := range in.IDs {
+		calls.Go(func() error {
+			call := d.callOn(v, r, id)
+			if err := d.options.Control.Terminate(r.Context(), call, id); err != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				done.Failures[id] = d.options.Control.Explain(r.Context(), call, uuid.NewString(), err)
+			}
+			return nil
+		})
+	}
+	return done, calls.Wait()
+}
+
+type fork struct {
+	Count     int    `json:"count"`
+	Name      string `json:"name"`
+	Suspended bool   `json:"suspended"`
+}
+
+func (d *Dashboard) fork(r *http.Request, call *control.Call, in fork) (any, error) {
+	request := control.ForkRequest{Count: in.Count, Name: strings.TrimSpace(in.Name), Suspended: in.Suspended}
+	copies, err := d.options.Control.Fork(r.Context(), call, r.PathValue("id"), request)
+	var made idList
+	for _, vm := range copies {
+		made.IDs = append(made.IDs, vm.ID)
+	}
+	return made, err
+}
+
+type save struct {
+	Name string `json:"name"`
+}
+
+type saved struct {
+	ImageARN string `json:"imageArn"`
+	Name     string `json:"name"`
+	Version  string `json:"version"`
+	// Temporary says that it lasts only as long as this server.
+	Temporary bool `json:"temporary"`
+}
+
+func (d *Dashboard) save(r *http.Request, call *control.Call, in save) (any, error) {
+	image, err := d.options.Control.Save(r.Context(), call, r.PathValue("id"), strings.TrimSpace(in.Name))
+	return saved{image.ARN, image.Name, image.LatestActive(), !d.options.Catalog.Lasts()}, err
+}
+
+type extension struct {
+	Seconds *float64 `json:"seconds"`
+}
+
+func (d *Dashboard) extend(r *http.Request, call *control.Call, in extension) (any, error) {
+	fromNow, err := durationOf("From now", cmp.Or(in.Seconds, new(0.0)), time.Second, d.options.Control.MaxLifetime)
+	if err == nil {
+		_, err = d.options.Control.Extend(r.Context(), call, r.PathValue("id"), fromNow)
+	}
+	return struct{}{}, err
 }

@@ -2,6 +2,7 @@
 //
 // The page is the plain modules in assets. It polls the JSON routes in routes.go,
 // which read from the catalog and the monitor, and act on MicroVMs through control.
+// Those routes are the page's own, and no API.
 package dashboard
 
 import (
@@ -27,6 +28,8 @@ type Options struct {
 	Monitor *monitor.Monitor
 	// Proxy makes the MicroVMs' endpoints, so that the dashboard's requests count like any others.
 	Proxy ingress.Proxy
+	// Project is nil under serve.
+	Project func() Project
 	// Region is the server's own.
 	Region string
 	// Keys is nil for a server that has none. A token in the dashboard's address then stands in for them.
@@ -46,11 +49,13 @@ type Dashboard struct {
 	token    string
 	warnings *rate.Limiter
 	failures *auth.Failures
+	memory   memoryCache
 }
 
 // Mount puts the dashboard in front of the API.
 func Mount(api http.Handler, options Options) *Dashboard {
 	d := &Dashboard{options: options, api: api, warnings: rate.NewLimiter(1, 20), failures: auth.NewFailures(20, 1)}
+	d.memory.hasSnapshots = func() bool { return options.Control.Engine.HasSnapshots() }
 	d.own = d.routes()
 	if options.Keys == nil {
 		d.token = rand.Text()

@@ -19,8 +19,8 @@ const (
 	sessionLifetime = 12 * time.Hour
 	maxSignInBytes  = 8 << 10
 
-	// policy also has the browser refuse innerHTML and its kin, whatever a script tries.
-	policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	// policy also has the browser refuse innerHTML and its kin, whatever a script tries. xterm.js needs the inline styles.
+	policy = "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self'; connect-src 'self'; " +
 		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 )
 
@@ -77,7 +77,10 @@ func (v viewer) everywhere() *control.Call { return &control.Call{Caller: v.Call
 
 // authenticate takes no cookie, since a browser would send one to guests' endpoints too.
 func (d *Dashboard) authenticate(r *http.Request) (viewer, error) {
-	credential, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	credential, found := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	if !found { // a browser can set no other header of a WebSocket
+		credential, _ = strings.CutPrefix(r.Header.Get("Sec-WebSocket-Protocol"), terminalProtocol+", bearer.")
+	}
 	if d.options.Keys == nil {
 		if subtle.ConstantTimeCompare([]byte(credential), []byte(d.token)) != 1 {
 			return viewer{}, &refusal{status: http.StatusUnauthorized, Needs: "token", Message: "Open the address that sandpit printed, with its token."}
@@ -88,13 +91,19 @@ func (d *Dashboard) authenticate(r *http.Request) (viewer, error) {
 	return viewer{auth.Caller{Key: key.Key}}, d.keyRefusal(err, "Sign in with an access key.")
 }
 
-// signedIn serves a viewer within its key's limits, and until that key is revoked.
+// admit authenticates a request, and counts it against its key's limits.
+func (d *Dashboard) admit(r *http.Request) (viewer, error) {
+	v, err := d.authenticate(r)
+	if err == nil {
+		err = connlimit.Authenticated(r.Context(), v.Owner())
+	}
+	return v, err
+}
+
+// signedIn serves a viewer until its key is revoked.
 func (d *Dashboard) signedIn(serve func(viewer, *http.Request) (any, error)) func(*http.Request) (any, error) {
 	return func(r *http.Request) (any, error) {
-		v, err := d.authenticate(r)
-		if err == nil {
-			err = connlimit.Authenticated(r.Context(), v.Owner())
-		}
+		v, err := d.admit(r)
 		if err != nil {
 			return nil, err
 		}

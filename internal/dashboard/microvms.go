@@ -2,7 +2,7 @@ package dashboard
 
 import (
 	"net/http"
-	"slices"
+	"strconv"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/control"
@@ -10,92 +10,147 @@ import (
 	"github.com/sandpit/sandpit/internal/monitor"
 )
 
-// listedEnded is how many terminated MicroVMs are listed. All the others are.
-const listedEnded = 200
+const (
+	pageMicroVMs = 50
+	// maxHeld bounds the rows that a page may keep in place.
+	maxHeld = 2 * pageMicroVMs
+)
 
 type microVM struct {
-	ID           string       `json:"id"`
-	ImageARN     string       `json:"imageArn"`
-	Version      string       `json:"version"`
-	State        engine.State `json:"state"`
-	Reason       string       `json:"reason,omitempty"`
-	StartedAt    time.Time    `json:"startedAt"`
-	TerminatedAt time.Time    `json:"terminatedAt,omitzero"`
+	ID           string            `json:"id"`
+	Name         string            `json:"name,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty"`
+	Owner        string            `json:"owner,omitempty"`
+	Parent       string            `json:"parent,omitempty"`
+	ImageARN     string            `json:"imageArn"`
+	Version      string            `json:"version"`
+	State        engine.State      `json:"state"`
+	Failed       bool              `json:"failed,omitempty"`
+	Reason       string            `json:"reason,omitempty"`
+	StartedAt    time.Time         `json:"startedAt"`
+	TerminatedAt time.Time         `json:"terminatedAt,omitzero"`
 	// MemoryBytes is missing if it holds none, or its runtime cannot say.
 	MemoryBytes int64 `json:"memoryBytes,omitempty"`
 }
 
-type totals struct {
-	Live        int   `json:"live"`
-	Running     int   `json:"running"`
-	Suspended   int   `json:"suspended"`
-	Unlisted    int   `json:"unlisted"`
-	MemoryBytes int64 `json:"memoryBytes"`
-}
-
-type microVMDetail struct {
-	microVM
-	Endpoint         string           `json:"endpoint"`
-	Role             string           `json:"role,omitempty"`
-	LifetimeMillis   int64            `json:"lifetimeMillis"`
-	IdleMillis       int64            `json:"idleMillis,omitempty"`
-	MemoryLimitBytes int64            `json:"memoryLimitBytes"`
-	Timeline         monitor.Timeline `json:"timeline"`
-}
-
-func microVMOf(vm *engine.MicroVM) microVM {
+func (d *Dashboard) describe(vm *engine.MicroVM) microVM {
 	status := vm.Status()
-	memory, _ := vm.MemoryBytes()
-	return microVM{vm.ID, vm.Version.ARN, vm.Version.Version, status.State, status.Reason, vm.StartedAt, status.TerminatedAt, memory}
+	return microVM{
+		ID: vm.ID, Name: vm.Name, Labels: vm.Labels, Owner: vm.Owner.Name, Parent: vm.Parent, ImageARN: vm.Version.ARN, Version: vm.Version.Version,
+		State: status.State, Failed: status.Failed(), Reason: status.Reason, StartedAt: vm.StartedAt, TerminatedAt: status.TerminatedAt,
+		MemoryBytes: d.memory.of(vm, status.State, freshMemory),
+	}
 }
 
+func (d *Dashboard) describeAll(vms []*engine.MicroVM) []microVM {
+	described := make([]microVM, len(vms))
+	for i, vm := range vms {
+		described[i] = d.describe(vm)
+	}
+	return described
+}
+
+// visible are newest first.
 func (d *Dashboard) visible(v viewer) []*engine.MicroVM {
 	all, _ := d.options.Control.List(v.everywhere(), control.Filter{}) // only a filter can be refused
 	return all
 }
 
-// microVMs returns the live ones and then the terminated ones, each newest first.
-func (d *Dashboard) microVMs(v viewer) ([]microVM, totals) {
-	all := d.visible(v)
-	slices.SortFunc(all, func(a, b *engine.MicroVM) int { return b.StartedAt.Compare(a.StartedAt) })
-	var sum totals
-	live, ended := []microVM{}, []microVM{}
+type totals struct {
+	Live      int `json:"live"`
+	Running   int `json:"running"`
+	Suspended int `json:"suspended"`
+	// Failed counts those of the last hour.
+	Failed      int            `json:"failed"`
+	MemoryBytes int64          `json:"memoryBytes"`
+	LiveByImage map[string]int `json:"liveByImage"`
+}
+
+func (d *Dashboard) totalsOf(all []*engine.MicroVM) totals {
+	sum, lately := totals{LiveByImage: map[string]int{}}, time.Now().Add(-monitor.History)
+	awake := map[*engine.MicroVM]engine.State{}
 	for _, vm := range all {
-		shown := microVMOf(vm)
-		switch shown.State {
-		case engine.Terminated:
-			ended = append(ended, shown)
-			continue
-		case engine.Running:
+		status := vm.Status()
+		switch {
+		case status.Failed() && status.TerminatedAt.After(lately):
+			sum.Failed++
+		case status.State == engine.Running:
 			sum.Running++
-		case engine.Suspended:
+		case status.State == engine.Suspended:
 			sum.Suspended++
 		}
-		live = append(live, shown)
-		sum.MemoryBytes += shown.MemoryBytes
+		if status.State.IsLive() {
+			sum.Live++
+			sum.LiveByImage[vm.Version.ARN]++
+		}
+		if d.memory.mayHold(status.State) {
+			awake[vm] = status.State
+		}
 	}
-	sum.Live, sum.Unlisted = len(live), max(0, len(ended)-listedEnded)
-	return append(live, ended[:len(ended)-sum.Unlisted]...), sum
+	for vm, state := range awake {
+		sum.MemoryBytes += d.memory.of(vm, state, max(freshMemory, time.Duration(len(awake))*time.Second/readsPerSecond))
+	}
+	return sum
 }
 
-func (d *Dashboard) microVM(v viewer, id string) (*engine.MicroVM, error) {
-	if vm, err := d.options.Control.Find(v.everywhere(), id); err == nil {
-		return vm, nil
+// matching returns the live MicroVMs that match, and the others, each newest first.
+func matching(all []*engine.MicroVM, wanted search) (live, ended []*engine.MicroVM) {
+	for _, vm := range all {
+		switch status := vm.Status(); {
+		case !wanted.matches(vm, status):
+		case status.State.IsLive():
+			live = append(live, vm)
+		default:
+			ended = append(ended, vm)
+		}
 	}
-	return nil, refuse(http.StatusNotFound, "There is no MicroVM with this id. It may have ended long ago, or before a restart.")
+	return live, ended
 }
 
-func (d *Dashboard) microVMDetail(v viewer, r *http.Request) (any, error) {
-	vm, err := d.microVM(v, r.PathValue("id"))
+type microVMPage struct {
+	MicroVMs []microVM `json:"microVMs"`
+	// Held are those that the page shows already, matching or not. It keeps them in place, so that no row moves under a pointer.
+	Held []microVM `json:"held"`
+	// Offset is the one that was asked for, unless that is past the end.
+	Offset   int `json:"offset"`
+	Matching int `json:"matching"`
+	Live     int `json:"live"`
+}
+
+func (d *Dashboard) listMicroVMs(v viewer, r *http.Request) (any, error) {
+	given := r.URL.Query()
+	wanted, err := parseSearch(given)
 	if err != nil {
 		return nil, err
 	}
-	detail := microVMDetail{
-		microVM: microVMOf(vm), Endpoint: vm.Endpoint, Role: vm.ExecutionRoleARN, LifetimeMillis: vm.Deadline().Sub(vm.StartedAt).Milliseconds(),
-		MemoryLimitBytes: int64(vm.Version.Size().MemoryMiB) << 20, Timeline: d.options.Monitor.Timeline(vm.ID),
+	live, ended := matching(d.visible(v), wanted)
+	all := append(live, ended...)
+	offset, _ := strconv.Atoi(given.Get("offset")) // by default the first page
+	offset = max(0, min(offset, (len(all)-1)/pageMicroVMs*pageMicroVMs))
+
+	var held []*engine.MicroVM
+	for _, id := range given["held"][:min(len(given["held"]), maxHeld)] {
+		if vm, err := d.options.Control.Find(v.everywhere(), id); err == nil {
+			held = append(held, vm)
+		}
 	}
-	if vm.Idle != nil {
-		detail.IdleMillis = vm.Idle.MaxIdle.Milliseconds()
+	return microVMPage{d.describeAll(all[offset:min(len(all), offset+pageMicroVMs)]), d.describeAll(held), offset, len(all), len(live)}, nil
+}
+
+// listLiveIDs lets the page confirm a termination of exactly these, whatever is launched meanwhile.
+func (d *Dashboard) listLiveIDs(v viewer, r *http.Request) (any, error) {
+	wanted, err := parseSearch(r.URL.Query())
+	if err != nil {
+		return nil, err
 	}
-	return detail, nil
+	live, _ := matching(d.visible(v), wanted)
+	list := idList{IDs: []string{}}
+	for _, vm := range live {
+		list.IDs = append(list.IDs, vm.ID)
+	}
+	return list, nil
+}
+
+type idList struct {
+	IDs []string `json:"ids"`
 }

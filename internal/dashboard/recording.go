@@ -3,6 +3,7 @@ package dashboard
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"net/http"
 )
@@ -24,8 +25,20 @@ func record(handler http.Handler, r *http.Request, from string) (*recording, err
 	}
 	received.RemoteAddr = from
 	got := &recording{header: http.Header{}, status: http.StatusOK}
-	handler.ServeHTTP(got, received.WithContext(r.Context()))
+	got.take(handler, received.WithContext(context.WithValue(r.Context(), http.ServerContextKey, &http.Server{})))
 	return got, nil
+}
+
+// take notices a reply that breaks off. A proxy that runs under a server reports that by a panic.
+func (r *recording) take(handler http.Handler, request *http.Request) {
+	defer func() {
+		cause := recover()
+		if err, _ := cause.(error); cause != nil && !errors.Is(err, http.ErrAbortHandler) {
+			panic(cause)
+		}
+		r.aborted = cause != nil
+	}()
+	handler.ServeHTTP(r, request)
 }
 
 // recording is an [http.ResponseWriter] that takes up to maxReplyBytes.
@@ -33,7 +46,8 @@ type recording struct {
 	header http.Header
 	status int
 	body   bytes.Buffer
-	cut    bool
+	// cut says that it was too long, and aborted that it did not end, for that or any other reason.
+	cut, aborted bool
 }
 
 func (r *recording) Header() http.Header    { return r.header }

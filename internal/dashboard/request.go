@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -39,12 +40,15 @@ type request struct {
 
 // reply is a guest's, as text. No guest's bytes reach the browser but inside this JSON.
 type reply struct {
+	// Status is zero if none came in time.
 	Status     int      `json:"status"`
 	StatusText string   `json:"statusText"`
 	Headers    []string `json:"headers"`
 	Body       string   `json:"body"`
 	Bytes      int      `json:"bytes"`
 	TookMillis float64  `json:"tookMillis"`
+	// Incomplete says that the app did not finish its reply.
+	Incomplete bool `json:"incomplete"`
 	// Note says why the body is not the app's whole reply, if it is not.
 	Note string `json:"note"`
 }
@@ -54,7 +58,7 @@ func (d *Dashboard) send(v viewer, r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Not derived from the request's context, under which the proxy would panic to abort a long reply.
+	// Not derived from the request's context, whose connection is counted for this key already.
 	ctx, cancel := context.WithTimeout(context.Background(), replyTimeout)
 	defer cancel()
 	defer context.AfterFunc(r.Context(), cancel)()
@@ -65,7 +69,7 @@ func (d *Dashboard) send(v viewer, r *http.Request) (any, error) {
 	}
 
 	id := r.PathValue("id")
-	call := d.callOnMicroVM(v, r)
+	call := d.callOn(v, r, id)
 	issued, err := d.options.Control.IssueToken(r.Context(), call, id, 1, []token.PortRange{{First: in.Port, Last: in.Port}})
 	if err != nil {
 		return nil, callError{call, err}
@@ -110,6 +114,10 @@ func (in request) build(ctx context.Context) (*http.Request, error) {
 }
 
 func replyOf(got *recording, port uint16, timedOut bool) reply {
+	failure := got.header.Get(ingress.ErrorHeader)
+	if timedOut && failure != "" { // the 502 is the endpoint's answer to our own giving up
+		return reply{Incomplete: true, Note: "The app had not answered after " + inWords(replyTimeout) + ", so the dashboard stopped waiting. For longer, use `sandpit forward`."}
+	}
 	body := got.body.Bytes()
 	answer := reply{Status: got.status, StatusText: http.StatusText(got.status), Bytes: len(body), Body: indented(body)}
 	for _, name := range slices.Sorted(maps.Keys(got.header)) {
@@ -118,9 +126,14 @@ func replyOf(got *recording, port uint16, timedOut bool) reply {
 		}
 	}
 	var notes []string
-	switch failure := got.header.Get(ingress.ErrorHeader); {
-	case timedOut:
-		notes = append(notes, "The reply had not ended after "+replyTimeout.String()+".")
+	answer.Incomplete = got.aborted && !got.cut
+	switch promised, _ := strconv.Atoi(got.header.Get("Content-Length")); {
+	case answer.Incomplete && timedOut:
+		notes = append(notes, "The reply had not ended after "+inWords(replyTimeout)+", so the dashboard stopped waiting.")
+	case answer.Incomplete && promised > len(body):
+		notes = append(notes, fmt.Sprintf("The reply was cut short: its Content-Length is %d, but only %d bytes came.", promised, len(body)))
+	case answer.Incomplete:
+		notes = append(notes, "The reply was cut short: the connection closed before its end.")
 	case failure == ingress.AppConnectFailed:
 		notes = append(notes, "The app did not answer on port "+strconv.Itoa(int(port))+". Check the port, and its logs.")
 	case failure == ingress.MicroVMConnectFailed:
@@ -128,7 +141,7 @@ func replyOf(got *recording, port uint16, timedOut bool) reply {
 	case got.cut:
 		notes = append(notes, "The reply was cut off at 256 KiB.")
 	}
-	if !isText(body, got.cut) {
+	if !isText(body, got.cut || got.aborted) {
 		answer.Body = hex.Dump(body[:min(len(body), dumpedBytes)])
 		notes = append(notes, "It is not text, so its first bytes are shown in hexadecimal.")
 	}

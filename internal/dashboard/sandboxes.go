@@ -20,6 +20,9 @@ type sandbox struct {
 	MemoryBytes int64             `json:"memoryBytes"`
 	Hooks       []engine.HookName `json:"hooks"`
 	LogsOff     bool              `json:"logsOff"`
+	Saved       bool              `json:"saved"`
+	// Build is its latest, if it has any that the viewer may see.
+	Build *Build `json:"build,omitempty"`
 	// Versions are newest first.
 	Versions []version `json:"versions"`
 }
@@ -34,24 +37,37 @@ type version struct {
 	SnapshotBytes int64         `json:"snapshotBytes,omitempty"`
 }
 
-func (d *Dashboard) sandboxes(v viewer) []sandbox {
-	all := []sandbox{}
-	for _, image := range d.options.Catalog.AllImages() {
+func (d *Dashboard) sandboxes(v viewer, project Project) []sandbox {
+	images := d.options.Catalog.AllImages()
+	byARN := map[string]*sandbox{}
+	for _, image := range images {
 		if d.options.Control.MayUse(v.Caller, image.ARN) {
-			all = append(all, d.sandboxOf(image))
+			byARN[image.ARN] = d.sandboxOf(image)
 		}
+	}
+	for imageARN, name := range project.Sandboxes {
+		if byARN[imageARN] == nil {
+			byARN[imageARN] = d.sandboxOf(catalog.Image{ARN: imageARN})
+		}
+		byARN[imageARN].Name = name
+	}
+	for _, build := range visibleBuilds(v, images, project) {
+		if s := byARN[build.ImageARN]; s != nil && s.Build == nil {
+			s.Build = new(build.cleaned(shortReason))
+		}
+	}
+	all := []sandbox{}
+	for _, s := range byARN {
+		all = append(all, *s)
 	}
 	slices.SortFunc(all, func(a, b sandbox) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ARN, b.ARN)) })
 	return all
 }
 
-func (d *Dashboard) sandboxOf(image catalog.Image) sandbox {
-	s := sandbox{ARN: image.ARN, Name: image.Name, Latest: image.LatestActive(), Hooks: []engine.HookName{}, Versions: []version{}}
+func (d *Dashboard) sandboxOf(image catalog.Image) *sandbox {
+	s := &sandbox{ARN: image.ARN, Name: image.Name, Latest: image.LatestActive(), Saved: image.Saved, Hooks: []engine.HookName{}, Versions: []version{}}
 	if image.Region != d.options.Region {
 		s.Name += " (" + image.Region + ")"
-	}
-	if d.options.Control.SandboxOf != nil {
-		s.Name = cmp.Or(d.options.Control.SandboxOf(image.ARN), s.Name)
 	}
 	if latest := image.Version(s.Latest); latest != nil && latest.Result != nil {
 		built := latest.Result.Image

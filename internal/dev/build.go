@@ -27,7 +27,12 @@ import (
 
 // buildSandbox brings a sandbox's image up to date. It does nothing if the published
 // version is current, reuses the cached one if that is, and only otherwise builds.
-func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sandbox *config.Sandbox, fresh bool) (served, error) {
+func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sandbox *config.Sandbox, fresh bool) (_ served, err error) {
+	attempt := s.history.begin(service, sandbox)
+	defer func() {
+		published, _ := s.node.Catalog.Image(attempt.build.ImageARN) // there is none until a build has succeeded
+		attempt.end(published.LatestActive(), err)
+	}()
 	settings := s.settingsOf(service, sandbox)
 	image := settings.Image(service.Region, sandbox.ImageName)
 	next := served{name: sandbox.Name, id: SandboxID(service, sandbox), source: sandbox.ArtifactDir, imageARN: image.ARN}
@@ -38,7 +43,7 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 		image.LogSource = next.id
 	}
 	image.Egress, image.App.Setuid = sandbox.Egress, sandbox.Setuid
-	image, err := s.node.Network.WithEgress(image)
+	image, err = s.node.Network.WithEgress(image)
 	if err != nil {
 		return next, err
 	}
@@ -79,6 +84,7 @@ func (s *Server) buildSandbox(ctx context.Context, service *config.Service, sand
 		return next, err
 	}
 	image.Version, image.Files = fmt.Sprintf("%d.0", entry.Number), entry.Files
+	attempt.building(image.Version)
 	err = s.watcher.untilEdit(ctx, func(ctx context.Context) error {
 		reuse := builder.Reuse{Fresh: fresh, Indexed: true, Draft: s.drafts.await(ctx, sandbox.Name)}
 		result, err := s.node.Builder.Build(ctx, image, files, sandbox.Build, reuse)

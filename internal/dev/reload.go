@@ -65,22 +65,11 @@ func (s *Server) loadConfig() (project, error) {
 // apply brings what is served in line with the project, and reports whether
 // anything had to change. A sandbox that fails to build stays as it was.
 func (s *Server) apply(ctx context.Context, p project, fresh bool) (changed bool, err error) {
-	if !s.options.OneOff { // before any file is read, so that no edit is missed
-		var sources []artifact.Source
-		for _, sandbox := range p.wanted {
-			if sandbox.ArtifactDir != "" {
-				sources = append(sources, sandbox.Source())
-			}
-		}
-		if err := s.watcher.watch(sources, p.Inputs); err != nil {
-			return false, err
-		}
-	}
-
-	s.account.follow(p)
-	if err := s.observe(p); err != nil {
+	if err := s.follow(p); err != nil {
+		s.history.rejected(err)
 		return false, err
 	}
+	s.history.accepted(p)
 
 	var next []served
 	for _, sandbox := range p.wanted {
@@ -106,6 +95,23 @@ func (s *Server) apply(ctx context.Context, p project, fresh bool) (changed bool
 	}
 	s.watcher.interruptions = 0
 	return changed, errors.Join(err, s.announce(p.Service))
+}
+
+// follow puts into effect all of the project that needs no build.
+func (s *Server) follow(p project) error {
+	if !s.options.OneOff { // before any file is read, so that no edit is missed
+		var sources []artifact.Source
+		for _, sandbox := range p.wanted {
+			if sandbox.ArtifactDir != "" {
+				sources = append(sources, sandbox.Source())
+			}
+		}
+		if err := s.watcher.watch(sources, p.Inputs); err != nil {
+			return err
+		}
+	}
+	s.account.follow(p)
+	return s.observe(p)
 }
 
 // observe puts each sandbox's observability block into effect, which needs no build.
@@ -191,6 +197,7 @@ func (s *Server) reload(ctx context.Context, fresh bool) (changed bool, err erro
 		err = errors.Join(err, s.watcher.watch(s.watcher.sources, slices.Compact(inputs)))
 	}
 	if err != nil {
+		s.history.rejected(err)
 		return false, err
 	}
 	return s.apply(ctx, p, fresh)

@@ -67,6 +67,7 @@ type Server struct {
 	sandboxes *sandboxes
 	watcher   watcher
 	drafts    drafts
+	history   history
 	// observed are the images that the monitor has been given settings for.
 	observed []string
 }
@@ -174,7 +175,7 @@ func (s *Server) start(ctx context.Context) error {
 	var e2bVariables []string
 	if !s.options.OneOff {
 		board := dashboard.Mount(handler, dashboard.Options{
-			Control: microVMs, Catalog: s.node.Catalog, Monitor: s.node.Monitor, Proxy: proxy, Region: project.Region,
+			Control: microVMs, Catalog: s.node.Catalog, Monitor: s.node.Monitor, Proxy: proxy, Project: s.history.current, Region: project.Region,
 		})
 		dashboardAddress = board.Address(s.Endpoint)
 		handler, e2bVariables = s.mountE2B(board, e2b.Options{Control: microVMs, Proxy: proxy, Region: project.Region})

@@ -1,7 +1,7 @@
 package monitor
 
 import (
-	"slices"
+	"maps"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
@@ -9,17 +9,17 @@ import (
 )
 
 const (
-	// Step is the time that one Activity covers.
-	Step = alarm.Interval
-	// History is how far back Activity goes.
+	// Step is the shortest step of a series, and Steps is how many a series has.
+	Step, Steps = alarm.Interval, 60
+	// History is the longest time that a series can be asked for.
 	History = time.Hour
 )
 
-// Activity is what all MicroVMs did in the Step that begins at Time.
+// Activity is what some MicroVMs did in the step that begins at Time.
 type Activity struct {
 	Time     time.Time `json:"time"`
 	Launches int       `json:"launches"`
-	// Failures counts the MicroVMs that a failure terminated.
+	// Failures counts the MicroVMs that ended as [engine.Status.Failed] says.
 	Failures int     `json:"failures"`
 	Launch   Latency `json:"launch"`
 	Resume   Latency `json:"resume"`
@@ -32,56 +32,76 @@ type Latency struct {
 	MaxMillis  float64 `json:"maxMillis"`
 }
 
-func (l *Latency) add(millis float64) {
-	l.Count++
-	l.MeanMillis += (millis - l.MeanMillis) / float64(l.Count)
-	l.MaxMillis = max(l.MaxMillis, millis)
+func (l *Latency) add(other Latency) {
+	if other.Count > 0 {
+		l.Count += other.Count
+		l.MeanMillis += (other.MeanMillis - l.MeanMillis) * float64(other.Count) / float64(l.Count)
+		l.MaxMillis = max(l.MaxMillis, other.MaxMillis)
+	}
 }
 
-// Activity returns every Step of the History, oldest first. The last is still going on.
-func (m *Monitor) Activity() []Activity {
-	series := make([]Activity, History/Step)
-	first := time.Now().Truncate(Step).Add(Step - History)
+func (a *Activity) add(other Activity) {
+	a.Launches += other.Launches
+	a.Failures += other.Failures
+	a.Launch.add(other.Launch)
+	a.Resume.add(other.Resume)
+}
+
+// actor is what activity is counted by, so that each caller can be shown its own.
+type actor struct{ imageARN, ownerID string }
+
+// StepsOf divides a time into Steps, of which the last is still going on. They lie on the clock, so past ones never change.
+func StepsOf(span time.Duration) (first time.Time, step time.Duration) {
+	step = max(Step, (span/Steps + Step - 1).Truncate(Step))
+	return time.Now().Truncate(step).Add(step - Steps*step), step
+}
+
+// Activity returns the Steps of the latest span, oldest first, for the MicroVMs that are wanted.
+func (m *Monitor) Activity(span time.Duration, wanted func(imageARN, ownerID string) bool) []Activity {
+	first, step := StepsOf(min(span, History))
+	series := make([]Activity, Steps)
 	for i := range series {
-		series[i].Time = first.Add(time.Duration(i) * Step)
+		series[i].Time = first.Add(time.Duration(i) * step)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, step := range m.activity {
-		if i := int(step.Time.Sub(first) / Step); i >= 0 && i < len(series) {
-			series[i] = step
+	for who, parts := range m.activity {
+		if !wanted(who.imageARN, who.ownerID) {
+			continue
+		}
+		for _, part := range parts {
+			if i := int(part.Time.Sub(first) / step); !part.Time.Before(first) && i < Steps {
+				series[i].add(part)
+			}
 		}
 	}
 	return series
 }
 
-// ActivityOf is Activity for the given MicroVMs only. It covers only what their timelines still hold.
-func (m *Monitor) ActivityOf(microVMs []string) []Activity {
-	var moments []Moment
-	for _, id := range microVMs {
-		moments = append(moments, m.Timeline(id).Moments...)
+func (m *Monitor) addActivityLocked(who actor, moment Moment) {
+	var part Activity
+	switch took := (Latency{1, moment.Millis, moment.Millis}); {
+	case moment.Kind == engine.EventLaunched:
+		part.Launches = 1
+	case moment.Kind == engine.EventStarted:
+		part.Launch = took
+	case moment.Kind == engine.EventResumed:
+		part.Resume = took
+	case moment.Failed:
+		part.Failures = 1
+	default:
+		return
 	}
-	slices.SortFunc(moments, func(a, b Moment) int { return a.Time.Compare(b.Time) })
-	var part Monitor
-	for _, moment := range moments {
-		part.addActivityLocked(moment)
+	parts, start := m.activity[who], moment.Time.Truncate(Step)
+	if len(parts) == 0 || parts[len(parts)-1].Time.Before(start) {
+		parts = appendRecent(parts, Activity{Time: start}, int(History/Step))
 	}
-	return part.Activity()
+	parts[len(parts)-1].add(part)
+	m.activity[who] = parts
 }
 
-func (m *Monitor) addActivityLocked(moment Moment) {
-	start := moment.Time.Truncate(Step)
-	if len(m.activity) == 0 || m.activity[len(m.activity)-1].Time.Before(start) {
-		m.activity = appendRecent(m.activity, Activity{Time: start}, int(History/Step))
-	}
-	switch step := &m.activity[len(m.activity)-1]; {
-	case moment.Kind == engine.EventLaunched:
-		step.Launches++
-	case moment.Kind == engine.EventStarted:
-		step.Launch.add(moment.Millis)
-	case moment.Kind == engine.EventResumed:
-		step.Resume.add(moment.Millis)
-	case moment.Kind == engine.EventTerminated && moment.Cause == "failure":
-		step.Failures++
-	}
+func (m *Monitor) expireActivity(now time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.activity, func(_ actor, parts []Activity) bool { return now.Sub(parts[len(parts)-1].Time) > History })
 }

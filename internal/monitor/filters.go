@@ -10,14 +10,7 @@ import (
 	"github.com/sandpit/sandpit/internal/monitor/observability"
 )
 
-const (
-	seriesPoints = 60
-	// defaultPeriod is the period of the series of a filter with no alarm.
-	defaultPeriod = time.Minute
-	// longestSeries shortens the series of an alarm with long periods.
-	longestSeries = 24 * time.Hour
-	keptChanges   = 20
-)
+const keptChanges = 20
 
 // Filter is a metric filter, and what it has counted.
 type Filter struct {
@@ -25,18 +18,10 @@ type Filter struct {
 	Name    string `json:"name"`
 	Pattern string `json:"pattern"`
 	Total   uint64 `json:"total"`
-	// PeriodSeconds is the alarm's period, so that the threshold applies to each point. Without an alarm it is 60.
-	PeriodSeconds int `json:"period"`
-	// Series has up to 60 periods, oldest first. The last ends with the present Step.
-	Series []Point `json:"series"`
+	// CountedSince is the time of the earliest line that it can have counted.
+	CountedSince time.Time `json:"countedSince"`
 	// Alarm is nil if it has none.
 	Alarm *AlarmStatus `json:"alarm,omitempty"`
-}
-
-// Point is the count in the period that begins at Time.
-type Point struct {
-	Time  time.Time `json:"time"`
-	Count int64     `json:"count"`
 }
 
 // AlarmStatus is an alarm's rule and state.
@@ -73,6 +58,7 @@ type watchedFilter struct {
 // filterState holds a filter's counts, which survive a change of settings. The Monitor's lock guards it.
 type filterState struct {
 	total  uint64
+	since  time.Time
 	counts alarm.Counts
 	status *AlarmStatus
 }
@@ -102,51 +88,40 @@ func (m *Monitor) Count(imageARN, text string) {
 func (m *Monitor) Filters() []Filter {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	filters, end := []Filter{}, time.Now().Truncate(Step).Add(Step)
-	for _, imageARN := range slices.Sorted(maps.Keys(m.images)) {
-		for _, f := range m.images[imageARN].filters {
-			period, points := f.series()
-			shown := Filter{Image: imageARN, Name: f.Name, Pattern: f.Pattern, Total: f.total, PeriodSeconds: int(period / time.Second)}
-			for i, sum := range f.counts.Sums(end, period, points) {
-				shown.Series = append(shown.Series, Point{end.Add(time.Duration(i-points) * period), sum})
-			}
-			if f.status != nil {
-				shown.Alarm = new(*f.status)
-				shown.Alarm.Rule, shown.Alarm.Changes = *f.Alarm, append([]AlarmChange{}, f.status.Changes...)
-			}
-			filters = append(filters, shown)
-		}
+	filters := []Filter{}
+	for imageARN, f := range m.filtersLocked {
+		filters = append(filters, f.describe(imageARN))
 	}
 	return filters
 }
 
-func (f *watchedFilter) series() (period time.Duration, points int) {
-	if f.Alarm == nil {
-		return defaultPeriod, seriesPoints
+func (m *Monitor) filtersLocked(yield func(imageARN string, f *watchedFilter) bool) {
+	for _, imageARN := range slices.Sorted(maps.Keys(m.images)) {
+		for _, f := range m.images[imageARN].filters {
+			if !yield(imageARN, f) {
+				return
+			}
+		}
 	}
-	period = f.Alarm.Period()
-	return period, min(seriesPoints, int(max(longestSeries, f.Alarm.Lookback())/period))
 }
 
-// keepFor is how long the filter's counts must be kept.
-func (f *watchedFilter) keepFor() time.Duration {
-	period, points := f.series()
-	if f.Alarm == nil {
-		return time.Duration(points) * period
+func (f *watchedFilter) describe(imageARN string) Filter {
+	shown := Filter{Image: imageARN, Name: f.Name, Pattern: f.Pattern, Total: f.total, CountedSince: f.since}
+	if f.status != nil {
+		shown.Alarm = new(*f.status)
+		shown.Alarm.Rule, shown.Alarm.Changes = *f.Alarm, append([]AlarmChange{}, f.status.Changes...)
 	}
-	return max(time.Duration(points)*period, f.Alarm.Lookback())
+	return shown
 }
 
 func (m *Monitor) evaluate(now time.Time) {
 	var changes []AlarmChange
 	m.mu.Lock()
-	for _, imageARN := range slices.Sorted(maps.Keys(m.images)) {
-		for _, f := range m.images[imageARN].filters {
-			if f.Alarm != nil && !m.images[imageARN].recounting {
-				changes = append(changes, f.evaluate(imageARN, now)...)
-			}
-			f.counts.Forget(now.Add(-f.keepFor()))
+	for imageARN, f := range m.filtersLocked {
+		if f.Alarm != nil && !m.images[imageARN].recounting {
+			changes = append(changes, f.evaluate(imageARN, now)...)
 		}
+		f.counts.Forget(now.Add(-f.keepFor()))
 	}
 	m.notifyLocked() // every series has moved on
 	m.mu.Unlock()
@@ -179,7 +154,7 @@ func (m *Monitor) Watch(imageARN, logSource string, settings observability.Setti
 	}
 	var filters []*watchedFilter
 	for i, given := range settings.Filters {
-		filters = append(filters, &watchedFilter{Filter: given, pattern: patterns[i], filterState: &filterState{}})
+		filters = append(filters, &watchedFilter{Filter: given, pattern: patterns[i], filterState: &filterState{since: time.Now()}})
 	}
 	m.retention.set(logSource, time.Duration(settings.RetentionDays)*24*time.Hour)
 
@@ -200,6 +175,9 @@ func (m *Monitor) Watch(imageARN, logSource string, settings observability.Setti
 		}
 	}
 	image.logSource, image.filters = logSource, filters
+	if logSource != imageARN {
+		m.aliases[logSource] = imageARN
+	}
 	m.notifyLocked()
 	return changed, nil
 }

@@ -28,6 +28,9 @@ type Options struct {
 
 // Monitor is safe for concurrent use.
 type Monitor struct {
+	// Started is when it began to count activity.
+	Started time.Time
+
 	options Options
 	ctx     context.Context // ends with Close
 	stop    context.CancelFunc
@@ -35,12 +38,14 @@ type Monitor struct {
 
 	retention retention
 
-	mu        sync.Mutex
-	images    map[string]*image
+	mu     sync.Mutex
+	images map[string]*image
+	// aliases has the image of each log source that is not named by its ARN. An entry outlasts its image, as the lines do.
+	aliases   map[string]string
 	timelines map[string]*Timeline
 	// ended lists the terminated MicroVMs, oldest first. Their timelines are dropped in that order.
 	ended    []string
-	activity []Activity
+	activity map[actor][]Activity
 	refusals []Refusal
 	// changed is nil while nobody waits.
 	changed chan struct{}
@@ -62,11 +67,14 @@ func New(options Options) *Monitor {
 		options.Alarmed = func(AlarmChange) {}
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	m := &Monitor{options: options, ctx: ctx, stop: stop, images: map[string]*image{}, timelines: map[string]*Timeline{}}
+	m := &Monitor{
+		Started: time.Now(), options: options, ctx: ctx, stop: stop,
+		images: map[string]*image{}, aliases: map[string]string{}, timelines: map[string]*Timeline{}, activity: map[actor][]Activity{},
+	}
 	m.retention = retention{changed: make(chan struct{}, 1), pending: map[string]time.Duration{}}
 	m.work.Go(m.storeRetention)
 	m.work.Go(func() { every(ctx, alarm.Interval, m.evaluate) })
-	m.work.Go(func() { every(ctx, expiryInterval, func(time.Time) { m.expire(ctx) }) })
+	m.work.Go(func() { every(ctx, expiryInterval, func(now time.Time) { m.expire(ctx, now) }) })
 	return m
 }
 
@@ -83,7 +91,8 @@ func every(ctx context.Context, interval time.Duration, do func(now time.Time)) 
 	}
 }
 
-func (m *Monitor) expire(ctx context.Context) {
+func (m *Monitor) expire(ctx context.Context, now time.Time) {
+	m.expireActivity(now)
 	if err := m.options.Logs.Expire(ctx); err != nil && ctx.Err() == nil {
 		m.options.OnError(err)
 	}

@@ -82,6 +82,12 @@ func (r *rig) expect(wait time.Duration, want ...string) {
 	r.heard = nil
 }
 
+func (r *rig) series(span time.Duration) FilterSeries {
+	return r.FilterSeries(span, func(string) bool { return true })[0]
+}
+
+func anyone(string, string) bool { return true }
+
 func TestAnAlarmFiresAndRecovers(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.watch("ERROR", 2, 10)
@@ -90,12 +96,43 @@ func TestAnAlarmFiresAndRecovers(t *testing.T) {
 		r.print("ERROR", "ERROR", "ERROR")
 		r.expect(time.Minute, "00:20 ALARM", "00:50 OK") // the datapoint stays in range for three periods
 
-		shown := r.Filters()[0]
-		if got := shown.Series[len(shown.Series)-8:][:3]; shown.Total != 5 || got[0].Count != 2 || got[1].Count != 3 || got[2].Count != 0 || got[1].Time.Second() != 10 {
+		shown := r.series(10 * time.Minute)
+		if got := shown.Series[Steps-8:][:3]; shown.Total != 5 || got[0].Count != 2 || got[1].Count != 3 || got[2].Count != 0 || got[1].Time.Second() != 10 {
 			r.t.Errorf("the total is %d, and the series has %v", shown.Total, got)
 		}
 		if status := shown.Alarm; status.Name != "app-errors" || status.Threshold != 2 || len(status.Changes) != 3 || status.Changes[2].From != alarm.Alarm {
 			r.t.Errorf("the alarm is %+v", status)
+		}
+	})
+}
+
+func TestTheBarThatRaisedAnAlarmStaysOverItsThreshold(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.watch("ERROR", 2, 60)
+		r.expect(45*time.Second, "00:10 OK")
+		r.print("ERROR", "ERROR")
+		r.expect(26 * time.Second) // into the clock's next minute
+		r.print("ERROR", "ERROR")
+		r.expect(9*time.Second, "01:20 ALARM")
+
+		for _, span := range []time.Duration{10 * time.Minute, History} {
+			settled := map[time.Time]Point{}
+			for range 20 {
+				time.Sleep(Step)
+				var highest, total int64
+				for i, point := range r.series(span).Series {
+					if before, seen := settled[point.Time]; seen && before != point {
+						r.t.Errorf("over %s, %+v became %+v", span, before, point)
+					}
+					if i < Steps-1 {
+						settled[point.Time] = point
+					}
+					highest, total = max(highest, point.Datapoint), total+point.Count
+				}
+				if highest != 4 || total != 4 {
+					r.t.Fatalf("over %s, the highest bar is %d, and the total %d", span, highest, total)
+				}
+			}
 		}
 	})
 }
@@ -167,6 +204,41 @@ func TestLogsAreSearchedPagedAndFollowed(t *testing.T) {
 	})
 }
 
+func TestLinesAreChosenByTimeAndKindAndOutlastTheirSandbox(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.watch("", 0, 10)
+		start := time.Now()
+		writer := r.store.NewWriter(func(err error) { r.t.Error(err) })
+		for i, stream := range []string{"stdout", "sandpit", "stdout", "stderr"} {
+			writer.Write(logs.Line{Source: "source", Time: start.Add(time.Duration(i) * time.Second), MicroVM: fmt.Sprint("vm", i/2), Stream: stream, Text: fmt.Sprint(i)})
+		}
+		writer.Close()
+		r.Forget(app)
+		r.Event(microVM("vm0"), engine.Event{Kind: engine.EventResumed}) // which makes its image known again, with no settings
+
+		for want, query := range map[string]LogQuery{
+			"0123": {Image: app},
+			"023":  {Counted: true},
+			"12":   {Since: start.Add(time.Second), Until: start.Add(3 * time.Second)},
+			"":     {Until: start},
+			"23":   {Visible: func(microVM string) bool { return microVM == "vm1" }},
+			"01":   {Image: "gone", Source: "source", MicroVM: "vm0"},
+		} {
+			var paged, each string
+			for _, line := range testkit.Must(r.Logs(r.t.Context(), query))(r.t).Lines {
+				paged += line.Message
+			}
+			testkit.Check(r.t, r.EachLine(r.t.Context(), query, func(line LogLine) error { each += line.Message; return nil }))
+			if paged != want || each != want {
+				r.t.Errorf("%+v gave %q in a page and %q in all, want %q", query, paged, each, want)
+			}
+		}
+		if got := testkit.Must(r.Logged(r.t.Context(), "vm1"))(r.t); len(got) != 1 || got["vm1"] != app {
+			r.t.Errorf("the MicroVMs with lines are %v", got)
+		}
+	})
+}
+
 func microVM(id string) *engine.MicroVM {
 	return &engine.MicroVM{ID: id, Version: &engine.Version{Image: engine.Image{ARN: app}}}
 }
@@ -186,7 +258,7 @@ func TestTimelinesAndActivity(t *testing.T) {
 		if got := timeline.Moments; timeline.Dropped != 1 || got[0].Hook != "run" || got[1].Millis != 20 || got[1].Cause != "" || got[2].Cause != "traffic" {
 			r.t.Errorf("%d were dropped, before %+v", timeline.Dropped, got[:3])
 		}
-		steps := r.Activity()[History/Step-2:]
+		steps := r.Activity(Steps*Step, anyone)[Steps-2:]
 		if resume := steps[1].Resume; steps[0].Launches != 1 || steps[0].Launch != (Latency{1, 20, 20}) || resume.MaxMillis != 3000 || int(resume.MeanMillis+.5) != 2000 {
 			r.t.Errorf("the last steps are %+v", steps)
 		}
@@ -196,6 +268,28 @@ func TestTimelinesAndActivity(t *testing.T) {
 		}
 		if len(r.Timeline("0").Moments) != 0 || len(r.Timeline("1").Moments) != 1 || len(r.Timeline("vm").Moments) == 0 {
 			r.t.Error("only the one that ended first should have been forgotten")
+		}
+	})
+}
+
+func TestActivityIsKeptByOwnerWhateverBecomesOfTimelines(t *testing.T) {
+	withRig(t, func(r *rig) {
+		for i := range keptEnded + 10 {
+			vm := microVM(fmt.Sprint(i))
+			vm.Owner.ID = []string{"even", "odd"}[i%2]
+			r.Event(vm, engine.Event{Kind: engine.EventLaunched})
+			r.Event(vm, engine.Event{Kind: engine.EventTerminated, Cause: engine.ByExit, Failed: i == 0})
+		}
+		time.Sleep(3 * time.Minute)
+		step := r.Activity(History, func(_, ownerID string) bool { return ownerID == "even" })[Steps-4]
+		if step.Launches != keptEnded/2+5 || step.Failures != 1 || step.Time.Second() != 0 {
+			r.t.Errorf("the step is %+v", step)
+		}
+		time.Sleep(History + expiryInterval)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if len(r.activity) != 0 {
+			r.t.Errorf("%d owners' activity outlasted the history", len(r.activity))
 		}
 	})
 }

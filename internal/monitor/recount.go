@@ -7,7 +7,6 @@ import (
 
 	"github.com/sandpit/sandpit/internal/monitor/filter"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
-	"github.com/sandpit/sandpit/internal/runtime"
 )
 
 // Recount rebuilds the filters' counts from the stored lines, so that a restart neither ends an alarm nor raises one. Call
@@ -43,10 +42,15 @@ func (m *Monitor) recount(span logs.Range, filters []*watchedFilter) error {
 		lookback = max(lookback, f.keepFor())
 	}
 	span.Since = time.Now().Add(-lookback)
+	m.mu.Lock()
+	for _, f := range filters {
+		f.since = span.Since
+	}
+	m.mu.Unlock()
 	_, err := m.scan(m.ctx, span, func(entry logs.Entry) bool {
 		line := &filter.Line{Text: entry.Text}
 		for _, f := range filters {
-			if entry.Stream != string(runtime.Sandpit) && f.pattern.MatchLine(line) {
+			if isCounted(entry) && f.pattern.MatchLine(line) {
 				m.mu.Lock()
 				f.counts.Add(entry.Time)
 				m.mu.Unlock()

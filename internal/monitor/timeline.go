@@ -30,6 +30,8 @@ type Moment struct {
 	Kind engine.EventKind `json:"kind"`
 	// Cause is set for a suspend, a resume and a termination: request, idleness, traffic, lifetime, exit, failure or shutdown.
 	Cause string `json:"cause,omitempty"`
+	// Failed marks a termination by a failure, or by an exit with a code other than 0.
+	Failed bool `json:"failed,omitempty"`
 	// Hook is set for a Hook, such as "run".
 	Hook string `json:"hook,omitempty"`
 	// Millis is how long a hook, a start, a suspend or a resume took.
@@ -59,7 +61,7 @@ func (m *Monitor) Timeline(microVM string) Timeline {
 
 // Event is for [engine.Options.Observe].
 func (m *Monitor) Event(vm *engine.MicroVM, event engine.Event) {
-	moment := Moment{Time: time.Now(), Kind: event.Kind, Millis: millis(event.Took), Advice: truncate(event.Advice)}
+	moment := Moment{Time: time.Now(), Kind: event.Kind, Failed: event.Failed, Millis: millis(event.Took), Advice: truncate(event.Advice)}
 	if moment.Kind == engine.EventSuspended || moment.Kind == engine.EventResumed || moment.Kind == engine.EventTerminated {
 		moment.Cause = causes[event.Cause]
 	}
@@ -97,7 +99,7 @@ func (m *Monitor) record(vm *engine.MicroVM, moment Moment) {
 		m.ended = appendRecent(m.ended, vm.ID, keptEnded)
 	}
 	m.imageLocked(vm.Version.ARN).totals.add(moment)
-	m.addActivityLocked(moment)
+	m.addActivityLocked(actor{vm.Version.ARN, vm.Owner.ID}, moment)
 	m.notifyLocked()
 }
 

@@ -1,6 +1,5 @@
-const { assert, given, origin, otherOrigin, step, drive, sees, press, visit, becomes, send, credentialOf, call } = require("./kit.cjs");
+const { assert, given, origin, otherOrigin, markup, step, drive, sees, press, visit, chart, becomes, send, ranNoMarkup, credentialOf, call } = require("./kit.cjs");
 
-const markup = `<img src=x onerror="window.ran=1"><script>window.ran=1</script><b id=injected>bold</b>`;
 const print = (page, text, n = 1) => send(page, "POST", `/print?n=${n}&text=${encodeURIComponent(text)}`);
 
 drive(async (open) => {
@@ -64,12 +63,15 @@ async function showsGuestsTextAsText(page) {
   await send(page, "PUT", "/file?path=/page.html");
   await page.getByLabel("Body").fill("");
   await sees(await send(page, "GET", "/file?path=/page.html"), markup);
-  assert.equal(await page.locator("main img, main script, #injected").count(), 0);
-  assert.equal(await page.evaluate(() => window.ran), undefined);
+  await ranNoMarkup(page);
 }
 
 async function boundsReplies(page) {
   await sees(await send(page, "GET", "/bytes?n=1000000000"), "cut off at 256 KiB");
+  const short = await send(page, "GET", "/bytes?n=14&promise=5000");
+  await sees(short, "its Content-Length is 5000, but only 14 bytes came");
+  await sees(short.locator(".badge.warn"), "200 OK, cut short");
+  await sees((await send(page, "HEAD", "/bytes?promise=5000")).locator(".badge.good"), /^200 OK$/);
   await page.getByLabel("Headers").fill("no colon");
   await send(page, "GET", "/state");
   await sees(page.getByRole("alert"), "Name: value");
@@ -127,23 +129,31 @@ async function searchesLogs(page) {
 
 async function showsEveryView(page) {
   await page.keyboard.press("2");
-  await page.getByRole("link", { name: "agent" }).click();
+  await page.getByRole("link", { name: "agent", exact: true }).click();
   await page.getByRole("row", { name: /1\.0 Active/ }).waitFor();
   await sees(page.getByRole("log"), "COPY app");
   await visit(page, "MicroVMs");
   await page.getByRole("row", { name: /Running agent 1\.0 \d+[sm].* MiB/ }).waitFor();
   await visit(page, "Egress");
   await sees(page, "refused.test");
+  await showsTheRuleAtAnyWidth(page);
   await visit(page, "Alarms");
   await page.getByRole("row", { name: /agent \/ errors Alarm/ }).first().waitFor();
   await visit(page, "Metrics");
-  const chart = (title) => page.getByRole("figure").filter({ hasText: title });
-  await sees(chart("Launches"), "Total 1");
-  await sees(chart("Launch latency"), /Mean [\d.]+ m?s/);
-  await sees(chart("agent / errors"), "Matches 3");
-  await sees(chart("agent / errors"), "alarm > 2");
-  await chart("Launches").getByRole("img").press("Home");
-  await sees(chart("Launches"), "Total 0");
+  await sees(chart(page, "Launches"), "Total 1");
+  await sees(chart(page, "Launch latency"), /Mean [\d.]+ m?s/);
+  await sees(chart(page, "agent / errors"), "Matches 3");
+  await sees(chart(page, "agent / errors"), "alarm > 2");
+  await chart(page, "Launches").getByRole("img").press("Home");
+  await sees(chart(page, "Launches"), "Total 0");
+}
+
+async function showsTheRuleAtAnyWidth(page) {
+  for (const width of [360, 720, 800, 1280]) {
+    await page.setViewportSize({ width, height: 800 });
+    const rule = await page.getByRole("cell", { name: "refused.test under egress.allow" }).first().boundingBox();
+    assert.ok(rule.width > 50 && rule.x + rule.width <= width, `the rule is at ${JSON.stringify(rule)} in ${width} px`);
+  }
 }
 
 async function fitsAndFollowsTheTheme(page, microVM) {
@@ -154,7 +164,7 @@ async function fitsAndFollowsTheTheme(page, microVM) {
 
   await page.setViewportSize({ width: 360, height: 700 });
   const fits = async (name) => assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360, `${name} is too wide`);
-  for (const name of ["Overview", "Sandboxes", "MicroVMs", "Logs", "Metrics", "Alarms", "Egress"]) {
+  for (const name of ["Overview", "Sandboxes", "MicroVMs", "Logs", "Metrics", "Alarms", "Egress", "Builds"]) {
     await visit(page, name);
     await page.getByRole("heading", { level: 1, name }).waitFor();
     await page.getByText("Loading…").waitFor({ state: "detached" });
@@ -163,6 +173,12 @@ async function fitsAndFollowsTheTheme(page, microVM) {
   await page.goto(microVM);
   await sees(page.getByRole("log"), "filler 600");
   await fits("A MicroVM");
+  await page.getByRole("tab", { name: "Terminal" }).click();
+  await sees(page, "The image has neither /bin/bash nor /bin/sh");
+  await fits("A terminal");
+  await page.getByRole("tab", { name: "Files" }).click();
+  await sees(page, "page.html");
+  await fits("A directory");
 }
 
 // The lines are made up, and never drawn, since laying them out would take seconds.

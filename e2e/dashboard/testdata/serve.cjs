@@ -1,12 +1,7 @@
-const { assert, given, step, drive, sees, press, visit, launch, send, credentialOf, call } = require("./kit.cjs");
+const { assert, given, origin, step, sandpit, edit, drive, sees, misses, press, visit, show, row, signIn, confirm, launch, send, credentialOf, call } = require("./kit.cjs");
 
 const hidden = "arn:aws:lambda:us-east-1:000000000000:microvm-image:shop-agent-dev";
-
-async function signIn(page, { accessKeyId, secretAccessKey }) {
-  await page.getByLabel("Access key ID").fill(accessKeyId);
-  await page.getByLabel("Secret access key").fill(secretAccessKey);
-  await page.keyboard.press("Enter");
-}
+const deploy = () => sandpit("deploy", "--endpoint", origin);
 
 drive(async (open) => {
   const admin = await open(given.Address);
@@ -17,8 +12,9 @@ drive(async (open) => {
   assert.ok(!(await admin.evaluate(() => JSON.stringify(localStorage))).includes(given.Admin.secretAccessKey), "the browser keeps the secret");
   assert.deepEqual(await admin.context().cookies(), []);
 
-  await step("deploy");
+  await deploy();
   const id = await launch(admin, "shop-agent-dev");
+  await sees(admin, /^ ?of 3d$/); // the server's --max-lifetime
   await send(admin, "POST", "/print?n=1&text=ERROR+confidential");
   await sees(admin.getByRole("log"), "ERROR confidential");
   await send(admin, "GET", "/fetch?url=http://refused.test/");
@@ -26,6 +22,8 @@ drive(async (open) => {
   await sees(admin, "refused.test");
   await visit(admin, "Alarms");
   await sees(admin, "shop-agent-dev / errors");
+  await showsWholeNames(admin);
+  await explainsABadDuration(admin);
 
   const intern = await open(given.Address);
   await signIn(intern, given.Limited);
@@ -36,22 +34,71 @@ drive(async (open) => {
   const session = await credentialOf(intern);
   await keepsToItsImages(session, id);
 
-  await step("revoke");
+  await sandpit("keys", "revoke", "intern");
   assert.equal((await call(session, "state")).status, 401);
   await sees(intern, "its key was revoked");
   assert.doesNotMatch(await intern.innerText("body"), /shop-plain/);
 
-  await step("stop");
-  await sees(admin, "Disconnected");
-  await step("start");
-  await sees(admin.getByRole("status"), "Live");
+  await tellsActiveFromFailed(admin);
+  await takesBackAnOutage(admin, id);
+  await visit(admin, "Builds");
+  await row(admin, /shop-agent-dev 3\.0 Failed/).getByRole("link", { name: "Details" }).click();
+  await sees(admin.getByRole("log"), "missing-file"); // a record and its log outlast the server
   await press(admin, "Sign out");
   await admin.getByRole("heading", { name: "Sign in" }).waitFor();
   assert.equal(await credentialOf(admin), "");
 });
 
+async function showsWholeNames(page) {
+  await visit(page, "Logs");
+  const name = page.getByRole("log").getByText("shop-agent-dev", { exact: true }).first();
+  assert.ok(await name.evaluate((element) => element.scrollWidth <= element.clientWidth), "the name is cut before its stage");
+}
+
+async function explainsABadDuration(page) {
+  await page.keyboard.press("n");
+  for (const [fields, message] of [
+    [{ "Terminate after": "99999999999" }, "“Terminate after” must be from 1 second to 3 days."],
+    [{ "Terminate after": "", "Suspend when idle": "0.5" }, "“Suspend when idle” must be from 1 minute to 8 hours."],
+  ]) {
+    await confirm(page, "Launch", fields);
+    await sees(page.getByRole("alert"), message);
+  }
+  await page.keyboard.press("Escape");
+}
+
+async function tellsActiveFromFailed(page) {
+  await edit("serverless.yml", (text) => text.replace("  plain: { artifact: ./app }\n", ""));
+  await edit("app/Dockerfile", (text) => `${text}ENV SECOND=1\n`);
+  await deploy();
+  await edit("app/Dockerfile", (text) => `${text}COPY missing-file /\n`);
+  await assert.rejects(deploy(), /3\.0 failed to build/);
+  await visit(page, "Sandboxes");
+  await row(page, /shop-agent-dev.* 2\.0 Active 3\.0 Failed/).waitFor();
+  await visit(page, "Builds");
+  await row(page, /shop-agent-dev 2\.0 Successful/).getByRole("link", { name: "Details" }).click();
+  await sees(page.getByRole("log"), "COPY app");
+  assert.doesNotMatch(await page.getByRole("log").innerText(), /missing-file/);
+}
+
+async function takesBackAnOutage(page, id) {
+  await show(page, `microvms/${id}`);
+  await page.getByRole("button", { name: "Suspend" }).waitFor();
+  await page.route("**/api/**", (route) => route.abort()); // so that the page does not see the MicroVM end
+  await step("stop");
+  await sees(page, "Disconnected");
+  await press(page, "Send");
+  await sees(page.getByRole("region", { name: "Request" }), "cannot be reached");
+  await press(page, "Suspend");
+  await sees(page, /Could not suspend .* cannot be reached/);
+  await step("start");
+  await page.unroute("**/api/**");
+  await sees(page.getByRole("status"), "Live");
+  await misses(page, "cannot be reached");
+}
+
 async function keepsToItsImages(session, id) {
-  for (const path of ["state", "charts", `charts?image=${hidden}`]) {
+  for (const path of ["state", "microvms", "live-ids", "builds", "keys", "charts", `charts?image=${hidden}`]) {
     const { status, text } = await call(session, path);
     assert.equal(status, 200);
     assert.doesNotMatch(text, new RegExp(`shop-agent|refused.test|${id}`), path);

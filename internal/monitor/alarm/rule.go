@@ -137,3 +137,24 @@ func (r Rule) Evaluate(counts *Counts, now time.Time, current State) (next State
 		return current, ""
 	}
 }
+
+// Datapoints returns one sum of a period for each step from first until now. An evaluation sums the period that ends
+// then, so a step may have several: it gets the one that is furthest towards a breach, or 0 if all are missing.
+// Both first and step must be multiples of Interval.
+func (r Rule) Datapoints(counts *Counts, first, now time.Time, step time.Duration) []int64 {
+	evaluations, inPeriod, inStep := int(now.Sub(first)/Interval)+1, int(r.Period()/Interval), int(step/Interval)
+	slots := counts.Sums(now.Add(Interval), Interval, inPeriod+evaluations)
+	worst := make([]int64, (evaluations+inStep-1)/inStep)
+	breaches := operators[r.ComparisonOperator].breaches
+	var sum int64
+	for _, count := range slots[:inPeriod] {
+		sum += count
+	}
+	for i := range evaluations {
+		sum += slots[inPeriod+i] - slots[i]
+		if kept := &worst[i/inStep]; sum > 0 && (*kept == 0 || breaches(float64(sum), float64(*kept))) {
+			*kept = sum
+		}
+	}
+	return worst
+}

@@ -1,6 +1,7 @@
 package alarm
 
 import (
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -102,6 +103,35 @@ func TestCheck(t *testing.T) {
 	} {
 		if err := rule.Check(); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%v: got %v, want %q", rule, err, want)
+		}
+	}
+}
+
+func TestAStepHasABreachingDatapointExactlyIfAnEvaluationInItFoundOne(t *testing.T) {
+	random, first := rand.New(rand.NewPCG(1, 2)), time.Unix(1_800_000_000, 0)
+	for range 200 {
+		rule := Rule{
+			Threshold: 3, PeriodSeconds: []int{10, 30, 60, 300}[random.IntN(4)], EvaluationPeriods: 1, DatapointsToAlarm: 1,
+			ComparisonOperator: []string{"GreaterThanThreshold", "LessThanOrEqualToThreshold"}[random.IntN(2)], TreatMissingData: notBreaching,
+		}
+		const evaluations = 60
+		inStep, breaches := 1+random.IntN(6), operators[rule.ComparisonOperator].breaches
+		var counts Counts
+		for range random.IntN(60) {
+			counts.Add(first.Add(time.Duration(random.IntN(900)-300) * time.Second))
+		}
+		want := make([]bool, (evaluations+inStep-1)/inStep)
+		for i := range evaluations {
+			end := first.Add(time.Duration(i+1) * Interval)
+			if counts.Sums(end, rule.Period(), 1)[0] > 0 {
+				state, _ := rule.Evaluate(&counts, end, OK)
+				want[i/inStep] = want[i/inStep] || state == Alarm
+			}
+		}
+		for i, datapoint := range rule.Datapoints(&counts, first, first.Add(evaluations*Interval-time.Second), time.Duration(inStep)*Interval) {
+			if got := datapoint > 0 && breaches(float64(datapoint), rule.Threshold); got != want[i] {
+				t.Fatalf("with %+v, step %d of %d evaluations has %d, and the counts are %v", rule, i, inStep, datapoint, counts)
+			}
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -32,10 +33,19 @@ type Entry struct {
 type Range struct {
 	Sources []string
 	// MicroVM and Since are as in a Query.
-	MicroVM       string
-	Since         time.Time
+	MicroVM string
+	Since   time.Time
+	// Until, unless it is zero, is the time of the first line that is not wanted.
+	Until         time.Time
 	After, Before int64
 	NewestFirst   bool
+}
+
+func (r Range) untilMicro() int64 {
+	if r.Until.IsZero() {
+		return math.MaxInt64
+	}
+	return r.Until.UnixMicro()
 }
 
 // Newest returns the id of the last line, or zero.
@@ -46,17 +56,44 @@ func (s *Store) newest(ctx context.Context) (id int64, err error) {
 	return id, err
 }
 
-// First returns the id of the sources' first line at or after since, or zero. It scans only the index entries of those
-// lines.
-func (s *Store) First(ctx context.Context, sources []string, since time.Time) (int64, error) {
-	return await(ctx, s, func(ctx context.Context) (int64, error) { return s.first(ctx, sources, since) })
+// Narrow moves After and Before in to the lines that lie within the range's times, so that a search need read no others.
+// It scans only the index entries of those lines.
+func (s *Store) Narrow(ctx context.Context, r Range) (Range, error) {
+	return await(ctx, s, func(ctx context.Context) (Range, error) { return s.narrow(ctx, r) })
 }
 
-func (s *Store) first(ctx context.Context, sources []string, since time.Time) (id int64, err error) {
-	err = s.db.QueryRowContext(ctx, `
-		SELECT coalesce(min(id), 0) FROM lines INDEXED BY lines_by_time
-		WHERE source IN (SELECT id FROM sources WHERE name IN (SELECT value FROM json_each(?))) AND time >= ?`, jsonList(sources), since.UnixMicro()).Scan(&id)
-	return id, err
+func (s *Store) narrow(ctx context.Context, r Range) (Range, error) {
+	var first, last int64
+	err := s.db.QueryRowContext(ctx, `
+		SELECT coalesce(min(id), 0), coalesce(max(id), 0) FROM lines INDEXED BY lines_by_time
+		WHERE source IN (SELECT id FROM sources WHERE name IN (SELECT value FROM json_each(?))) AND time >= ? AND time < ?`,
+		jsonList(r.Sources), r.Since.UnixMicro(), r.untilMicro()).Scan(&first, &last)
+	r.After, r.Before = max(r.After, first-1), min(r.Before, last+1)
+	return r, err
+}
+
+// Author is a MicroVM that has lines in the store.
+type Author struct{ Source, MicroVM string }
+
+// Authors returns a few of the sources' MicroVMs whose ids begin with prefix.
+func (s *Store) Authors(ctx context.Context, sources []string, prefix string) ([]Author, error) {
+	return await(ctx, s, func(ctx context.Context) (found []Author, err error) {
+		rows, err := s.db.QueryContext(ctx, `
+			SELECT s.name, a.microvm FROM authors a CROSS JOIN sources s ON s.id = a.source
+			WHERE a.microvm >= ?1 AND a.microvm < ?1 || char(127) AND s.name IN (SELECT value FROM json_each(?2)) LIMIT 10`, prefix, jsonList(sources))
+		if err != nil {
+			return nil, err
+		}
+		defer rows.Close()
+		for rows.Next() {
+			var author Author
+			if err := rows.Scan(&author.Source, &author.MicroVM); err != nil {
+				return nil, err
+			}
+			found = append(found, author)
+		}
+		return found, rows.Err()
+	})
 }
 
 // Page returns the first lines of a range, and whether it may have more.
@@ -74,11 +111,9 @@ func (s *Store) Page(ctx context.Context, r Range) (entries []Entry, more bool, 
 
 func (s *Store) page(ctx context.Context, r Range) (entries []Entry, more bool, err error) {
 	if r.After <= 0 && !r.NewestFirst {
-		first, err := s.first(ctx, r.Sources, r.Since)
-		if err != nil || first == 0 {
+		if r, err = s.narrow(ctx, r); err != nil {
 			return nil, false, err
 		}
-		r.After = first - 1
 	}
 	rows, err := s.selectRange(ctx, r)
 	if err != nil {
@@ -117,7 +152,7 @@ func (s *Store) selectRange(ctx context.Context, r Range) (*sql.Rows, error) {
 	return s.db.QueryContext(ctx, fmt.Sprintf(`
 		SELECT l.id, s.name, a.microvm, l.time, l.stream, l.text
 		FROM lines l %s CROSS JOIN sources s ON s.id = l.source CROSS JOIN authors a ON a.id = l.author
-		WHERE %s AND l.id > ?3 AND l.id < ?4 AND l.time >= ?5 AND (s.retention IS NULL OR l.time >= ?6 - s.retention)
+		WHERE %s AND l.id > ?3 AND l.id < ?4 AND l.time >= ?5 AND l.time < ?7 AND (s.retention IS NULL OR l.time >= ?6 - s.retention)
 		ORDER BY l.id %s LIMIT %d`, index, whose, order, pageLines),
-		jsonList(r.Sources), r.MicroVM, r.After, r.Before, r.Since.UnixMicro(), time.Now().UnixMicro())
+		jsonList(r.Sources), r.MicroVM, r.After, r.Before, r.Since.UnixMicro(), time.Now().UnixMicro(), r.untilMicro())
 }

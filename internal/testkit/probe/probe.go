@@ -7,7 +7,7 @@
 //	GET  /file?path=P           the file's content
 //	PUT  /file?path=P           writes the body there
 //	POST /echo?delay=D          the SHA-256 of the body, which is left unread for D
-//	GET  /bytes?n=N             N bytes
+//	GET  /bytes?n=N             N bytes, with &promise=P under a Content-Length of P
 //	GET  /fetch?url=U           the reply from U, or 502 and the error
 //	GET  /kept?to=ADDRESS       one request on a connection that is made once and kept; 502 if it breaks
 //	GET  /open-files            the hard limit on open files

@@ -23,30 +23,51 @@ export function setCredential(value) {
 
 export const hasCredential = () => credential() !== "";
 
-// Refusal is the server's answer. Any other error means that it was not reached.
+// Refusal is the server's answer.
 export class Refusal extends Error {
-  constructor({ message, needs }) {
+  constructor(status, { message, needs }) {
     super(message);
-    this.needs = needs;
+    Object.assign(this, { status, needs });
   }
 }
 
-async function call(path, options, bearer = credential()) {
-  let response, body;
-  try {
-    response = await fetch(`api/${path}`, { ...options, headers: { Authorization: `Bearer ${encodeURIComponent(bearer)}` } });
-    body = await response.json();
-  } catch {
-    throw new Error("The server cannot be reached.");
-  }
-  if (!response.ok) throw new Refusal(body);
-  return body;
+export class Unreachable extends Error {
+  message = "The server cannot be reached.";
 }
+
+function unreachable() {
+  throw new Unreachable();
+}
+
+// address leaves out what is empty, and repeats a name for each item of a list.
+function address(path, query = {}) {
+  const pairs = Object.entries(query).flatMap(([name, values]) => [values].flat().map((value) => [name, value]));
+  return `api/${path}?${new URLSearchParams(pairs.filter(([, value]) => value))}`;
+}
+
+async function send(url, options, bearer = credential()) {
+  const response = await fetch(url, { ...options, headers: { Authorization: `Bearer ${encodeURIComponent(bearer)}` } }).catch(unreachable);
+  if (!response.ok) throw new Refusal(response.status, await response.json().catch(unreachable));
+  return response;
+}
+
+const call = async (...request) => (await send(...request)).json().catch(unreachable);
 
 // offerToken keeps a credential that works from being replaced by one that does not, as another site's link could try.
 export async function offerToken(token) {
-  if (!hasCredential() || (await call("state", {}, token).catch(() => false))) setCredential(token);
+  if (!hasCredential() || (await call("api/state", {}, token).catch(() => false))) setCredential(token);
 }
 
-export const get = (path, query = {}) => call(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(timeout) });
-export const post = (path, body = {}) => call(path, { method: "POST", body: JSON.stringify(body) });
+export const get = (path, query, millis = timeout) => call(address(path, query), { signal: AbortSignal.timeout(millis) });
+export const post = (path, body = {}) => call(`api/${path}`, { method: "POST", body: JSON.stringify(body) });
+export const put = (path, query, body, signal) => call(address(path, query), { method: "PUT", body, signal });
+
+// stream returns a reply's body, unread.
+export const stream = async (path, query, signal) => (await send(address(path, query), { signal })).body;
+
+// connect opens a WebSocket. Its list of protocols is the only header that a page can set.
+export function connect(path, query, protocol) {
+  const url = new URL(address(path, query), location.href);
+  url.protocol = url.protocol.replace("http", "ws");
+  return Object.assign(new WebSocket(url, [protocol, `bearer.${encodeURIComponent(credential())}`]), { binaryType: "arraybuffer" });
+}

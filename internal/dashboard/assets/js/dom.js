@@ -6,12 +6,12 @@ const shown = new WeakMap();
 
 // h takes "tag.class.class", then optional attributes, then children. Besides real
 // attributes there are key (identity among siblings), on… (handlers), style (an object),
-// and drawn (called with the element after each patch).
+// drawn (called with the element after each patch), and foreign (its children are a library's).
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
-  const { key, drawn, ...attributes } = isAttributes(rest[0]) ? rest.shift() : {};
+  const { key, drawn, foreign, ...attributes } = isAttributes(rest[0]) ? rest.shift() : {};
   attributes.class = [...classes, attributes.class].filter(Boolean).join(" ") || null;
-  return new Described(tag, key, drawn, attributes, rest.flat(Infinity));
+  return new Described(tag, key, drawn, attributes, foreign ? null : rest.flat(Infinity));
 }
 
 class Described {
@@ -65,7 +65,7 @@ function update(node, child) {
   for (const name in { ...before?.attributes, ...child.attributes }) {
     if (child.attributes[name] !== before?.attributes[name]) setAttribute(node, name, child.attributes[name]);
   }
-  patch(node, child.children);
+  if (child.children) patch(node, child.children);
   child.drawn?.(node, !before);
 }
 

@@ -10,6 +10,10 @@ export const millis = (n) => (n < 1000 ? `${rounded(n)} ms` : `${rounded(n / 100
 
 export const count = (n) => n.toLocaleString("en", { notation: n < 10_000 ? "standard" : "compact" });
 
+export const exact = (n) => n.toLocaleString("en");
+
+export const plural = (n, noun) => `${exact(n)} ${noun}${n === 1 ? "" : "s"}`;
+
 // span gives the two largest units, such as "3m 20s".
 export function span(milliseconds) {
   const s = Math.max(0, Math.floor(milliseconds / 1000));
@@ -27,6 +31,12 @@ export function clock(time, precision = "seconds") {
   const seconds = `:${two(d.getSeconds())}`;
   const rest = { minutes: "", seconds, millis: `${seconds}.${String(d.getMilliseconds()).padStart(3, "0")}` }[precision];
   return `${day}${two(d.getHours())}:${two(d.getMinutes())}${rest}`;
+}
+
+// localTime is the value of a datetime-local field, and is empty for what is no time.
+export function localTime(time) {
+  const d = new Date(time);
+  return isNaN(d) ? "" : new Date(d - d.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
 }
 
 // shortID is as `sandpit dev` prints it, and as commands take it.

@@ -4,23 +4,24 @@ import { dialog } from "./parts/dialog.js";
 import { showLaunch } from "./parts/launch.js";
 import { sections } from "./views/index.js";
 
-const help = [
-  [`1 – ${sections.length}`, "Go to a section"],
+const help = () => [
+  [`1 – ${sections().length}`, "Go to a section"],
   ["n", "Launch a MicroVM"],
-  ["/", "Search the logs"],
+  ["/", "Search this page, or else the logs"],
   ["↑ ↓", "Move through a table's rows"],
   ["← →", "Read a chart's values"],
   ["Esc", "Close a dialog, or leave a field"],
+  ["Ctrl ]", "Leave the terminal"],
   ["?", "Show these keys"],
 ];
 
 export function showKeys() {
-  show(() => dialog({ title: "Keyboard" }, h("dl.keys", help.map(([keys, what]) => [h("dt", h("kbd", keys)), h("dd", what)]))));
+  show(() => dialog({ title: "Keyboard" }, h("dl.keys", help().map(([keys, what]) => [h("dt", h("kbd", keys)), h("dd", what)]))));
 }
 
 export function onKey(event) {
-  if (!app.state || app.dialog || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target.matches("input, select, textarea")) {
+  if (!app.state || app.dialog || event.ctrlKey || event.metaKey || event.altKey || event.target.closest(".screen")) return;
+  if (event.target.matches("input:not([type=checkbox]), select, textarea")) {
     if (event.key === "Escape") event.target.blur();
     return;
   }
@@ -32,17 +33,18 @@ export function onKey(event) {
 }
 
 function actionOf({ key, target }) {
-  const section = sections[Number(key) - 1];
+  const section = sections()[Number(key) - 1];
   if (section) return () => (location.hash = link(section.name));
   const row = target.closest("tbody tr");
   const neighbour = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[key];
   if (neighbour) return () => neighbour.querySelector("a")?.focus();
-  return { n: () => showLaunch(), "/": search, "?": showKeys }[key];
+  return { n: () => showLaunch(app.view.image?.()), "/": search, "?": showKeys }[key];
 }
 
 function search() {
-  const focus = () => document.querySelector("input[type=search]")?.focus();
-  if (document.querySelector("input[type=search]") || location.hash === link("logs")) return focus();
+  const box = () => [...document.querySelectorAll("input[type=search]")].find((input) => input.checkVisibility());
+  const focus = () => box()?.focus();
+  if (box() || location.hash === link("logs")) return focus();
   window.addEventListener("hashchange", focus, { once: true });
   location.hash = link("logs");
 }

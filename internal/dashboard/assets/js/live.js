@@ -1,7 +1,7 @@
 // Keeps the page up to date. The server holds each question until something changes, or for a moment.
 
 import { get, hasCredential, Refusal } from "./api.js";
-import { app } from "./app.js";
+import { app, reached } from "./app.js";
 
 const busiest = 300;
 const longestRetry = 3000;
@@ -24,6 +24,7 @@ export async function follow(startAfresh) {
     try {
       const current = app.state && !app.lost;
       const state = await get("state", current ? { wait: 1 } : {});
+      reached();
       const sameViewer = app.state?.viewer.key === state.viewer.key;
       Object.assign(app, { state, needs: "", rejected: false, lost: "" });
       failures = 0;
@@ -33,6 +34,8 @@ export async function follow(startAfresh) {
     } catch (error) {
       failures++;
       if (error instanceof Refusal && error.needs) {
+        reached();
+        app.view.close?.();
         Object.assign(app, { state: null, dialog: null, lost: "", needs: error.needs, rejected: hasCredential() });
       } else {
         app.lost = error.message;

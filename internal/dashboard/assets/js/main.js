@@ -24,7 +24,8 @@ async function takeToken() {
 }
 
 function navigate() {
-  Object.assign(app, { view: viewOf(route()), failure: "", dialog: null });
+  app.view?.close?.();
+  Object.assign(app, { view: viewOf(route()), notice: {}, dialog: null });
   app.draw();
   if (app.state) app.view.load?.();
 }

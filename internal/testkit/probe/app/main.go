@@ -150,6 +150,9 @@ func echo(w http.ResponseWriter, r *http.Request) {
 }
 
 func sendBytes(w http.ResponseWriter, r *http.Request) {
+	if promised := r.URL.Query().Get("promise"); promised != "" {
+		w.Header().Set("Content-Length", promised)
+	}
 	chunk := make([]byte, 64<<10)
 	for left := number(r, "n"); left > 0; left -= len(chunk) {
 		_, _ = w.Write(chunk[:min(left, len(chunk))])

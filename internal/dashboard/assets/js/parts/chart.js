@@ -2,7 +2,7 @@
 
 import { app } from "../app.js";
 import { h } from "../dom.js";
-import { clock, count, millis, span } from "../format.js";
+import { clock, count, span } from "../format.js";
 import { badge } from "./widgets.js";
 
 // cursor is the step that the pointer or the keyboard is on, in one chart.
@@ -14,10 +14,9 @@ function point(id, step) {
 }
 
 export function chart(data) {
-  const { id, series, threshold, start, step } = data;
+  const { id, series, threshold, start, step, format = count, unit = 1 } = data;
   const steps = series[0].values.length;
-  const format = data.latency ? millis : count;
-  const top = ceiling(Math.max(threshold?.value ?? 0, ...series.flatMap(({ values }) => values)));
+  const top = data.top ?? unit * ceiling(Math.max(threshold?.value ?? 0, ...series.flatMap(({ values }) => values)) / unit);
   const y = (value) => 100 - (100 * Math.max(value, 0)) / top;
   const at = cursor.id === id ? Math.min(cursor.step, steps - 1) : null;
   const time = (i) => clock(start + i * step, steps * step > 600_000 ? "minutes" : "seconds");
@@ -34,22 +33,22 @@ export function chart(data) {
   };
 
   return h("figure.card.chart", { key: id },
-    h("figcaption", h("h2", data.title), data.pattern && h("code.pattern", { title: data.pattern }, data.pattern), threshold && badge(threshold.state)),
+    h("figcaption", h("h2", data.title), data.pattern && h("a.pattern.mono", { href: data.lines, title: `The lines that match ${data.pattern}` }, data.pattern), threshold && badge(threshold.state)),
     h("div.readout", { "aria-live": at === null ? "off" : "polite" },
-      series.map(({ name, values, overall }, i) => {
-        const value = at === null ? overall : values[at];
+      series.map(({ values, overall, ...names }, i) => {
+        const [name, value] = at === null ? [names.name, overall] : [names.nameOfStep ?? names.name, values[at]];
         return h("span.key", { class: `series${i}` }, `${name} `, h("b", value === null ? "–" : format(value)));
       }),
-      h("span.when", at === null ? `${span(step)} steps` : `${clock(start + at * step)} – ${clock(start + (at + 1) * step)}`)),
+      h("span.when", at === null ? (data.hint ?? `${span(step)} steps`) : `${clock(start + at * step)} – ${clock(start + (at + 1) * step)}`)),
     h("div.plot", { tabindex: 0, role: "img", "aria-label": `${data.title}. The arrow keys read its values.`, onkeydown, onpointermove, onpointerleave: () => point(), onblur: () => point() },
       h("svg", { viewBox: `0 0 ${steps} 100`, preserveAspectRatio: "none", "aria-hidden": "true" },
         h("path.rule", { d: `M0 0H${steps}M0 50H${steps}M0 100H${steps}` }),
         at !== null && h("rect.cursor", { x: at, width: 1, height: 100 }),
-        series.map(({ values }, i) => h("g", { class: `series${i}` }, data.latency ? trend(values, y) : bars(values, y, threshold))).reverse(),
+        series.map(({ values }, i) => h("g", { class: `series${i}` }, data.trend ? trend(values, y) : bars(values, y, threshold))).reverse(),
         threshold && h("path.threshold", { d: `M0 ${y(threshold.value)}H${steps}` })),
       [0, top / 2, top].map((value) => label("tick", value, value && format(value))),
       threshold && label("limit", threshold.value, `alarm ${threshold.sign} ${count(threshold.value)}`),
-      !threshold && series[0].values.every((value) => (data.latency ? value === null : !value)) && h("span.nothing", "None in this time")),
+      !threshold && series[0].values.every((value) => (data.trend ? value === null : !value)) && h("span.nothing", data.nothing ?? "None in this time")),
     h("div.axis", [0, steps / 2, steps].map((i) => h("span", time(i)))));
 }
 

@@ -4,7 +4,8 @@ import { post, setCredential } from "../api.js";
 import { app } from "../app.js";
 import { h } from "../dom.js";
 import { refresh } from "../live.js";
-import { field, problem, submitter } from "./widgets.js";
+import { field, submitter } from "./forms.js";
+import { problem } from "./widgets.js";
 
 export const brand = (...more) => h("div.brand", h("img", { src: "icon.svg", alt: "", width: 22, height: 22 }), "sandpit", more);
 

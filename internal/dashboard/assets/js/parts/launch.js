@@ -1,8 +1,10 @@
 import { post } from "../api.js";
 import { app, link, sandboxOf, show } from "../app.js";
 import { h } from "../dom.js";
+import { span } from "../format.js";
+import { buildNotice, fileNotice } from "./builds.js";
 import { dialog } from "./dialog.js";
-import { field, sandboxOptions, select, submitter } from "./widgets.js";
+import { durationField, field, secondsOf, select, submitter } from "./forms.js";
 
 const launchable = () => app.state.sandboxes.filter((sandbox) => sandbox.latest);
 
@@ -10,28 +12,37 @@ export const launchButton = (image) => launchable().length > 0 && h("button.prim
 
 export function showLaunch(image) {
   if (launchable().length === 0) return;
-  if (!sandboxOf(image)?.latest) image = launchable()[0].arn;
-  const form = submitter(async ({ idle, lifetime, ...rest }) => {
-    const { id } = await post("microvms", { ...rest, idleSeconds: idle * 60, lifetimeSeconds: lifetime * 60 });
+  if (!sandboxOf(image)) image = (launchable().find(({ saved }) => !saved) ?? launchable()[0]).arn;
+  let named = false;
+  const form = submitter(async (values) => {
+    const { id } = await post("microvms", { ...values, idleSeconds: secondsOf(values, "idle"), lifetimeSeconds: secondsOf(values, "lifetime") });
     location.hash = link(`microvms/${id}`);
   });
   const choose = (arn) => {
     image = arn;
     app.draw();
   };
-  const minutes = (name, placeholder, max) => h("input", { name, type: "number", min: 1, max, placeholder });
+  const oninput = ({ target }) => {
+    named = target.value.trim() !== "";
+    app.draw();
+  };
+  const text = (name, placeholder, more) => h("input.mono", { name, placeholder, spellcheck: "false", autocomplete: "off", ...more });
 
   show(() => {
     const sandbox = sandboxOf(image);
+    const options = app.state.sandboxes.filter(({ arn, latest }) => latest || arn === image).map(({ arn, name }) => [arn, name]);
     const versions = sandbox?.versions.filter((version) => version.state === "ACTIVE") ?? [];
+    const longest = span(app.state.server.maxLifetimeMillis);
     return dialog({ title: "Launch a MicroVM", form, verb: "Launch" },
       h("div.row",
-        field("Sandbox", select({ name: "imageArn" }, sandboxOptions(launchable()), image, choose)),
+        field("Sandbox", select({ name: "imageArn" }, options, image, choose)),
         versions.length > 1 && field("Version", select({ name: "version", key: image }, versions.map(({ name }) => [name, name])))),
-      h("div.row",
-        field("Suspend when idle", minutes("idle", "Never", 480), "Minutes with no request"),
-        field("Terminate after", minutes("lifetime", "480", 35_000_000), "Minutes")),
+      h("div.notices", fileNotice(), sandbox && buildNotice(sandbox, { brief: true })),
+      h("div.row.pair", field("Name", text("name", "None", { oninput })), field("Labels", text("labels", "team=red user=ann"))),
+      h("div.row.pair",
+        durationField("Suspend when idle", "idle", { placeholder: "Never", hint: "With no request" }),
+        durationField("Terminate after", "lifetime", { placeholder: named ? "Never" : longest, hint: named ? `If empty, it is suspended after ${longest}` : `At most ${longest}` })),
       sandbox?.hooks.includes("run") && field("Payload", h("textarea.mono", { name: "payload", rows: 3, spellcheck: "false" }), "Goes to the run hook"),
-      !app.state.viewer.dev && field("Execution role", h("input.mono", { name: "role", placeholder: "None" }), "An ARN that the server allows"));
+      !app.state.viewer.dev && field("Execution role", text("role", "None"), "An ARN that the server allows"));
   });
 }

@@ -1,39 +1,57 @@
-import { app, link, nameOf, sandboxOf } from "../app.js";
+import { app, complain, link, nameOf, sandboxOf } from "../app.js";
 import { h } from "../dom.js";
-import { clock, shortID } from "../format.js";
+import { clock, localTime, shortID } from "../format.js";
+import { download } from "./download.js";
+import { searchBox, select } from "./forms.js";
 import { logFeed } from "./logfeed.js";
-import { empty, loading, problem, select } from "./widgets.js";
+import { timeRange } from "./timerange.js";
+import { empty, loading, problem } from "./widgets.js";
 
-const typingPause = 200;
 const modes = [["", "Text"], ["pattern", "Pattern"]];
 
-// logPanel follows the lines that query selects, by image, microvm (or "builds"), search and mode.
-export function logPanel(query, { tall, changed } = {}) {
-  let feed = logFeed(query, row);
-  let typing;
+// logPanel follows the lines that query selects, by image, microvm (or "builds"), counted, search, mode and a time range.
+// nothing may say why there are no lines, if no search explains that.
+export function logPanel(query, { tall, changed, nothing } = {}) {
+  const range = timeRange(query, set);
+  const box = searchBox((search) => set({ search }));
+  let feed = null;
+  let asked = {};
+  let downloading = false;
+
+  function load() {
+    if (!feed) {
+      asked = { ...query, ...range.bounds() };
+      feed = logFeed(asked, row);
+    }
+    return feed.load();
+  }
 
   function set(choices) {
     Object.assign(query, choices);
     changed?.(query);
-    feed = logFeed(query, row);
-    feed.load();
+    feed = null;
+    load();
+    app.draw();
   }
 
   function row({ id, time, imageArn, microvmId, stream, message }) {
     const from = microvmId ? h("a.from", { href: link(`microvms/${microvmId}`), tabindex: -1 }, shortID(microvmId)) : h("span.from", "build");
     return h("div.line", { key: id, class: stream },
       h("time", { title: stream }, clock(time, "millis")),
-      !query.image && app.state?.sandboxes.length > 1 && h("span.from.image", { title: nameOf(imageArn) }, nameOf(imageArn)),
+      !query.image && !query.microvm?.startsWith("microvm-") && app.state?.sandboxes.length > 1 && h("span.from.image", nameOf(imageArn)),
       !query.microvm && from,
       h("span.guest", message));
   }
 
-  function nothing() {
-    if (sandboxOf(query.image)?.logsOff) return empty("Logs are not kept", "This sandbox has turned them off.");
-    if (!query.search) return empty("No output yet", "Lines appear here as they are printed.");
+  function noLines() {
     if (feed.hasEarlier) return empty("No recent line matches", "There are earlier lines to search.");
-    if (query.mode !== "pattern") return empty("No line matches", "Choose Pattern to search with a CloudWatch filter pattern.");
-    return empty("No line matches", ["Case matters. Try ", h("code", "?ERROR ?WARN"), ", ", h("code", "%regex%"), " or ", h("code", '{ $.level = "error" }')]);
+    if (query.search && query.mode !== "pattern") return empty("No line matches", "Choose Pattern to search with a CloudWatch filter pattern.");
+    if (query.search) return empty("No line matches", ["Case matters. Try ", h("code", "?ERROR ?WARN"), ", ", h("code", "%regex%"), " or ", h("code", '{ $.level = "error" }')]);
+    const told = nothing?.();
+    if (told) return told;
+    if (sandboxOf(query.image)?.logsOff) return empty("Logs are not kept", "This sandbox has turned them off.");
+    if (asked.since || asked.until) return empty("No output in this time", "Choose a wider range.");
+    return empty("No output yet", "Lines appear here as they are printed.");
   }
 
   function follow(following) {
@@ -53,26 +71,37 @@ export function logPanel(query, { tall, changed } = {}) {
   }
 
   function search() {
-    const oninput = ({ target }) => {
-      clearTimeout(typing);
-      typing = setTimeout(() => target.isConnected && set({ search: target.value.trim() }), typingPause);
-    };
     const placeholder = query.mode === "pattern" ? "?ERROR ?WARN" : "Search";
     return h("div.row.search",
-      h("input.grow.mono", { type: "search", "aria-label": "Search the logs", placeholder, spellcheck: "false", value: query.search, oninput }),
+      box({ "aria-label": "Search the logs", placeholder, value: query.search }),
       select({ "aria-label": "Search by" }, modes, query.mode, (mode) => set({ mode })));
   }
 
+  async function save() {
+    if (downloading) return;
+    downloading = true;
+    app.draw();
+    const subject = query.microvm?.startsWith("microvm-") ? shortID(query.microvm) : query.image ? nameOf(query.image) : "sandpit";
+    const name = `${subject}-${localTime(app.state.now).replaceAll(":", "")}.log`;
+    await download("logs/download", asked, name).catch((error) => complain("Could not download the lines: ", error));
+    downloading = false;
+    app.draw();
+  }
+
+  const saveButton = () => h("button", { "aria-disabled": String(downloading), title: "Every line that matches, as text", onclick: save }, "Download");
+
   function render() {
+    if (!feed) return loading();
     const onscroll = ({ target }) => follow(!feed.lines || target.scrollHeight - target.scrollTop - target.clientHeight < 24);
     const drawn = (element) => feed.following && (element.scrollTop = element.scrollHeight);
-    return h("div.logs",
+    const longestName = Math.max(...app.state.sandboxes.map(({ name, saved }) => (saved ? 0 : name.length)));
+    return h("div.logs", { drawn: (element) => element.style.setProperty("--name-width", `${longestName}ch`) },
       !app.lost && feed.error && h("div.padded", problem(feed.error)),
       h("div.log", { class: tall && "tall", role: "log", "aria-live": "off", "aria-label": "Log lines", tabindex: 0, onscroll, drawn },
         feed.hasEarlier && h("button.plain.earlier", { onclick: showEarlier }, "↑ Earlier lines"),
-        feed.lines ? (feed.lines.length > 0 ? feed.lines : nothing()) : !feed.error && loading()),
+        feed.lines ? (feed.lines.length > 0 ? feed.lines : noLines()) : !feed.error && loading()),
       !feed.following && h("button.primary.latest", { onclick: () => follow(true) }, "↓ Follow"));
   }
 
-  return { query, load: () => feed.load(), set, search, render };
+  return { query, load, set, search, range, download: saveButton, render };
 }

@@ -2,7 +2,8 @@ import { post } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, millis } from "../format.js";
 import { hasEnded } from "./actions.js";
-import { card, empty, field, problem, select, submitter } from "./widgets.js";
+import { field, select, submitter } from "./forms.js";
+import { card, empty, problem } from "./widgets.js";
 
 const methods = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"].map((method) => [method, method]);
 
@@ -20,7 +21,7 @@ export function requestPanel(id) {
     return card("Request", null,
       h("form.stack.padded", { onsubmit: form.submit },
         h("div.row.wraps",
-          select({ name: "method", "aria-label": "Method" }, methods, "GET"),
+          select({ name: "method", "aria-label": "Method" }, methods),
           h("input.grow.mono", { name: "path", "aria-label": "Path", value: "/", spellcheck: "false" }),
           h("input.port.mono", { name: "port", "aria-label": "Port", title: "Port", type: "number", min: 1, max: 65535, value: 8080, required: true }),
           form.button(form.busy ? "Sending…" : "Send")),
@@ -31,13 +32,14 @@ export function requestPanel(id) {
   };
 }
 
-function shown({ status, statusText, tookMillis, headers, body, note, bytes: size }) {
+function shown({ status, statusText, tookMillis, headers, body, note, incomplete, bytes: size }) {
+  const title = status ? `${status} ${statusText}${incomplete ? ", cut short" : ""}` : "No reply";
   return [
     h("div.row",
-      h("span.badge", { class: status < 400 ? "good" : "bad" }, `${status} ${statusText}`),
+      h("span.badge", { class: status >= 400 ? "bad" : incomplete ? "warn" : "good" }, title),
       h("span.soft", `${millis(tookMillis)} · ${bytes(size)}`)),
     note && h("p.banner.warn", note),
     body && h("pre.guest.reply", { tabindex: 0 }, body),
-    h("details", h("summary", "Reply headers"), h("div.stack", h("pre.guest.reply", headers?.join("\n")))),
+    status > 0 && h("details", h("summary", "Reply headers"), h("div.stack", h("pre.guest.reply", headers?.join("\n")))),
   ];
 }

@@ -1,11 +1,10 @@
 import { setCredential } from "../api.js";
-import { app, link } from "../app.js";
+import { announce, app, link } from "../app.js";
 import { h } from "../dom.js";
-import { clock } from "../format.js";
+import { clock, count } from "../format.js";
 import { showKeys } from "../keyboard.js";
 import { sections } from "../views/index.js";
 import { brand } from "./gate.js";
-import { problem } from "./widgets.js";
 
 export function shell() {
   const { state, view, lost } = app;
@@ -13,17 +12,25 @@ export function shell() {
     h("button.skip", { onclick: () => document.querySelector("h1").focus() }, "Skip to content"),
     h("header.side",
       brand(h("span.soft", state.viewer.dev ? "dev" : "serve")),
-      h("nav", { "aria-label": "Sections" }, sections.map(sectionLink)),
+      h("nav", { "aria-label": "Sections" }, sections().map(sectionLink)),
       h("footer",
         h("span.badge", { class: lost ? "bad" : "good", role: "status" }, lost ? "Disconnected" : "Live"),
         state.viewer.key && h("span.soft.wide", `Key: ${state.viewer.key}`),
         state.viewer.key && h("button.plain", { onclick: signOut }, "Sign out"),
         h("button.plain.wide", { onclick: showKeys }, "Keyboard ", h("kbd", "?")))),
     h("main",
-      lost && h("p.banner.warn.lost", { role: "alert" }, h("strong", lost), ` This is how things stood at ${clock(state.now)}. Reconnecting…`),
-      problem(app.failure),
       h("div.view", { key: view }, view.render(state))),
+    // These float, so that nothing moves under the pointer when one appears.
+    h("div.toasts",
+      lost && h("p.banner.warn", { role: "alert" }, h("span", h("strong", lost), ` This is how things stood at ${clock(state.now)}. Reconnecting…`)),
+      notice(app.notice)),
     app.dialog?.());
+}
+
+function notice({ error, news }) {
+  return (error || news) && h("p.banner", { class: error ? "bad" : "good", role: "alert" },
+    h("span", error || news),
+    h("button.plain", { onclick: () => announce(null) }, "Dismiss"));
 }
 
 function sectionLink({ name, title, icon, tally }) {
@@ -31,7 +38,7 @@ function sectionLink({ name, title, icon, tally }) {
   return h("a", { href: link(name), "aria-current": name === app.view.section && "page" },
     h("svg", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: icon })),
     title,
-    n > 0 && h("span.count", { class: tone }, n));
+    n > 0 && h("span.count", { class: tone }, count(n)));
 }
 
 function signOut() {

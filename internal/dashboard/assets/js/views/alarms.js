@@ -1,8 +1,9 @@
 import { link, nameOf } from "../app.js";
 import { h } from "../dom.js";
 import { clock, span } from "../format.js";
-import { signs } from "../parts/series.js";
-import { ago, badge, card, empty, heading, table } from "../parts/widgets.js";
+import { countedLines, signs } from "../parts/series.js";
+import { table } from "../parts/table.js";
+import { ago, badge, card, empty, heading } from "../parts/widgets.js";
 
 const mostChanges = 50;
 
@@ -32,14 +33,14 @@ function render(state) {
     h("div.card", table(ordered, (alarm) => `${alarm.imageArn} ${alarm.filter}`, [
       ["Alarm", named, "prose"],
       ["State", (alarm) => [badge(alarm.state), h("small", ago(alarm.since))]],
-      ["Rule", (alarm) => [rule(alarm), h("small.wide", alarm.reason)], "prose"],
-      ["Matching lines", ({ imageArn, pattern }) => h("a.mono", { href: link("logs", { image: imageArn, mode: "pattern", search: pattern }) }, pattern || "All"), "prose wide"],
+      ["Rule", (alarm) => [rule(alarm), h("small", alarm.reason)], "prose whole"],
+      ["Matching lines", (alarm) => h("a.mono", { href: countedLines(alarm) }, alarm.pattern || "All"), "prose labelled"],
     ])),
     changes.length > 0 && card("Changes", null, table(changes.slice(0, mostChanges), (change) => `${change.alarm} ${change.imageArn} ${change.time}`, [
+      ["Alarm", named, "prose whole"],
       ["Time", (change) => clock(change.time)],
-      ["Alarm", named, "prose"],
       ["Became", (change) => badge(change.state)],
-      ["Reason", (change) => h("span.soft", change.reason), "prose wide"],
+      ["Reason", (change) => h("span.soft", change.reason), "prose whole"],
     ])),
   ];
 }

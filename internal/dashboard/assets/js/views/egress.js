@@ -1,7 +1,8 @@
 import { nameOf } from "../app.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
-import { ago, empty, heading, microVMLink, table } from "../parts/widgets.js";
+import { table } from "../parts/table.js";
+import { ago, empty, heading, microVMLink } from "../parts/widgets.js";
 
 function destination({ name, address, port }) {
   const host = name || (address?.includes(":") ? `[${address}]` : address);
@@ -12,10 +13,10 @@ const keyOf = ({ time, count, ...identity }) => JSON.stringify(identity);
 
 const columns = [
   ["Destination", (refusal) => [h("code.guest", destination(refusal)), h("small.guest", `${refusal.attempt}: ${refusal.reason}`)], "prose"],
-  ["To allow it", ({ rule }) => (rule ? [h("code.guest", rule), h("small", "under egress.allow")] : h("span.soft", "–")), "prose wide"],
-  ["From", ({ microvmId, imageArn }) => [microvmId ? microVMLink(microvmId) : "A build", h("small", nameOf(imageArn))]],
-  ["Tries", (refusal) => count(refusal.count), "right wide"],
-  ["Last", (refusal) => ago(refusal.time), "right"],
+  ["To allow it", ({ rule }) => (rule ? [h("code.guest", rule), h("small", "under egress.allow")] : h("span.soft", "–")), "prose labelled"],
+  ["From", ({ microvmId, imageArn }) => [microvmId ? microVMLink(microvmId) : "A build", h("small", nameOf(imageArn))], "labelled"],
+  ["Tries", (refusal) => count(refusal.count), "right labelled"],
+  ["Last", (refusal) => ago(refusal.time), "right labelled"],
 ];
 
 const none = () => empty("Nothing has been refused", ["When a guest tries to reach what its ", h("code", "egress"), " rules or the server do not allow, it appears here."]);

@@ -1,47 +1,101 @@
-import { app, nameOf, remember, since } from "../app.js";
+import { get } from "../api.js";
+import { app, complain, nameOf, remember } from "../app.js";
 import { h } from "../dom.js";
-import { bytes, count, span } from "../format.js";
-import { actions, hasEnded } from "../parts/actions.js";
+import { exact, shortID } from "../format.js";
+import { confirmTerminateMany, hasEnded, titleOf } from "../parts/actions.js";
+import { checkbox, sandboxOptions, searchBox, select } from "../parts/forms.js";
 import { launchButton } from "../parts/launch.js";
-import { badge, empty, heading, microVMLink, sandboxOptions, select, table } from "../parts/widgets.js";
+import { howToLaunch, microVMList } from "../parts/microvmlist.js";
+import { empty, heading } from "../parts/widgets.js";
 
-const states = [["", "Any state"], ["RUNNING", "Running"], ["SUSPENDED", "Suspended"], ["TERMINATED", "Terminated"]];
-
-export const ageOf = (vm) => span(since(vm.startedAt, vm.terminatedAt));
-
-export function microVMTable(microVMs, none) {
-  if (microVMs.length === 0) {
-    const command = app.state.viewer.dev ? "sandpit run --sandbox NAME" : `sandpit run --endpoint ${location.origin} --image NAME`;
-    return empty(none, ["Launch one here, with an AWS SDK, or with ", h("code", command)]);
-  }
-  return table(microVMs, (vm) => vm.id, [
-    ["MicroVM", (vm) => microVMLink(vm.id)],
-    ["State", (vm) => badge(vm.state)],
-    ["Sandbox", (vm) => [nameOf(vm.imageArn), h("span.soft.wide", ` ${vm.version}`)], "prose"],
-    ["Age", ageOf, "right"],
-    ["Memory", (vm) => bytes(vm.memoryBytes), "right wide"],
-    [h("span.unseen", "Actions"), (vm) => (hasEnded(vm) ? h("span.soft.reason", { title: vm.reason }, vm.reason) : h("div.tools", actions(vm))), "right wide"],
-  ]);
-}
+const pageSize = 50;
+const mostNamed = 8;
+const states = [["", "Any state"], ["LIVE", "Not terminated"], ["RUNNING", "Running"], ["SUSPENDED", "Suspended"], ["TERMINATED", "Terminated"], ["FAILED", "Failed"]];
 
 export function microVMs({ query }) {
-  const choose = (name) => (value) => {
-    query[name] = value;
-    remember(query);
+  // selected has the title of each id.
+  const selected = new Map();
+  const list = microVMList(query, pageSize, () => selected.size > 0);
+  const box = searchBox((search) => find({ search }));
+
+  function turnTo(offset) {
+    remember(Object.assign(query, { offset }));
+    list.refresh();
+  }
+
+  function find(choices) {
+    Object.assign(query, choices);
+    selected.clear();
+    turnTo(0);
+  }
+
+  function mark(vms, checked) {
+    for (const vm of vms) checked ? selected.set(vm.id, titleOf(vm)) : selected.delete(vm.id);
     app.draw();
-  };
-  function render(state) {
-    const matching = state.microVMs.filter((vm) => (!query.image || vm.imageArn === query.image) && (!query.state || vm.state === query.state));
-    const omitted = state.totals.unlisted;
+  }
+
+  function selection() {
+    const live = list.page.value?.rows.filter((vm) => !hasEnded(vm)) ?? [];
+    const marked = live.filter(({ id }) => selected.has(id)).length;
+    const all = marked > 0 && marked === live.length;
     return [
-      heading("MicroVMs",
-        select({ "aria-label": "Sandbox" }, [["", "All sandboxes"], ...sandboxOptions()], query.image, choose("image")),
-        select({ "aria-label": "State" }, states, query.state, choose("state")),
-        launchButton(query.image)),
-      h("div.card",
-        microVMTable(matching, state.microVMs.length > 0 ? "No MicroVM matches" : "No MicroVMs yet"),
-        omitted > 0 && h("p.footnote", `${count(omitted)} older terminated ones are not listed.`)),
+      checkbox({ "aria-label": "Select all on this page", disabled: live.length === 0 }, all, (checked) => mark(live, checked), marked > 0 && !all),
+      (vm) => checkbox({ "aria-label": `Select ${shortID(vm.id)}`, disabled: hasEnded(vm) }, selected.has(vm.id), (checked) => mark([vm], checked)),
+      "select",
     ];
   }
-  return { render };
+
+  const unmark = (ended) => ended.forEach((id) => selected.delete(id));
+
+  function terminateSelected() {
+    const titles = [...selected.values()];
+    const more = titles.length > mostNamed ? `, and ${exact(titles.length - mostNamed)} more` : "";
+    confirmTerminateMany([...selected.keys()], titles.slice(0, mostNamed).join(", ") + more, unmark);
+  }
+
+  async function terminateMatching() {
+    const { image, state, search } = query;
+    const terms = [image && `are of ${nameOf(image)}`, state && state !== "LIVE" && `are ${state.toLowerCase()}`, search && `match “${search}”`].filter(Boolean);
+    const which = terms.length > 0 ? `These are all that ${terms.join(" and ")}.` : "These are all the MicroVMs that you can see, of every sandbox.";
+    try {
+      const { ids } = await get("live-ids", { image, state, search });
+      if (ids.length > 0) confirmTerminateMany(ids, which, unmark);
+    } catch (error) {
+      complain("Could not list them: ", error);
+    }
+  }
+
+  // The bar keeps its size, so that the rows below it never move.
+  function bar({ rows = [], offset = 0, matching = 0, live = 0 }) {
+    for (const vm of rows) if (hasEnded(vm)) selected.delete(vm.id);
+    const turn = (label, text, to) => h("button", { "aria-label": label, disabled: to < 0 || to >= matching, onclick: () => turnTo(to) }, text);
+    return h("div.bar.listing",
+      h("div.row",
+        selected.size > 0
+          ? h("button.danger", { onclick: terminateSelected }, `Terminate ${exact(selected.size)} selected`)
+          : h("button.danger", { disabled: live === 0, onclick: terminateMatching }, `Terminate all${live > 0 ? ` ${exact(live)}` : ""}…`),
+        list.refreshButton()),
+      h("div.row.pager",
+        h("span.soft", { role: "status", "aria-label": "Matches" },
+          matching > pageSize ? `${exact(offset + 1)}–${exact(Math.min(offset + pageSize, matching))} of ${exact(matching)}` : `${matching} found`),
+        turn("Previous page", "←", offset - pageSize),
+        turn("Next page", "→", offset + pageSize)));
+  }
+
+  function render(state) {
+    const none = state.microVMs.length === 0 ? howToLaunch("No MicroVMs yet") : empty("No MicroVM matches", [
+      "A word finds the start of an id, or part of a name, a label or an owner. To be exact, try ", h("code", "team=red"), ", ", h("code", "name:ann"), " or ", h("code", "owner:ci"),
+    ]);
+    return [
+      heading("MicroVMs", launchButton(query.image)),
+      h("section.card",
+        h("header",
+          h("div.row.search", box({ "aria-label": "Search MicroVMs", placeholder: "Id, name, label or owner", value: query.search })),
+          select({ "aria-label": "Sandbox" }, [["", "All sandboxes"], ...sandboxOptions(query.image)], query.image, (image) => find({ image })),
+          select({ "aria-label": "State" }, states, query.state, (state) => find({ state }))),
+        bar(list.page.value ?? {}),
+        list.render(none, selection())),
+    ];
+  }
+  return { load: list.load, render, image: () => query.image };
 }

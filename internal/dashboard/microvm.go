@@ -1,0 +1,108 @@
+package dashboard
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/monitor"
+)
+
+// minShortID keeps a name such as "db" from being taken for the start of an id.
+const minShortID = 4
+
+var errNoMicroVM = refuse(http.StatusNotFound, "No MicroVM has this id or name. It may have ended long ago, or before a restart.")
+
+type microVMDetail struct {
+	microVM
+	Endpoint string `json:"endpoint"`
+	Role     string `json:"role,omitempty"`
+	// Deadline is when it is terminated or, with SuspendsAtDeadline, suspended.
+	Deadline           time.Time `json:"deadline"`
+	SuspendsAtDeadline bool      `json:"suspendsAtDeadline"`
+	IdleMillis         int64     `json:"idleMillis,omitempty"`
+	AutoResumes        bool      `json:"autoResumes"`
+	MemoryLimitBytes   int64     `json:"memoryLimitBytes"`
+	Workdir            string    `json:"workdir"`
+	LogsOff            bool      `json:"logsOff"`
+	// PreviewIDs grant nothing. The links themselves are asked for only when these change, since that call is audited.
+	PreviewIDs []string         `json:"previewIds"`
+	Family     []relative       `json:"family"`
+	Timeline   monitor.Timeline `json:"timeline"`
+}
+
+// forgotten is a MicroVM of which only lines are left.
+type forgotten struct {
+	ID        string `json:"id"`
+	ImageARN  string `json:"imageArn"`
+	Forgotten bool   `json:"forgotten"`
+}
+
+// microVM takes only a whole id, as every action must.
+func (d *Dashboard) microVM(v viewer, id string) (*engine.MicroVM, error) {
+	if vm, err := d.options.Control.Find(v.everywhere(), id); err == nil {
+		return vm, nil
+	}
+	return nil, errNoMicroVM
+}
+
+// microVMDetail also takes the name of a live MicroVM, or a short id.
+func (d *Dashboard) microVMDetail(v viewer, r *http.Request) (any, error) {
+	asked, all := r.PathValue("id"), d.visible(v)
+	prefix := wholePrefix(asked)
+	isID := len(prefix) >= len(idPrefix)+minShortID
+	for _, means := range []func(*engine.MicroVM) bool{
+		func(vm *engine.MicroVM) bool {
+			return vm.Name == asked && vm.Owner.ID == v.ID && vm.Status().State.IsLive()
+		},
+		func(vm *engine.MicroVM) bool { return isID && strings.HasPrefix(vm.ID, prefix) },
+		func(vm *engine.MicroVM) bool { return vm.Name == asked && vm.Status().State.IsLive() },
+	} {
+		if first := slices.IndexFunc(all, means); first >= 0 {
+			if slices.ContainsFunc(all[first+1:], means) {
+				return nil, errAmbiguous
+			}
+			return d.detailOf(all[first], all), nil
+		}
+	}
+	if !isID {
+		return nil, errNoMicroVM
+	}
+	logged, err := d.options.Monitor.Logged(r.Context(), prefix)
+	if err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(logged, func(_, imageARN string) bool { return !v.SeesAllOf(imageARN) })
+	if len(logged) > 1 {
+		return nil, errAmbiguous
+	}
+	for id, imageARN := range logged {
+		return forgotten{id, imageARN, true}, nil
+	}
+	return nil, errNoMicroVM
+}
+
+var errAmbiguous = refuse(http.StatusConflict, "This could mean several MicroVMs. Search for it, or give more of the id.")
+
+func (d *Dashboard) detailOf(vm *engine.MicroVM, visible []*engine.MicroVM) microVMDetail {
+	detail := microVMDetail{
+		microVM: d.describe(vm), Endpoint: vm.Endpoint, Role: vm.ExecutionRoleARN, Deadline: vm.Deadline(), SuspendsAtDeadline: vm.SuspendAtDeadline,
+		AutoResumes: vm.AutoResumes(), MemoryLimitBytes: int64(vm.Version.Size().MemoryMiB) << 20, Workdir: cmp.Or(vm.Version.App.WorkingDir, "/"),
+		LogsOff: vm.LogsDisabled || vm.Version.LogSource == "", PreviewIDs: []string{}, Family: familyOf(vm, visible), Timeline: d.options.Monitor.Timeline(vm.ID),
+	}
+	if vm.Idle != nil {
+		detail.IdleMillis = vm.Idle.MaxIdle.Milliseconds()
+	}
+	// While it is suspended, its end may be that of its time suspended.
+	if expires := vm.ExpiresAt(); !expires.IsZero() && (vm.MaxSuspended > 0 || expires.Before(detail.Deadline)) {
+		detail.Deadline, detail.SuspendsAtDeadline = expires, false
+	}
+	for _, preview := range d.options.Control.Previews.Live(vm) {
+		detail.PreviewIDs = append(detail.PreviewIDs, preview.ID)
+	}
+	return detail
+}
