@@ -156,7 +156,7 @@ func (m *Monitor) Logs(ctx context.Context, query LogQuery) (LogPage, error) {
 
 // scan returns the id of the line at which visit stopped it, or zero if it came to the end.
 func (m *Monitor) scan(ctx context.Context, span logs.Range, visit func(logs.Entry) bool) (stoppedAt int64, err error) {
-	if span.NewestFirst && !(span.Since.IsZero() && span.Until.IsZero()) {
+	if span.NewestFirst && (!span.Since.IsZero() || !span.Until.IsZero()) {
 		if span, err = m.options.Logs.Narrow(ctx, span); err != nil {
 			return 0, err
 		}

@@ -23,4 +23,4 @@ export async function download(path, query, name, { signal, progress } = {}) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-export const tooLarge = () => new Error("The dashboard moves at most 1 GiB at a time. For more, use `sandpit cp`.");
+export const tooLarge = () => new Error("The dashboard moves at most 1 GiB at a time. For more, use `sandpit cp` or `sandpit logs`.");
