@@ -89,6 +89,9 @@ type Command struct {
 	Stdin bool `json:"stdin,omitempty"`
 	// Terminal, if not nil, is its stdin, stdout and stderr.
 	Terminal *TerminalSize `json:"terminal,omitempty"`
+	// Interactive is for a shell that is of use only to its reader. It does not count for QuietFor, and is killed once it has no reader, as in
+	// a copy of the guest. An older init runs it as any other command.
+	Interactive bool `json:"interactive,omitempty"`
 	// Note is the host's own, and comes back in a [List].
 	Note []byte `json:"note,omitempty"`
 }

@@ -144,6 +144,12 @@ func (a *agent) startOnce(connected context.Context, request guest.CommandReques
 		return err
 	}
 	table.all = append(table.all, c)
+	if c.Interactive {
+		go func() {
+			c.output.awaitNoReader()
+			a.forgetCommand(c)
+		}()
+	}
 	return nil
 }
 
@@ -151,7 +157,9 @@ func (a *agent) startOnce(connected context.Context, request guest.CommandReques
 func (t *commands) noteEnd(ended *command) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.lastEnd, ended.endedAt = time.Now(), time.Now()
+	if ended.endedAt = time.Now(); !ended.Interactive {
+		t.lastEnd = ended.endedAt
+	}
 	finished := slices.DeleteFunc(slices.Clone(t.all), func(c *command) bool { return c.endedAt.IsZero() || c.output.isHeld() })
 	slices.SortFunc(finished, func(a, b *command) int { return a.endedAt.Compare(b.endedAt) })
 	finished = finished[:max(0, len(finished)-guest.KeptCommands)]
@@ -189,7 +197,7 @@ func (t *commands) list() (reply guest.CommandReply) {
 		status := c.status()
 		status.Note = c.Note
 		reply.Commands = append(reply.Commands, status)
-		if c.endedAt.IsZero() {
+		if c.endedAt.IsZero() && !c.Interactive {
 			reply.QuietFor = new(time.Duration(0))
 		}
 	}

@@ -174,6 +174,14 @@ func (t *transcript) isHeld() bool {
 	return len(t.readers) > 0
 }
 
+func (t *transcript) awaitNoReader() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for len(t.readers) > 0 {
+		t.changed.Wait()
+	}
+}
+
 func (t *transcript) isHeldFor(name string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
