@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/util/bounded"
@@ -181,7 +182,9 @@ func (i *Image) finish(version *Version, result *BuildResult, sizes *Sizes, fail
 	now := time.Now()
 	version.Sizes, version.UpdatedAt, version.BuiltAt = sizes, now, now
 	if failure != nil {
-		version.State, version.Failure = Failed, failure
+		version.State, version.Failure = Failed, new(*failure)
+		firstLine, _, _ := strings.Cut(failure.Detail, "\n")
+		version.Failure.Summary = fmt.Sprintf("%.300s", firstLine)
 		i.State = map[State]State{Creating: CreateFailed, Updating: UpdateFailed}[i.State]
 		return
 	}

@@ -115,6 +115,8 @@ type Failure struct {
 	OfArtifact bool `json:"ofArtifact"`
 	// Detail is what the build's log says of it, if that is more than Reason. It is not stored.
 	Detail string `json:"-"`
+	// Summary is the first line of Detail, which is stored. The first release kept none.
+	Summary string `json:"summary,omitempty"`
 }
 
 func (f *Failure) Error() string { return f.Reason }

@@ -26,7 +26,7 @@ func (s *Service) Usage(call *Call) Usage { return s.usageOf(call.Caller.ID, tru
 type KeyUsage struct {
 	auth.Key
 	Usage
-	// Launches are those of the last minute, forks included.
+	// Launches is how much of its quota for a minute has yet to refill. It is zero for a key with no such quota.
 	Launches int
 }
 
@@ -40,18 +40,9 @@ func (s *Service) KeyUsages(call *Call) (all []KeyUsage, err error) {
 		keys, err = s.Keys.List()
 	}
 	for _, key := range keys {
-		all = append(all, KeyUsage{key, s.usageOf(key.ID, true), s.recentLaunches(key.ID)})
+		all = append(all, KeyUsage{key, s.usageOf(key.ID, true), s.rates.spent(key.ID, key.Quota.LaunchesPerMinute)})
 	}
 	return all, err
-}
-
-func (s *Service) recentLaunches(ownerID string) (count int) {
-	for _, vm := range s.Engine.Select(engine.Selector{OwnerID: ownerID}) {
-		if time.Since(vm.StartedAt) < time.Minute {
-			count++
-		}
-	}
-	return count
 }
 
 func (s *Service) usageOf(ownerID string, withDisk bool) Usage {
@@ -134,6 +125,16 @@ func errMemoryQuota(quota auth.Quota, used, needed int) error {
 // launchRates has a bucket for each tenant, which holds a minute's launches. A restart fills them.
 type launchRates struct {
 	byOwner sync.Map
+}
+
+// spent is how many launches the bucket lacks.
+func (r *launchRates) spent(ownerID string, perMinute int) int {
+	stored, found := r.byOwner.Load(ownerID)
+	if !found {
+		return 0
+	}
+	bucket := stored.(*rate.Limiter)
+	return min(perMinute, bucket.Burst()-int(bucket.Tokens()))
 }
 
 // spend calls launch if there is room for count more, and counts them if it succeeds. It needs the tenant's turn.

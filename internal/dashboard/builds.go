@@ -72,7 +72,7 @@ func buildOf(image catalog.Image, version catalog.Version) Build {
 		build.EndedAt = cmp.Or(version.BuiltAt, version.UpdatedAt)
 	}
 	if failure := version.Failure; failure != nil {
-		build.Reason = cmp.Or(failure.Detail, failure.Reason)
+		build.Reason = cmp.Or(failure.Detail, failure.Summary, failure.Reason)
 		if failure.Reason == catalog.Cancelled {
 			build.State = Cancelled
 		}

@@ -17,7 +17,7 @@ import (
 // It tries every route, so that a new one cannot be left out.
 func TestNoRouteGivesAConfinedKeyWhatIsAnothers(t *testing.T) {
 	withRig(t, func(r *rig) {
-		admin, rival, tenant := r.operator("admin"), r.tenant("rival", auth.Quota{}), r.tenant("acme", auth.Quota{MicroVMs: 3})
+		admin, rival, tenant := r.operator("admin"), r.tenant("rival", auth.Quota{}), r.tenant("acme", auth.Quota{MicroVMs: 3, LaunchesPerMinute: 2})
 		theirs, own := rival.launch(launch{Name: "secret", Labels: "plan=secret"}), tenant.launch(launch{})
 		ask[idList](admin, "POST microvms/"+own.ID+"/fork", `{"count":1,"name":"secret"}`)
 		ask[saved](rival, "POST microvms/"+theirs.ID+"/save", `{"name":"secret"}`)
@@ -58,7 +58,7 @@ func TestNoRouteGivesAConfinedKeyWhatIsAnothers(t *testing.T) {
 		testkit.Contains(t, admin.call("GET logs/download", "").Body.String(), "secret build", "secret past")
 		testkit.Contains(t, admin.call("GET microvms/0f0f0f0f", "").Body.String(), `"forgotten":true`)
 		testkit.Contains(t, admin.call("GET charts", "").Body.String(), `"launches":1`)
-		if keys := ask[keyList](admin, "GET keys", "").Keys; len(keys) != 3 || keys[0].MicroVMs != (allowance{1, 3}) || keys[0].Launches.Used != 1 || keys[2].Saves.Used != 1 {
+		if keys := ask[keyList](admin, "GET keys", "").Keys; len(keys) != 3 || keys[0].MicroVMs != (allowance{1, 3}) || keys[0].Launches != (allowance{1, 2}) || keys[2].Saves.Used != 1 {
 			t.Errorf("the operator sees %+v", keys)
 		}
 	})

@@ -24,11 +24,15 @@ type microVMDetail struct {
 	// Deadline is when it is terminated or, with SuspendsAtDeadline, suspended.
 	Deadline           time.Time `json:"deadline"`
 	SuspendsAtDeadline bool      `json:"suspendsAtDeadline"`
-	IdleMillis         int64     `json:"idleMillis,omitempty"`
-	AutoResumes        bool      `json:"autoResumes"`
-	MemoryLimitBytes   int64     `json:"memoryLimitBytes"`
-	Workdir            string    `json:"workdir"`
-	LogsOff            bool      `json:"logsOff"`
+	// ExpiresAt is when a suspended one is terminated unless it is resumed first, if that does not wait for its Deadline.
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+	// OutlastsDeadline says that the Deadline counts only while it runs.
+	OutlastsDeadline bool   `json:"outlastsDeadline"`
+	IdleMillis       int64  `json:"idleMillis,omitempty"`
+	AutoResumes      bool   `json:"autoResumes"`
+	MemoryLimitBytes int64  `json:"memoryLimitBytes"`
+	Workdir          string `json:"workdir"`
+	LogsOff          bool   `json:"logsOff"`
 	// PreviewIDs grant nothing. The links themselves are asked for only when these change, since that call is audited.
 	PreviewIDs []string         `json:"previewIds"`
 	Family     []relative       `json:"family"`
@@ -92,14 +96,16 @@ func (d *Dashboard) detailOf(vm *engine.MicroVM, visible []*engine.MicroVM) micr
 	detail := microVMDetail{
 		microVM: d.describe(vm), Endpoint: vm.Endpoint, Role: vm.ExecutionRoleARN, Deadline: vm.Deadline(), SuspendsAtDeadline: vm.SuspendAtDeadline,
 		AutoResumes: vm.AutoResumes(), MemoryLimitBytes: int64(vm.Version.Size().MemoryMiB) << 20, Workdir: cmp.Or(vm.Version.App.WorkingDir, "/"),
-		LogsOff: vm.LogsDisabled || vm.Version.LogSource == "", PreviewIDs: []string{}, Family: familyOf(vm, visible), Timeline: d.options.Monitor.Timeline(vm.ID),
+		PreviewIDs: []string{}, Family: familyOf(vm, visible), Timeline: d.options.Monitor.Timeline(vm.ID),
 	}
+	// One that ended before a restart has no settings of its version.
+	detail.LogsOff = vm.LogsDisabled || vm.Version.LogSource == "" && detail.State.IsLive()
 	if vm.Idle != nil {
 		detail.IdleMillis = vm.Idle.MaxIdle.Milliseconds()
 	}
-	// While it is suspended, its end may be that of its time suspended.
-	if expires := vm.ExpiresAt(); !expires.IsZero() && (vm.MaxSuspended > 0 || expires.Before(detail.Deadline)) {
-		detail.Deadline, detail.SuspendsAtDeadline = expires, false
+	detail.OutlastsDeadline = vm.MaxSuspended > 0
+	if expires := vm.ExpiresAt(); detail.OutlastsDeadline || expires.Before(detail.Deadline) {
+		detail.ExpiresAt = expires
 	}
 	for _, preview := range d.options.Control.Previews.Live(vm) {
 		detail.PreviewIDs = append(detail.PreviewIDs, preview.ID)

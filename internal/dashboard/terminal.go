@@ -29,10 +29,9 @@ const (
 	terminalProtocol = "sandpit-terminal"
 	// pingInterval keeps proxies from closing a quiet terminal. A page that does not answer within pingTimeout has gone.
 	pingInterval, pingTimeout = 20 * time.Second, time.Minute
-	// outputFrameBytes and framesAhead bound the output that a page has not drawn yet, so that a flood slows the guest and not the browser.
-	outputFrameBytes, framesAhead = 32 << 10, 8
-	// inputFrameBytes and queuedInputFrames bound the keys that wait for the guest.
-	inputFrameBytes, queuedInputFrames = 32 << 10, 256
+	// Each side sends at most framesAhead that the other has not acknowledged. So a flood of output slows the guest
+	// and not the browser, and a long paste waits in the browser and not here.
+	frameBytes, framesAhead = 32 << 10, 4
 )
 
 var shells = []string{"/bin/bash", "/bin/sh"}
@@ -41,12 +40,12 @@ var (
 	errNoShell      = fault.NotFound.Errorf("The image has neither /bin/bash nor /bin/sh. Run a program of its own with `sandpit exec`.")
 	errPageLeft     = errors.New("the page has left")
 	errSessionEnded = fault.Denied.Errorf("Your session has ended, or its key was revoked.")
-	errTooMuchInput = fault.Invalid.Errorf("Too much input was waiting for the MicroVM. Upload large texts as files.")
+	errTooMuchInput = fault.Invalid.Errorf("The page sent more input than the MicroVM had taken.")
 )
 
 // terminalMessage is a text frame. Binary frames are the terminal's own bytes.
 type terminalMessage struct {
-	// Type is "opened" or "ended" from the server, and "resize" or "drawn", for one frame, from the page.
+	// Type is "opened" or "ended" from the server, "resize" from the page, or "ack", for one frame, from either.
 	Type string `json:"type"`
 	// Reason is for "ended".
 	Reason  string `json:"reason,omitempty"`
@@ -73,7 +72,7 @@ func (d *Dashboard) serveTerminal(w http.ResponseWriter, v viewer, r *http.Reque
 		return nil // it has answered
 	}
 	defer func() { _ = socket.CloseNow() }()
-	socket.SetReadLimit(inputFrameBytes)
+	socket.SetReadLimit(frameBytes)
 	ctx, end := context.WithCancelCause(r.Context())
 	defer end(nil)
 
@@ -126,7 +125,9 @@ func (t *terminal) start(ctx context.Context, r *http.Request) (err error) {
 		n, _ := strconv.ParseUint(given.Get(name), 10, 16)
 		return uint16(cmp.Or(n, usual))
 	}
-	shell := guest.Command{Stdin: true, Env: []string{"TERM=xterm-256color"}, Terminal: &guest.TerminalSize{Columns: size("columns", 80), Rows: size("rows", 24)}}
+	shell := guest.Command{
+		Stdin: true, Interactive: true, Env: []string{"TERM=xterm-256color"}, Terminal: &guest.TerminalSize{Columns: size("columns", 80), Rows: size("rows", 24)},
+	}
 	if given.Has("root") {
 		shell.User = "0"
 	}
@@ -155,7 +156,7 @@ func (t *terminal) writePage(ctx context.Context) error {
 		for _, chunk := range output {
 			data = append(data, chunk.Data...)
 		}
-		for frame := range slices.Chunk(data, outputFrameBytes) {
+		for frame := range slices.Chunk(data, frameBytes) {
 			select {
 			case t.undrawn <- struct{}{}:
 			case <-ctx.Done():
@@ -171,8 +172,9 @@ func (t *terminal) writePage(ctx context.Context) error {
 
 // readPage never waits for the guest, which may itself be waiting for the page to draw.
 func (t *terminal) readPage(ctx context.Context) error {
-	keys, sizes := make(chan []byte, queuedInputFrames), make(chan guest.TerminalSize, 1)
-	go t.sendInput(ctx, keys, sizes)
+	keys, sizes := make(chan []byte, framesAhead), make(chan guest.TerminalSize, 1)
+	go t.sendKeys(ctx, keys)
+	go t.sendSizes(ctx, sizes)
 	for {
 		// Not under ctx, whose end would close the socket before the page has been told why.
 		kind, data, err := t.socket.Read(context.WithoutCancel(ctx))
@@ -185,7 +187,7 @@ func (t *terminal) readPage(ctx context.Context) error {
 		case kind == websocket.MessageBinary:
 			keys <- data
 		case json.Unmarshal(data, &message) != nil:
-		case message.Type == "drawn":
+		case message.Type == "ack":
 			discard(t.undrawn)
 		case message.Type == "resize":
 			discard(sizes)
@@ -202,17 +204,27 @@ func discard[Item any](items chan Item) {
 	}
 }
 
-// sendInput ignores failures: writePage meets the same ones, after the last of the output.
-func (t *terminal) sendInput(ctx context.Context, keys chan []byte, sizes chan guest.TerminalSize) {
+// sendKeys ignores failures: writePage meets the same ones, after the last of the output.
+func (t *terminal) sendKeys(ctx context.Context, keys <-chan []byte) {
 	for {
 		select {
 		case typed := <-keys:
-			for len(keys) > 0 { // each write is a round trip to the guest
-				typed = append(typed, <-keys...)
-			}
 			_ = t.commands.Write(ctx, t.id, typed, false)
+			_ = wsjson.Write(context.WithoutCancel(ctx), t.socket, terminalMessage{Type: "ack"})
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// sendSizes waits while the MicroVM is suspended, since a change of the window must not resume it.
+func (t *terminal) sendSizes(ctx context.Context, sizes <-chan guest.TerminalSize) {
+	for {
+		select {
 		case size := <-sizes:
-			_ = t.commands.Resize(ctx, t.id, size)
+			if _, err := t.vm.Await(ctx, func(state engine.State) bool { return state == engine.Running }); err == nil {
+				_ = t.commands.Resize(ctx, t.id, size)
+			}
 		case <-ctx.Done():
 			return
 		}

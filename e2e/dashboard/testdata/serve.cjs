@@ -34,7 +34,9 @@ drive(async (open) => {
   const session = await credentialOf(intern);
   await keepsToItsImages(session, id);
 
+  const terminal = await openTerminal(intern);
   await sandpit("keys", "revoke", "intern");
+  assert.match((await terminal.evaluate(({ last }) => last)).reason, /key was revoked/);
   assert.equal((await call(session, "state")).status, 401);
   await sees(intern, "its key was revoked");
   assert.doesNotMatch(await intern.innerText("body"), /shop-plain/);
@@ -42,12 +44,25 @@ drive(async (open) => {
   await tellsActiveFromFailed(admin);
   await takesBackAnOutage(admin, id);
   await visit(admin, "Builds");
-  await row(admin, /shop-agent-dev 3\.0 Failed/).getByRole("link", { name: "Details" }).click();
+  await row(admin, /shop-agent-dev 3\.0 Failed .*missing-file/).getByRole("link", { name: "Details" }).click();
   await sees(admin.getByRole("log"), "missing-file"); // a record and its log outlast the server
   await press(admin, "Sign out");
   await admin.getByRole("heading", { name: "Sign in" }).waitFor();
   assert.equal(await credentialOf(admin), "");
 });
+
+// openTerminal goes round the page, which would close its own. The app stands in for a shell, since it does not exit.
+async function openTerminal(page) {
+  const id = await sandpit("run", "--endpoint", origin, "--image", "shop-plain-dev", "--env", "NO_APP_PORT=1");
+  await sandpit("cp", "--endpoint", origin, "app/app", `${id}:/bin/sh`);
+  const terminal = await page.evaluateHandle(async (id) => {
+    const socket = (await import("/dashboard/js/api.js")).connect(`microvms/${id}/terminal`, {}, "sandpit-terminal");
+    const next = () => new Promise((resolve) => (socket.onmessage = ({ data }) => typeof data === "string" && resolve(JSON.parse(data))));
+    return { first: await next(), last: next() };
+  }, id);
+  assert.deepEqual(await terminal.evaluate(({ first }) => first), { type: "opened" });
+  return terminal;
+}
 
 async function showsWholeNames(page) {
   await visit(page, "Logs");

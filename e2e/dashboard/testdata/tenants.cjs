@@ -70,6 +70,11 @@ async function searches(page, own) {
 }
 
 async function terminatesMany(page, parent, bystander) {
+  await page.getByRole("searchbox").evaluate((box) => (box.value = "team=red")); // as if the search had not begun yet
+  await press(page, "Terminate all");
+  await sees(page.getByRole("dialog"), "Terminate 61 MicroVMs?");
+  await press(page.getByRole("dialog"), "Cancel");
+
   await find(page, `parent:${short(parent)}`, "1–50 of 60");
   await page.getByRole("checkbox").nth(1).check();
   await page.getByRole("checkbox").nth(2).check();

@@ -14,8 +14,13 @@ async function enter(page, command, output) {
 }
 
 drive(async (open) => {
+  const forgotten = await open(given.Address);
+  const idle = await launch(forgotten, "agent", { Name: "idle", "Suspend when idle": "1" });
+  await openTab(forgotten, "Terminal");
+  await enter(forgotten, "kept=$((6*7)); echo opened$kept", "opened42");
+
   const page = await open(given.Address);
-  const id = await launch(page, "agent", { Name: "ann", Labels: 'team=red user="Ann Lee"', "Terminate after": "30" });
+  const id = await launch(page, "agent", { Name: "ann", Labels: 'team=red user="Ann Lee"', "Terminate after": "0.5" });
   await sees(page, "user=Ann Lee");
   await runsAShell(page);
   await keepsAGuestsOutputHarmless(page);
@@ -25,7 +30,20 @@ drive(async (open) => {
   await extendsTheDeadline(page);
   await forksAndSaves(page, id);
   await endsTheShell(page, id);
+  await letsAMicroVMGoIdle(forgotten, idle);
 });
+
+async function letsAMicroVMGoIdle(page, id) {
+  await page.getByText("Type to resume it").waitFor({ timeout: 150_000 });
+  await becomes(page, "Suspended");
+  await page.setViewportSize({ width: 900, height: 600 });
+  await press(page, "Extend");
+  await sees(page.getByRole("dialog"), "It has no deadline while it is suspended");
+  await confirm(page, "Extend");
+  await sees(page, "Its time suspended has started again.");
+  assert.equal((await ask(page, `microvms/${id}`)).state, "SUSPENDED", "a change of the window has resumed it");
+  await enter(page, "echo woken$kept", "woken42");
+}
 
 async function runsAShell(page) {
   await openTab(page, "Terminal");
@@ -43,6 +61,10 @@ async function runsAShell(page) {
   let tries = 0;
   await until("the guest learns the new size", async () => (await columns(`narrow${tries++}`)) < wide);
   await page.setViewportSize({ width: 1280, height: 800 });
+
+  await enter(page, "stty raw -echo; echo paste$kept; head -c 500000 | wc -c; stty sane", "paste42");
+  await page.keyboard.insertText("p".repeat(500_000));
+  await sees(screen(page), /^\s*500000\s*$/);
 
   await enter(page, "yes flood");
   await sees(screen(page), /^flood\s*$/);
@@ -111,7 +133,14 @@ async function movesFiles(page) {
   await sees(page.getByRole("alert"), /Could not upload .*\/proc\//);
   await files.getByLabel("Directory", { exact: true }).fill("/nowhere");
   await page.keyboard.press("Enter");
-  await sees(files.getByRole("alert"), "/nowhere");
+  await sees(page.getByRole("alert"), "/nowhere");
+  await files.getByLabel("Directory", { exact: true }).fill("/etc/passwd");
+  await page.keyboard.press("Enter");
+  await sees(page.getByRole("dialog"), "nobody:");
+  await page.keyboard.press("Escape");
+
+  await page.goBack(); // which keeps the shell, as later steps find
+  await row(files, /^passwd/).waitFor();
 }
 
 async function managesPreviews(page) {
@@ -139,6 +168,9 @@ async function extendsTheDeadline(page) {
 }
 
 async function forksAndSaves(page, id) {
+  await openTab(page, "Terminal");
+  await enter(page, "echo $$ >/tmp/shell; sh -c 'echo $$ >/tmp/job; echo job$0; exec sleep 1000' $kept", "job42");
+  await openTab(page, "Overview");
   await press(page, "Fork");
   await confirm(page, "Fork", { Name: "twin" });
   await sees(region(page, "Family"), "twin");
@@ -150,13 +182,18 @@ async function forksAndSaves(page, id) {
   await openTab(page, "Terminal");
   await sees(page.getByRole("status", { name: "Connection" }), "Paused");
   await press(page, "Resume");
-  await enter(page, "echo $$ >/tmp/shell; echo survived$kept", "survived42");
+  await becomes(page, "Running");
+  const runsIn = async (vm) => (await sandpit("exec", vm, "--", "sh", "-c", "for p in $(cat /tmp/shell /tmp/job); do if [ -d /proc/$p ]; then echo $p; fi; done")) !== "";
+  for (const copy of ["twin", await sandpit("run", "--image", "checkpoint")]) await until(`${copy} has no shell`, async () => !(await runsIn(copy)));
+  assert.ok(await runsIn("ann"));
+  await page.locator(".xterm").click();
+  await page.keyboard.press("Control+c");
+  await enter(page, "echo survived$kept", "survived42");
 
   await show(page, "microvms/twin");
   await sees(page.getByRole("list", { name: "Timeline" }), `Forked from ${short(id)}`);
   await sees(region(page, "Family"), "1 fork");
-  const running = () => sandpit("exec", "ann", "--", "sh", "-c", "if [ -d /proc/$(cat /tmp/shell) ]; then echo yes; fi");
-  await until("the shell of a page that was left has ended", async () => (await running()) === "");
+  await until("the shell of a page that was left has ended", async () => !(await runsIn("ann")));
   assert.match(await sandpit("exec", "twin", "--", "ls", "/tmp/work"), /settings/);
 }
 
@@ -165,7 +202,7 @@ async function endsTheShell(page, id) {
   await sees(page.getByRole("status", { name: "Connection" }), "Connected");
   await enter(page, "exit 5");
   await sees(page, "The shell exited with code 5.");
-  await page.getByLabel("User").selectOption("As root");
+  await page.getByLabel("User").selectOption("root");
   await misses(page, "The shell exited");
   await sees(page.getByRole("status", { name: "Connection" }), "Connected");
   await enter(page, "echo I am $(whoami)", "I am root");

@@ -45,8 +45,10 @@ function address(path, query = {}) {
   return `api/${path}?${new URLSearchParams(pairs.filter(([, value]) => value))}`;
 }
 
-async function send(url, options, bearer = credential()) {
-  const response = await fetch(url, { ...options, headers: { Authorization: `Bearer ${encodeURIComponent(bearer)}` } }).catch(unreachable);
+const authorization = (bearer = credential()) => `Bearer ${encodeURIComponent(bearer)}`;
+
+async function send(url, options, bearer) {
+  const response = await fetch(url, { ...options, headers: { Authorization: authorization(bearer) } }).catch(unreachable);
   if (!response.ok) throw new Refusal(response.status, await response.json().catch(unreachable));
   return response;
 }
@@ -60,7 +62,23 @@ export async function offerToken(token) {
 
 export const get = (path, query, millis = timeout) => call(address(path, query), { signal: AbortSignal.timeout(millis) });
 export const post = (path, body = {}) => call(`api/${path}`, { method: "POST", body: JSON.stringify(body) });
-export const put = (path, query, body, signal) => call(address(path, query), { method: "PUT", body, signal });
+
+// put uses XMLHttpRequest, since fetch does not tell how much it has sent.
+export function put(path, query, body, { signal, progress }) {
+  return new Promise((resolve, reject) => {
+    const request = Object.assign(new XMLHttpRequest(), { responseType: "json" });
+    request.open("PUT", address(path, query));
+    request.setRequestHeader("Authorization", authorization());
+    request.upload.onprogress = ({ loaded }) => progress(loaded);
+    request.onloadend = () => {
+      if (request.status === 200) resolve();
+      else reject(request.response ? new Refusal(request.status, request.response) : new Unreachable());
+    };
+    signal.throwIfAborted();
+    signal.onabort = () => request.abort();
+    request.send(body);
+  });
+}
 
 // stream returns a reply's body, unread.
 export const stream = async (path, query, signal) => (await send(address(path, query), { signal })).body;

@@ -39,8 +39,11 @@ export function reached() {
   for (const [holder, time] of outages) if (app.lost || Date.now() - time > outageShown) fail(holder, null);
 }
 
+const newsShown = 15_000;
+
 export function announce(news) {
-  app.notice = { news };
+  const notice = (app.notice = { news });
+  setTimeout(() => (notice.news = null), newsShown);
   app.draw();
 }
 
@@ -72,6 +75,12 @@ export function route() {
 // remember puts a view's choices in the address, so that a reload or a link keeps them.
 export function remember(query, id = route().id) {
   history.replaceState(null, "", link([route().name, id].filter(Boolean).join("/"), query));
+}
+
+// advance is remember for a choice that the Back button should undo.
+export function advance(query) {
+  history.pushState(null, "", location.hash);
+  remember(query);
 }
 
 // resource holds the latest answer to a question. take, if it is given, makes the value of each answer.

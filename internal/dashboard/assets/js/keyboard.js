@@ -9,7 +9,7 @@ const help = () => [
   ["n", "Launch a MicroVM"],
   ["/", "Search this page, or else the logs"],
   ["↑ ↓", "Move through a table's rows"],
-  ["← →", "Read a chart's values"],
+  ["← →", "Read a chart's values, or move between tabs"],
   ["Esc", "Close a dialog, or leave a field"],
   ["Ctrl ]", "Leave the terminal"],
   ["?", "Show these keys"],
@@ -37,7 +37,9 @@ function actionOf({ key, target }) {
   if (section) return () => (location.hash = link(section.name));
   const row = target.closest("tbody tr");
   const neighbour = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[key];
-  if (neighbour) return () => neighbour.querySelector("a")?.focus();
+  if (neighbour) return () => neighbour.querySelector("a, button")?.focus();
+  const tab = target.role === "tab" && { ArrowRight: target.nextElementSibling, ArrowLeft: target.previousElementSibling }[key];
+  if (tab) return () => tab.focus();
   return { n: () => showLaunch(app.view.image?.()), "/": search, "?": showKeys }[key];
 }
 

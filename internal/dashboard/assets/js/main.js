@@ -32,6 +32,7 @@ function navigate() {
 
 window.addEventListener("hashchange", () => {
   takeToken();
+  if (app.view?.stays?.(route())) return;
   navigate();
   window.scrollTo(0, 0);
   document.querySelector("h1")?.focus();

@@ -21,7 +21,7 @@ export function buildLog() {
   function nothing() {
     if (shown.logsOff) return empty("Logs are not kept", "This sandbox has turned them off.");
     if (!shown.endedAt) return empty("No output yet", "Lines appear here as they are printed.");
-    return empty("No output", ["This build printed nothing, or its lines have expired. ",
+    return empty("No output", [shown.state === "REUSED" ? "Nothing had to be built. " : "This build printed nothing, or its lines have expired. ",
       h("a", { href: link("logs", { image: shown.imageArn, microvm: "builds" }) }, "See the output of all its builds")]);
   }
 

@@ -49,7 +49,16 @@ function showSave(vm) {
     field("Image name", nameInput("Named after its image"), "An earlier save of that name gets a new version")));
 }
 
+// While such a MicroVM is suspended, what ends it is its time suspended, which any extension starts again.
+function showKeep(vm) {
+  const seconds = Math.min(Math.max(-since(vm.deadline), hour), app.state.server.maxLifetimeMillis) / 1000;
+  const form = action(vm, "extend", () => ({ seconds }), () => "Its time suspended has started again.");
+  show(() => dialog({ title: `Extend ${titleOf(vm)}`, form, verb: "Extend" },
+    h("p.soft", `It has no deadline while it is suspended, but will be terminated in ${span(-since(vm.expiresAt))} unless it is resumed. This starts that time again.`)));
+}
+
 function showExtend(vm) {
+  if (vm.expiresAt && vm.outlastsDeadline) return showKeep(vm);
   const { maxLifetimeMillis } = app.state.server;
   const left = () => -since(vm.deadline);
   const suggested = Math.min((Math.ceil(left() / hour) + 1) * hour, maxLifetimeMillis);
@@ -63,6 +72,7 @@ function showExtend(vm) {
   const form = action(vm, "extend", (values) => ({ seconds: secondsOf(values, "time") }), () => `The deadline is now ${deadline()}.`);
   show(() => dialog({ title: `Extend ${titleOf(vm)}`, form, verb: "Extend" },
     h("p.soft", `It will be ${vm.suspendsAtDeadline ? "suspended" : "terminated"} in ${span(left())}. Choose its new deadline.`),
+    vm.expiresAt && h("p.banner.warn", `Whatever its deadline, its idle policy terminates it in ${span(-since(vm.expiresAt))} unless it is resumed.`),
     h("div", { oninput }, durationField("From now", "time", { value, unit, hint: `At most ${span(maxLifetimeMillis)}` })),
     chosen > 0 && chosen < left() && h("p.banner.warn", `That is ${deadline()}, which is sooner than its present deadline.`)));
 }

@@ -23,11 +23,14 @@ function normal(path) {
   return `/${parts.join("/")}`;
 }
 
+// Such a name has lost bytes on its way here, so it no longer leads to its file.
+const isGarbled = ({ name }) => name.includes("\ufffd");
+
 const directoriesFirst = (a, b) => (b.type === "directory") - (a.type === "directory") || (a.name < b.name ? -1 : 1);
 
 // filesPanel lists only when it is asked to, since each call may wake the MicroVM, and is audited.
-export function filesPanel(id, start, moved) {
-  let directory = start && normal(start);
+export function filesPanel(id, moved) {
+  let directory = "";
   let filter = "";
   let asked = false;
   const listing = resource(() => get(`microvms/${id}/directory`, { path: directory }, listTimeout), ({ entries }) => entries.sort(directoriesFirst));
@@ -37,18 +40,25 @@ export function filesPanel(id, start, moved) {
     app.draw();
   });
 
-  function go(path) {
+  function list(path) {
     [directory, filter, asked] = [normal(path), "", true];
     Object.assign(listing, { value: null, error: "" });
-    moved(directory);
     listing.reload();
     app.draw();
   }
 
-  async function open({ name, type }) {
-    const path = join(directory, name);
+  // The row that had the focus is about to go.
+  function go(path) {
+    document.querySelector("section[aria-label=Files]")?.focus();
+    list(path);
+    moved(directory);
+  }
+
+  // open asks what is there, unless its type says so.
+  async function open(path, type) {
+    const name = path.split("/").at(-1);
     try {
-      if (type === "symlink") ({ type } = await get(`microvms/${id}/stat`, { path }, listTimeout));
+      if (type !== "directory" && type !== "file") ({ type } = await get(`microvms/${id}/stat`, { path }, listTimeout));
       if (type === "directory") go(path);
       else await showFile(id, path, () => transfer.download(path, name));
     } catch (error) {
@@ -62,11 +72,12 @@ export function filesPanel(id, start, moved) {
   }
 
   function name(entry) {
-    const text = h("span.guest", entry.name, entry.type === "directory" && "/");
-    return [entry.type === "other" ? text : h("button.link.mono", { onclick: () => open(entry) }, text), entry.target && h("span.soft.mono.guest", ` → ${entry.target}`)];
+    const text = h("span.guest.mono", entry.name, entry.type === "directory" && "/");
+    return [entry.type === "other" || isGarbled(entry) ? text : h("button.link.mono", { onclick: () => open(join(directory, entry.name), entry.type) }, text), entry.target && h("span.soft.mono.guest", ` → ${entry.target}`)];
   }
 
   function downloadButton({ name, type, size }) {
+    if (isGarbled({ name })) return h("span.soft", "Its name is not UTF-8");
     const onclick = () => transfer.download(join(directory, name), name, { archive: type === "directory", size });
     return (type === "file" || type === "directory") && h("button", { "aria-label": `Download ${name}`, onclick }, type === "directory" ? "Download .tar" : "Download");
   }
@@ -95,7 +106,7 @@ export function filesPanel(id, start, moved) {
     const onsubmit = (event) => {
       event.preventDefault();
       const { path } = valuesOf(event.target);
-      go(path.startsWith("/") ? path : join(directory, path));
+      open(normal(path.startsWith("/") ? path : join(directory, path)));
     };
     const onchange = ({ target }) => {
       upload(target.files);
@@ -105,7 +116,7 @@ export function filesPanel(id, start, moved) {
       event.preventDefault();
       if (listing.value) upload(event.dataTransfer.files);
     };
-    return h("section.card", { "aria-label": "Files", ondragover: (event) => event.preventDefault(), ondrop },
+    return h("section.card", { "aria-label": "Files", tabindex: -1, ondragover: (event) => event.preventDefault(), ondrop },
       !hasEnded(vm) && h("header",
         h("form.row.search", { onsubmit },
           h("button", { type: "button", "aria-label": "Parent directory", disabled: directory === "/", onclick: () => go(`${directory}/..`) }, "↑"),
@@ -115,15 +126,14 @@ export function filesPanel(id, start, moved) {
           filterBox({ key: directory, "aria-label": "Filter by name", placeholder: "Filter" }),
           h("button.primary", { disabled: !listing.value, onclick: ({ target }) => target.nextSibling.click() }, "Upload"),
           h("input", { type: "file", multiple: true, hidden: true, onchange }))),
-      transfer.render(),
       entries(vm));
   }
 
-  // shown lists the directory again, unless that would wake the MicroVM.
-  function shown(vm) {
+  // shown lists the address's directory, unless that would wake the MicroVM.
+  function shown(vm, { path }) {
     if (vm.state !== "RUNNING" && vm.state !== "PENDING") return;
-    if (asked) listing.reload();
-    else go(directory || vm.workdir);
+    if (asked && normal(path || vm.workdir) === directory) listing.reload();
+    else list(path || vm.workdir);
   }
 
   return { render, shown };

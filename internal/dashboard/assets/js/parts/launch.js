@@ -32,7 +32,8 @@ export function showLaunch(image) {
     const sandbox = sandboxOf(image);
     const options = app.state.sandboxes.filter(({ arn, latest }) => latest || arn === image).map(({ arn, name }) => [arn, name]);
     const versions = sandbox?.versions.filter((version) => version.state === "ACTIVE") ?? [];
-    const longest = span(app.state.server.maxLifetimeMillis);
+    const { maxLifetimeMillis } = app.state.server;
+    const longest = span(maxLifetimeMillis);
     return dialog({ title: "Launch a MicroVM", form, verb: "Launch" },
       h("div.row",
         field("Sandbox", select({ name: "imageArn" }, options, image, choose)),
@@ -41,7 +42,7 @@ export function showLaunch(image) {
       h("div.row.pair", field("Name", text("name", "None", { oninput })), field("Labels", text("labels", "team=red user=ann"))),
       h("div.row.pair",
         durationField("Suspend when idle", "idle", { placeholder: "Never", hint: "With no request" }),
-        durationField("Terminate after", "lifetime", { placeholder: named ? "Never" : longest, hint: named ? `If empty, it is suspended after ${longest}` : `At most ${longest}` })),
+        durationField("Terminate after", "lifetime", { unit: "3600", placeholder: named ? "Never" : Number((maxLifetimeMillis / 3_600_000).toFixed(2)), hint: named ? `If empty, it is suspended after ${longest}` : `At most ${longest}` })),
       sandbox?.hooks.includes("run") && field("Payload", h("textarea.mono", { name: "payload", rows: 3, spellcheck: "false" }), "Goes to the run hook"),
       !app.state.viewer.dev && field("Execution role", text("role", "None"), "An ARN that the server allows"));
   });

@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { bytes, shortID, span } from "../format.js";
 import { actions, hasEnded } from "./actions.js";
 import { isAimedAt, table } from "./table.js";
-import { empty, loading, microVMLink, problem, stateBadge } from "./widgets.js";
+import { empty, loading, microVMLink, problem, reasonOf, stateBadge } from "./widgets.js";
 
 // A page is unattended after so long without input, or sooner if another window has the focus.
 const quiet = 20_000;
@@ -55,7 +55,7 @@ export function microVMList(query, size, isBusy = () => false) {
       ["Sandbox", (vm) => [nameOf(vm.imageArn), h("span.soft", ` ${vm.version}`)], "prose sandbox"],
       ["Age", ageOf, "right age"],
       ["Memory", (vm) => bytes(vm.memoryBytes), "right memory"],
-      [h("span.unseen", "Actions"), (vm) => (hasEnded(vm) ? h("span.soft.reason", { title: vm.reason }, vm.reason) : h("div.tools", actions(vm))), "right actions"],
+      [h("span.unseen", "Actions"), (vm) => (hasEnded(vm) ? h("span.soft.reason", { title: vm.reason }, reasonOf(vm)) : h("div.tools", actions(vm))), "right actions"],
     ], "microvms");
   }
 

@@ -9,6 +9,8 @@ import { durationField, field, secondsOf, submitter } from "./forms.js";
 import { table } from "./table.js";
 import { card, problem } from "./widgets.js";
 
+const retryInterval = 5000;
+
 export function previewsPanel(id) {
   const path = `microvms/${id}/previews`;
   const list = resource(() => get(path));
@@ -16,7 +18,8 @@ export function previewsPanel(id) {
 
   // load asks only when the links have changed, since each listing is audited.
   function load({ previewIds }) {
-    if (previewIds.length > 0 && (previewIds.join() !== listed || !list.value || list.error)) list.reload();
+    if (previewIds.length > 0 && previewIds.join() !== listed) list.reload();
+    else if (list.error) list.load(retryInterval);
     listed = previewIds.join();
   }
 

@@ -3,7 +3,7 @@ import { h } from "../dom.js";
 import { bytes, millis } from "../format.js";
 import { hasEnded } from "./actions.js";
 import { field, select, submitter } from "./forms.js";
-import { card, empty, problem } from "./widgets.js";
+import { card, empty, problem, prose } from "./widgets.js";
 
 const methods = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"].map((method) => [method, method]);
 
@@ -38,7 +38,7 @@ function shown({ status, statusText, tookMillis, headers, body, note, incomplete
     h("div.row",
       h("span.badge", { class: status >= 400 ? "bad" : incomplete ? "warn" : "good" }, title),
       h("span.soft", `${millis(tookMillis)} · ${bytes(size)}`)),
-    note && h("p.banner.warn", note),
+    note && h("p.banner.warn", prose(note)),
     body && h("pre.guest.reply", { tabindex: 0 }, body),
     status > 0 && h("details", h("summary", "Reply headers"), h("div.stack", h("pre.guest.reply", headers?.join("\n")))),
   ];

@@ -42,12 +42,13 @@ export function countedLines({ imageArn, pattern, countedSince }) {
 export function filterChart(filter) {
   const { imageArn, name, pattern, series: points, alarm } = filter;
   const period = alarm && span(alarm.period * 1000);
+  const lingers = alarm?.state === "ALARM" && alarm.treatMissingData === "notBreaching" && alarm.evaluationPeriods === 1 && points.at(-1).datapoint === 0;
   return {
     ...frame(`${nameOf(imageArn)} / ${name}`, points),
     id: `${imageArn} ${name}`,
     pattern,
     lines: countedLines(filter),
-    hint: alarm && `Each bar sums the ${period} up to it`,
+    hint: alarm && (lingers ? `With no newer match, it keeps its last sum for up to ${span(3000 * alarm.period)}` : `Each bar sums the ${period} up to it`),
     series: [{
       name: "Matches",
       nameOfStep: alarm && `In ${period}`,

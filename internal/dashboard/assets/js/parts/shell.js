@@ -5,6 +5,8 @@ import { clock, count } from "../format.js";
 import { showKeys } from "../keyboard.js";
 import { sections } from "../views/index.js";
 import { brand } from "./gate.js";
+import { transfersUnderWay } from "./transfers.js";
+import { prose } from "./widgets.js";
 
 export function shell() {
   const { state, view, lost } = app;
@@ -23,13 +25,14 @@ export function shell() {
     // These float, so that nothing moves under the pointer when one appears.
     h("div.toasts",
       lost && h("p.banner.warn", { role: "alert" }, h("span", h("strong", lost), ` This is how things stood at ${clock(state.now)}. Reconnecting…`)),
-      notice(app.notice)),
+      notice(app.notice),
+      transfersUnderWay()),
     app.dialog?.());
 }
 
 function notice({ error, news }) {
   return (error || news) && h("p.banner", { class: error ? "bad" : "good", role: "alert" },
-    h("span", error || news),
+    h("span.guest", error ? prose(error) : news),
     h("button.plain", { onclick: () => announce(null) }, "Dismiss"));
 }
 

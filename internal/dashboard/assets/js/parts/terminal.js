@@ -3,12 +3,15 @@ import { app } from "../app.js";
 import { h } from "../dom.js";
 import { hasEnded } from "./actions.js";
 import { select } from "./forms.js";
-import { card } from "./widgets.js";
+import { card, prose } from "./widgets.js";
 
 const protocol = "sandpit-terminal";
-// frameBytes is the most that the server takes in one message.
+// The server takes so many frames of input before it has acknowledged one.
 const frameBytes = 32 << 10;
-const users = [["", "As the app's user"], ["root", "As root"]];
+const framesAhead = 4;
+const refused = "The terminal could not connect. If there is a proxy in front of the server, it must pass WebSockets on.";
+const hint = "The shell ends when you leave this MicroVM's page. Ctrl+Shift+V pastes, and Ctrl+] moves the focus out.";
+const users = [["", "App's user"], ["root", "root"]];
 const theme = { background: "#131416", foreground: "#e7e6e3", cursor: "#d9a04a", selectionBackground: "#3d4d69" };
 
 // terminalPanel runs a shell in a MicroVM, until it is closed.
@@ -19,6 +22,8 @@ export function terminalPanel(id) {
   let root = "";
   let status = { tone: "off", title: "Not connected" };
   let closed = false;
+  let unsent = new Uint8Array();
+  let unacknowledged = 0;
 
   function report(tone, title, reason) {
     status = { tone, title, reason };
@@ -30,7 +35,18 @@ export function terminalPanel(id) {
   }
 
   function type(bytes) {
-    for (let i = 0; i < bytes.length; i += frameBytes) send(bytes.subarray(i, i + frameBytes));
+    const all = new Uint8Array(unsent.length + bytes.length);
+    all.set(unsent);
+    all.set(bytes, unsent.length);
+    unsent = all;
+    sendKeys();
+  }
+
+  function sendKeys() {
+    for (; unsent.length > 0 && unacknowledged < framesAhead && socket?.readyState === WebSocket.OPEN; unacknowledged++) {
+      socket.send(unsent.subarray(0, frameBytes));
+      unsent = unsent.subarray(frameBytes);
+    }
   }
 
   const sendSize = ({ cols, rows }) => send(JSON.stringify({ type: "resize", columns: cols, rows }));
@@ -68,18 +84,22 @@ export function terminalPanel(id) {
     terminal ??= await create().catch(() => null);
     if (closed) return terminal?.dispose();
     if (!terminal) return report("bad", "Not connected", "The terminal could not be loaded. Reload the page.");
+    [unsent, unacknowledged] = [new Uint8Array(), 0];
     terminal.reset();
     terminal.focus();
     socket = connect(`microvms/${id}/terminal`, { columns: terminal.cols, rows: terminal.rows, root }, protocol);
     socket.onmessage = receive;
-    socket.onclose = () => end("The connection was lost, or refused. A proxy in front of the server must pass WebSockets on.");
+    socket.onclose = () => end(status.tone === "good" ? "The connection was lost, and the shell with it." : refused);
   }
 
   function receive({ data, target }) {
     // The server waits for these answers, so a flood of output cannot outrun the page.
-    if (typeof data !== "string") return terminal.write(new Uint8Array(data), () => target === socket && send('{"type":"drawn"}'));
+    if (typeof data !== "string") return terminal.write(new Uint8Array(data), () => target === socket && send('{"type":"ack"}'));
     const message = JSON.parse(data);
     if (message.type === "ended") return end(message.reason);
+    if (message.type === "ack") unacknowledged--;
+    sendKeys();
+    if (message.type !== "opened") return;
     sendSize(terminal);
     report("good", "Connected");
   }
@@ -100,15 +120,17 @@ export function terminalPanel(id) {
   }
 
   function render(vm) {
-    const paused = socket && vm.state.startsWith("SUSPEND");
-    const reason = paused ? `The MicroVM is suspended. ${vm.autoResumes ? "Type to resume it" : "Resume it to go on"}.` : status.reason;
+    const suspended = vm.state.startsWith("SUSPEND");
+    const paused = socket && suspended;
+    const advice = !vm.autoResumes ? "Resume it to go on" : socket ? "Type to resume it" : "A new shell resumes it";
+    const note = suspended ? `The MicroVM is suspended. ${advice}.` : (status.reason ?? (hasEnded(vm) ? "The MicroVM has ended." : hint));
     return card("Terminal",
       [
         h("span.badge", { class: paused ? "calm" : status.tone, role: "status", "aria-label": "Connection" }, paused ? "Paused" : status.title),
         !hasEnded(vm) && [select({ "aria-label": "User" }, users, root, chooseUser), h("button", { onclick: open }, "New shell")],
       ],
       h("div.screen", h("div", { foreign: true, drawn: (element) => (screen = element) })),
-      h("p.footnote.guest", { role: "status" }, reason ?? "The shell ends when you leave this MicroVM's page. Ctrl+] moves the focus out of it."));
+      h("p.footnote.guest", { role: "status" }, prose(note)));
   }
 
   // shown starts the first shell, unless that would wake the MicroVM.

@@ -29,7 +29,13 @@ export const card = (title, tools, ...content) => h("section.card", { "aria-labe
 
 export const empty = (title, advice, ...more) => h("div.empty", h("h3", title), h("p", advice), more);
 
-export const problem = (text) => text && h("p.banner.bad.guest", { role: "alert" }, text);
+// prose sets the commands in a message as code.
+export const prose = (text) => text.split(/`(sandpit [^`]*)`/).map((part, i) => (i % 2 ? h("code", part) : part));
+
+export const problem = (text) => text && h("p.banner.bad.guest", { role: "alert" }, prose(text));
+
+// reasonOf puts in plain words what AWS calls a success.
+export const reasonOf = (vm) => (vm.reason === "Success." ? "On request, or at shutdown" : vm.reason);
 
 export const loading = () => h("div.empty.soft", "Loading…");
 

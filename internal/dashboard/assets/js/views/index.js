@@ -1,5 +1,5 @@
 // A view is made again on each visit. It has render(state), and may have load(), if it needs more than the state,
-// close(), and image(), which is the sandbox that it is about.
+// close(), image(), which is the sandbox that it is about, and stays(route), if it can follow a change of the address itself.
 
 import { app } from "../app.js";
 import { h } from "../dom.js";
@@ -32,7 +32,7 @@ const all = [
 export const sections = () => all.filter(({ hidden }) => !hidden?.(app.state.viewer));
 
 export function viewOf(route) {
-  const section = all.find(({ name }) => name === route.name);
+  const section = (app.state ? sections() : all).find(({ name }) => name === route.name);
   if (section) return { title: section.title, section: section.name, ...section.open(route) };
-  return { title: "Not found", render: () => [heading("Not found"), h("div.card", empty("There is no such page", h("a", { href: "#/" }, "Go to the overview")))] };
+  return { title: "Not found", render: () => [heading("Not found"), h("div.card", empty("There is no such page, or none for this key", h("a", { href: "#/" }, "Go to the overview")))] };
 }

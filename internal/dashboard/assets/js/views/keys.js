@@ -12,10 +12,10 @@ const nearlyFull = 0.8;
 
 const mebibytes = (n) => bytes(n * 2 ** 20);
 
-function allowance({ used, quota }, format = exact) {
+function allowance({ used, quota }, format = exact, per = "") {
   if (!quota) return format(used);
   const tone = used >= quota ? "bad" : used >= nearlyFull * quota ? "warn" : "calm";
-  return [format(used), h("span.soft", ` of ${format(quota)}`), h("div.meter", { class: tone }, h("div", { style: { width: `${Math.min(100, (100 * used) / quota)}%` } }))];
+  return [format(used), h("span.soft", ` of ${format(quota)}${per}`), h("div.meter", { class: tone }, h("div", { style: { width: `${Math.min(100, (100 * used) / quota)}%` } }))];
 }
 
 function scope({ confined, images }) {
@@ -29,7 +29,7 @@ const columns = [
   ["Memory limits", (key) => allowance(key.memoryMiB, mebibytes), "labelled"],
   ["Disk", (key) => allowance(key.diskMiB, mebibytes), "labelled"],
   ["Saves", (key) => allowance(key.saves), "labelled"],
-  ["Launches in 1m", (key) => allowance(key.launchesPerMinute), "labelled"],
+  ["Launches", ({ launchesPerMinute: rate }) => (rate.quota ? allowance(rate, exact, " a minute") : "–"), "labelled"],
 ];
 
 export function keys() {
@@ -40,7 +40,7 @@ export function keys() {
     list.value?.incomplete && problem("Some keys could not be read. The server's log says why."),
     h("div.card",
       list.value ? table(list.value.keys, (key) => key.name, columns) : !list.error && loading(),
-      h("p.footnote", state.viewer.limited ? "The server's operator sets your quotas." : ["On the server, ", h("code", "sandpit keys update"), " sets a confined key's quotas."])),
+      h("p.footnote", "Launches refill steadily. ", state.viewer.limited ? "The server's operator sets your quotas." : ["On the server, ", h("code", "sandpit keys update"), " sets a confined key's quotas."])),
   ];
   return { load: () => list.load(interval), render };
 }

@@ -1,5 +1,5 @@
 import { get } from "../api.js";
-import { app, remember, resource, since } from "../app.js";
+import { advance, app, remember, resource, since } from "../app.js";
 import { h } from "../dom.js";
 import { bytes, clock, shortID, span } from "../format.js";
 import { actions, hasEnded } from "../parts/actions.js";
@@ -15,7 +15,7 @@ import { requestPanel } from "../parts/request.js";
 import { ranges, useCharts } from "../parts/series.js";
 import { terminalPanel } from "../parts/terminal.js";
 import { timeline } from "../parts/timeline.js";
-import { below, card, empty, facts, heading, loading, microVMLink, problem, sandboxLink, searchLink, stateBadge } from "../parts/widgets.js";
+import { below, card, empty, facts, heading, loading, microVMLink, problem, reasonOf, sandboxLink, searchLink, stateBadge } from "../parts/widgets.js";
 
 const tabs = [["", "Overview"], ["terminal", "Terminal"], ["files", "Files"]];
 const useInterval = 1000;
@@ -50,20 +50,32 @@ export function microVM({ id: asked, query }) {
     page?.close();
   }
 
-  return { title: shortID(asked), load, render, close, image: () => detail.value?.imageArn };
+  // Back and Forward among its tabs and directories must not end its shell.
+  function stays({ name, id, query }) {
+    const same = name === "microvms" && id === page?.id;
+    if (same) page.follow(query, detail.value);
+    return same;
+  }
+
+  return { title: shortID(asked), load, render, close, stays, image: () => detail.value?.imageArn };
 }
 
 function pageOf(id, query) {
   let latest = null;
   let wasUsable = false;
-  const choose = (choices) => remember(Object.assign(query, choices));
+  const go = (choices) => advance(Object.assign(query, choices));
   // The server drops the samples when a MicroVM ends, which is just when they may explain it.
   const use = resource(() => get(`microvms/${id}/use`, { seconds: query.seconds ?? ranges[0][0] }), (answer) => (answer.since || !use.value ? answer : use.value));
-  const logs = logPanel({ microvm: id }, { nothing: () => latest?.logsOff && empty("Logs are not kept", "Its sandbox or its launch has turned them off.") });
+  const logs = logPanel({ microvm: id }, { nothing });
   const request = requestPanel(id);
   const previews = previewsPanel(id);
-  const panels = { terminal: terminalPanel(id), files: filesPanel(id, query.path, (path) => choose({ path })) };
+  const panels = { terminal: terminalPanel(id), files: filesPanel(id, (path) => go({ path })) };
   const tab = () => (tabs.some(([name]) => name === query.tab) ? query.tab : "");
+
+  function nothing() {
+    if (latest.logsOff) return empty("Logs are not kept", "Its sandbox or its launch has turned them off.");
+    return (latest.forgotten || hasEnded(latest)) && empty("No output", "No line of this MicroVM's is kept for this time.");
+  }
 
   function load(vm) {
     latest = vm;
@@ -74,26 +86,32 @@ function pageOf(id, query) {
     if (!tab()) previews.load(vm);
     if (!wasUsable && vm.state === "RUNNING") {
       wasUsable = true;
-      panels[tab()]?.shown(vm);
+      panels[tab()]?.shown(vm, query);
     }
   }
 
-  function openTab(name, vm) {
-    choose({ tab: name });
+  function follow(next, vm) {
+    query = next;
     app.draw();
     wasUsable = vm.state === "RUNNING";
-    panels[name]?.shown(vm);
+    if (!vm.forgotten) panels[tab()]?.shown(vm, query);
     load(vm);
   }
 
+  function openTab(name, vm) {
+    if (name !== tab()) go({ tab: name });
+    follow(query, vm);
+  }
+
   function chooseRange(seconds) {
-    choose({ seconds });
+    remember(Object.assign(query, { seconds }));
     use.reload();
   }
 
   const logCard = () => card("Logs", [logs.search(), logs.range.menu(), logs.download()], logs.range.fields(), logs.render());
 
   const overview = (vm) => [
+    h("div.card.padded", facts(["ID", h("code", vm.id)], ["Endpoint", h("code", vm.endpoint)], vm.role && ["Role", h("code", vm.role)])),
     problem(use.value?.problem),
     h("div.pair", use.value && !use.value.problem && useCharts(use.value, vm).map(chart)),
     h("div.split", card("Timeline", null, timeline(vm)), request(vm)),
@@ -122,7 +140,7 @@ function pageOf(id, query) {
     ];
   }
 
-  return { id, load, render, close: panels.terminal.close };
+  return { id, load, follow, render, close: panels.terminal.close };
 }
 
 function factsOf(vm) {
@@ -132,13 +150,11 @@ function factsOf(vm) {
     ["Sandbox", [sandboxLink(vm.imageArn), h("span.soft", ` ${vm.version}`)]],
     vm.parent && ["Forked from", microVMLink(vm.parent)],
     vm.owner && ["Owner", h("a", { href: searchLink("owner:", vm.owner) }, vm.owner)],
-    ["Age", [ageOf(vm), h("span.soft", ` of ${span(since(vm.startedAt, vm.deadline))}`)]],
-    !hasEnded(vm) && [vm.suspendsAtDeadline ? "Suspends at" : "Terminates at", clock(vm.deadline, "minutes")],
+    ["Age", [ageOf(vm), !vm.expiresAt && h("span.soft", ` of ${span(since(vm.startedAt, vm.deadline))}`)]],
+    vm.expiresAt && ["Unless resumed, terminates at", clock(vm.expiresAt, "minutes")],
+    !vm.expiresAt && !hasEnded(vm) && [vm.suspendsAtDeadline ? "Suspends at" : "Terminates at", clock(vm.deadline, "minutes")],
     vm.idleMillis > 0 && ["Idle limit", span(vm.idleMillis)],
     ["Host memory", h("span", { title: "What it holds of the host's, and shares with no other MicroVM" }, bytes(vm.memoryBytes))],
-    ["Endpoint", h("code", vm.endpoint)],
-    ["ID", h("code", vm.id)],
-    vm.role && ["Role", h("code", vm.role)],
     labels.length > 0 && ["Labels", h("div.chips", labels)],
-    vm.reason && ["Reason", h("span.guest", vm.reason)]);
+    vm.reason && ["Reason", h("span.guest", reasonOf(vm))]);
 }

@@ -54,9 +54,11 @@ export function microVMs({ query }) {
   }
 
   async function terminateMatching() {
+    const typed = document.querySelector("input[type=search]").value.trim(); // the search may still be waiting for a pause
+    if (typed !== (query.search ?? "")) find({ search: typed });
     const { image, state, search } = query;
     const terms = [image && `are of ${nameOf(image)}`, state && state !== "LIVE" && `are ${state.toLowerCase()}`, search && `match “${search}”`].filter(Boolean);
-    const which = terms.length > 0 ? `These are all that ${terms.join(" and ")}.` : "These are all the MicroVMs that you can see, of every sandbox.";
+    const which = terms.length > 0 ? `These are all that ${terms.join(" and ")}.` : "There is no search or filter, so this is every MicroVM that you may terminate.";
     try {
       const { ids } = await get("live-ids", { image, state, search });
       if (ids.length > 0) confirmTerminateMany(ids, which, unmark);

@@ -45,7 +45,7 @@ function one(image) {
     const sandbox = sandboxOf(image);
     const title = below("Sandboxes", "sandboxes", nameOf(image));
     if (!sandbox) {
-      const left = [liveLink(image, " of its MicroVMs"), " are live, and ", h("a", { href: link("logs", { image }) }, "its logs"), " may be kept."];
+      const left = ["See ", h("a", { href: link("microvms", { image }) }, "its MicroVMs"), " or ", h("a", { href: link("logs", { image }) }, "its logs"), "."];
       return [heading(title), h("div.card", empty("There is no such sandbox", ["It may have been removed. ", left]))];
     }
     return [
