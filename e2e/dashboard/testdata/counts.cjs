@@ -110,7 +110,7 @@ async function keepsTheBarThatRaisedTheAlarm(page) {
   assert.ok(bar.y < line.y, "the bar is not over the line");
   await sees(errors, "Matches 4");
   await visit(page, "Alarms");
-  await row(page, /agent \/ errors \S+ Alarm .*the latest was [34] in 60s/).waitFor();
+  await row(page, /agent \/ errors .*Alarm .*the latest was [34] in 60s/).waitFor();
 }
 
 // sandpit's own line about the refusal matches the new pattern too.

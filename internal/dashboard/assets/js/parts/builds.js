@@ -6,7 +6,7 @@ import { ago, badge, empty, sandboxLink } from "./widgets.js";
 
 const mostNotices = 3;
 
-export const isUnderWay = (build) => build?.state === "PENDING" || build?.state === "IN_PROGRESS";
+const isUnderWay = (build) => build?.state === "PENDING" || build?.state === "IN_PROGRESS";
 
 export const broken = (state) => state.sandboxes.filter(({ build }) => build?.state === "FAILED");
 
