@@ -38,7 +38,9 @@ func dashboardSteps(server *client.Client, console string, count int) []step {
 		_, err = io.Copy(io.Discard, response.Body)
 		return err
 	}
-	update := func(ctx context.Context) error { return errors.Join(get(ctx, "state"), get(ctx, "microvms?search=fork")) }
+	update := func(ctx context.Context) error {
+		return errors.Join(get(ctx, "state"), get(ctx, "microvms?search=fork"))
+	}
 	listAll := func(ctx context.Context) error {
 		_, err := server.Search(ctx, client.Search{})
 		return err
