@@ -59,7 +59,7 @@ func useOf(samples []meter.Sample, cpus int, span time.Duration) use {
 		if i := int(sample.At.Sub(first) / step); !sample.At.Before(first) && i < len(shown.Points) {
 			raise(&shown.Points[i].MemoryBytes, max(sample.Memory, 0))
 			if n > 0 {
-				raise(&shown.Points[i].CPUPercent, min(max(100*sample.BusyCPUs/float64(max(cpus, 1)), 0), 100))
+				raise(&shown.Points[i].CPUPercent, sample.CPUPercent)
 			}
 		}
 	}

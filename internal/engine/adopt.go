@@ -32,7 +32,7 @@ func (e *Engine) Adopt(records []Record, versionOf func(Record) (*Version, error
 		default:
 			record.Status, record.Progress = Status{State: Terminated, Reason: reasonLost, TerminatedAt: time.Now()}, StoredProgress{}
 			err = errors.Join(err, e.options.Journal.Put(record))
-			e.loadTerminated(record).emit(Event{Kind: EventTerminated, Cause: ByFailure, Failed: true, Err: runtime.ErrLost})
+			e.loadTerminated(record).emit(Event{Kind: EventTerminated, Cause: ByFailure, Err: runtime.ErrLost})
 		}
 	}
 	bounded.WaitAtMost(adoptTimeout, adopting.Wait)

@@ -219,4 +219,7 @@ func (vm *MicroVM) notifyLocked() {
 	vm.changed = make(chan struct{})
 }
 
-func (vm *MicroVM) emit(event Event) { vm.engine.options.Observe(vm, event) }
+func (vm *MicroVM) emit(event Event) {
+	event.Failed = event.Kind == EventTerminated && vm.Status().Failed()
+	vm.engine.options.Observe(vm, event)
+}

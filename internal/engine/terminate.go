@@ -148,7 +148,7 @@ func (vm *MicroVM) finishTermination(freed <-chan struct{}) {
 	vm.terminatedAt, vm.unsaved, vm.payload, vm.private = time.Now(), true, "", Private{}
 	_ = vm.transitionLocked(Terminated) // it is Terminating
 	vm.mu.Unlock()
-	vm.emit(Event{Kind: EventTerminated, Cause: vm.ending.cause, Failed: isFailure(vm.ending.reason), Err: vm.ending.err, Advice: vm.ending.advice})
+	vm.emit(Event{Kind: EventTerminated, Cause: vm.ending.cause, Err: vm.ending.err, Advice: vm.ending.advice})
 	vm.trySaveEnd()
 	vm.markDone()
 }

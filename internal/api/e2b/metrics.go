@@ -42,7 +42,7 @@ func (s *Server) getMetrics(c *call, vm *engine.MicroVM) error {
 		if at := one.At.Unix(); at >= start && at <= end {
 			found = append(found, metric{
 				Timestamp: time.Unix(at, 0).UTC(), TimestampUnix: at, CPUCount: size.CPUs,
-				CPUUsedPct: min(max(math.Round(one.BusyCPUs/float64(size.CPUs)*1e4)/100, 0), 100),
+				CPUUsedPct: math.Round(one.CPUPercent*100) / 100,
 				MemUsed:    one.Memory, MemTotal: int64(size.MemoryMiB) << 20, MemCache: one.Cache, DiskUsed: one.Disk, DiskTotal: int64(size.DiskGiB) << 30,
 			})
 		}

@@ -26,8 +26,8 @@ const (
 type Sample struct {
 	guest.Use
 	At time.Time
-	// BusyCPUs is the mean since the sample before, and zero in the first.
-	BusyCPUs float64
+	// CPUPercent is the mean since the sample before, from 0 to 100 of all its CPUs. It is zero in the first.
+	CPUPercent float64
 }
 
 // Meter is safe for concurrent use.
@@ -95,7 +95,8 @@ func (s *Series) take(ctx context.Context) error {
 	next := Sample{Use: use, At: time.Now()}
 	if n := len(s.samples); n > 0 {
 		last := s.samples[n-1]
-		next.BusyCPUs = float64(next.CPU-last.CPU) / float64(max(next.At.Sub(last.At), time.Millisecond))
+		busyCPUs := float64(next.CPU-last.CPU) / float64(max(next.At.Sub(last.At), time.Millisecond))
+		next.CPUPercent = min(max(100*busyCPUs/float64(max(s.vm.Version.Size().CPUs, 1)), 0), 100)
 	}
 	s.samples = append(s.samples[max(0, len(s.samples)+1-keptSamples):], next)
 	return nil
