@@ -71,17 +71,22 @@ func (s *Service) Audit(call *Call, outcome string) {
 
 // audit is deferred by each method that changes something or grants access.
 func (s *Service) audit(ctx context.Context, call *Call, err *error) {
-	panicked := recover()
-	switch {
-	case panicked != nil:
+	if panicked := recover(); panicked != nil {
 		s.Audit(call, errorNames[fault.Unavailable])
 		panic(panicked)
-	case *err == nil:
+	}
+	s.AuditResult(ctx, call, *err)
+}
+
+// AuditResult is Audit with the outcome that an error, or none, stands for.
+func (s *Service) AuditResult(ctx context.Context, call *Call, err error) {
+	switch {
+	case err == nil:
 		s.Audit(call, "ok")
 	case auth.IsRevoked(ctx): // whatever the cut looked like further down
 		s.Audit(call, auth.ErrRevoked.Name)
 	default:
-		s.Audit(call, ErrorName(*err))
+		s.Audit(call, ErrorName(err))
 	}
 }
 

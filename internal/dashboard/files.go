@@ -30,14 +30,6 @@ func (d *Dashboard) inGuest(v viewer, r *http.Request, operation string) (*contr
 	return call, vm, err
 }
 
-func (d *Dashboard) audit(call *control.Call, err error) {
-	outcome := "ok"
-	if err != nil {
-		outcome = control.ErrorName(err)
-	}
-	d.options.Control.Audit(call, outcome)
-}
-
 // servingFiles runs a route of the API's own, so that it has the same checks and errors.
 func (d *Dashboard) servingFiles(route guestcalls.Route) func(http.ResponseWriter, viewer, *http.Request) error {
 	return func(w http.ResponseWriter, v viewer, r *http.Request) error {
@@ -52,7 +44,7 @@ func (d *Dashboard) servingFiles(route guestcalls.Route) func(http.ResponseWrite
 				},
 			}))
 		}
-		d.audit(call, err)
+		d.options.Control.AuditResult(r.Context(), call, err)
 		if err != nil {
 			_, _ = io.Copy(io.Discard, r.Body) // a browser reads no reply until it has sent all of an upload
 		}

@@ -40,11 +40,6 @@ func (d *Dashboard) guard(next http.Handler) http.Handler {
 		for name, value := range protections {
 			w.Header().Set(name, value)
 		}
-		response := http.NewResponseController(w)
-		if r.ContentLength != 0 {
-			_ = response.SetReadDeadline(time.Now().Add(ioTimeout)) // every server that we use has deadlines
-		}
-		_ = response.SetWriteDeadline(time.Now().Add(2 * ioTimeout))
 		if !d.answersTo(r.Host) {
 			http.Error(w, "The dashboard does not answer to this host name. Open the address that sandpit printed.\n"+
 				"Behind a proxy that ends TLS, start `sandpit serve` with --behind-tls-proxy.", http.StatusForbidden)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
 
 	"github.com/google/uuid"
 
@@ -16,7 +15,6 @@ import (
 )
 
 const (
-	ioTimeout    = time.Minute
 	maxBodyBytes = 1 << 20
 
 	requestIDHeader = "X-Amzn-Requestid"

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sandpit/sandpit/internal/dashboard/xterm"
+	"github.com/sandpit/sandpit/internal/util/paced"
 )
 
 //go:embed assets
@@ -36,7 +37,7 @@ func (d *Dashboard) routes() http.Handler {
 	for _, route := range fileRoutes() {
 		handle(route.Method+" microvms/{id}"+route.Path, d.streaming(d.servingFiles(route)))
 	}
-	return d.guard(mux)
+	return paced.Handler(d.guard(mux))
 }
 
 func (d *Dashboard) jsonRoutes() map[string]func(viewer, *http.Request) (any, error) {

@@ -86,7 +86,7 @@ func (d *Dashboard) serveTerminal(w http.ResponseWriter, v viewer, r *http.Reque
 		t.id = t.reader.Status.ID
 		call.Resource += "/" + t.id
 	}
-	d.audit(call, err)
+	d.options.Control.AuditResult(ctx, call, err)
 	if err == nil {
 		go func() { end(t.readPage(ctx)) }()
 		go func() { end(d.watchPage(ctx, r, socket)) }()
