@@ -7,7 +7,7 @@ import { clock, plural, span } from "../format.js";
 import { refresh } from "../live.js";
 import { titleOf } from "./actions.js";
 import { dialog, dismiss } from "./dialog.js";
-import { durationField, field, secondsOf, submitter, valuesOf } from "./forms.js";
+import { durationField, field, secondsOf, submitter, textInput, valuesOf } from "./forms.js";
 import { microVMLink, searchLink } from "./widgets.js";
 
 const hour = 3_600_000;
@@ -28,8 +28,6 @@ function action(vm, route, bodyOf, news) {
   });
 }
 
-const nameInput = (placeholder) => h("input.mono", { name: "name", placeholder, spellcheck: "false", autocomplete: "off" });
-
 function showFork(vm) {
   const form = action(vm, "fork", ({ count, name, suspended }) => ({ count: Number(count), name, suspended: Boolean(suspended) }), ({ ids }) =>
     ids.length === 1 ? ["Forked into ", microVMLink(ids[0]), "."] : ["Made ", h("a", { href: searchLink("parent:", vm.id) }, plural(ids.length, "fork")), "."]);
@@ -37,7 +35,7 @@ function showFork(vm) {
     h("p.soft", "Each fork is a new MicroVM, with this one's memory and files as they are now. Connections to this one's ports are closed."),
     h("div.row",
       field("Forks", h("input", { name: "count", type: "number", min: 1, max: 100, value: 1, required: true })),
-      field("Name", nameInput("None"), "For a single fork")),
+      field("Name", textInput("name", "None"), "For a single fork")),
     h("label.check", h("input", { name: "suspended", type: "checkbox" }), "Leave them suspended, so that they take no memory")));
 }
 
@@ -46,7 +44,7 @@ function showSave(vm) {
     ["Saved as ", h("a", { href: link("sandboxes", { image: imageArn }) }, `${name} ${version}`), temporary ? ". It lasts until this server stops." : "."]);
   show(() => dialog({ title: `Save ${titleOf(vm)}`, form, verb: "Save" },
     h("p.soft", "A save is an image with this MicroVM's memory and files, secrets included. Whoever may launch it gets them."),
-    field("Image name", nameInput("Named after its image"), "An earlier save of that name gets a new version")));
+    field("Image name", textInput("name", "Named after its image"), "An earlier save of that name gets a new version")));
 }
 
 // While such a MicroVM is suspended, what ends it is its time suspended, which any extension starts again.

@@ -6,6 +6,8 @@ const units = [["60", "minutes"], ["3600", "hours"], ["86400", "days"]];
 
 export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
 
+export const textInput = (name, placeholder, more) => h("input.mono", { name, placeholder, spellcheck: "false", autocomplete: "off", ...more });
+
 // select takes its options as [value, text]. With choose it always shows what is chosen, and otherwise only at first.
 export function select(attributes, options, chosen, choose) {
   const onchange = (event) => choose?.(event.target.value);
@@ -27,6 +29,8 @@ export function sandboxOptions(chosen) {
   const { sandboxes, totals } = app.state;
   return [...new Set([...sandboxes.map(({ arn }) => arn), ...Object.keys(totals.liveByImage), chosen])].filter(Boolean).map((arn) => [arn, nameOf(arn)]);
 }
+
+export const sandboxFilter = (chosen, choose) => select({ "aria-label": "Sandbox" }, [["", "All sandboxes"], ...sandboxOptions(chosen)], chosen, choose);
 
 // searchBox returns what draws it. It calls search when the typing pauses.
 export function searchBox(search) {

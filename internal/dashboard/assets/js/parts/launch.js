@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { span } from "../format.js";
 import { buildNotice, fileNotice } from "./builds.js";
 import { dialog } from "./dialog.js";
-import { durationField, field, secondsOf, select, submitter } from "./forms.js";
+import { durationField, field, secondsOf, select, submitter, textInput } from "./forms.js";
 
 const launchable = () => app.state.sandboxes.filter((sandbox) => sandbox.latest);
 
@@ -26,7 +26,6 @@ export function showLaunch(image) {
     named = target.value.trim() !== "";
     app.draw();
   };
-  const text = (name, placeholder, more) => h("input.mono", { name, placeholder, spellcheck: "false", autocomplete: "off", ...more });
 
   show(() => {
     const sandbox = sandboxOf(image);
@@ -39,11 +38,11 @@ export function showLaunch(image) {
         field("Sandbox", select({ name: "imageArn" }, options, image, choose)),
         versions.length > 1 && field("Version", select({ name: "version", key: image }, versions.map(({ name }) => [name, name])))),
       h("div.notices", fileNotice(), sandbox && buildNotice(sandbox, { brief: true })),
-      h("div.row.pair", field("Name", text("name", "None", { oninput })), field("Labels", text("labels", "team=red user=ann"))),
+      h("div.row.pair", field("Name", textInput("name", "None", { oninput })), field("Labels", textInput("labels", "team=red user=ann"))),
       h("div.row.pair",
         durationField("Suspend when idle", "idle", { placeholder: "Never", hint: "With no request" }),
         durationField("Terminate after", "lifetime", { unit: "3600", placeholder: named ? "Never" : Number((maxLifetimeMillis / 3_600_000).toFixed(2)), hint: named ? `If empty, it is suspended after ${longest}` : `At most ${longest}` })),
       sandbox?.hooks.includes("run") && field("Payload", h("textarea.mono", { name: "payload", rows: 3, spellcheck: "false" }), "Goes to the run hook"),
-      !app.state.viewer.dev && field("Execution role", text("role", "None"), "An ARN that the server allows"));
+      !app.state.viewer.dev && field("Execution role", textInput("role", "None"), "An ARN that the server allows"));
   });
 }

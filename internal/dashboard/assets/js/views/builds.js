@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { clock } from "../format.js";
 import { buildLog } from "../parts/buildlog.js";
 import { buildLink, buildTable, fileNotice, took } from "../parts/builds.js";
-import { sandboxOptions, select } from "../parts/forms.js";
+import { sandboxFilter } from "../parts/forms.js";
 import { badge, below, empty, facts, heading, loading, problem, sandboxLink, versionBadge } from "../parts/widgets.js";
 
 export const builds = ({ id, query }) => (id ? one(id) : all(query));
@@ -16,7 +16,7 @@ function all(query) {
     list.reload();
   }
   const render = () => [
-    heading("Builds", select({ "aria-label": "Sandbox" }, [["", "All sandboxes"], ...sandboxOptions(query.image)], query.image, choose)),
+    heading("Builds", sandboxFilter(query.image, choose)),
     fileNotice(),
     !app.lost && problem(list.error),
     h("div.card", list.value ? buildTable(list.value, { named: true }) : loading()),

@@ -2,7 +2,7 @@ import { get } from "../api.js";
 import { app, remember, resource } from "../app.js";
 import { h } from "../dom.js";
 import { chart } from "../parts/chart.js";
-import { sandboxOptions, select } from "../parts/forms.js";
+import { sandboxFilter, select } from "../parts/forms.js";
 import { activityCharts, filterChart, ranges } from "../parts/series.js";
 import { empty, heading, loading, noSandboxes, problem } from "../parts/widgets.js";
 
@@ -24,7 +24,7 @@ export function metrics({ query }) {
     const { activity, filters } = charts.value ?? {};
     return [
       heading("Metrics",
-        select({ "aria-label": "Sandbox" }, [["", "All sandboxes"], ...sandboxOptions(query.image)], query.image, choose("image")),
+        sandboxFilter(query.image, choose("image")),
         select({ "aria-label": "Time" }, ranges, query.seconds, choose("seconds"))),
       !app.lost && problem(charts.error),
       activity ? h("div.grid", activityCharts(charts.value).map(chart)) : !charts.error && loading(),

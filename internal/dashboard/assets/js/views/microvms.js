@@ -3,7 +3,7 @@ import { app, complain, nameOf, remember } from "../app.js";
 import { h } from "../dom.js";
 import { exact, shortID } from "../format.js";
 import { confirmTerminateMany, hasEnded, titleOf } from "../parts/actions.js";
-import { checkbox, sandboxOptions, searchBox, select } from "../parts/forms.js";
+import { checkbox, sandboxFilter, searchBox, select } from "../parts/forms.js";
 import { launchButton } from "../parts/launch.js";
 import { howToLaunch, microVMList } from "../parts/microvmlist.js";
 import { empty, heading } from "../parts/widgets.js";
@@ -93,7 +93,7 @@ export function microVMs({ query }) {
       h("section.card",
         h("header",
           h("div.row.search", box({ "aria-label": "Search MicroVMs", placeholder: "Id, name, label or owner", value: query.search })),
-          select({ "aria-label": "Sandbox" }, [["", "All sandboxes"], ...sandboxOptions(query.image)], query.image, (image) => find({ image })),
+          sandboxFilter(query.image, (image) => find({ image })),
           select({ "aria-label": "State" }, states, query.state, (state) => find({ state }))),
         bar(list.page.value ?? {}),
         list.render(none, selection())),
