@@ -94,7 +94,7 @@ func checkStore(t *testing.T, dir string) {
 
 	kept := testkit.Must(logs.Open(s.ctx, filepath.Join(s.operator.Home, "logs.db")))(t)
 	defer kept.Close()
-	lines := testkit.Must(kept.NewReader(logs.Query{Source: "arn:aws:lambda:us-east-1:000000000000:microvm-image:kept"}).Next(s.ctx))(t)
+	lines := testkit.Must(logs.NewReader(kept, logs.Query{Source: "arn:aws:lambda:us-east-1:000000000000:microvm-image:kept"}).Next(s.ctx))(t)
 	if len(lines) != 1 || lines[0].Text != "asked for /remember" || lines[0].MicroVM != stored.Terminated {
 		t.Errorf("the log has %+v", lines)
 	}

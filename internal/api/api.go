@@ -27,7 +27,7 @@ const datePrefix = "/2025-09-09"
 type Options struct {
 	Control *control.Service
 	Catalog *catalog.Catalog
-	Logs    *logs.Store
+	Logs    logs.Archive
 	// CheckEgress refuses rules that cannot be enforced here, or are not permitted.
 	CheckEgress func(rules.Rules) error
 	// Health fails if a change could not be stored now.
@@ -45,12 +45,9 @@ type Options struct {
 
 type server struct {
 	Options
-	refusals         *rate.Limiter
-	failures         *auth.Failures
-	uploads          chan struct{} // a semaphore
-	imageCreates     control.Replays[createdImage]
-	imageUpdates     control.Replays[imageDetail]
-	connectorChanges control.Replays[connectorOutput]
+	refusals *rate.Limiter
+	failures *auth.Failures
+	uploads  chan struct{} // a semaphore
 }
 
 func NewHandler(options Options) http.Handler {

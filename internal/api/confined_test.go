@@ -155,7 +155,7 @@ func newTenantSite(t *testing.T) *tenantSite {
 	images, e := catalogtest.Open(t, testRegion, "app")
 	keys, tokens := testkit.Must(auth.OpenKeys(state.Home(t.TempDir())))(t), token.NewIssuer()
 	options := Options{Catalog: images, Logs: lines, Keys: keys, Control: control.New(control.Options{
-		Engine: e, Catalog: images, Tokens: tokens, Keys: keys, Hosted: true, Previews: ingress.NewPreviews(ingress.PreviewOptions{Proxy: ingress.Proxy{Tokens: tokens}, Domain: "vm.test", Keys: keys}, nil),
+		Backend: control.Local(e), Catalog: images, Tokens: tokens, Keys: keys, Hosted: true, Previews: ingress.NewPreviews(ingress.PreviewOptions{Proxy: ingress.Proxy{Tokens: tokens}, Domain: "vm.test", Keys: keys}, nil),
 	})}
 	return &tenantSite{options, t, NewHandler(options), arn.Image(testRegion, "app")}
 }
@@ -163,7 +163,7 @@ func newTenantSite(t *testing.T) *tenantSite {
 // tenant is a confined key with a MicroVM, a line of its output, and a save.
 type tenant struct {
 	key  auth.SecretKey
-	vm   *engine.MicroVM
+	vm   *engine.Handle
 	save string
 }
 

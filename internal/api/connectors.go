@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -96,12 +97,12 @@ func changedOf(connector catalog.Connector) connectorOutput {
 	return output
 }
 
-func (s *server) createConnector(c call, in connectorInput) (connectorOutput, error) {
+func (s *server) createConnector(c call, in connectorInput) (json.RawMessage, error) {
 	c.Resource = in.Name
 	if in.ClientToken == "" {
-		return connectorOutput{}, fault.Invalid.Errorf("ClientToken is a required field")
+		return nil, fault.Invalid.Errorf("ClientToken is a required field")
 	}
-	return s.connectorChanges.Do(c.Call, control.ByClientToken(in.ClientToken, in), func() (connectorOutput, error) {
+	return s.Control.Once(c.Call, control.ByClientToken(in.ClientToken, in), func() (any, error) {
 		connector, err := s.Catalog.CreateConnector(c.request.Context(), c.Region, in.Name, catalog.ConnectorSettings(in.connectorSettings), in.Tags)
 		if err != nil {
 			return connectorOutput{}, err
@@ -110,8 +111,8 @@ func (s *server) createConnector(c call, in connectorInput) (connectorOutput, er
 	})
 }
 
-func (s *server) updateConnector(c call, in connectorInput) (connectorOutput, error) {
-	return s.connectorChanges.Do(c.Call, control.ByClientToken(in.ClientToken, in), func() (connectorOutput, error) {
+func (s *server) updateConnector(c call, in connectorInput) (json.RawMessage, error) {
+	return s.Control.Once(c.Call, control.ByClientToken(in.ClientToken, in), func() (any, error) {
 		connector, err := s.Catalog.UpdateConnector(c.request.Context(), c.Region, in.Identifier, catalog.ConnectorSettings(in.connectorSettings))
 		if err != nil {
 			return connectorOutput{}, err

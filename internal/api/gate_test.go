@@ -30,7 +30,7 @@ import (
 )
 
 func newControl(hosted bool, log io.Writer) *control.Service {
-	return control.New(control.Options{Engine: engine.New(engine.Options{}), Hosted: hosted, Log: slog.New(slog.NewTextHandler(log, nil))})
+	return control.New(control.Options{Backend: control.Local(engine.New(engine.Options{})), Hosted: hosted, Log: slog.New(slog.NewTextHandler(log, nil))})
 }
 
 func TestOnlyTheOperatorLearnsTheCauseOfAnInternalError(t *testing.T) {

@@ -40,7 +40,7 @@ func (s *server) inGuest(rt guestcalls.Route) func(http.ResponseWriter, call) er
 }
 
 // lateError is for a reply that has begun.
-func lateError(c call, vm *engine.MicroVM, err error) *wire.Error {
+func lateError(c call, vm *engine.Handle, err error) *wire.Error {
 	refusal, message := c.explain(guestfault.Of(vm, err))
 	return &wire.Error{Name: refusal.name, Message: message}
 }

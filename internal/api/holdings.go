@@ -33,10 +33,11 @@ func (s *server) removeImage(c call) (any, error) {
 }
 
 func (s *server) getUsage(c call) (any, error) {
-	used, quota := s.Control.Usage(c.Call), c.Caller.Quota
+	used, err := s.Control.Usage(c.Call)
+	quota := c.Caller.Quota
 	return wire.Usage{
 		MicroVMs: wire.Use{Used: used.MicroVMs, Quota: quota.MicroVMs}, Saves: wire.Use{Used: used.Saves, Quota: quota.Saves},
 		MemoryMiB: wire.Use{Used: used.MemoryMiB, Quota: quota.MemoryMiB}, DiskMiB: wire.Use{Used: used.DiskMiB, Quota: quota.DiskMiB},
 		LaunchesPerMinute: quota.LaunchesPerMinute,
-	}, nil
+	}, err
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -91,9 +92,9 @@ func tagsOrNull(tags map[string]string) map[string]string {
 	return tags
 }
 
-func (s *server) createImage(c call, in createImageInput) (createdImage, error) {
+func (s *server) createImage(c call, in createImageInput) (json.RawMessage, error) {
 	c.Resource = arn.Image(c.Region, in.Name)
-	return s.imageCreates.Do(c.Call, control.ByClientToken(in.ClientToken, in), func() (createdImage, error) {
+	return s.Control.Once(c.Call, control.ByClientToken(in.ClientToken, in), func() (any, error) {
 		if err := s.Control.CheckEgressConnectors(c.Call, in.EgressConnectors); err != nil {
 			return createdImage{}, err
 		}
@@ -105,8 +106,8 @@ func (s *server) createImage(c call, in createImageInput) (createdImage, error) 
 	})
 }
 
-func (s *server) updateImage(c call, in updateImageInput) (imageDetail, error) {
-	return s.imageUpdates.Do(c.Call, control.ByClientToken(in.ClientToken, in), func() (imageDetail, error) {
+func (s *server) updateImage(c call, in updateImageInput) (json.RawMessage, error) {
+	return s.Control.Once(c.Call, control.ByClientToken(in.ClientToken, in), func() (any, error) {
 		imageARN, err := s.Control.ImageARN(c.Call, in.ImageIdentifier)
 		if err == nil {
 			err = s.Control.CheckEgressConnectors(c.Call, in.EgressConnectors)

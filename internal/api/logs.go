@@ -28,7 +28,7 @@ func (s *server) getLogs(c call) (any, error) {
 		return nil, fault.Invalid.Errorf("after must be the cursor of an earlier reply")
 	}
 
-	reader := s.Logs.NewReader(query)
+	reader := logs.NewReader(s.Logs, query)
 	lines, err := s.nextVisible(c, image.ARN, reader)
 	page := wire.Logs{Lines: make([]wire.Line, len(lines)), Cursor: reader.Cursor()}
 	for i, line := range lines {

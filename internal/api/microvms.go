@@ -48,11 +48,11 @@ type microVMOutput struct {
 
 type empty struct{}
 
-func itemOf(vm *engine.MicroVM, state engine.State) microVMItem {
+func itemOf(vm *engine.Handle, state engine.State) microVMItem {
 	return microVMItem{vm.ID, state, vm.Version.ARN, vm.Version.Version, timestamp(vm.StartedAt)}
 }
 
-func outputOf(vm *engine.MicroVM, status engine.Status) microVMOutput {
+func outputOf(vm *engine.Handle, status engine.Status) microVMOutput {
 	output := microVMOutput{
 		microVMItem:       itemOf(vm, status.State),
 		Endpoint:          vm.Endpoint,
@@ -79,13 +79,14 @@ func (s *server) getMicroVM(c call, in microVMInput) (microVMOutput, error) {
 }
 
 func (s *server) listMicroVMs(c call, in listMicroVMsInput) (page[microVMItem], error) {
-	matching, err := s.Control.List(c.Call, control.Filter{Image: in.ImageIdentifier, Version: in.ImageVersion})
+	wanted, _ := in.request() // paginate refuses a bad token
+	matching, err := s.Control.List(c.Call, control.Filter{Image: in.ImageIdentifier, Version: in.ImageVersion, Page: wanted})
 	if err != nil {
 		return page[microVMItem]{}, err
 	}
 	return paginate(in.pageInput, matching,
-		func(vm *engine.MicroVM) string { return paging.Position(vm.StartedAt, vm.ID) },
-		func(vm *engine.MicroVM) microVMItem { return itemOf(vm, vm.Status().State) })
+		func(vm *engine.Handle) string { return paging.Position(vm.StartedAt, vm.ID) },
+		func(vm *engine.Handle) microVMItem { return itemOf(vm, vm.Status().State) })
 }
 
 func (s *server) suspendMicroVM(c call, in microVMInput) (empty, error) {

@@ -23,16 +23,24 @@ type page[Item any] struct {
 
 const tokenMark = "after "
 
-// paginate cuts a page out of all, newest first.
-func paginate[T, Item any](in pageInput, all []T, positionOf func(T) string, view func(T) Item) (page[Item], error) {
+func (in pageInput) request() (paging.Request, error) {
 	request := paging.Request{Size: cmp.Or(in.MaxResults, defaultPageSize)}
 	if in.NextToken != "" {
 		decoded, err := base64.RawURLEncoding.DecodeString(in.NextToken)
 		after, marked := strings.CutPrefix(string(decoded), tokenMark)
 		if err != nil || !marked {
-			return page[Item]{}, fault.Invalid.Errorf("") // AWS gives no message either
+			return request, fault.Invalid.Errorf("") // AWS gives no message either
 		}
 		request.After = &after
+	}
+	return request, nil
+}
+
+// paginate cuts a page out of all, newest first.
+func paginate[T, Item any](in pageInput, all []T, positionOf func(T) string, view func(T) Item) (page[Item], error) {
+	request, err := in.request()
+	if err != nil {
+		return page[Item]{}, err
 	}
 	items, next := paging.Cut(request, all, positionOf, view)
 	result := page[Item]{Items: items}

@@ -86,7 +86,7 @@ func (c watchedConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func whyCut(vm *engine.MicroVM) error {
+func whyCut(vm *engine.Handle) error {
 	if !vm.Status().State.IsLive() {
 		return fault.Conflict.Named(wire.Terminated, "The MicroVM %s terminated during the connection.", vm.ID)
 	}

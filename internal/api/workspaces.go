@@ -29,7 +29,7 @@ func (s *server) launchWorkspace(c call) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var vm *engine.MicroVM
+	var vm *engine.Handle
 	launched := true
 	if in.Reuse {
 		vm, launched, err = s.Control.FindOrLaunch(c.request.Context(), c.Call, request)
@@ -71,7 +71,7 @@ func launchRequestOf(in wire.Launch, region string) (control.LaunchRequest, erro
 	return request, nil
 }
 
-func describe(vm *engine.MicroVM) wire.MicroVM {
+func describe(vm *engine.Handle) wire.MicroVM {
 	status := vm.Status()
 	described := wire.MicroVM{
 		ID: vm.ID, Name: vm.Name, Labels: vm.Labels, Owner: vm.Owner.Name, Parent: vm.Parent, State: string(status.State), Reason: status.Reason,
@@ -116,11 +116,12 @@ func (s *server) search(c call) (any, error) {
 	if err != nil || wanted.MaxResults < 1 || wanted.MaxResults > maxSearchResults {
 		return nil, fault.Invalid.Errorf("maxResults must be from 1 to %d", maxSearchResults)
 	}
+	filter.Page, _ = wanted.request() // paginate refuses a bad token
 	matching, err := s.Control.List(c.Call, filter)
 	if err != nil {
 		return nil, err
 	}
-	found, err := paginate(wanted, matching, func(vm *engine.MicroVM) string { return paging.Position(vm.StartedAt, vm.ID) }, describe)
+	found, err := paginate(wanted, matching, func(vm *engine.Handle) string { return paging.Position(vm.StartedAt, vm.ID) }, describe)
 	if err != nil {
 		return nil, fault.Invalid.Errorf("nextToken must be that of an earlier reply")
 	}

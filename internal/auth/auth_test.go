@@ -73,7 +73,7 @@ func TestKeys(t *testing.T) {
 	other, err := keys.Create("other", []string{"app"})
 	testkit.Check(t, err)
 
-	testkit.Check(t, os.WriteFile(keys.path(key.ID), []byte("{}"), 0o600))
+	testkit.Check(t, os.WriteFile(keys.storage.Where(key.ID), []byte("{}"), 0o600))
 	if _, err := keys.find(key.ID); err == nil {
 		t.Error("a key with no secret was found")
 	}

@@ -4,16 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/user"
-	"path/filepath"
 	"time"
-
-	"github.com/sandpit/sandpit/internal/state"
 )
 
-// Change is the creation, update or revocation of a key. `sandpit keys` runs in another process, so it leaves each change in a file
+// Change is the creation, update or revocation of a key. `sandpit keys` runs in another process, so it leaves each change
 // for the server's audit log. Its JSON is a stored format.
 type Change struct {
 	Operation string `json:"operation"`
@@ -27,19 +23,13 @@ type Change struct {
 // ErrUnaudited means that the change was not recorded. A revocation with this error has still taken effect.
 var ErrUnaudited = errors.New("the change could not be noted for the server's audit")
 
-func (k *Keys) changesDir() string { return filepath.Join(k.dir, "changes") }
-
 func (k *Keys) recordChange(operation string, key Key) error {
 	change := Change{operation, key, time.Now().UTC(), os.Getenv("SUDO_USER")}
 	if current, err := user.Current(); err == nil && change.User == "" {
 		change.User = current.Username
 	}
 	data, _ := json.Marshal(change) // a plain struct
-	err := os.MkdirAll(k.changesDir(), 0o700)
-	if err == nil {
-		err = state.WriteFile(filepath.Join(k.changesDir(), fmt.Sprintf("%020d-%s-%s.json", change.At.UnixNano(), operation, key.ID)), data)
-	}
-	if err != nil {
+	if err := k.storage.AddChange(fmt.Sprintf("%020d-%s-%s", change.At.UnixNano(), operation, key.ID), data); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnaudited, err)
 	}
 	return nil
@@ -47,25 +37,12 @@ func (k *Keys) recordChange(operation string, key Key) error {
 
 // TakeChanges passes on the changes since the last call by any process, oldest first.
 func (k *Keys) TakeChanges(take func(Change)) error {
-	entries, err := os.ReadDir(k.changesDir())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, entry := range entries {
-		path := filepath.Join(k.changesDir(), entry.Name())
-		if filepath.Ext(path) != ".json" { // it is still being written
-			continue
-		}
+	return k.storage.TakeChanges(func(data []byte) error {
 		var change Change
-		data, failure := state.ReadFile(path)
-		if failure == nil {
-			failure = errors.Join(json.Unmarshal(data, &change), os.Remove(path))
-		}
-		if failure != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", path, failure))
-		} else {
+		err := json.Unmarshal(data, &change)
+		if err == nil {
 			take(change)
 		}
-	}
-	return err
+		return err
+	})
 }

@@ -1,7 +1,6 @@
 package auth
 
 import (
-	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -16,7 +15,6 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/state"
-	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const idPrefix = "SANDPIT"
@@ -55,10 +53,9 @@ type keyFile struct {
 	ConfinedSecret string `json:"confinedSecret,omitempty"`
 }
 
-// Keys is a directory with a file for each key. Nothing is cached, so a change
-// by any process holds from the next request.
+// Keys is safe for concurrent use.
 type Keys struct {
-	dir string
+	storage Storage
 
 	mu      sync.Mutex
 	watches map[watched]*watch
@@ -69,18 +66,18 @@ func OpenKeys(home state.Home) (*Keys, error) {
 	if err := checkOwner(string(home)); err != nil {
 		return nil, err
 	}
-	keys := &Keys{dir: filepath.Join(string(home), "keys"), watches: map[watched]*watch{}}
-	return keys, os.MkdirAll(keys.dir, 0o700)
+	dir := filepath.Join(string(home), "keys")
+	return KeysIn(directory(dir)), os.MkdirAll(dir, 0o700)
 }
 
-func (k *Keys) path(id string) string { return filepath.Join(k.dir, id+".json") }
+func KeysIn(storage Storage) *Keys { return &Keys{storage: storage, watches: map[watched]*watch{}} }
 
 // find fails with [fs.ErrNotExist] for an unknown id.
 func (k *Keys) find(id string) (key SecretKey, err error) {
 	if !idForm.MatchString(id) {
 		return key, fs.ErrNotExist
 	}
-	data, err := state.ReadFile(k.path(id))
+	data, err := k.storage.Read(id)
 	var file keyFile
 	malformed := json.Unmarshal(data, &file) != nil
 	key = SecretKey{file.Key, file.Secret}
@@ -88,17 +85,17 @@ func (k *Keys) find(id string) (key SecretKey, err error) {
 		key.Secret = file.ConfinedSecret
 	}
 	if err == nil && (malformed || key.ID != id || key.Secret == "") {
-		err = fmt.Errorf("the key in %s is damaged\nRemove it with `sandpit keys revoke %s`", k.path(id), id)
+		err = fmt.Errorf("the key in %s is damaged\nRemove it with `sandpit keys revoke %s`", k.storage.Where(id), id)
 	}
 	return key, err
 }
 
 // List returns the keys by name.
 func (k *Keys) List() ([]Key, error) {
-	entries, err := os.ReadDir(k.dir)
+	ids, err := k.storage.IDs()
 	keys := []Key{}
-	for _, entry := range entries {
-		if key, findErr := k.find(strings.TrimSuffix(entry.Name(), ".json")); findErr == nil {
+	for _, id := range ids {
+		if key, findErr := k.find(id); findErr == nil {
 			keys = append(keys, key.Key)
 		} else if !errors.Is(findErr, fs.ErrNotExist) {
 			err = errors.Join(err, findErr)
@@ -123,11 +120,11 @@ func (k *Keys) create(wanted Key) (key SecretKey, err error) {
 			return key, fmt.Errorf("--image %q is not an image's name, such as shop-agent-prod\n`sandpit info` shows the names", image)
 		}
 	}
-	lock, err := state.Lock(context.Background(), filepath.Join(k.dir, "lock"))
+	unlock, err := k.storage.Lock()
 	if err != nil {
 		return key, err
 	}
-	defer lock.Close()
+	defer unlock()
 	existing, err := k.List()
 	if err != nil {
 		return key, err
@@ -145,7 +142,7 @@ func (k *Keys) create(wanted Key) (key SecretKey, err error) {
 
 func newSecret() string { return (rand.Text() + rand.Text())[:40] }
 
-// write needs the directory's lock.
+// write needs the storage's lock.
 func (k *Keys) write(operation string, key SecretKey) error {
 	file := keyFile{Key: key.Key, Secret: key.Secret}
 	if key.Confined {
@@ -155,14 +152,14 @@ func (k *Keys) write(operation string, key SecretKey) error {
 	if err := k.recordChange(operation, key.Key); err != nil { // first, so that no key goes unaudited
 		return err
 	}
-	return errors.Join(state.WriteFile(k.path(key.ID), data), fsutil.Sync(k.dir))
+	return k.storage.Write(key.ID, data)
 }
 
 // Revoke deletes the key of that name or id, and returns its id.
 func (k *Keys) Revoke(nameOrID string) (id string, err error) {
 	// Without the lock, an update could write the key again. But not even a full disk may block a revocation.
-	if lock, err := state.Lock(context.Background(), filepath.Join(k.dir, "lock")); err == nil {
-		defer lock.Close()
+	if unlock, err := k.storage.Lock(); err == nil {
+		defer unlock()
 	}
 	keys, listErr := k.List() // one damaged key must not block revoking the others
 	revoked := Key{ID: nameOrID}
@@ -172,12 +169,12 @@ func (k *Keys) Revoke(nameOrID string) (id string, err error) {
 	id = revoked.ID
 	err = fs.ErrNotExist
 	if idForm.MatchString(id) {
-		err = os.Remove(k.path(id))
+		err = k.storage.Remove(id)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", errors.Join(k.errNoKey(nameOrID), listErr)
 	}
-	if err := errors.Join(err, fsutil.Sync(k.dir)); err != nil {
+	if err != nil {
 		return id, err
 	}
 	return id, k.recordChange("RevokeKey", revoked) // last, so that a full disk cannot block a revocation

@@ -8,7 +8,7 @@ import (
 )
 
 func TestSessions(t *testing.T) {
-	keys := &Keys{dir: t.TempDir()}
+	keys := KeysIn(directory(t.TempDir()))
 	key, err := keys.Create("ci", []string{"shop"})
 	other, otherErr := keys.Create("admin", nil)
 	later := time.Now().Add(time.Hour)

@@ -54,7 +54,7 @@ func TestTheFirstReleaseFindsNoSecretInAConfinedKey(t *testing.T) {
 	keys := testkit.Must(OpenKeys(state.Home(t.TempDir())))(t)
 	tenant := testkit.Must(keys.CreateConfined("acme", nil, Quota{}))(t)
 	var asItReads SecretKey
-	testkit.Check(t, json.Unmarshal(testkit.Must(os.ReadFile(keys.path(tenant.ID)))(t), &asItReads))
+	testkit.Check(t, json.Unmarshal(testkit.Must(os.ReadFile(keys.storage.Where(tenant.ID)))(t), &asItReads))
 	if asItReads.Secret != "" || testkit.Must(keys.find(tenant.ID))(t).Secret != tenant.Secret {
 		t.Errorf("it would read %+v", asItReads)
 	}

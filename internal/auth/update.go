@@ -1,13 +1,9 @@
 package auth
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
-
-	"github.com/sandpit/sandpit/internal/state"
 )
 
 // Rotate gives a key a new secret. It keeps its id, and so what it owns.
@@ -20,11 +16,11 @@ func (k *Keys) Rotate(nameOrID string) (SecretKey, error) {
 }
 
 func (k *Keys) update(operation, nameOrID string, change func(*SecretKey) error) (SecretKey, error) {
-	lock, err := state.Lock(context.Background(), filepath.Join(k.dir, "lock"))
+	unlock, err := k.storage.Lock()
 	if err != nil {
 		return SecretKey{}, err
 	}
-	defer lock.Close()
+	defer unlock()
 	keys, listErr := k.List()
 	i := slices.IndexFunc(keys, func(key Key) bool { return key.Name == nameOrID || key.ID == nameOrID })
 	if i < 0 {
@@ -41,5 +37,5 @@ func (k *Keys) update(operation, nameOrID string, change func(*SecretKey) error)
 }
 
 func (k *Keys) errNoKey(nameOrID string) error {
-	return fmt.Errorf("there is no key %q in %s\n`sandpit keys list` shows them", nameOrID, k.dir)
+	return fmt.Errorf("there is no key %q in %s\n`sandpit keys list` shows them", nameOrID, k.storage.Where(""))
 }

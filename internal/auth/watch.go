@@ -3,9 +3,7 @@ package auth
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
@@ -85,7 +83,7 @@ func (k *Keys) UntilRevoked(ctx context.Context, key Key, cut func()) (_ context
 // steps.
 func (k *Keys) checkLaterLocked(key watched, w *watch, wasGone bool) {
 	w.timer = time.AfterFunc(watchInterval, func() {
-		gone := k.isGone(key.id) || k.isRotated(key)
+		gone := k.storage.IsGone(key.id) || k.isRotated(key)
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		switch {
@@ -97,14 +95,6 @@ func (k *Keys) checkLaterLocked(key watched, w *watch, wasGone bool) {
 			k.checkLaterLocked(key, w, gone)
 		}
 	})
-}
-
-// isGone is false if the file is damaged or unreadable, or the whole directory is missing. Those are not revocations, and
-// ending an exec call kills its command.
-func (k *Keys) isGone(id string) bool {
-	_, fileErr := os.Lstat(k.path(id))
-	_, dirErr := os.Stat(k.dir)
-	return errors.Is(fileErr, fs.ErrNotExist) && dirErr == nil
 }
 
 func (k *Keys) isRotated(key watched) bool {

@@ -25,9 +25,9 @@ func TestOnlyARevocationEndsAWatch(t *testing.T) {
 			testkit.Check(t, os.Rename(path+".away", path))
 		}
 		time.Sleep(watchInterval / 2)
-		moveAway(keys.dir, time.Minute)
-		moveAway(keys.path(key.ID), watchInterval)
-		testkit.Check(t, os.WriteFile(keys.path(key.ID), nil, 0o600))
+		moveAway(keys.storage.Where(""), time.Minute)
+		moveAway(keys.storage.Where(key.ID), watchInterval)
+		testkit.Check(t, os.WriteFile(keys.storage.Where(key.ID), nil, 0o600))
 		time.Sleep(time.Minute)
 		testkit.Check(t, ctx.Err())
 

@@ -86,7 +86,7 @@ func (i Image) launchable(imageARN, name string) (Version, error) {
 
 // checkFiles names the file to the caller by its place in the state directory, and to the log in full.
 func (c *Catalog) checkFiles(image Image, version Version) error {
-	if image.published {
+	if image.published || c.shared != nil {
 		return nil
 	}
 	files := c.filesOf(image, version.Name)
@@ -128,7 +128,9 @@ func (c *Catalog) load(s *slot, image Image, version Version) (loaded *engine.Ve
 	if err != nil {
 		return nil, false, err
 	}
-	if loaded, err = c.options.Engine.Load(prepared, func() {}); err != nil { // its files stay until it is deleted
+	if c.shared != nil {
+		loaded = &engine.Version{Image: prepared}
+	} else if loaded, err = c.options.Engine.Load(prepared, func() {}); err != nil { // its files stay until it is deleted
 		return nil, false, err
 	}
 	c.updateSlot(s, func() { s.version = loaded })
@@ -141,7 +143,7 @@ func (c *Catalog) updateSlot(s *slot, change func()) {
 	change()
 	version, unused := s.version, s.dropped && s.launches == 0
 	c.mu.Unlock()
-	if unused && version != nil {
+	if unused && version != nil && c.shared == nil {
 		version.Retire()
 	}
 }
@@ -159,7 +161,7 @@ func (c *Catalog) balanceSpares(imageARN string) {
 	c.mu.Lock()
 	image := c.images[imageARN]
 	c.mu.Unlock()
-	if image.takesSaves() {
+	if image.takesSaves() || c.shared != nil {
 		return
 	}
 	_, _ = c.loadVersion(imageARN, image.LatestActive()) // a launch tries again, and reports it

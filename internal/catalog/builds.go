@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,12 +25,16 @@ const (
 // Cancelled is the reason of a build that [Catalog.CancelBuild] ended.
 const Cancelled = "The build was cancelled."
 
-var errCancelled = &Failure{Reason: Cancelled}
+var (
+	errCancelled   = &Failure{Reason: Cancelled}
+	errInterrupted = &Failure{Reason: "The build was interrupted when the server stopped."}
+)
 
 // A build is one that is waiting or running. An image has at most one.
 type build struct {
 	BuildRequest
-	cancel context.CancelCauseFunc
+	imageID string
+	cancel  context.CancelCauseFunc
 	// done is closed once the outcome is stored, or the catalog is closed.
 	done chan struct{}
 }
@@ -66,7 +71,7 @@ func (c *Catalog) newBuild(image Image, secrets map[string][]byte, zip string) (
 	if err := c.admitBuild(); err != nil {
 		return nil, err
 	}
-	b := &build{done: make(chan struct{})}
+	b := &build{imageID: image.ID, done: make(chan struct{})}
 	b.Config, b.Spec, b.Zip = version.Config, additions.Build, zip
 	b.Spec.Secrets = secrets
 	b.Image = version.Config.Image(image.Region, image.Name)
@@ -77,6 +82,7 @@ func (c *Catalog) newBuild(image Image, secrets map[string][]byte, zip string) (
 
 func (w *writer) commitBuild(image Image, b *build, alsoLocked func()) error {
 	c := w.c
+	image.Keeper = c.keeper
 	return w.putImage(image, func() {
 		ctx, cancel := context.WithCancelCause(c.ctx)
 		b.cancel = cancel
@@ -131,8 +137,12 @@ func (c *Catalog) build(ctx context.Context, b *build) {
 		failure = &Failure{Reason: internalFailure}
 		c.warn("building "+b.Image.ARN, final.err)
 	}
-	stored := c.updateInBackground(c.ctx, b.Image.ARN, func(image *Image) {
+	stored := c.updateInBackground(c.ctx, b.Image.ARN, func(image *Image) bool {
+		if !image.isBuilding(b) {
+			return false
+		}
 		image.finish(image.Version(b.Image.Version), final.result, final.sizes, failure)
+		return true
 	})
 	if stored {
 		c.balanceSpares(b.Image.ARN)
@@ -166,12 +176,20 @@ func (c *Catalog) makeFiles(ctx context.Context, b *build) outcome {
 }
 
 func (c *Catalog) runBuilder(ctx context.Context, b *build) (made outcome) {
-	markInProgress := func(image *Image) { image.Version(b.Image.Version).State = InProgress }
-	if ctx.Err() != nil || !c.updateInBackground(ctx, b.Image.ARN, markInProgress) {
-		return outcome{err: context.Cause(ctx)}
+	markInProgress := func(image *Image) bool {
+		if !image.isBuilding(b) {
+			return false
+		}
+		image.Version(b.Image.Version).State = InProgress
+		return true
 	}
-	if err := b.Image.Files.Create(); err != nil {
-		return outcome{err: err}
+	if ctx.Err() != nil || !c.updateInBackground(ctx, b.Image.ARN, markInProgress) {
+		return outcome{err: cmp.Or[error](context.Cause(ctx), errCancelled)}
+	}
+	if c.shared == nil {
+		if err := b.Image.Files.Create(); err != nil {
+			return outcome{err: err}
+		}
 	}
 	made.result, made.sizes, made.err = c.options.Builder.BuildZip(ctx, b.BuildRequest)
 	return made
@@ -206,6 +224,10 @@ func (c *Catalog) CancelBuild(ctx context.Context, imageARN, name string) (*Vers
 			return nil, context.Cause(ctx)
 		case <-time.After(writeTimeout):
 			return nil, fault.Unavailable.Errorf("The build has been told to stop, but the server's disk has not taken its outcome. It will be shown once the disk works.")
+		}
+	} else if c.shared != nil {
+		if err := c.cancelElsewhere(ctx, imageARN, name); err != nil {
+			return nil, err
 		}
 	}
 	image, version, err := c.Version(imageARN, name)

@@ -34,7 +34,7 @@ type Builder interface {
 	// BuildZip returns a [*Failure] for a fault that is not ours, and then the sizes too if it got that far.
 	BuildZip(context.Context, BuildRequest) (*BuildResult, *Sizes, error)
 	// Capture makes a copy of a MicroVM.
-	Capture(ctx context.Context, vm *engine.MicroVM, files snapshot.Image) (BuildResult, error)
+	Capture(ctx context.Context, vm *engine.Handle, files snapshot.Image) (BuildResult, error)
 	// Prepare returns the image as this node can run it.
 	Prepare(BuildResult) (engine.Image, error)
 }
@@ -72,6 +72,9 @@ type Catalog struct {
 	checkRoom      func(bytes int64) error
 	secrets        keyCache
 	kept           keptVersions
+	// shared and keeper are set by OpenShared.
+	shared Shared
+	keeper string
 
 	ctx    context.Context // ends with Close
 	cancel context.CancelFunc
@@ -98,25 +101,27 @@ type Catalog struct {
 
 type versionKey struct{ imageID, version string }
 
-// Open reads the stored records, and completes or undoes what a stopped server left unfinished. It needs no room on the disk.
-func Open(ctx context.Context, options Options) (*Catalog, error) {
-	c := &Catalog{
-		options:        options,
-		imageTable:     store.TableOf[Image](options.Store, ImageKind),
-		connectorTable: store.TableOf[Connector](options.Store, ConnectorKind),
-		saveTable:      store.TableOf[pendingSave](options.Store, "pending save"),
-		checkRoom:      options.Engine.CheckDiskRoom,
-		writing:        make(chan struct{}, 1),
-		runningBuilds:  semaphore.NewWeighted(maxRunningBuilds),
-		images:         map[string]Image{},
-		connectors:     map[string]Connector{},
-		builds:         map[string]*build{},
-		slots:          map[versionKey]*slot{},
-		watched:        map[string]versionKey{},
-		created:        map[string]bool{},
+func newCatalog(options Options) *Catalog {
+	return &Catalog{
+		options:       options,
+		writing:       make(chan struct{}, 1),
+		runningBuilds: semaphore.NewWeighted(maxRunningBuilds),
+		images:        map[string]Image{},
+		connectors:    map[string]Connector{},
+		builds:        map[string]*build{},
+		slots:         map[versionKey]*slot{},
+		watched:       map[string]versionKey{},
+		created:       map[string]bool{},
 
 		publishedConfigs: map[versionKey]Config{},
 	}
+}
+
+// Open reads the stored records, and completes or undoes what a stopped server left unfinished. It needs no room on the disk.
+func Open(ctx context.Context, options Options) (*Catalog, error) {
+	c := newCatalog(options)
+	c.imageTable, c.connectorTable = store.TableOf[Image](options.Store, ImageKind), store.TableOf[Connector](options.Store, ConnectorKind)
+	c.saveTable, c.checkRoom = store.TableOf[pendingSave](options.Store, "pending save"), options.Engine.CheckDiskRoom
 	images, imagesErr := c.imageTable.All()
 	connectors, connectorsErr := c.connectorTable.All()
 	saves, savesErr := c.saveTable.All()

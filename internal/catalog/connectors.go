@@ -91,7 +91,7 @@ func (c Connector) LastModified() time.Time {
 }
 
 func (w *writer) putConnector(connector Connector, alsoLocked func()) error {
-	return put(w, w.c.connectorTable, w.c.connectors, connector.ARN, connector, alsoLocked)
+	return put(w, ConnectorKind, w.c.connectorTable, w.c.connectors, connector.ARN, connector, alsoLocked)
 }
 
 // Connectors returns a region's connectors, in no order.
@@ -217,6 +217,6 @@ func (w *writer) deleteConnector(region, identifier string) (Connector, error) {
 // forgetConnector removes the record of a deleted connector once it is no longer shown. If that fails, the next Open does.
 func (c *Catalog) forgetConnector(connectorARN string) {
 	if bounded.Sleep(c.ctx, minPassingTime) {
-		_ = c.change(c.ctx, func(w *writer) error { return remove(w, c.connectorTable, c.connectors, connectorARN) })
+		_ = c.change(c.ctx, func(w *writer) error { return remove(w, ConnectorKind, c.connectorTable, c.connectors, connectorARN) })
 	}
 }

@@ -78,10 +78,14 @@ func (w *writer) startDeletion(image Image, version string, errInUse error) erro
 		c.deletion = nil
 		close(d.decided)
 	}()
-	if launching || c.inUse(image.ARN, version) {
+	if launching || c.shared == nil && c.inUse(image.ARN, version) {
 		return errInUse
 	}
-	return w.putImage(image, func() { c.backgroundLocked(func() { c.finishDeletion(image) }) })
+	err := w.putImage(image, func() { c.backgroundLocked(func() { c.finishDeletion(image) }) })
+	if errors.Is(err, ErrInUse) {
+		return errInUse
+	}
+	return err
 }
 
 // inUse counts suspended and terminating MicroVMs too. An empty version means any.
@@ -111,18 +115,29 @@ func (c *Catalog) finishDeletion(image Image) {
 
 	if err == nil && image.State == Deleting {
 		c.retry(c.ctx, func() error {
-			return c.change(c.ctx, func(w *writer) error { return w.removeImage(image.ARN) })
+			return c.change(c.ctx, func(w *writer) error {
+				if now, _ := c.Image(image.ARN); now.ID != image.ID { // another process has finished it
+					return nil
+				}
+				return w.removeImage(image.ARN)
+			})
 		})
 		return
 	}
-	c.updateInBackground(c.ctx, image.ARN, func(image *Image) {
+	c.updateInBackground(c.ctx, image.ARN, func(image *Image) bool {
+		if err == nil && (image.State != Updating || !slices.ContainsFunc(image.Versions, isDeleting)) { // as above
+			return false
+		}
 		image.State = map[State]State{Deleting: DeleteFailed, Updating: Updated}[image.State]
 		if err == nil {
-			image.Versions = slices.DeleteFunc(image.Versions, func(v Version) bool { return v.State == Deleting })
-			return
+			image.Versions = slices.DeleteFunc(image.Versions, isDeleting)
+			return true
 		}
 		for _, version := range deleting {
 			image.Version(version.Name).State, image.Version(version.Name).Status = DeleteFailed, Inactive
 		}
+		return true
 	})
 }
+
+func isDeleting(v Version) bool { return v.State == Deleting }

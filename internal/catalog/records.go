@@ -57,6 +57,8 @@ type Image struct {
 	// Template marks an image that was made by [Catalog.BuildTemplate].
 	Template bool `json:"template,omitempty"`
 
+	// Keeper is, in a fleet, the gateway that began its latest build.
+	Keeper string `json:"keeper,omitempty"`
 	// published marks an image whose versions come from Publish. It is not stored.
 	published bool
 }

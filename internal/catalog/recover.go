@@ -34,8 +34,8 @@ func (c *Catalog) recoverImage(image Image) {
 	wasBusy := image.busy()
 	var kept []Version
 	for _, version := range image.Versions {
-		if version.State == Pending || version.State == InProgress {
-			image.finish(&version, nil, nil, &Failure{Reason: "The build was interrupted when the server stopped."})
+		if version.isUnfinished() {
+			image.finish(&version, nil, nil, errInterrupted)
 		}
 		var err error
 		if version.State == Deleting || version.State == Failed {

@@ -35,7 +35,7 @@ type origin struct {
 }
 
 // SaveName is the image that a MicroVM is saved to by default. One from a saved image goes back there.
-func (c *Catalog) SaveName(vm *engine.MicroVM) string {
+func (c *Catalog) SaveName(vm *engine.Handle) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.images[vm.Version.ARN].takesSaves() {
@@ -49,8 +49,8 @@ func (c *Catalog) SavedARN(name string) string {
 	return c.findARN(func(image Image) bool { return image.Saved && image.Name == name })
 }
 
-// SavesBy returns the directory of each save that an owner has made.
-func (c *Catalog) SavesBy(ownerID string) (snapshotDirs []string) {
+// SavesBy returns each save that an owner has made.
+func (c *Catalog) SavesBy(ownerID string) (saves []engine.Image) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, image := range c.images {
@@ -59,18 +59,18 @@ func (c *Catalog) SavesBy(ownerID string) (snapshotDirs []string) {
 		}
 		for _, version := range image.Versions {
 			if version.State != Deleting {
-				snapshotDirs = append(snapshotDirs, c.filesOf(image, version.Name).Snapshot().Dir)
+				saves = append(saves, cmp.Or(version.Result, &BuildResult{}).In(c.filesOf(image, version.Name)).Image)
 			}
 		}
 	}
-	return snapshotDirs
+	return saves
 }
 
 func (i Image) takesSaves() bool { return i.Saved && i.Owner == Owner{} }
 
 // Save makes the MicroVM's memory and disk the latest version of the named
 // image, which must be new or come from Save. The version needs nothing of the MicroVM's own image.
-func (c *Catalog) Save(ctx context.Context, vm *engine.MicroVM, name string, by engine.Owner) (Image, error) {
+func (c *Catalog) Save(ctx context.Context, vm *engine.Handle, name string, by engine.Owner) (Image, error) {
 	c.mu.Lock()
 	from := c.originLocked(vm.Version)
 	c.mu.Unlock()
@@ -110,7 +110,7 @@ func (w *writer) beginSave(region, name string, by engine.Owner) (snapshot.Image
 	return scratch, nil
 }
 
-func (c *Catalog) originLocked(loaded *engine.Version) origin {
+func (c *Catalog) originLocked(loaded *engine.Image) origin {
 	if config, found := c.publishedConfigs[versionKey{loaded.ARN, loaded.Version}]; found {
 		return origin{config: config, imageARN: loaded.ARN}
 	}
@@ -180,6 +180,10 @@ func (w *writer) addSaved(name string, by engine.Owner, from origin, result Buil
 	spec.ARN, spec.Name, spec.Version = image.ARN, image.Name, version.Name
 	if spec.LogSource != "" {
 		spec.LogSource = image.ARN
+	}
+	if c.shared != nil {
+		image.finish(version, &result, &Sizes{Code: spec.Bundle.DiskBytes, Memory: spec.Bundle.SnapshotBytes}, nil)
+		return image, w.putImage(image, nil)
 	}
 	image.finish(version, &result, SizesOf(scratch), nil)
 

@@ -20,8 +20,8 @@ type Template struct {
 
 // TemplateBuild is what only a template's build has. None of it is stored.
 type TemplateBuild struct {
-	// ParentDisk, unless empty, is what the Dockerfile's [buildspec.FromParent] stands for.
-	ParentDisk string
+	// ParentDisk, unless empty, is what the Dockerfile's [buildspec.FromParent] stands for. In a fleet, it is that of ParentBundle.
+	ParentDisk, ParentBundle string
 	// Fresh asks the registry again for the base, and uses no cached step.
 	Fresh bool
 	// Print takes each line of the build. It may be called concurrently.

@@ -31,6 +31,9 @@ type writer struct {
 	decided atomic.Bool
 	// beforeShow, unless nil, is called once the change is certain, with no lock held.
 	beforeShow func()
+	// revision is that of a shared catalog as the change has read it. waitedFor says that its caller can no longer give up.
+	revision  int64
+	waitedFor bool
 }
 
 // write calls change as the only writer. If ctx ends or the disk is too slow,
@@ -50,9 +53,10 @@ func write[T any](ctx context.Context, c *Catalog, change func(*writer) (T, erro
 	c.mu.Lock()
 	started := c.backgroundLocked(func() {
 		defer func() { <-c.writing }()
-		var err error
-		result, err = change(w)
-		done <- err
+		done <- w.decide(ctx, func() (err error) {
+			result, err = change(w)
+			return err
+		})
 	})
 	c.mu.Unlock()
 	if !started {
@@ -91,28 +95,40 @@ func (w *writer) commit(save, undo func() error, show func()) error {
 		w.c.retry(w.c.ctx, undo)
 		return errAbandoned
 	}
+	w.show(show)
+	return nil
+}
+
+func (w *writer) show(show func()) {
 	if w.beforeShow != nil {
 		w.beforeShow()
 	}
 	w.c.mu.Lock()
 	defer w.c.mu.Unlock()
 	show()
-	return nil
 }
 
 // put commits a record to its table and to its map. Unless it is nil, alsoLocked takes effect at the same moment.
-func put[Record any](w *writer, table store.Table[Record], shown map[string]Record, key string, record Record, alsoLocked func()) error {
-	return w.commit(func() error { return table.Put(key, record) }, restorer(w, table, shown, key), func() {
+func put[Record any](w *writer, kind string, table store.Table[Record], shown map[string]Record, key string, record Record, alsoLocked func()) error {
+	show := func() {
 		shown[key] = record
 		if alsoLocked != nil {
 			alsoLocked()
 		}
-	})
+	}
+	if w.c.shared != nil {
+		return w.commitShared(kind, key, record, show)
+	}
+	return w.commit(func() error { return table.Put(key, record) }, restorer(w, table, shown, key), show)
 }
 
 // remove commits the removal of a record.
-func remove[Record any](w *writer, table store.Table[Record], shown map[string]Record, key string) error {
-	return w.commit(func() error { return table.Delete(key) }, restorer(w, table, shown, key), func() { delete(shown, key) })
+func remove[Record any](w *writer, kind string, table store.Table[Record], shown map[string]Record, key string) error {
+	show := func() { delete(shown, key) }
+	if w.c.shared != nil {
+		return w.commitShared(kind, key, nil, show)
+	}
+	return w.commit(func() error { return table.Delete(key) }, restorer(w, table, shown, key), show)
 }
 
 // restorer returns what makes the stored record the one that is shown.
@@ -143,12 +159,12 @@ func (w *writer) putImage(image Image, alsoLocked func()) error {
 		}
 	}
 	w.beforeShow = func() { w.c.tellMonitor(image.ARN, image) }
-	return put(w, w.c.imageTable, w.c.images, image.ARN, image.clone(), alsoLocked)
+	return put(w, ImageKind, w.c.imageTable, w.c.images, image.ARN, image.clone(), alsoLocked)
 }
 
 func (w *writer) removeImage(imageARN string) error {
 	w.beforeShow = func() { w.c.tellMonitor(imageARN, Image{}) }
-	return remove(w, w.c.imageTable, w.c.images, imageARN)
+	return remove(w, ImageKind, w.c.imageTable, w.c.images, imageARN)
 }
 
 func (w *writer) commitInMemory(show func()) error {
@@ -173,16 +189,18 @@ func (c *Catalog) retry(ctx context.Context, attempt func() error) (succeeded bo
 }
 
 // updateInBackground changes an image on behalf of background work. The change is shown only once it is stored.
-func (c *Catalog) updateInBackground(ctx context.Context, imageARN string, change func(*Image)) (stored bool) {
-	return c.retry(ctx, func() error {
-		return c.change(ctx, func(w *writer) error {
+// Change reports false if it no longer applies, as when another process has taken that work over.
+func (c *Catalog) updateInBackground(ctx context.Context, imageARN string, change func(*Image) bool) (stored bool) {
+	var applies bool
+	return c.retry(ctx, func() (err error) {
+		applies, err = write(ctx, c, func(w *writer) (bool, error) {
 			image, err := c.Image(imageARN)
-			if err != nil {
-				return err
+			if err != nil || !change(&image) {
+				return false, nil
 			}
-			change(&image)
 			image.UpdatedAt = time.Now()
-			return w.putImage(image, nil)
+			return true, w.putImage(image, nil)
 		})
-	})
+		return err
+	}) && applies
 }

@@ -179,7 +179,7 @@ func (t *target) lastOutput(ctx context.Context, vm *client.MicroVM, launched ti
 	} else if store, err := openLocalLogs(ctx); err == nil {
 		defer store.Close()
 		query.Source = dev.SandboxID(t.service, t.sandbox)
-		next = store.NewReader(query).Next
+		next = logs.NewReader(store, query).Next
 	} else {
 		return nil
 	}

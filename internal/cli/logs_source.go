@@ -119,7 +119,7 @@ func (a *app) chooseLogs(ctx context.Context, options logsOptions, store *logs.S
 	if err != nil {
 		return lineSource{}, err
 	}
-	local := lineSource{store.NewReader(logs.Query{Source: about.localSource, Since: since, MicroVM: options.wholeID()}).Next, "local", localInterval}
+	local := lineSource{logs.NewReader(store, logs.Query{Source: about.localSource, Since: since, MicroVM: options.wholeID()}).Next, "local", localInterval}
 	devs, err := about.devs()
 	switch {
 	case err != nil:
@@ -179,7 +179,7 @@ func (a *app) deployedGroup(about logSubject) string {
 }
 
 func hasLines(ctx context.Context, store *logs.Store, source string) bool {
-	lines, _ := store.NewReader(logs.Query{Source: source, Since: time.Unix(0, 0)}).Next(ctx)
+	lines, _ := logs.NewReader(store, logs.Query{Source: source, Since: time.Unix(0, 0)}).Next(ctx)
 	return len(lines) > 0
 }
 

@@ -43,7 +43,7 @@ type Call struct {
 func (c *Call) SeesRegion(region string) bool { return c.AnyRegion || region == c.Region }
 
 // sees hides the MicroVMs of other regions, of images that the caller may not use and, from a confined key, of other keys.
-func (c *Call) sees(vm *engine.MicroVM) bool {
+func (c *Call) sees(vm *engine.Handle) bool {
 	own := c.Caller.Confined && vm.Owner.ID == c.Caller.ID
 	return c.SeesRegion(vm.Region) && (own || c.Caller.SeesAllOf(vm.Version.ARN))
 }

@@ -15,14 +15,13 @@ import (
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/engine/meter"
 	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/ingress/token"
 )
 
 // Options are the parts that a Service acts on.
 type Options struct {
-	Engine   *engine.Engine
+	Backend  Backend
 	Catalog  *catalog.Catalog
 	Tokens   *token.Issuer
 	Previews *ingress.Previews
@@ -48,25 +47,13 @@ type Options struct {
 const DefaultMaxSuspended = 30 * 24 * time.Hour
 
 // Service is safe for concurrent use.
-type Service struct {
-	Options
-	// Meter is shared by the protocols, so that a MicroVM is sampled only once.
-	Meter *meter.Meter
+type Service struct{ Options }
 
-	launches Replays[*engine.MicroVM]
-	forks    Replays[[]*engine.MicroVM]
-	// A call that needs both turns takes that of the name first.
-	nameTurns, tenantTurns turns
-	rates                  launchRates
-}
-
-// New must come after the engine has adopted its MicroVMs, whose client tokens it remembers.
 func New(options Options) *Service {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	options.MaxLifetime = cmp.Or(options.MaxLifetime, engine.MaxLifetime)
 	options.MaxSuspended = cmp.Or(options.MaxSuspended, DefaultMaxSuspended)
-	s := &Service{Options: options, Meter: meter.New()}
-	s.Engine.GuardResumes(s.guardResume)
-	s.recallTokens()
+	s := &Service{options}
+	s.Backend.GuardResumes(s.guardResume)
 	return s
 }

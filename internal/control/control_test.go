@@ -38,7 +38,7 @@ func run(t *testing.T, test func(*rig)) {
 		images, e := catalogtest.Open(t, region, "app", "other")
 		log := &strings.Builder{}
 		test(&rig{New(Options{
-			Engine: e, Catalog: images, Tokens: token.NewIssuer(), Log: slog.New(slog.NewTextHandler(log, nil)), MaxLifetime: 72 * time.Hour,
+			Backend: Local(e), Catalog: images, Tokens: token.NewIssuer(), Log: slog.New(slog.NewTextHandler(log, nil)), MaxLifetime: 72 * time.Hour,
 			Keys:        testkit.Must(auth.OpenKeys(state.Home(t.TempDir())))(t),
 			CheckEgress: func(image, own rules.Rules) error { _, err := image.Narrow(own); return err },
 		}), t, log})
@@ -50,7 +50,7 @@ func callBy(name string, images ...string) *Call {
 	return &Call{Caller: auth.Caller{Key: auth.Key{Name: name, ID: name + "-id", Images: images}}, From: "192.0.2.1:1", Region: region}
 }
 
-func (r *rig) running(image string, idempotency Idempotency) *engine.MicroVM {
+func (r *rig) running(image string, idempotency Idempotency) *engine.Handle {
 	r.t.Helper()
 	vm := testkit.Must(r.Launch(r.t.Context(), callBy("admin"), LaunchRequest{Image: arn.Image(region, image), Idempotency: idempotency}))(r.t)
 	time.Sleep(time.Second)
@@ -188,7 +188,7 @@ func TestClientTokensOutlastTheServiceAndBelongToOneCaller(t *testing.T) {
 	run(t, func(r *rig) {
 		once := ByClientToken("once", "input")
 		first := r.running("app", once)
-		fork := func() []*engine.MicroVM {
+		fork := func() []*engine.Handle {
 			return testkit.Must(r.Fork(r.t.Context(), callBy("admin"), first.ID, ForkRequest{Count: 3, Idempotency: once}))(r.t)
 		}
 		children := fork()

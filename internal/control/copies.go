@@ -40,13 +40,13 @@ type ForkRequest struct {
 
 // Fork makes all of the copies or none, and returns them in order of id. They have their parent's settings
 // and labels, and the caller as their owner.
-func (s *Service) Fork(ctx context.Context, call *Call, id string, request ForkRequest) (_ []*engine.MicroVM, err error) {
+func (s *Service) Fork(ctx context.Context, call *Call, id string, request ForkRequest) (_ []*engine.Handle, err error) {
 	defer s.audit(ctx, call, &err)
 	parent, err := s.findFor(ctx, call, OpFork, id)
 	if err != nil {
 		return nil, err
 	}
-	return s.forks.Do(call, request.Idempotency, func() ([]*engine.MicroVM, error) {
+	return s.makeOnce(call, request.Idempotency, func() ([]*engine.Handle, error) {
 		if err := cmp.Or(checkFork(parent, request), s.checkLifetime(request.Lifetime)); err != nil {
 			return nil, err
 		}
@@ -62,7 +62,7 @@ func (s *Service) Fork(ctx context.Context, call *Call, id string, request ForkR
 	})
 }
 
-func (s *Service) fork(ctx context.Context, call *Call, parent *engine.MicroVM, request ForkRequest) (children []*engine.MicroVM, err error) {
+func (s *Service) fork(ctx context.Context, call *Call, parent *engine.Handle, request ForkRequest) (children []*engine.Handle, err error) {
 	launch := parent.CurrentLaunch()
 	launch.Name, launch.Owner, launch.Parent = request.Name, call.owner(), parent.ID
 	launch.Payload, launch.ClientToken, launch.RequestDigest = request.Payload, request.Idempotency.key(call), request.Idempotency.digest
@@ -75,20 +75,20 @@ func (s *Service) fork(ctx context.Context, call *Call, parent *engine.MicroVM, 
 		wanted.MemoryMiB = request.Count * parent.Version.Size().MemoryMiB
 	}
 	err = s.withinQuota(call.Caller.ID, call.Caller.Quota, wanted, func() (err error) {
-		children, err = parent.Fork(ctx, engine.Fork{Count: request.Count, Launch: launch, Suspended: request.Suspended})
+		children, err = s.Backend.Fork(ctx, parent, engine.Fork{Count: request.Count, Launch: launch, Suspended: request.Suspended})
 		return err
 	})
 	return sortedByID(children), copyError(parent, err)
 }
 
-func checkFork(parent *engine.MicroVM, request ForkRequest) error {
+func checkFork(parent *engine.Handle, request ForkRequest) error {
 	if request.Count < 1 || request.Count > MaxForks {
 		return fault.Invalid.Errorf("The count must be from 1 to %d, and is %d.", MaxForks, request.Count)
 	}
 	if request.Name != "" && request.Count > 1 {
 		return fault.Invalid.Errorf("A name is for one copy. Leave out the name, or the count.")
 	}
-	if err := cmp.Or(checkPayload(request.Payload), request.Idempotency.check(), checkName(request.Name)); err != nil {
+	if err := cmp.Or(checkPayload(request.Payload), checkName(request.Name)); err != nil {
 		return err
 	}
 	if request.Payload != "" && !parent.Version.Hooks.Enabled(engine.HookRun) {
@@ -98,8 +98,8 @@ func checkFork(parent *engine.MicroVM, request ForkRequest) error {
 }
 
 // sortedByID gives a fork's copies the order that they have again after a restart.
-func sortedByID(vms []*engine.MicroVM) []*engine.MicroVM {
-	return slices.SortedFunc(slices.Values(vms), func(a, b *engine.MicroVM) int { return strings.Compare(a.ID, b.ID) })
+func sortedByID(vms []*engine.Handle) []*engine.Handle {
+	return slices.SortedFunc(slices.Values(vms), func(a, b *engine.Handle) int { return strings.Compare(a.ID, b.ID) })
 }
 
 // Save makes a MicroVM's memory and disk the latest version of an image. With no name, the catalog chooses one.
@@ -125,7 +125,7 @@ func (s *Service) Save(ctx context.Context, call *Call, id, imageName string) (i
 }
 
 // defaultSaveName never puts a tenant's work where others launch it, or others' work where a tenant does.
-func (s *Service) defaultSaveName(call *Call, vm *engine.MicroVM) (string, error) {
+func (s *Service) defaultSaveName(call *Call, vm *engine.Handle) (string, error) {
 	from, _ := s.Catalog.Image(vm.Version.ARN) // under dev it may have been withdrawn
 	switch {
 	case call.Caller.Confined && from.SavedBy.ID != call.Caller.ID:
@@ -136,7 +136,7 @@ func (s *Service) defaultSaveName(call *Call, vm *engine.MicroVM) (string, error
 	return s.Catalog.SaveName(vm), nil
 }
 
-func copyError(vm *engine.MicroVM, err error) error {
+func copyError(vm *engine.Handle, err error) error {
 	switch {
 	case errors.Is(err, engine.ErrNoSnapshots):
 		return fault.Invalid.Named(NoSnapshots, "The docker runtime has no snapshots, so it cannot fork or save a MicroVM. Use --runtime gvisor or --runtime vm, on Linux.")

@@ -4,18 +4,13 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 	"unicode/utf8"
 
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
 )
-
-// A client token is remembered for replayWindow, unless maxReplays newer ones come for the same operation.
-const replayWindow, maxReplays = time.Hour, 10000
 
 const maxClientTokenChars = 128
 
@@ -50,81 +45,79 @@ func (i Idempotency) key(call *Call) string {
 	return strings.Join([]string{call.Caller.ID, call.Region, call.Operation, i.clientToken}, " ")
 }
 
-// Replays remembers one operation's outputs by client token. The zero value is ready for concurrent use.
-type Replays[Output any] struct {
-	mu    sync.Mutex
-	byKey map[string]replay[Output]
-	order []string // oldest first
-	turns turns
+// replay is the first reply to a client token.
+type replay struct {
+	Digest string          `json:"digest"`
+	Output json.RawMessage `json:"output"`
 }
 
-type replay[Output any] struct {
-	digest string
-	output Output
-	at     time.Time
+// Once runs an operation, unless it has succeeded for this token before. It returns the JSON of the first output.
+// Racing calls with one token take turns.
+func (s *Service) Once(call *Call, idempotency Idempotency, run func() (any, error)) (json.RawMessage, error) {
+	key := idempotency.key(call)
+	first := replay{Digest: idempotency.digest}
+	if key != "" {
+		end, err := s.Backend.TakeTurn("token " + key)
+		if err != nil {
+			return nil, err
+		}
+		defer end()
+		if found, err := s.recall("token "+key, &first); err != nil {
+			return nil, err
+		} else if found && first.Digest != idempotency.digest {
+			return nil, ErrTokenReused
+		} else if found {
+			return first.Output, nil
+		}
+	}
+	output, err := run()
+	if err != nil {
+		return nil, err
+	}
+	if first.Output, err = json.Marshal(output); err == nil && key != "" {
+		s.remember("token "+key, first)
+	}
+	return first.Output, err
 }
 
-// Do runs the operation, unless it has succeeded for this token before: then it returns
-// the first output again. Racing calls with one token take turns. No lock is held during run.
-func (r *Replays[Output]) Do(call *Call, idempotency Idempotency, run func() (Output, error)) (output Output, err error) {
+// makeOnce is Once for a launch or a fork, whose MicroVMs have its token. They are in order of id.
+func (s *Service) makeOnce(call *Call, idempotency Idempotency, run func() ([]*engine.Handle, error)) ([]*engine.Handle, error) {
 	key := idempotency.key(call)
 	if key == "" {
 		return run()
 	}
-	defer r.turns.take(key)()
-	if first, seen := r.find(key); seen {
-		if first.digest != idempotency.digest {
-			return output, ErrTokenReused
-		}
-		return first.output, nil
+	if err := idempotency.check(); err != nil {
+		return nil, err
 	}
-	output, err = run()
-	if err == nil {
-		r.remember(key, replay[Output]{idempotency.digest, output, time.Now()})
+	end, err := s.Backend.TakeTurn("token " + key)
+	if err != nil {
+		return nil, err
 	}
-	return output, err
+	defer end()
+	switch made, err := s.Backend.MadeBy(key, time.Now().Add(-MemoLifetime)); {
+	case err != nil:
+		return nil, err
+	case len(made) == 0:
+		return run()
+	case made[0].RequestDigest != idempotency.digest:
+		return nil, ErrTokenReused
+	default:
+		return sortedByID(made), nil
+	}
 }
 
-func (r *Replays[Output]) find(key string) (first replay[Output], seen bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for len(r.order) > 0 && (len(r.order) > maxReplays || time.Since(r.byKey[r.order[0]].at) > replayWindow) {
-		delete(r.byKey, r.order[0])
-		r.order = r.order[1:]
+func (s *Service) recall(key string, value any) (found bool, err error) {
+	data, err := s.Backend.Recall(key)
+	if err != nil || data == nil {
+		return false, err
 	}
-	first, seen = r.byKey[key]
-	return first, seen
+	return true, json.Unmarshal(data, value)
 }
 
-func (r *Replays[Output]) remember(key string, first replay[Output]) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.byKey == nil {
-		r.byKey = map[string]replay[Output]{}
-	}
-	r.byKey[key] = first
-	r.order = append(r.order, key)
-}
-
-// recallTokens remembers the client tokens that an earlier server was given.
-func (s *Service) recallTokens() {
-	made := map[string][]*engine.MicroVM{}
-	var keys []string // oldest first
-	for _, vm := range slices.Backward(s.Engine.List()) {
-		if key := vm.ClientToken; key != "" && time.Since(vm.StartedAt) < replayWindow {
-			if made[key] == nil {
-				keys = append(keys, key)
-			}
-			made[key] = append(made[key], vm)
-		}
-	}
-	for _, key := range keys {
-		vms := made[key]
-		newest := vms[len(vms)-1]
-		if parts := strings.SplitN(key, " ", 4); len(parts) == 4 && parts[2] == OpFork {
-			s.forks.remember(key, replay[[]*engine.MicroVM]{newest.RequestDigest, sortedByID(vms), newest.StartedAt})
-		} else {
-			s.launches.remember(key, replay[*engine.MicroVM]{newest.RequestDigest, newest, newest.StartedAt})
-		}
+// remember follows a change that has been made, so its failure must not fail the call.
+func (s *Service) remember(key string, value any) {
+	data, _ := json.Marshal(value) // a plain struct
+	if err := s.Backend.Remember(key, data); err != nil {
+		s.Log.Warn("a client token or a count of launches could not be stored", "error", err)
 	}
 }

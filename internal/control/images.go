@@ -13,6 +13,7 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/paging"
 )
 
 const (
@@ -145,8 +146,8 @@ func (s *Service) RemoveImage(ctx context.Context, call *Call, identifier, versi
 }
 
 // userOf returns a MicroVM of an image that the caller can see, or nil. The catalog refuses for any other, in AWS's words.
-func (s *Service) userOf(call *Call, imageARN, version string) *engine.MicroVM {
-	users, _ := s.List(call, Filter{Image: imageARN, Version: version, Live: true})
+func (s *Service) userOf(call *Call, imageARN, version string) *engine.Handle {
+	users, _ := s.List(call, Filter{Image: imageARN, Version: version, Live: true, Page: paging.Request{Size: 1}})
 	if len(users) == 0 {
 		return nil
 	}

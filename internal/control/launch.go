@@ -64,18 +64,18 @@ type LaunchRequest struct {
 }
 
 // Launch returns a new MicroVM once it is recorded, which is before it runs.
-func (s *Service) Launch(ctx context.Context, call *Call, request LaunchRequest) (*engine.MicroVM, error) {
+func (s *Service) Launch(ctx context.Context, call *Call, request LaunchRequest) (*engine.Handle, error) {
 	vm, _, err := s.findOrLaunch(ctx, call, request, false)
 	return vm, err
 }
 
 // FindOrLaunch returns the caller's live MicroVM of the request's name, as it is, and launches it only if there is none.
 // Of calls that race, one launches and all get that MicroVM.
-func (s *Service) FindOrLaunch(ctx context.Context, call *Call, request LaunchRequest) (_ *engine.MicroVM, launched bool, err error) {
+func (s *Service) FindOrLaunch(ctx context.Context, call *Call, request LaunchRequest) (_ *engine.Handle, launched bool, err error) {
 	return s.findOrLaunch(ctx, call, request, true)
 }
 
-func (s *Service) findOrLaunch(ctx context.Context, call *Call, request LaunchRequest, reuse bool) (_ *engine.MicroVM, launched bool, err error) {
+func (s *Service) findOrLaunch(ctx context.Context, call *Call, request LaunchRequest, reuse bool) (_ *engine.Handle, launched bool, err error) {
 	call.Operation, call.Resource = OpLaunch, request.Image
 	defer s.audit(ctx, call, &err)
 	if auth.IsRevoked(ctx) {
@@ -84,7 +84,7 @@ func (s *Service) findOrLaunch(ctx context.Context, call *Call, request LaunchRe
 	if reuse && request.Name == "" {
 		return nil, false, fault.Invalid.Errorf("Only a MicroVM with a name can be reused. Give a name.")
 	}
-	vm, err := s.launches.Do(call, request.Idempotency, func() (*engine.MicroVM, error) {
+	made, err := s.makeOnce(call, request.Idempotency, func() ([]*engine.Handle, error) {
 		if err := s.checkLimits(request); err != nil {
 			return nil, err
 		}
@@ -96,9 +96,10 @@ func (s *Service) findOrLaunch(ctx context.Context, call *Call, request LaunchRe
 		switch {
 		case holder == nil:
 			launched = true
-			return s.launch(call, request)
+			vm, err := s.launch(call, request)
+			return []*engine.Handle{vm}, err
 		case reuse && call.sees(holder):
-			return holder, checkReusable(holder, request)
+			return []*engine.Handle{holder}, checkReusable(holder, request)
 		default:
 			return nil, errNameTaken(holder)
 		}
@@ -106,12 +107,12 @@ func (s *Service) findOrLaunch(ctx context.Context, call *Call, request LaunchRe
 	if err != nil {
 		return nil, false, err
 	}
-	call.Resource = vm.ID
-	return vm, launched, nil
+	call.Resource = made[0].ID
+	return made[0], launched, nil
 }
 
 // launch holds no lock that others share, so a slow disk delays only the calls that write to it.
-func (s *Service) launch(call *Call, request LaunchRequest) (vm *engine.MicroVM, err error) {
+func (s *Service) launch(call *Call, request LaunchRequest) (vm *engine.Handle, err error) {
 	imageARN, err := s.ImageARN(call, request.Image)
 	if err != nil {
 		return nil, err
@@ -127,7 +128,7 @@ func (s *Service) launch(call *Call, request LaunchRequest) (vm *engine.MicroVM,
 	if request.Payload != "" && !version.Hooks.Enabled(engine.HookRun) {
 		return nil, errPayloadWithoutHook
 	}
-	if err := s.checkEgress(version, request.Private); err != nil {
+	if err := s.checkEgress(&version.Image, request.Private); err != nil {
 		return nil, err
 	}
 	launch := s.withDefaults(call, request)
@@ -135,7 +136,7 @@ func (s *Service) launch(call *Call, request LaunchRequest) (vm *engine.MicroVM,
 		return nil, err
 	}
 	err = s.withinQuota(call.Caller.ID, call.Caller.Quota, Usage{MicroVMs: 1, MemoryMiB: version.Size().MemoryMiB}, func() (err error) {
-		vm, err = s.Engine.Launch(version, launch)
+		vm, err = s.Backend.Launch(version, launch)
 		return err
 	})
 	return vm, err
@@ -153,7 +154,7 @@ func (s *Service) checkLimits(request LaunchRequest) error {
 	case request.KeepAfterExit < 0 || request.KeepAfterExit > maxKeepAfterExit:
 		return fault.Invalid.Errorf("The time to keep it after its app exits must be from 0 to %.0f seconds.", maxKeepAfterExit.Seconds())
 	}
-	return cmp.Or(s.checkLifetime(request.Lifetime), checkPayload(request.Payload), request.Idempotency.check(),
+	return cmp.Or(s.checkLifetime(request.Lifetime), checkPayload(request.Payload),
 		checkName(request.Name), checkLabels(request.Labels), checkMetadata(request.Metadata), checkVariables(request.Private.Env))
 }
 

@@ -35,7 +35,7 @@ func splitMetadata(metadata map[string]string) (labels, annotations map[string]s
 }
 
 // Metadata is the reverse of [LaunchRequest.Metadata].
-func Metadata(vm *engine.MicroVM) map[string]string {
+func Metadata(vm *engine.Handle) map[string]string {
 	metadata := map[string]string{}
 	maps.Copy(metadata, vm.Labels)
 	maps.Copy(metadata, vm.Annotations)

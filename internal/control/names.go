@@ -56,8 +56,11 @@ func checkLabels(labels map[string]string) error {
 }
 
 // findNamed returns the caller's own live MicroVM of that name.
-func (s *Service) findNamed(call *Call, name string) (*engine.MicroVM, error) {
-	vm := s.Engine.Named(call.Caller.ID, name)
+func (s *Service) findNamed(call *Call, name string) (*engine.Handle, error) {
+	vm, err := s.Backend.Named(call.Caller.ID, name)
+	if err != nil {
+		return nil, err
+	}
 	if vm == nil || !call.sees(vm) {
 		return nil, fault.NotFound.Named(UnknownName, "You have no MicroVM named %.150q.", name)
 	}
@@ -72,24 +75,26 @@ func (s *Service) findNamed(call *Call, name string) (*engine.MicroVM, error) {
 }
 
 // claimName returns the live MicroVM that has the name, if one does. Until release is called, no other call can take it.
-func (s *Service) claimName(call *Call, name string) (holder *engine.MicroVM, release func(), err error) {
+// A call that needs its tenant's turn too takes that afterwards.
+func (s *Service) claimName(call *Call, name string) (holder *engine.Handle, release func(), err error) {
 	if name == "" {
 		return nil, func() {}, nil
 	}
-	release = s.nameTurns.take(call.Caller.ID + " " + name)
-	holder = s.Engine.Named(call.Caller.ID, name)
-	if holder == nil || holder.Status().State.IsLive() {
-		return holder, release, nil
+	if release, err = s.Backend.TakeTurn("name " + call.Caller.ID + " " + name); err != nil {
+		return nil, nil, err
 	}
-	// Otherwise a crash could bring it back, beside the next one of its name.
-	if err := holder.StoreEnd(); err != nil {
+	holder, err = s.Backend.Named(call.Caller.ID, name)
+	if holder != nil && !holder.Status().State.IsLive() {
+		holder, err = nil, holder.StoreEnd() // otherwise a crash could bring it back, beside the next one of its name
+	}
+	if err != nil {
 		release()
 		return nil, nil, err
 	}
-	return nil, release, nil
+	return holder, release, nil
 }
 
-func errNameTaken(holder *engine.MicroVM) error {
+func errNameTaken(holder *engine.Handle) error {
 	return fault.Conflict.Named(NameTaken, "The name %s is taken by %s, in %s. Use that one, terminate it, or choose another name.",
 		holder.Name, holder.ID, holder.Region)
 }

@@ -25,7 +25,7 @@ func named(name string) LaunchRequest {
 	return LaunchRequest{Image: arn.Image(region, "app"), Name: name}
 }
 
-func (r *rig) must(call *Call, request LaunchRequest) *engine.MicroVM {
+func (r *rig) must(call *Call, request LaunchRequest) *engine.Handle {
 	r.t.Helper()
 	vm := testkit.Must(r.Launch(r.t.Context(), call, request))(r.t)
 	time.Sleep(time.Second)
@@ -67,7 +67,7 @@ func TestOfRacingCallsOneLaunchesAndAllGetIt(t *testing.T) {
 	run(t, func(r *rig) {
 		var racers sync.WaitGroup
 		var launches atomic.Int32
-		found := make([]*engine.MicroVM, 50)
+		found := make([]*engine.Handle, 50)
 		for i := range found {
 			racers.Go(func() {
 				vm, launched, err := r.FindOrLaunch(r.t.Context(), callBy("ada"), named("work"))
@@ -97,7 +97,7 @@ func TestOnlyANameWithNoLifetimeImpliesASuspendAtTheDeadline(t *testing.T) {
 	run(t, func(r *rig) {
 		limited, asked := named("limited"), named("")
 		limited.Lifetime, asked.SuspendAtDeadline = time.Hour, true
-		want := map[*engine.MicroVM]engine.State{
+		want := map[*engine.Handle]engine.State{
 			r.must(callBy("ada"), named("work")): engine.Suspended, r.must(callBy("ada"), asked): engine.Suspended,
 			r.must(callBy("ada"), limited): engine.Terminated, r.must(callBy("ada"), named("")): engine.Terminated,
 		}

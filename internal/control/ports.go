@@ -17,13 +17,13 @@ const (
 )
 
 // AllowPort returns the MicroVM, if the caller may connect to this port of it.
-func (s *Service) AllowPort(ctx context.Context, call *Call, id string, port int) (_ *engine.MicroVM, err error) {
+func (s *Service) AllowPort(ctx context.Context, call *Call, id string, port int) (_ *engine.Handle, err error) {
 	defer s.audit(ctx, call, &err)
 	return s.findPort(ctx, call, OpConnect, id, port)
 }
 
 // findPort is findFor for an operation that opens a port.
-func (s *Service) findPort(ctx context.Context, call *Call, operation, id string, port int) (*engine.MicroVM, error) {
+func (s *Service) findPort(ctx context.Context, call *Call, operation, id string, port int) (*engine.Handle, error) {
 	vm, err := s.findFor(ctx, call, operation, id)
 	if err != nil {
 		return nil, err

@@ -70,7 +70,7 @@ func (s *Service) CreatePreview(ctx context.Context, call *Call, id string, port
 }
 
 // orphans returns the ids of the links that no longer work, as when their key was revoked.
-func (s *Service) orphans(vm *engine.MicroVM) (ids []string) {
+func (s *Service) orphans(vm *engine.Handle) (ids []string) {
 	for _, preview := range vm.Previews() {
 		if !s.Previews.Works(preview) {
 			ids = append(ids, preview.ID)

@@ -28,7 +28,7 @@ func checkVariables(env []string) error {
 }
 
 // checkEgress refuses a launch's own rules if they would widen its image's, or cannot be enforced.
-func (s *Service) checkEgress(version *engine.Version, private engine.Private) error {
+func (s *Service) checkEgress(version *engine.Image, private engine.Private) error {
 	if private.Egress.IsZero() {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (s *Service) SetEgress(ctx context.Context, call *Call, id string, own rule
 }
 
 // checkReusable refuses a MicroVM that can reach more than the request allows. Its other settings may differ.
-func checkReusable(holder *engine.MicroVM, request LaunchRequest) error {
+func checkReusable(holder *engine.Handle, request LaunchRequest) error {
 	asked := request.Private.Egress
 	if !asked.Restricted {
 		return nil

@@ -1,15 +1,13 @@
 package control
 
 import (
-	"sync"
+	"cmp"
+	"math"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/util/fault"
-	"github.com/sandpit/sandpit/internal/util/fsutil"
 )
 
 const askOperator = "or ask the server's operator for more."
@@ -20,7 +18,7 @@ type Usage struct {
 }
 
 // Usage returns what the caller holds.
-func (s *Service) Usage(call *Call) Usage { return s.usageOf(call.Caller.ID, true) }
+func (s *Service) Usage(call *Call) (Usage, error) { return s.usageOf(call.Caller.ID, true) }
 
 // KeyUsage is one key with what it holds.
 type KeyUsage struct {
@@ -40,33 +38,21 @@ func (s *Service) KeyUsages(call *Call) (all []KeyUsage, err error) {
 		keys, err = s.Keys.List()
 	}
 	for _, key := range keys {
-		all = append(all, KeyUsage{key, s.usageOf(key.ID, true), s.rates.spent(key.ID, key.Quota.LaunchesPerMinute)})
+		usage, usageErr := s.usageOf(key.ID, true)
+		spent, spentErr := s.launchesSpent(key.ID, key.Quota.LaunchesPerMinute)
+		if failure := cmp.Or(usageErr, spentErr); failure != nil {
+			return all, failure
+		}
+		all = append(all, KeyUsage{key, usage, int(math.Ceil(spent))})
 	}
 	return all, err
 }
 
-func (s *Service) usageOf(ownerID string, withDisk bool) Usage {
-	dirs := s.Catalog.SavesBy(ownerID)
-	usage, diskBytes := Usage{Saves: len(dirs)}, int64(0)
-	for _, vm := range s.Engine.Select(engine.Selector{OwnerID: ownerID}) {
-		state := vm.Status().State
-		if !state.IsLive() {
-			continue
-		}
-		usage.MicroVMs++
-		if state != engine.Suspended || !s.Engine.HasSnapshots() {
-			usage.MemoryMiB += vm.Version.Size().MemoryMiB
-		}
-		if withDisk {
-			dir, unsaved := vm.DiskUse()
-			dirs, diskBytes = append(dirs, dir), diskBytes+unsaved
-		}
-	}
-	if withDisk {
-		stored, _ := fsutil.Size(dirs...) // what cannot be read cannot be launched either
-		usage.DiskMiB = int((stored + diskBytes) >> 20)
-	}
-	return usage
+func (s *Service) usageOf(ownerID string, withDisk bool) (Usage, error) {
+	saves := s.Catalog.SavesBy(ownerID)
+	usage, err := s.Backend.Usage(ownerID, saves, withDisk)
+	usage.Saves = len(saves)
+	return usage, err
 }
 
 // withinQuota calls add, unless that would take a tenant past a quota. A tenant's calls take turns, so racing ones cannot overshoot.
@@ -75,10 +61,16 @@ func (s *Service) withinQuota(ownerID string, quota auth.Quota, wanted Usage, ad
 	if quota == (auth.Quota{}) {
 		return add()
 	}
-	defer s.tenantTurns.take(ownerID)()
+	end, err := s.Backend.TakeTurn("tenant " + ownerID)
+	if err != nil {
+		return err
+	}
+	defer end()
 	takesDisk := quota.DiskMiB > 0 && wanted.MicroVMs+wanted.Saves > 0
 	exceeds := func(limit, used, more int) bool { return limit > 0 && more > 0 && used+more > limit }
-	switch used := s.usageOf(ownerID, takesDisk); {
+	switch used, err := s.usageOf(ownerID, takesDisk); {
+	case err != nil:
+		return err
 	case exceeds(quota.MicroVMs, used.MicroVMs, wanted.MicroVMs):
 		return fault.OverQuota.Errorf("The key's quota of MicroVMs is %d, and it has %d. Terminate some, %s", quota.MicroVMs, used.MicroVMs, askOperator)
 	case exceeds(quota.Saves, used.Saves, wanted.Saves):
@@ -89,12 +81,12 @@ func (s *Service) withinQuota(ownerID string, quota auth.Quota, wanted Usage, ad
 		return fault.OverQuota.Errorf("The key's quota of disk is %d MiB, and it has %d MiB. Terminate MicroVMs or remove saves, %s",
 			quota.DiskMiB, used.DiskMiB, askOperator)
 	}
-	return s.rates.spend(ownerID, quota.LaunchesPerMinute, wanted.MicroVMs, add)
+	return s.spendLaunches(ownerID, quota.LaunchesPerMinute, wanted.MicroVMs, add)
 }
 
 // guardResume holds a tenant's MicroVM to its owner's memory quota, whoever or whatever resumes it.
-func (s *Service) guardResume(vm *engine.MicroVM, resume func() error) error {
-	if !vm.Owner.Confined || s.Keys == nil || !s.Engine.HasSnapshots() {
+func (s *Service) guardResume(vm *engine.Handle, resume func() error) error {
+	if !vm.Owner.Confined || s.Keys == nil || !s.Backend.HasSnapshots() {
 		return resume()
 	}
 	if vm.Status().State == engine.Running { // so that it need not wait for a save of the tenant's
@@ -107,11 +99,22 @@ func (s *Service) guardResume(vm *engine.MicroVM, resume func() error) error {
 	if quota.MemoryMiB == 0 {
 		return resume()
 	}
-	defer s.tenantTurns.take(vm.Owner.ID)()
+	end, err := s.Backend.TakeTurn("tenant " + vm.Owner.ID)
+	if err != nil {
+		return err
+	}
+	defer end()
+	if vm, err = s.Backend.Get(vm.ID); err != nil {
+		return err
+	}
 	// One that is not suspended has its memory already, and no other call can take that during this turn.
-	if vm.Status().State == engine.Suspended {
-		if used, needed := s.usageOf(vm.Owner.ID, false).MemoryMiB, vm.Version.Size().MemoryMiB; used+needed > quota.MemoryMiB {
-			return errMemoryQuota(quota, used, needed)
+	if vm != nil && vm.Status().State == engine.Suspended {
+		used, err := s.usageOf(vm.Owner.ID, false)
+		if err != nil {
+			return err
+		}
+		if needed := vm.Version.Size().MemoryMiB; used.MemoryMiB+needed > quota.MemoryMiB {
+			return errMemoryQuota(quota, used.MemoryMiB, needed)
 		}
 	}
 	return resume()
@@ -122,41 +125,41 @@ func errMemoryQuota(quota auth.Quota, used, needed int) error {
 		quota.MemoryMiB, used, needed, askOperator)
 }
 
-// launchRates has a bucket for each tenant, which holds a minute's launches. A restart fills them.
-type launchRates struct {
-	byOwner sync.Map
+// launchCount is how many launches a tenant's bucket lacked at a time. The bucket holds a minute's launches, and refills evenly.
+type launchCount struct {
+	Spent float64   `json:"spent"`
+	At    time.Time `json:"at"`
 }
 
-// spent is how many launches the bucket lacks.
-func (r *launchRates) spent(ownerID string, perMinute int) int {
-	stored, found := r.byOwner.Load(ownerID)
-	if !found {
-		return 0
+// launchesSpent is how many launches the bucket lacks now.
+func (s *Service) launchesSpent(ownerID string, perMinute int) (float64, error) {
+	var last launchCount
+	if perMinute == 0 {
+		return 0, nil
 	}
-	bucket := stored.(*rate.Limiter)
-	return min(perMinute, bucket.Burst()-int(bucket.Tokens()))
+	_, err := s.recall("launches "+ownerID, &last)
+	return max(min(last.Spent, float64(perMinute))-max(time.Since(last.At).Minutes(), 0)*float64(perMinute), 0), err
 }
 
-// spend calls launch if there is room for count more, and counts them if it succeeds. It needs the tenant's turn.
-func (r *launchRates) spend(ownerID string, perMinute, count int, launch func() error) error {
+// spendLaunches calls launch if there is room for count more, and counts them if it succeeds. It needs the tenant's turn.
+func (s *Service) spendLaunches(ownerID string, perMinute, count int, launch func() error) error {
 	if perMinute == 0 || count == 0 {
 		return launch()
 	}
 	if count > perMinute {
 		return fault.OverQuota.Errorf("The key's quota of launches is %d a minute, and this is %d. Ask for fewer at a time.", perMinute, count)
 	}
-	limit := rate.Limit(perMinute) / 60
-	stored, _ := r.byOwner.LoadOrStore(ownerID, rate.NewLimiter(limit, perMinute))
-	bucket := stored.(*rate.Limiter)
-	bucket.SetLimit(limit) // the quota may have been changed
-	bucket.SetBurst(perMinute)
-	if missing := float64(count) - bucket.Tokens(); missing > 0 {
-		wait := time.Duration(missing/float64(limit)+1) * time.Second
+	spent, err := s.launchesSpent(ownerID, perMinute)
+	if err != nil {
+		return err
+	}
+	next := launchCount{spent + float64(count), time.Now()}
+	if missing := next.Spent - float64(perMinute); missing > 0 {
+		wait := time.Duration(missing*60/float64(perMinute)+1) * time.Second
 		return fault.Throttled.Errorf("The key's quota of launches is %d a minute, and it has been used. Try again in %s.", perMinute, wait)
 	}
-	err := launch()
-	if err == nil {
-		bucket.ReserveN(time.Now(), count)
+	if err = launch(); err == nil {
+		s.remember("launches "+ownerID, next)
 	}
 	return err
 }

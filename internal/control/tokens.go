@@ -44,7 +44,7 @@ func (s *Service) IssueShellToken(ctx context.Context, call *Call, id string, mi
 	return s.Tokens.Issue(grant)
 }
 
-func (s *Service) newGrant(ctx context.Context, call *Call, operation, id string, minutes int) (*engine.MicroVM, token.Grant, error) {
+func (s *Service) newGrant(ctx context.Context, call *Call, operation, id string, minutes int) (*engine.Handle, token.Grant, error) {
 	vm, err := s.findFor(ctx, call, operation, id)
 	switch {
 	case err != nil:

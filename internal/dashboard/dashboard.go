@@ -55,7 +55,7 @@ type Dashboard struct {
 // Mount puts the dashboard in front of the API.
 func Mount(api http.Handler, options Options) *Dashboard {
 	d := &Dashboard{options: options, api: api, warnings: rate.NewLimiter(1, 20), failures: auth.NewFailures(20, 1)}
-	d.memory.hasSnapshots = func() bool { return options.Control.Engine.HasSnapshots() }
+	d.memory.hasSnapshots = func() bool { return options.Control.Backend.HasSnapshots() }
 	d.own = d.routes()
 	if options.Keys == nil {
 		d.token = rand.Text()

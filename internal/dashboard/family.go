@@ -21,16 +21,16 @@ type relative struct {
 }
 
 // familyOf returns the tree of forks that a MicroVM is in, parents first. It has only those among visible, which are newest first.
-func familyOf(vm *engine.MicroVM, visible []*engine.MicroVM) []relative {
-	forks := map[string][]*engine.MicroVM{}
+func familyOf(vm *engine.Handle, visible []*engine.Handle) []relative {
+	forks := map[string][]*engine.Handle{}
 	for _, other := range slices.Backward(visible) {
 		if other.Parent != "" {
 			forks[other.Parent] = append(forks[other.Parent], other)
 		}
 	}
-	line := []*engine.MicroVM{vm}
+	line := []*engine.Handle{vm}
 	for len(line) <= maxAncestors && line[0].Parent != "" {
-		parent := slices.IndexFunc(visible, func(other *engine.MicroVM) bool { return other.ID == line[0].Parent })
+		parent := slices.IndexFunc(visible, func(other *engine.Handle) bool { return other.ID == line[0].Parent })
 		if parent < 0 {
 			break
 		}
@@ -38,13 +38,13 @@ func familyOf(vm *engine.MicroVM, visible []*engine.MicroVM) []relative {
 	}
 
 	var family []relative
-	var list func(member *engine.MicroVM, depth int)
-	list = func(member *engine.MicroVM, depth int) {
+	var list func(member *engine.Handle, depth int)
+	list = func(member *engine.Handle, depth int) {
 		status := member.Status()
 		family = append(family, relative{member.ID, member.Name, status.State, status.Failed(), depth, len(forks[member.ID])})
 		for i, fork := range forks[member.ID] {
-			inLine := depth+1 < len(line) && fork == line[depth+1]
-			if inLine || i < maxListedForks && (len(family) < maxRelatives || member == vm) {
+			inLine := depth+1 < len(line) && fork.ID == line[depth+1].ID
+			if inLine || i < maxListedForks && (len(family) < maxRelatives || member.ID == vm.ID) {
 				list(fork, depth+1)
 			}
 		}

@@ -22,7 +22,7 @@ func fileRoutes() []guestcalls.Route {
 }
 
 // inGuest finds the MicroVM for a call that its caller must audit.
-func (d *Dashboard) inGuest(v viewer, r *http.Request, operation string) (*control.Call, *engine.MicroVM, error) {
+func (d *Dashboard) inGuest(v viewer, r *http.Request, operation string) (*control.Call, *engine.Handle, error) {
 	id := r.PathValue("id")
 	call := d.callOn(v, r, id)
 	call.Operation, call.Resource = operation, id

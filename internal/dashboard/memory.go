@@ -17,7 +17,7 @@ const (
 type memoryCache struct {
 	// hasSnapshots is false if a suspended MicroVM keeps its guest.
 	hasSnapshots func() bool
-	readings     sync.Map // from a *engine.MicroVM to a reading, until it ends
+	readings     sync.Map // from an id to a reading, until it ends
 }
 
 type reading struct {
@@ -30,19 +30,19 @@ func (c *memoryCache) mayHold(state engine.State) bool {
 }
 
 // of returns zero for a MicroVM that holds none, or whose runtime cannot say.
-func (c *memoryCache) of(vm *engine.MicroVM, state engine.State, maxAge time.Duration) int64 {
+func (c *memoryCache) of(vm *engine.Handle, state engine.State, maxAge time.Duration) int64 {
 	if !c.mayHold(state) {
 		return 0
 	}
-	if last, found := c.readings.Load(vm); found && time.Since(last.(reading).at) <= maxAge {
+	if last, found := c.readings.Load(vm.ID); found && time.Since(last.(reading).at) <= maxAge {
 		return last.(reading).bytes
 	}
 	bytes, known := vm.MemoryBytes()
 	if !known {
 		return 0
 	}
-	if _, replaced := c.readings.Swap(vm, reading{bytes, time.Now()}); !replaced {
-		vm.AfterDone(func() { c.readings.Delete(vm) })
+	if _, replaced := c.readings.Swap(vm.ID, reading{bytes, time.Now()}); !replaced {
+		vm.AfterDone(func() { c.readings.Delete(vm.ID) })
 	}
 	return bytes
 }

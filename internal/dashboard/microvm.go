@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"net/http"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor"
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 // minShortID keeps a name such as "db" from being taken for the start of an id.
@@ -47,30 +49,38 @@ type forgotten struct {
 }
 
 // microVM takes only a whole id, as every action must.
-func (d *Dashboard) microVM(v viewer, id string) (*engine.MicroVM, error) {
-	if vm, err := d.options.Control.Find(v.everywhere(), id); err == nil {
-		return vm, nil
+func (d *Dashboard) microVM(v viewer, id string) (*engine.Handle, error) {
+	vm, err := d.options.Control.Find(v.everywhere(), id)
+	if fault.NotFound.Has(err) {
+		return nil, errNoMicroVM
 	}
-	return nil, errNoMicroVM
+	return vm, err
 }
 
 // microVMDetail also takes the name of a live MicroVM, or a short id.
 func (d *Dashboard) microVMDetail(v viewer, r *http.Request) (any, error) {
-	asked, all := r.PathValue("id"), d.visible(v)
+	all, err := d.visible(v)
+	if err != nil {
+		return nil, err
+	}
+	asked := r.PathValue("id")
+	if vm, err := d.microVM(v, asked); err == nil {
+		return d.detailOf(r.Context(), vm, all), nil
+	}
 	prefix := wholePrefix(asked)
 	isID := len(prefix) >= len(idPrefix)+minShortID
-	for _, means := range []func(*engine.MicroVM) bool{
-		func(vm *engine.MicroVM) bool {
+	for _, means := range []func(*engine.Handle) bool{
+		func(vm *engine.Handle) bool {
 			return vm.Name == asked && vm.Owner.ID == v.ID && vm.Status().State.IsLive()
 		},
-		func(vm *engine.MicroVM) bool { return isID && strings.HasPrefix(vm.ID, prefix) },
-		func(vm *engine.MicroVM) bool { return vm.Name == asked && vm.Status().State.IsLive() },
+		func(vm *engine.Handle) bool { return isID && strings.HasPrefix(vm.ID, prefix) },
+		func(vm *engine.Handle) bool { return vm.Name == asked && vm.Status().State.IsLive() },
 	} {
 		if first := slices.IndexFunc(all, means); first >= 0 {
 			if slices.ContainsFunc(all[first+1:], means) {
 				return nil, errAmbiguous
 			}
-			return d.detailOf(all[first], all), nil
+			return d.detailOf(r.Context(), all[first], all), nil
 		}
 	}
 	if !isID {
@@ -92,11 +102,11 @@ func (d *Dashboard) microVMDetail(v viewer, r *http.Request) (any, error) {
 
 var errAmbiguous = refuse(http.StatusConflict, "This could mean several MicroVMs. Search for it, or give more of the id.")
 
-func (d *Dashboard) detailOf(vm *engine.MicroVM, visible []*engine.MicroVM) microVMDetail {
+func (d *Dashboard) detailOf(ctx context.Context, vm *engine.Handle, visible []*engine.Handle) microVMDetail {
 	detail := microVMDetail{
 		microVM: d.describe(vm), Endpoint: vm.Endpoint, Role: vm.ExecutionRoleARN, Deadline: vm.Deadline(), SuspendsAtDeadline: vm.SuspendAtDeadline,
 		AutoResumes: vm.AutoResumes(), MemoryLimitBytes: int64(vm.Version.Size().MemoryMiB) << 20, Workdir: cmp.Or(vm.Version.App.WorkingDir, "/"),
-		PreviewIDs: []string{}, Family: familyOf(vm, visible), Timeline: d.options.Monitor.Timeline(vm.ID),
+		PreviewIDs: []string{}, Family: familyOf(vm, visible), Timeline: d.options.Monitor.Timeline(ctx, vm.ID),
 	}
 	// One that ended before a restart has no settings of its version.
 	detail.LogsOff = vm.LogsDisabled || vm.Version.LogSource == "" && detail.State.IsLive()

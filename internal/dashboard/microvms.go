@@ -8,6 +8,7 @@ import (
 	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor"
+	"github.com/sandpit/sandpit/internal/util/paging"
 )
 
 const (
@@ -33,7 +34,7 @@ type microVM struct {
 	MemoryBytes int64 `json:"memoryBytes,omitempty"`
 }
 
-func (d *Dashboard) describe(vm *engine.MicroVM) microVM {
+func (d *Dashboard) describe(vm *engine.Handle) microVM {
 	status := vm.Status()
 	return microVM{
 		ID: vm.ID, Name: vm.Name, Labels: vm.Labels, Owner: vm.Owner.Name, Parent: vm.Parent, ImageARN: vm.Version.ARN, Version: vm.Version.Version,
@@ -42,7 +43,7 @@ func (d *Dashboard) describe(vm *engine.MicroVM) microVM {
 	}
 }
 
-func (d *Dashboard) describeAll(vms []*engine.MicroVM) []microVM {
+func (d *Dashboard) describeAll(vms []*engine.Handle) []microVM {
 	described := make([]microVM, len(vms))
 	for i, vm := range vms {
 		described[i] = d.describe(vm)
@@ -50,10 +51,9 @@ func (d *Dashboard) describeAll(vms []*engine.MicroVM) []microVM {
 	return described
 }
 
-// visible are newest first.
-func (d *Dashboard) visible(v viewer) []*engine.MicroVM {
-	all, _ := d.options.Control.List(v.everywhere(), control.Filter{}) // only a filter can be refused
-	return all
+// visible are newest first. A fleet can have more than one server does, and then they are only the newest.
+func (d *Dashboard) visible(v viewer) ([]*engine.Handle, error) {
+	return d.options.Control.List(v.everywhere(), control.Filter{Page: paging.Request{Size: engine.MaxMicroVMs + engine.KeptTerminated}})
 }
 
 type totals struct {
@@ -66,9 +66,9 @@ type totals struct {
 	LiveByImage map[string]int `json:"liveByImage"`
 }
 
-func (d *Dashboard) totalsOf(all []*engine.MicroVM) totals {
+func (d *Dashboard) totalsOf(all []*engine.Handle) totals {
 	sum, lately := totals{LiveByImage: map[string]int{}}, time.Now().Add(-monitor.History)
-	awake := map[*engine.MicroVM]engine.State{}
+	awake := map[*engine.Handle]engine.State{}
 	for _, vm := range all {
 		status := vm.Status()
 		switch {
@@ -94,7 +94,7 @@ func (d *Dashboard) totalsOf(all []*engine.MicroVM) totals {
 }
 
 // matching returns the live MicroVMs that match, and the others, each newest first.
-func matching(all []*engine.MicroVM, wanted search) (live, ended []*engine.MicroVM) {
+func matching(all []*engine.Handle, wanted search) (live, ended []*engine.Handle) {
 	for _, vm := range all {
 		switch status := vm.Status(); {
 		case !wanted.matches(vm, status):
@@ -123,12 +123,16 @@ func (d *Dashboard) listMicroVMs(v viewer, r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	live, ended := matching(d.visible(v), wanted)
+	visible, err := d.visible(v)
+	if err != nil {
+		return nil, err
+	}
+	live, ended := matching(visible, wanted)
 	all := append(live, ended...)
 	offset, _ := strconv.Atoi(given.Get("offset")) // by default the first page
 	offset = max(0, min(offset, (len(all)-1)/pageMicroVMs*pageMicroVMs))
 
-	var held []*engine.MicroVM
+	var held []*engine.Handle
 	for _, id := range given["held"][:min(len(given["held"]), maxHeld)] {
 		if vm, err := d.options.Control.Find(v.everywhere(), id); err == nil {
 			held = append(held, vm)
@@ -143,7 +147,11 @@ func (d *Dashboard) listLiveIDs(v viewer, r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	live, _ := matching(d.visible(v), wanted)
+	visible, err := d.visible(v)
+	if err != nil {
+		return nil, err
+	}
+	live, _ := matching(visible, wanted)
 	list := idList{IDs: []string{}}
 	for _, vm := range live {
 		list.IDs = append(list.IDs, vm.ID)

@@ -43,7 +43,7 @@ func withRig(t *testing.T, test func(*rig)) {
 		watching := monitor.New(monitor.Options{Logs: store, OnError: func(err error) { t.Error(err) }})
 		defer watching.Close()
 		service := control.New(control.Options{
-			Engine: e, Catalog: images, Tokens: token.NewIssuer(), Keys: keys, Hosted: true, MaxLifetime: 72 * time.Hour,
+			Backend: control.Local(e), Catalog: images, Tokens: token.NewIssuer(), Keys: keys, Hosted: true, MaxLifetime: 72 * time.Hour,
 			Previews: ingress.NewPreviews(ingress.PreviewOptions{Domain: "localhost"}, nil),
 		})
 		test(&rig{Mount(teapot, Options{Control: service, Catalog: images, Monitor: watching, Keys: keys, Region: region}), t, store})
@@ -87,7 +87,7 @@ func ask[Output any](u user, route, body string) (out Output) {
 	return out
 }
 
-func (u user) launch(in launch) *engine.MicroVM {
+func (u user) launch(in launch) *engine.Handle {
 	u.t.Helper()
 	in.ImageARN = app
 	id := ask[launched](u, "POST microvms", string(testkit.Must(json.Marshal(in))(u.t))).ID

@@ -22,7 +22,7 @@ var termPattern = regexp.MustCompile(`(?:[^\s"]|"[^"]*"?)+`)
 // search selects MicroVMs. Its zero value matches all.
 type search struct {
 	imageARN, state string
-	terms           []func(*engine.MicroVM) bool
+	terms           []func(*engine.Handle) bool
 }
 
 func parseSearch(given url.Values) (search, error) {
@@ -38,25 +38,25 @@ func parseSearch(given url.Values) (search, error) {
 }
 
 // parseTerm compares exactly where a term names a field, since a search may choose what is terminated.
-func parseTerm(term string) func(*engine.MicroVM) bool {
+func parseTerm(term string) func(*engine.Handle) bool {
 	switch field, value, found := strings.Cut(term, ":"); {
 	case found && field == "name":
-		return func(vm *engine.MicroVM) bool { return vm.Name == value }
+		return func(vm *engine.Handle) bool { return vm.Name == value }
 	case found && field == "owner":
-		return func(vm *engine.MicroVM) bool { return vm.Owner.Name == value }
+		return func(vm *engine.Handle) bool { return vm.Owner.Name == value }
 	case found && field == "parent":
 		prefix := wholePrefix(value)
-		return func(vm *engine.MicroVM) bool { return strings.HasPrefix(vm.Parent, prefix) }
+		return func(vm *engine.Handle) bool { return strings.HasPrefix(vm.Parent, prefix) }
 	}
 	if key, value, found := strings.Cut(term, "="); found {
-		return func(vm *engine.MicroVM) bool {
+		return func(vm *engine.Handle) bool {
 			has, labelled := vm.Labels[key]
 			return labelled && has == value
 		}
 	}
 	term, prefix := strings.ToLower(term), wholePrefix(term)
 	has := func(text string) bool { return strings.Contains(strings.ToLower(text), term) }
-	return func(vm *engine.MicroVM) bool {
+	return func(vm *engine.Handle) bool {
 		for key, value := range vm.Labels {
 			if has(key) || has(value) {
 				return true
@@ -71,7 +71,7 @@ func wholePrefix(id string) string {
 	return idPrefix + strings.TrimPrefix(strings.ToLower(id), idPrefix)
 }
 
-func (s search) matches(vm *engine.MicroVM, status engine.Status) bool {
+func (s search) matches(vm *engine.Handle, status engine.Status) bool {
 	inState := s.state == "" || s.state == string(status.State) || s.state == liveState && status.State.IsLive() || s.state == failedState && status.Failed()
 	if !inState || s.imageARN != "" && s.imageARN != vm.Version.ARN {
 		return false

@@ -61,11 +61,15 @@ func (d *Dashboard) state(v viewer, r *http.Request) (any, error) {
 		}
 	}
 
-	project, all := d.project(), d.visible(v)
+	all, err := d.visible(v)
+	if err != nil {
+		return nil, err
+	}
+	project := d.project()
 	live, ended := matching(all, search{})
 	s := summary{
 		Now: time.Now(), Viewer: viewerSummary{d.options.Project != nil, v.Name, v.Limited(), v.Confined},
-		Server:  serverSummary{d.options.Control.MaxLifetime.Milliseconds(), d.options.Control.Engine.HasSnapshots()},
+		Server:  serverSummary{d.options.Control.MaxLifetime.Milliseconds(), d.options.Control.Backend.HasSnapshots()},
 		Problem: termtext.Clean(clip(project.Problem, longReason)), Totals: d.totalsOf(all), Sandboxes: d.sandboxes(v, project),
 		MicroVMs: d.describeAll(append(live, ended...)[:min(len(all), pageMicroVMs)]), Alarms: []alarm{},
 	}

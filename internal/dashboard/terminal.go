@@ -55,7 +55,7 @@ type terminalMessage struct {
 
 // terminal joins a page to a shell. That is a command, as with `sandpit exec --tty`, so it lasts through a suspend, a fork or a save.
 type terminal struct {
-	vm       *engine.MicroVM
+	vm       *engine.Handle
 	commands command.Client
 	socket   *websocket.Conn
 	reader   *command.Reader

@@ -7,7 +7,6 @@ import (
 
 	"github.com/sandpit/sandpit/internal/api/guestcalls"
 	"github.com/sandpit/sandpit/internal/engine"
-	"github.com/sandpit/sandpit/internal/engine/meter"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/monitor"
 )
@@ -34,19 +33,20 @@ func (d *Dashboard) use(v viewer, r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	series := d.options.Control.Meter.Follow(vm)
+	samples, _ := vm.Samples(r.Context(), 0)
 	var problem string
-	if len(series.Samples()) < 2 && vm.Status().State == engine.Running { // so that the charts need not wait for the meter
-		if failure, refused := errors.AsType[*guest.Failure](series.Refresh(r.Context(), time.Second)); refused {
+	if len(samples) < 2 && vm.Status().State == engine.Running { // so that the charts need not wait for the meter
+		samples, err = vm.Samples(r.Context(), time.Second)
+		if failure, refused := errors.AsType[*guest.Failure](err); refused {
 			problem = guestcalls.Refusal(failure).Error()
 		}
 	}
-	shown := useOf(series.Samples(), vm.Version.Size().CPUs, spanOf(r))
+	shown := useOf(samples, vm.Version.Size().CPUs, spanOf(r))
 	shown.Problem = problem
 	return shown, nil
 }
 
-func useOf(samples []meter.Sample, cpus int, span time.Duration) use {
+func useOf(samples []engine.Sample, cpus int, span time.Duration) use {
 	first, step := monitor.StepsOf(span)
 	shown := use{CPUs: cpus, Points: make([]usePoint, monitor.Steps)}
 	for i := range shown.Points {

@@ -113,7 +113,7 @@ func (r *reporter) BuildOutput(line runtime.Line) {
 
 func (r *reporter) Output(vm *engine.MicroVM, line runtime.Line) {
 	if !r.buildsOnly {
-		r.console.Outputf("─ %s  %s", shortID(vm), label(line))
+		r.console.Outputf("─ %s  %s", shortID(vm.ID, vm.Name), label(line))
 	} else if r.forJob && line.Stream == runtime.Sandpit {
 		r.console.Outputf("%s", label(line))
 	}
@@ -126,8 +126,8 @@ func label(line runtime.Line) string {
 	return line.Text
 }
 
-func (r *reporter) answered(vm *engine.MicroVM, status int, request *http.Request) {
-	r.trace("← %s  %d  %s %s", shortID(vm), status, request.Method, request.URL.EscapedPath())
+func (r *reporter) answered(vm *engine.Handle, status int, request *http.Request) {
+	r.trace("← %s  %d  %s %s", shortID(vm.ID, vm.Name), status, request.Method, request.URL.EscapedPath())
 }
 
 func (r *reporter) alarmed(change monitor.AlarmChange) { r.trace("⚑ %s", change) }
@@ -147,7 +147,7 @@ func (r *reporter) Event(vm *engine.MicroVM, event engine.Event) {
 }
 
 func describe(vm *engine.MicroVM, event engine.Event) string {
-	id := shortID(vm)
+	id := shortID(vm.ID, vm.Name)
 	switch kind, byRequest := event.Kind, event.Cause == engine.ByRequest; {
 	case kind == engine.EventLaunched:
 		return fmt.Sprintf("→ RunMicrovm  %s  ·  %s  ·  %s   (%s)", id, vm.Endpoint, describeLimit(vm), vm.ID)
@@ -190,7 +190,7 @@ func describeLimit(vm *engine.MicroVM) string {
 }
 
 func describeEnd(vm *engine.MicroVM, event engine.Event) string {
-	id := shortID(vm)
+	id := shortID(vm.ID, vm.Name)
 	switch event.Cause {
 	case engine.ByRequest:
 		return "✕ TerminateMicrovm  " + id
@@ -210,10 +210,10 @@ func describeEnd(vm *engine.MicroVM, event engine.Event) string {
 }
 
 // shortID adds the name, if there is one.
-func shortID(vm *engine.MicroVM) string {
-	id := strings.TrimPrefix(vm.ID, "microvm-")[:8]
-	if vm.Name == "" {
+func shortID(id, name string) string {
+	id = strings.TrimPrefix(id, "microvm-")[:8]
+	if name == "" {
 		return id
 	}
-	return id + " (" + vm.Name + ")"
+	return id + " (" + name + ")"
 }

@@ -162,9 +162,9 @@ func (s *Server) start(ctx context.Context) error {
 	}
 	s.wake(workspaces)
 
-	previews := ingress.NewPreviews(ingress.PreviewOptions{Proxy: proxy, Domain: ingress.LocalPreviewDomain}, s.node.Engine.List())
+	previews := ingress.NewPreviews(ingress.PreviewOptions{Proxy: proxy, Domain: ingress.LocalPreviewDomain}, engine.Handles(s.node.Engine.List()))
 	microVMs := control.New(control.Options{
-		Engine: s.node.Engine, Catalog: s.node.Catalog, Tokens: tokens, Previews: previews, Aliases: s.sandboxes, CheckEgress: s.node.Network.CheckLaunchEgress,
+		Backend: control.Local(s.node.Engine), Catalog: s.node.Catalog, Tokens: tokens, Previews: previews, Aliases: s.sandboxes, CheckEgress: s.node.Network.CheckLaunchEgress,
 		SandboxOf: s.sandboxOf,
 	})
 	handler := api.LocalOnly(api.NewHandler(api.Options{
@@ -186,8 +186,8 @@ func (s *Server) start(ctx context.Context) error {
 	return nil
 }
 
-func (s *Server) answered(vm *engine.MicroVM, status int, request *http.Request) {
-	s.node.Monitor.Answered(vm, status)
+func (s *Server) answered(vm *engine.Handle, status int, request *http.Request) {
+	s.node.Monitor.Answered(vm.Version.ARN, status, 1)
 	s.report.answered(vm, status, request)
 }
 

@@ -90,13 +90,19 @@ func (k *AuthorityKey) Owns(rootPEM string) bool {
 	return err == nil && k.signer.PublicKey.Equal(root.PublicKey)
 }
 
-// createKey leaves in place a key that another process has made meanwhile.
-func createKey(path string) error {
+// NewAuthorityKeyFile returns the content of a file that has a new key.
+func NewAuthorityKeyFile() ([]byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	der, err := x509.MarshalPKCS8PrivateKey(key)
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), err
+}
+
+// createKey leaves in place a key that another process has made meanwhile.
+func createKey(path string) error {
+	content, err := NewAuthorityKeyFile()
 	if err != nil {
 		return err
 	}
@@ -105,7 +111,8 @@ func createKey(path string) error {
 		return err
 	}
 	defer os.Remove(file.Name())
-	if err := errors.Join(pem.Encode(file, &pem.Block{Type: "PRIVATE KEY", Bytes: der}), file.Sync(), file.Close()); err != nil {
+	_, err = file.Write(content)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	if err := os.Link(file.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {

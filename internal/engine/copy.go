@@ -48,7 +48,7 @@ func (vm *MicroVM) Fork(ctx context.Context, fork Fork) (children []*MicroVM, er
 			vm.engine.discard(children)
 			return err
 		}
-		return vm.engine.create(children...)
+		return vm.engine.create(true, children...)
 	})
 	if err != nil {
 		return nil, err
@@ -134,6 +134,9 @@ func (vm *MicroVM) runJob(ctx context.Context, job func() error) error {
 	result := make(chan error, 1)
 	for {
 		cur := vm.current()
+		if cur.state.isEnding() && cur.leaving {
+			return ErrMoved
+		}
 		if cur.state.isEnding() {
 			return ErrTerminated
 		}

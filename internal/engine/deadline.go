@@ -22,7 +22,7 @@ func (vm *MicroVM) ExpiresAt() time.Time {
 }
 
 // outlastsDeadline reports whether the deadline counts only while the MicroVM runs.
-func (vm *MicroVM) outlastsDeadline() bool { return vm.SuspendAtDeadline || vm.MaxSuspended > 0 }
+func (l *Launch) outlastsDeadline() bool { return l.SuspendAtDeadline || l.MaxSuspended > 0 }
 
 // SetDeadline moves the deadline, earlier or later. It is refused if it cannot be stored.
 func (vm *MicroVM) SetDeadline(deadline time.Time) error {

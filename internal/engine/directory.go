@@ -20,6 +20,7 @@ type directory struct {
 	byName  map[ownedName]*MicroVM
 	byOwner index[string]
 	byLabel index[label]
+	byToken index[string]
 }
 
 type (
@@ -44,7 +45,7 @@ func (i index[Key]) remove(key Key, vm *MicroVM) {
 }
 
 func newDirectory() directory {
-	return directory{map[ownedName]*MicroVM{}, index[string]{}, index[label]{}}
+	return directory{map[ownedName]*MicroVM{}, index[string]{}, index[label]{}, index[string]{}}
 }
 
 func (d directory) add(vm *MicroVM) {
@@ -54,6 +55,9 @@ func (d directory) add(vm *MicroVM) {
 		d.byName[name] = vm
 	}
 	d.byOwner.add(vm.Owner.ID, vm)
+	if vm.ClientToken != "" {
+		d.byToken.add(vm.ClientToken, vm)
+	}
 	for key, value := range vm.Labels {
 		d.byLabel.add(label{key, value}, vm)
 	}
@@ -64,6 +68,7 @@ func (d directory) remove(vm *MicroVM) {
 		delete(d.byName, name)
 	}
 	d.byOwner.remove(vm.Owner.ID, vm)
+	d.byToken.remove(vm.ClientToken, vm)
 	for key, value := range vm.Labels {
 		d.byLabel.remove(label{key, value}, vm)
 	}
@@ -75,6 +80,13 @@ func (e *Engine) Named(ownerID, name string) *MicroVM {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.directory.byName[ownedName{ownerID, name}]
+}
+
+// WithClientToken returns the MicroVMs whose launch has it, in no order.
+func (e *Engine) WithClientToken(clientToken string) []*MicroVM {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Collect(maps.Keys(e.directory.byToken[clientToken]))
 }
 
 // Selector matches the MicroVMs that have all that it sets.

@@ -33,5 +33,7 @@
 //	hooks.go, hookfailure.go                     its hooks, and when it outlives a failed one
 //	adopt.go, shutdown.go                        taking MicroVMs over after a restart, and stopping
 //	shelve.go, rollback.go                       keeping named MicroVMs from one `dev` to the next
+//	move.go, offline.go                          moving it to another engine, and its record while it is in none
+//	handle.go, meter.go                          what the protocols see of it, and samples of its use
 //	build.go, version.go, pool.go, admission.go  an image's snapshot, its spares, and free memory and disk
 package engine

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/snapshot"
@@ -60,6 +62,8 @@ type Options struct {
 	Observe func(*MicroVM, Event)
 	// ObserveHook is called for each hook once it has been answered, in order with the events. It may be nil.
 	ObserveHook func(*MicroVM, HookCall)
+	// Changed is called whenever a MicroVM's record or status may have changed. It must neither block nor call the MicroVM's methods. It may be nil.
+	Changed func(*MicroVM)
 	// Print takes each line of a MicroVM's output.
 	Print func(*MicroVM, runtime.Line)
 	// Metadata returns a MicroVM's credentials service. Builds and spares have none.
@@ -80,6 +84,7 @@ type Engine struct {
 	tasks        tasks // MicroVMs and pools
 	writer       *writer
 	memory, disk admission
+	sampling     *rate.Limiter
 	// restoresAwaited counts the restores that a caller is waiting for.
 	restoresAwaited atomic.Int64
 	// frozenBytes is the memory of spares and standby guests.
@@ -108,9 +113,13 @@ func New(options Options) *Engine {
 		writer:    newWriter(),
 		memory:    admission{free: options.FreeMemory, refusal: memoryRefusal},
 		disk:      admission{free: options.FreeDisk, refusal: diskRefusal},
+		sampling:  rate.NewLimiter(samplesPerSecond, 1),
 		versions:  map[*Version]struct{}{},
 		byID:      map[string]*MicroVM{},
 		directory: newDirectory(),
+	}
+	if options.Changed == nil {
+		e.options.Changed = func(*MicroVM) {}
 	}
 	e.restorer, _ = options.Runtime.(runtime.Restorer)
 	e.memory.sharer, _ = options.Runtime.(runtime.Sharer)
@@ -130,6 +139,7 @@ func (e *Engine) register(vm *MicroVM) {
 
 // keepTerminated keeps an ended MicroVM readable. Beyond the limit, it forgets the one that ended first.
 func (e *Engine) keepTerminated(vm *MicroVM) {
+	defer close(vm.settled)
 	e.mu.Lock()
 	e.terminated = append(e.terminated, vm)
 	if len(e.terminated) <= KeptTerminated {
@@ -138,14 +148,21 @@ func (e *Engine) keepTerminated(vm *MicroVM) {
 	}
 	oldest := e.terminated[0]
 	e.terminated = slices.Delete(e.terminated, 0, 1)
-	e.microVMs = slices.DeleteFunc(e.microVMs, func(vm *MicroVM) bool { return vm == oldest })
-	delete(e.byID, oldest.ID)
-	e.directory.remove(oldest)
 	e.mu.Unlock()
+	_ = e.drop(oldest) // the next engine tries again
+}
 
-	if journal := e.options.Journal; journal != nil {
-		_ = e.writer.do(e.writer.untilStalled(), func() error { return journal.Delete(oldest.ID) }) // the next engine tries again
+// drop undoes register, and removes the record.
+func (e *Engine) drop(vm *MicroVM) error {
+	e.mu.Lock()
+	e.microVMs = slices.DeleteFunc(e.microVMs, func(other *MicroVM) bool { return other == vm })
+	delete(e.byID, vm.ID)
+	e.directory.remove(vm)
+	e.mu.Unlock()
+	if e.options.Journal == nil {
+		return nil
 	}
+	return e.writer.do(e.writer.untilStalled(), func() error { return e.options.Journal.Delete(vm.ID) })
 }
 
 // Get returns nil for an unknown id.

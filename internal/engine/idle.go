@@ -25,7 +25,7 @@ func (vm *MicroVM) KeepAwake() (release func()) {
 }
 
 // AutoResumes reports whether traffic resumes the MicroVM.
-func (vm *MicroVM) AutoResumes() bool { return vm.AutoResume || vm.Idle != nil && vm.Idle.AutoResume }
+func (l *Launch) AutoResumes() bool { return l.AutoResume || l.Idle != nil && l.Idle.AutoResume }
 
 func (vm *MicroVM) idleFor() time.Duration {
 	if vm.keptAwake.Load() > 0 || vm.AppExit() != nil { // after an exit, the policy must not take the files away early

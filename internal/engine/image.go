@@ -34,6 +34,17 @@ type Image struct {
 	OwesResume bool `json:"asleep,omitempty"`
 	// LogSource is what its output is kept under. The engine only carries it.
 	LogSource string `json:"logSource"`
+	// Bundle takes the place of Files in a fleet's records. The engine only carries it.
+	Bundle Bundle `json:"bundle,omitzero"`
+}
+
+// Bundle names an image's files in a fleet's bucket. Its JSON is a stored format.
+type Bundle struct {
+	ID            string `json:"id"`
+	DiskBytes     int64  `json:"diskBytes"`
+	SnapshotBytes int64  `json:"snapshotBytes"`
+	// CPUFeatures are those that its guest was started with. Every snapshot that descends from it needs them.
+	CPUFeatures []string `json:"cpuFeatures"`
 }
 
 // spec gives the guest the variables that AWS does.

@@ -124,6 +124,9 @@ func (vm *MicroVM) preview(c change) (shared, error) {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
 	next := vm.shared
+	if vm.leaving && !vm.state.isEnding() {
+		return next, ErrMoved
+	}
 	state, err := c(vm.state, &next.progress)
 	next.state = state
 	return next, cmp.Or(err, checkTransition(vm.state, state))
@@ -140,4 +143,5 @@ func (vm *MicroVM) apply(next shared, stored bool) {
 	_ = vm.transitionLocked(next.state) // it fails only if a termination has come since the preview, and that wins
 	vm.unsaved = !stored || vm.state != next.state
 	vm.endSaved = vm.endSaved || stored && next.state.isEnding()
+	vm.engine.options.Changed(vm)
 }

@@ -14,22 +14,31 @@ var errTooMany = capacityError(fmt.Sprintf("a server may have %d MicroVMs that h
 func (e *Engine) Launch(version *Version, launch Launch) (*MicroVM, error) {
 	from := source{kind: fromImage, owesResume: version.OwesResume, owesRun: true}
 	vm := newMicroVM(e, newID(), version, launch, Pending, progress{source: from})
-	vm.spare = version.pool.take()
-	if vm.spare == nil {
-		if err := vm.reserveMemory(version.footprint()); err != nil {
-			return nil, err
-		}
+	if err := vm.reserve(); err != nil {
+		return nil, err
 	}
-	if err := e.create(vm); err != nil {
+	if err := e.create(true, vm); err != nil {
 		return nil, err
 	}
 	return vm, nil
 }
 
+// reserve gives a new MicroVM a spare, or else memory.
+func (vm *MicroVM) reserve() error {
+	if vm.source.kind == fromSnapshot {
+		return vm.reserveMemory(vm.engine.footprint(vm.snapshot()))
+	}
+	if vm.spare = vm.Version.pool.take(); vm.spare != nil {
+		return nil
+	}
+	return vm.reserveMemory(vm.Version.footprint())
+}
+
 func newID() string { return "microvm-" + uuid.NewString() }
 
-// create stores and starts new MicroVMs of one version: all of them, or none. If it fails, it frees what they hold.
-func (e *Engine) create(vms ...*MicroVM) error {
+// create stores and starts MicroVMs of one version: all of them, or none. If it fails, it frees what they hold.
+// Unless they areNew, their launch has been announced elsewhere.
+func (e *Engine) create(areNew bool, vms ...*MicroVM) error {
 	if err := e.admit(vms); err != nil {
 		e.discard(vms)
 		return err
@@ -43,7 +52,11 @@ func (e *Engine) create(vms ...*MicroVM) error {
 		return err
 	}
 	for _, vm := range vms {
-		e.spawn(vm, func() { vm.emit(Event{Kind: EventLaunched}) })
+		e.spawn(vm, func() {
+			if areNew {
+				vm.emit(Event{Kind: EventLaunched})
+			}
+		})
 	}
 	return nil
 }

@@ -114,7 +114,7 @@ func (vm *MicroVM) completion(to State, failure error) change {
 			vm.renewDeadline(p)
 		}
 		if to == Running {
-			p.source = source{kind: fromGuest, guestID: guestID}
+			p.source, p.moving = source{kind: fromGuest, guestID: guestID}, false
 		}
 		switch {
 		case failure != nil && to == Suspended:

@@ -100,6 +100,9 @@ type MicroVM struct {
 	jobs chan func()
 	// rescheduled tells its goroutine that the deadline has moved.
 	rescheduled chan struct{}
+	// settled is closed once it has ended, and nothing more will be stored of it.
+	settled chan struct{}
+	meter   meter
 
 	lastActive atomic.Int64 // time since StartedAt
 	keptAwake  atomic.Int64 // calls of KeepAwake that have not been released
@@ -163,6 +166,8 @@ type progress struct {
 	sealed  Sealed
 	// appExit is nil unless it has outlived its app.
 	appExit *AppExit
+	// moving is set from [MicroVM.Move] until it runs again, and leaving once [MicroVM.Leave] has succeeded.
+	moving, leaving bool
 	// resumeFailure tells callers why the latest resume failed. It is not stored.
 	resumeFailure string
 }
@@ -177,6 +182,7 @@ func newMicroVM(e *Engine, id string, version *Version, launch Launch, state Sta
 		engine:      e,
 		jobs:        make(chan func()),
 		rescheduled: make(chan struct{}, 1),
+		settled:     make(chan struct{}),
 		stepBegan:   time.Now(),
 		shared:      shared{state: state, progress: p, payload: launch.Payload, changed: make(chan struct{})},
 	}
@@ -196,7 +202,7 @@ func newMicroVM(e *Engine, id string, version *Version, launch Launch, state Sta
 func (vm *MicroVM) Done() <-chan struct{} { return vm.doneCtx.Done() }
 
 // AfterDone calls f, on a goroutine of its own, once the MicroVM is Terminated.
-func (vm *MicroVM) AfterDone(f func()) { context.AfterFunc(vm.doneCtx, f) }
+func (vm *MicroVM) AfterDone(f func()) (stop func() bool) { return context.AfterFunc(vm.doneCtx, f) }
 
 // current returns a consistent copy of what the mutex guards.
 func (vm *MicroVM) current() shared {
@@ -217,9 +223,13 @@ func (vm *MicroVM) update(change func()) {
 func (vm *MicroVM) notifyLocked() {
 	close(vm.changed)
 	vm.changed = make(chan struct{})
+	vm.engine.options.Changed(vm)
 }
 
 func (vm *MicroVM) emit(event Event) {
+	if vm.current().leaving { // only its copy here has ended
+		return
+	}
 	event.Failed = event.Kind == EventTerminated && vm.Status().Failed()
 	vm.engine.options.Observe(vm, event)
 }

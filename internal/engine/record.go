@@ -43,6 +43,9 @@ type StoredProgress struct {
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
 	Queued    State     `json:"queued,omitempty"`
 	AppExit   *AppExit  `json:"appExit,omitempty"`
+	// Moving and Leaving are set only in a fleet: see [MicroVM.Move] and [MicroVM.Leave].
+	Moving  bool `json:"moving,omitempty"`
+	Leaving bool `json:"leaving,omitempty"`
 	// EndReason and OwesHook are set while it is Terminating.
 	EndReason string `json:"endReason,omitempty"`
 	OwesHook  bool   `json:"owesHook,omitempty"`
@@ -60,7 +63,7 @@ func (vm *MicroVM) record(s shared) Record {
 	record.Launch.Sealed = s.sealed
 	stored := s.source.stored()
 	stored.Idled, stored.ExpiresAt, stored.Queued = s.cause == ByIdleness, s.expiresAt, s.queued
-	stored.AppExit = s.appExit
+	stored.AppExit, stored.Moving, stored.Leaving = s.appExit, s.moving, s.leaving
 	if s.state == Terminating {
 		stored.EndReason, stored.OwesHook = s.ending.reason, s.ending.callHook
 	}
@@ -78,9 +81,11 @@ func (vm *MicroVM) record(s shared) Record {
 func (e *Engine) fromRecord(record Record, version *Version) *MicroVM {
 	stored := record.Progress
 	p := progress{source: sourceOf(stored, version.Image), queued: stored.Queued, expiresAt: stored.ExpiresAt, appExit: stored.AppExit, previews: record.Previews}
-	p.deadline = cmp.Or(record.Deadline, record.StartedAt.Add(cmp.Or(record.Launch.Lifetime, MaxLifetime)))
+	p.deadline, p.moving, p.leaving = record.CurrentDeadline(), stored.Moving, stored.Leaving
 	if stored.Idled {
 		p.cause = ByIdleness
+	} else if stored.Moving {
+		p.cause = ByShutdown
 	}
 	vm := newMicroVM(e, record.ID, version, record.Launch, record.Status.State, p)
 	vm.Endpoint, vm.StartedAt, vm.payload, vm.terminatedAt = record.Endpoint, record.StartedAt, stored.Payload, record.Status.TerminatedAt

@@ -53,7 +53,7 @@ func (vm *MicroVM) beginResume(cause Cause) error {
 		switch {
 		case state.isEnding():
 			return state, ErrTerminated
-		case state == Running, state != Suspended && cause == ByTraffic:
+		case state == Running, state != Suspended && cause == ByTraffic, p.moving:
 			return state, errUnchanged
 		case state != Suspended:
 			p.queued = Pending

@@ -24,6 +24,9 @@ func (vm *MicroVM) requestSuspend(cause Cause) error {
 		case state == Running:
 			p.cause = cause
 			return Suspending, nil
+		case p.moving && cause == ByRequest && !state.isEnding(): // it leaves all the same, but then stays suspended
+			p.moving = false
+			return state, nil
 		case state == Suspended, cause == ByIdleness, cause == ByLifetime:
 			return state, errUnchanged
 		case state.isEnding():

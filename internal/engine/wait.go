@@ -39,12 +39,15 @@ func (vm *MicroVM) awaitRunning(ctx context.Context, policy waitPolicy) (runtime
 		cur := vm.current()
 		state := cur.state
 		switch {
+		case cur.leaving:
+			return nil, nil, ErrMoved
 		case state.isEnding():
 			return nil, nil, &EndedError{Reason: cur.ending.reason}
 		case vm.engine.detaching.Err() != nil:
 			return nil, nil, ErrClosed
 		case cur.isOpen(), policy.inFlight && cur.guest != nil && !cur.cutOff && (state == Running || state == Suspending):
 			return cur.guest, cur.changed, nil
+		case cur.moving:
 		case state == Pending:
 			sawResume = true
 		case state == Suspended && mayResume && (!sawResume || cur.resumeFailure == ""): // a resume that has failed is not tried again

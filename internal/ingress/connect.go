@@ -15,13 +15,17 @@ import (
 var ErrCut = errors.New("the connection was cut")
 
 // OpensPorts reports whether a MicroVM's ingress connectors let anything reach its ports.
-func OpensPorts(vm *engine.MicroVM) bool {
+func OpensPorts(vm *engine.Handle) bool {
 	has := func(name string) bool { return arn.HasConnector(vm.IngressConnectors, name) }
 	return !has(arn.NoIngress) && (has(arn.HTTPIngress) || has(arn.AllIngress))
 }
 
 // Connect opens a TCP connection to a port of the guest. It wakes the MicroVM, and keeps it awake, as the endpoint's traffic does.
-func Connect(ctx context.Context, vm *engine.MicroVM, port uint16) (relay.Conn, error) {
+func Connect(ctx context.Context, handle *engine.Handle, port uint16) (relay.Conn, error) {
+	vm, isLocal := handle.Driver.(*engine.MicroVM)
+	if !isLocal {
+		return handle.Driver.(Remote).Connect(ctx, port)
+	}
 	defer vm.KeepAwake()()
 	delivered, err := admit(ctx, vm)
 	if err != nil {

@@ -33,7 +33,7 @@ func (h *Hosts) Open(vm *engine.MicroVM) (string, error) {
 	host := cmp.Or(vm.Endpoint, uuid.NewString()+h.suffix)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.endpoints[host] = h.proxy.Endpoint(vm)
+	h.endpoints[host] = h.proxy.Endpoint(vm.Handle())
 	vm.AfterDone(func() { h.markEnded(host, vm) })
 	return host, nil
 }
@@ -42,7 +42,7 @@ func (h *Hosts) Open(vm *engine.MicroVM) (string, error) {
 func (h *Hosts) markEnded(host string, vm *engine.MicroVM) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.endpoints[host] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.proxy.Endpoint(vm).ServeHTTP(w, r) })
+	h.endpoints[host] = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.proxy.Endpoint(vm.Handle()).ServeHTTP(w, r) })
 	h.ended = append(h.ended, host)
 	if len(h.ended) > engine.KeptTerminated {
 		delete(h.endpoints, h.ended[0])

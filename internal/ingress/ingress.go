@@ -60,22 +60,29 @@ const (
 type Proxy struct {
 	Tokens *token.Issuer
 	// Answered is called for each request once its status is known.
-	Answered func(vm *engine.MicroVM, status int, r *http.Request)
+	Answered func(vm *engine.Handle, status int, r *http.Request)
 	// Log, if set, takes the causes of the server's own failures, and callers are not told them.
 	Log *slog.Logger
 }
 
 type endpoint struct {
 	Proxy
-	vm  *engine.MicroVM
+	vm *engine.Handle
+	// app is nil for a [Remote].
 	app *appTransport
 	// latest saves decrypting the same token for every request.
 	latest atomic.Pointer[openedToken]
 }
 
 // Endpoint returns the handler for one MicroVM.
-func (p Proxy) Endpoint(vm *engine.MicroVM) http.Handler {
-	return &endpoint{Proxy: p, vm: vm, app: newAppTransport(vm)}
+func (p Proxy) Endpoint(vm *engine.Handle) http.Handler { return p.newEndpoint(vm) }
+
+func (p Proxy) newEndpoint(vm *engine.Handle) *endpoint {
+	e := &endpoint{Proxy: p, vm: vm}
+	if local, ok := vm.Driver.(*engine.MicroVM); ok {
+		e.app = newAppTransport(local)
+	}
+	return e
 }
 
 // NewServer returns a server for endpoints. It takes HTTP/1.1, and HTTP/2 without TLS.
@@ -112,8 +119,6 @@ func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, requestID strin
 		e.refuse(w, r, requestID, refusal{http.StatusTooManyRequests, Throttled, err.Error()})
 		return
 	}
-	answered := sync.OnceFunc(e.vm.KeepAwake())
-	defer answered()
 	fail := func(w http.ResponseWriter, _ *http.Request, err error) {
 		passthrough.Abandon(w, r)
 		why := e.connectFailure(err)
@@ -124,8 +129,16 @@ func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, requestID strin
 		}
 	}
 
+	if remote, ok := e.vm.Driver.(Remote); ok {
+		send := func(out *http.Request) (*http.Response, error) { return sendRemote(remote, out, access, wantsHTTP2(r)) }
+		e.passOn(w, r, requestID, access, send, fail)
+		return
+	}
+
+	answered := sync.OnceFunc(e.app.vm.KeepAwake())
+	defer answered()
 	// Checked for each request, since one on a kept connection does not dial.
-	delivered, err := admit(r.Context(), e.vm)
+	delivered, err := admit(r.Context(), e.app.vm)
 	if err != nil {
 		fail(w, r, err)
 		return
@@ -137,20 +150,30 @@ func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, requestID strin
 		e.serveShell(w, r, requestID)
 		return
 	}
+	e.passOn(w, r, requestID, access, func(out *http.Request) (*http.Response, error) {
+		response, err := e.app.send(out, access.port, wantsHTTP2(r))
+		if err != nil {
+			return nil, err
+		}
+		answered()
+		if response.ContentLength < 0 || response.StatusCode == http.StatusSwitchingProtocols {
+			delivered() // a stream may never end, so no snapshot waits for it
+		}
+		return response, nil
+	}, fail)
+}
 
+// passOn sends a request one hop nearer to the app, and its reply back.
+func (e *endpoint) passOn(w http.ResponseWriter, r *http.Request, requestID string, access access, send roundTripper, fail func(http.ResponseWriter, *http.Request, error)) {
 	proxy := &httputil.ReverseProxy{
 		Rewrite:       func(pr *httputil.ProxyRequest) { rewrite(pr, access, requestID) },
-		Transport:     roundTripper(func(out *http.Request) (*http.Response, error) { return e.app.send(out, access.port, wantsHTTP2(r)) }),
+		Transport:     send,
 		FlushInterval: -1,
 		BufferPool:    buffers{},
 		ErrorLog:      discardLog,
 		ErrorHandler:  fail,
 	}
 	proxy.ModifyResponse = func(response *http.Response) error {
-		answered()
-		if response.ContentLength < 0 || response.StatusCode == http.StatusSwitchingProtocols {
-			delivered() // a stream may never end, so no snapshot waits for it
-		}
 		response.Header.Set(requestIDHeader, requestID)
 		response.Header.Del(ErrorHeader) // an app may not pass its answer off as ours
 		if response.ContentLength == 0 {
@@ -219,7 +242,13 @@ func rewrite(pr *httputil.ProxyRequest, access access, requestID string) {
 }
 
 func (e *endpoint) connectFailure(err error) refusal {
-	if errors.Is(err, runtime.ErrRefused) || e.vm.Status().State == engine.Running {
+	if answer, ok := errors.AsType[workerRefusal](err); ok {
+		return answer.refusal
+	}
+	if errors.Is(err, engine.ErrMoved) {
+		return refusal{status: http.StatusBadGateway, code: Moved}
+	}
+	if errors.Is(err, runtime.ErrRefused) || e.app != nil && e.vm.Status().State == engine.Running {
 		return refusal{status: http.StatusBadGateway, code: AppConnectFailed}
 	}
 	return refusal{status: http.StatusBadGateway, code: MicroVMConnectFailed}

@@ -41,7 +41,7 @@ func (p *Ports) Open(vm *engine.MicroVM) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("opening a port for the endpoint: %w", err)
 	}
-	server := NewServer(p.proxy.Endpoint(vm))
+	server := NewServer(p.proxy.Endpoint(vm.Handle()))
 	p.mu.Lock()
 	p.servers[server] = struct{}{}
 	p.mu.Unlock()

@@ -42,6 +42,8 @@ type PreviewOptions struct {
 	TLS bool
 	// Keys is nil for a server that has none.
 	Keys Keys
+	// Find is for a fleet, where other processes make and revoke links too. It returns the MicroVM that has a link now, or nil.
+	Find func(linkID string) (*engine.Handle, error)
 }
 
 // Previews serves preview links. Each is a host name, so that it is an origin of its own, the app's absolute paths work,
@@ -62,7 +64,7 @@ type link struct {
 }
 
 // NewPreviews serves the links of the MicroVMs that were adopted.
-func NewPreviews(options PreviewOptions, adopted []*engine.MicroVM) *Previews {
+func NewPreviews(options PreviewOptions, adopted []*engine.Handle) *Previews {
 	p := &Previews{options: options, links: map[string]*link{}}
 	for _, vm := range adopted {
 		for _, preview := range vm.Previews() {
@@ -73,19 +75,23 @@ func NewPreviews(options PreviewOptions, adopted []*engine.MicroVM) *Previews {
 }
 
 // Open serves a link while its MicroVM's record has it, until it expires.
-func (p *Previews) Open(vm *engine.MicroVM, preview engine.Preview) {
-	l := &link{Preview: preview, site: p.options.Proxy.Site(vm)}
-	l.open, l.close = context.WithDeadline(context.Background(), preview.ExpiresAt)
+func (p *Previews) Open(vm *engine.Handle, preview engine.Preview) { p.open(vm, preview) }
+
+func (p *Previews) open(vm *engine.Handle, preview engine.Preview) *link {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if l := p.links[preview.ID]; l != nil {
+		return l
+	}
+	l := &link{Preview: preview, site: p.options.Proxy.Site(vm)}
+	l.open, l.close = context.WithDeadline(context.Background(), preview.ExpiresAt)
 	p.links[l.ID] = l
-	go func() {
-		select {
-		case <-l.open.Done():
-		case <-vm.Done():
-		}
+	stopWaiting := vm.AfterDone(l.close)
+	context.AfterFunc(l.open, func() {
+		stopWaiting()
 		p.Close(l.ID)
-	}()
+	})
+	return l
 }
 
 // Close cuts a link's connections, and refuses new ones. A repeat is safe.
@@ -99,7 +105,7 @@ func (p *Previews) Close(id string) {
 }
 
 // Live returns those of a MicroVM's links that work now.
-func (p *Previews) Live(vm *engine.MicroVM) []engine.Preview {
+func (p *Previews) Live(vm *engine.Handle) []engine.Preview {
 	return slices.DeleteFunc(vm.Previews(), func(preview engine.Preview) bool { return !p.Works(preview) || hasEnded(vm) })
 }
 
@@ -114,7 +120,7 @@ func (p *Previews) Works(preview engine.Preview) bool {
 	return p.options.Keys.Exists(preview.KeyID, preview.KeyRotations)
 }
 
-func hasEnded(vm *engine.MicroVM) bool { return !vm.Status().State.IsLive() }
+func hasEnded(vm *engine.Handle) bool { return !vm.Status().State.IsLive() }
 
 // URL returns a link's address, for someone who reaches the server at serverHost.
 // Only the port is taken from that, since a proxy in front may listen on another than the server does.
@@ -156,18 +162,40 @@ func (p *Previews) find(label, domain string) (*link, *refusal) {
 	if !time.Now().Before(expires) {
 		return nil, &linkExpired
 	}
+	vm, err := p.holderOf(id)
+	if err != nil {
+		return nil, cannotFind(err)
+	}
+	if vm == nil || !OpensPorts(vm) {
+		return nil, &linkNotFound
+	}
+	for _, preview := range vm.Previews() {
+		if preview.ID == id && p.Works(preview) && !hasEnded(vm) {
+			return p.open(vm, preview), nil
+		}
+	}
+	return nil, &linkNotFound
+}
+
+func (p *Previews) holderOf(id string) (*engine.Handle, error) {
+	if p.options.Find != nil {
+		return p.options.Find(id)
+	}
 	p.mu.Lock()
-	l := p.links[id]
-	p.mu.Unlock()
-	if l == nil {
-		return nil, &linkNotFound
+	defer p.mu.Unlock()
+	if l := p.links[id]; l != nil {
+		return l.site.endpoint.vm, nil
 	}
-	vm := l.site.endpoint.vm
-	stored := slices.ContainsFunc(vm.Previews(), func(preview engine.Preview) bool { return preview.ID == id })
-	if !stored || !p.Works(l.Preview) || hasEnded(vm) || !OpensPorts(vm) {
-		return nil, &linkNotFound
+	return nil, nil
+}
+
+// closeIfRevoked looks, for as long as a request lasts, whether another process has revoked its link.
+func (p *Previews) closeIfRevoked(ctx context.Context, id string) {
+	for bounded.Sleep(ctx, time.Second) {
+		if vm, err := p.options.Find(id); err == nil && vm == nil {
+			p.Close(id)
+		}
 	}
-	return l, nil
 }
 
 func (p *Previews) serve(w http.ResponseWriter, r *http.Request, l *link) {
@@ -179,6 +207,9 @@ func (p *Previews) serve(w http.ResponseWriter, r *http.Request, l *link) {
 	}
 	ctx, stop := cutWhenDone(allowed, w, r)
 	defer stop()
+	if p.options.Find != nil {
+		go p.closeIfRevoked(ctx, l.ID)
+	}
 	failed := func(w http.ResponseWriter, portClosed bool) int {
 		why := l.explain(allowed, portClosed)
 		why.write(w, uuid.NewString())

@@ -44,7 +44,7 @@ func (e *endpoint) serveShell(w http.ResponseWriter, r *http.Request, requestID 
 	ctx, cancel := context.WithTimeout(r.Context(), holdTimeout)
 	defer cancel()
 	user := r.URL.Query().Get(ShellUser)
-	terminal, err := e.vm.Shell(ctx, user)
+	terminal, err := e.app.vm.Shell(ctx, user)
 	if err != nil {
 		why := e.connectFailure(err)
 		if failure, ok := errors.AsType[*guest.Failure](err); ok && failure.Missing == guest.MissingFeature {

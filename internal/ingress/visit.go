@@ -26,9 +26,7 @@ type Visit struct {
 // Site serves one MicroVM's ports to visitors whom its caller has let in. It keeps connections to the app.
 type Site struct{ endpoint *endpoint }
 
-func (p Proxy) Site(vm *engine.MicroVM) Site {
-	return Site{&endpoint{Proxy: p, vm: vm, app: newAppTransport(vm)}}
-}
+func (p Proxy) Site(vm *engine.Handle) Site { return Site{p.newEndpoint(vm)} }
 
 func (s Site) Serve(w http.ResponseWriter, r *http.Request, v Visit) {
 	s.endpoint.serve(w, r, uuid.NewString(), access{port: v.Port, visit: &v})

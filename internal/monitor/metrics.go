@@ -32,39 +32,48 @@ var (
 	alarmStates = []alarm.State{alarm.OK, alarm.Alarm, alarm.InsufficientData}
 )
 
-// Metrics returns a Prometheus handler, which does no authentication. microVMs is [engine.Engine.List].
-func (m *Monitor) Metrics(microVMs func() []*engine.MicroVM) http.Handler {
+// ImageState is what MicroVMs are counted by.
+type ImageState struct {
+	ImageARN string
+	State    engine.State
+}
+
+// Census counts the MicroVMs of an engine.
+func Census(vms []*engine.MicroVM) map[ImageState]uint64 {
+	counts := map[ImageState]uint64{}
+	for _, vm := range vms {
+		counts[ImageState{vm.Version.ARN, vm.Status().State}]++
+	}
+	return counts
+}
+
+// Metrics returns a Prometheus handler, which does no authentication. Census returns nil if it cannot count now.
+func (m *Monitor) Metrics(census func() map[ImageState]uint64) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{m, microVMs})
+	registry.MustRegister(collector{m, census})
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }
 
 // collector reads the Monitor at each scrape, so an image's series end with the image.
 type collector struct {
 	*Monitor
-	microVMs func() []*engine.MicroVM
+	census func() map[ImageState]uint64
 }
 
 // Describe sends nothing, which makes this an unchecked collector.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	type imageState struct {
-		imageARN string
-		state    engine.State
-	}
-	inState := map[imageState]uint64{}
-	for _, vm := range c.microVMs() {
-		inState[imageState{vm.Version.ARN, vm.Status().State}]++
-	}
-
+	inState := c.census()
 	var metrics []prometheus.Metric
 	c.mu.Lock()
 	for imageARN, image := range c.images {
 		parsed, _ := arn.Parse(imageARN)
 		s := samples{labels: []string{parsed.Region, arn.ImageName(imageARN)}}
 		for _, state := range liveStates {
-			s.add(microVMsDesc, prometheus.GaugeValue, inState[imageState{imageARN, state}], string(state))
+			if inState != nil {
+				s.add(microVMsDesc, prometheus.GaugeValue, inState[ImageState{imageARN, state}], string(state))
+			}
 		}
 		s.addTotals(&image.totals)
 		for _, f := range image.filters {

@@ -19,7 +19,9 @@ import (
 const expiryInterval = 10 * time.Minute
 
 type Options struct {
-	Logs *logs.Store
+	Logs logs.Archive
+	// Timelines, unless it is nil, has the moments of every MicroVM, oldest first, so that the monitor need keep none.
+	Timelines func(ctx context.Context, microVM string) ([]Moment, error)
 	// Alarmed is called for each change of an alarm's state, in order. It must not block, and may be nil.
 	Alarmed func(AlarmChange)
 	// OnError is called for errors of background work.

@@ -40,7 +40,7 @@ func (m *Monitor) Refusals() []Refusal {
 }
 
 // Refused records a refused attempt of a MicroVM or, if microVM is empty, of a build.
-func (m *Monitor) Refused(imageARN, microVM string, refused rules.Refusal) {
+func (m *Monitor) Refused(at time.Time, imageARN, microVM string, refused rules.Refusal) {
 	refusal := Refusal{
 		Image: imageARN, MicroVM: microVM, Attempt: string(refused.Attempt),
 		Name: truncate(refused.Name), Port: refused.Destination.Port(), Reason: truncate(refused.Reason), Rule: truncate(refused.Rule),
@@ -71,7 +71,7 @@ func (m *Monitor) Refused(imageARN, microVM string, refused rules.Refusal) {
 	if replaced >= 0 {
 		m.refusals = slices.Delete(m.refusals, replaced, replaced+1)
 	}
-	refusal.Time, refusal.Count = time.Now(), refusal.Count+1
+	refusal.Time, refusal.Count = at, refusal.Count+1
 	m.refusals = appendRecent(m.refusals, refusal, keptRefusals)
 	m.notifyLocked()
 }

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"context"
 	"slices"
 	"strings"
 	"time"
@@ -49,7 +50,12 @@ type Timeline struct {
 }
 
 // Timeline is empty for a MicroVM that is unknown, ended long ago, or has done nothing since a restart.
-func (m *Monitor) Timeline(microVM string) Timeline {
+func (m *Monitor) Timeline(ctx context.Context, microVM string) Timeline {
+	if m.options.Timelines != nil {
+		moments, _ := m.options.Timelines(ctx, microVM) // the page can do without them
+		dropped := max(len(moments)-keptMoments, 0)
+		return Timeline{append([]Moment{}, moments[dropped:]...), dropped}
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	timeline := m.timelines[microVM]
@@ -59,8 +65,7 @@ func (m *Monitor) Timeline(microVM string) Timeline {
 	return Timeline{slices.Clone(timeline.Moments), timeline.Dropped}
 }
 
-// Event is for [engine.Options.Observe].
-func (m *Monitor) Event(vm *engine.MicroVM, event engine.Event) {
+func EventMoment(event engine.Event) Moment {
 	moment := Moment{Time: time.Now(), Kind: event.Kind, Failed: event.Failed, Millis: millis(event.Took), Advice: truncate(event.Advice)}
 	if moment.Kind == engine.EventSuspended || moment.Kind == engine.EventResumed || moment.Kind == engine.EventTerminated {
 		moment.Cause = causes[event.Cause]
@@ -68,25 +73,34 @@ func (m *Monitor) Event(vm *engine.MicroVM, event engine.Event) {
 	if event.Err != nil {
 		moment.Error = truncate(event.Err.Error())
 	}
-	m.record(vm, moment)
+	return moment
 }
 
-// Hook is for [engine.Options.ObserveHook].
-func (m *Monitor) Hook(vm *engine.MicroVM, call engine.HookCall) {
+func HookMoment(call engine.HookCall) Moment {
 	moment := Moment{Time: time.Now(), Kind: Hook, Hook: string(call.Hook), Millis: millis(call.Took)}
 	if call.Failure != nil {
 		moment.Error = truncate(call.Failure.Error())
 	}
-	m.record(vm, moment)
+	return moment
 }
 
-func (m *Monitor) record(vm *engine.MicroVM, moment Moment) {
+// Record counts a moment of a MicroVM, which may be on another machine.
+func (m *Monitor) Record(imageARN, ownerID, microVM string, moment Moment) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	timeline := m.timelines[vm.ID]
+	if m.options.Timelines == nil {
+		m.addToTimelineLocked(microVM, moment)
+	}
+	m.imageLocked(imageARN).totals.add(moment)
+	m.addActivityLocked(actor{imageARN, ownerID}, moment)
+	m.notifyLocked()
+}
+
+func (m *Monitor) addToTimelineLocked(microVM string, moment Moment) {
+	timeline := m.timelines[microVM]
 	if timeline == nil {
 		timeline = &Timeline{}
-		m.timelines[vm.ID] = timeline
+		m.timelines[microVM] = timeline
 	}
 	if len(timeline.Moments) == keptMoments {
 		timeline.Dropped++
@@ -96,11 +110,8 @@ func (m *Monitor) record(vm *engine.MicroVM, moment Moment) {
 		if len(m.ended) == keptEnded {
 			delete(m.timelines, m.ended[0])
 		}
-		m.ended = appendRecent(m.ended, vm.ID, keptEnded)
+		m.ended = appendRecent(m.ended, microVM, keptEnded)
 	}
-	m.imageLocked(vm.Version.ARN).totals.add(moment)
-	m.addActivityLocked(actor{vm.Version.ARN, vm.Owner.ID}, moment)
-	m.notifyLocked()
 }
 
 // truncate truncates text. It copies, so that the rest can be garbage collected.

@@ -71,24 +71,24 @@ func (h *histogram) add(seconds float64) {
 	}
 }
 
-// Answered counts a response of a MicroVM's endpoint.
-func (m *Monitor) Answered(vm *engine.MicroVM, status int) {
+// Answered counts responses of the endpoints of an image's MicroVMs.
+func (m *Monitor) Answered(imageARN string, status int, count uint64) {
 	label := "other" // a guest may make one up
 	if http.StatusText(status) != "" {
 		label = strconv.Itoa(status)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if image := m.images[vm.Version.ARN]; image != nil { // an ended MicroVM's endpoint outlives its image
-		image.totals.responses[label]++
+	if image := m.images[imageARN]; image != nil { // an ended MicroVM's endpoint outlives its image
+		image.totals.responses[label] += count
 	}
 }
 
-// Dropped counts a line of an image's log that the log store could not take.
-func (m *Monitor) Dropped(imageARN string) {
+// Dropped counts lines of an image's log that the log store could not take.
+func (m *Monitor) Dropped(imageARN string, count uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if image := m.images[imageARN]; image != nil {
-		image.totals.droppedLines++
+		image.totals.droppedLines += count
 	}
 }

@@ -32,9 +32,13 @@ func (n *Node) openGVisor(ctx context.Context, dir, guestInit string) (*backend,
 	if n.options.ShortLived {
 		memo = fsutil.Memo(n.Home.Checked())
 	}
+	var features []string
+	if n.options.Worker != nil {
+		features = n.options.Worker.CPUFeatures
+	}
 	rt, err := gvisor.New(ctx, gvisor.Options{
 		Dir: dir, Runsc: host.runsc, Init: guestInit, Network: n.options.Network, Cgroups: host.cgroups, Persistent: n.options.Hosted, Headroom: host.headroom,
-		NoSharing: n.options.NoSharing, Memo: memo,
+		NoSharing: n.options.NoSharing, Memo: memo, CPUFeatures: features,
 	})
 	if err != nil {
 		return nil, err

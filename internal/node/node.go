@@ -56,6 +56,8 @@ type Options struct {
 	Hosted bool
 	// Keep, unless nil, makes named MicroVMs and saves outlast a node that is not hosted.
 	Keep *kept.Request
+	// Worker, unless nil, makes a hosted node part of a fleet. Its runtime must be gVisor.
+	Worker *Worker
 	// MayRead says which S3 buckets artifacts may come from.
 	MayRead func(bucket string) bool
 	// Credentials and SelfAPI are as in [network.Network].
@@ -116,6 +118,9 @@ func Open(ctx context.Context, options Options) (_ *Node, err error) {
 	}
 	steps := []func(context.Context) error{
 		n.claimServerDir, n.openSession, n.claimPlace, n.openObserver, n.openStorage, n.openEngine, n.openCatalog, n.adoptMicroVMs, n.adoptKept,
+	}
+	if options.Worker != nil {
+		steps = []func(context.Context) error{n.openWorker}
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -182,27 +187,29 @@ func (n *Node) openEngine(context.Context) error {
 		Spares:       n.options.Spares,
 		OpenEndpoint: n.openEndpoint,
 		Observe:      n.observer.Event,
-		ObserveHook:  n.Monitor.Hook,
+		ObserveHook:  n.observer.Hook,
 		Print:        n.observer.Output,
 		Metadata:     n.Network.Metadata,
 		Egress:       n.Network.Grant,
 	}
-	if n.options.Hosted {
+	if worker := n.options.Worker; worker != nil {
+		options.Journal, options.Changed = worker.Journal(n.records), worker.Changed
+	} else if n.options.Hosted {
 		options.Journal = n.journal()
 	}
 	if n.Place != nil {
 		options.Journal = n.keeper.journal
 	}
 	n.Engine = engine.New(options)
+	n.Builder = &builder.Builder{
+		Engine: n.Engine, Network: n.Network, Observer: n.observer, BuildDisk: n.backend.build, RuntimeVersion: n.backend.runtime.Version(),
+		AddParent: n.backend.addParent, Mirror: n.options.Mirror, ScratchDir: n.Session.Dir, MayRead: n.options.MayRead,
+	}
 	n.closers = append(n.closers, n.closeEngine) // it has limits of its own, which allow for many MicroVMs
 	return nil
 }
 
 func (n *Node) openCatalog(ctx context.Context) (err error) {
-	n.Builder = &builder.Builder{
-		Engine: n.Engine, Network: n.Network, Observer: n.observer, BuildDisk: n.backend.build, RuntimeVersion: n.backend.runtime.Version(),
-		AddParent: n.backend.addParent, Mirror: n.options.Mirror, ScratchDir: n.Session.Dir, MayRead: n.options.MayRead,
-	}
 	n.Catalog, err = catalog.Open(ctx, catalog.Options{
 		Store: n.records, Snapshots: n.Snapshots, Engine: n.Engine, Builder: n.Builder, Monitor: n.Monitor, NoteSave: n.noteSave,
 		Warn: func(err error) { n.options.Reporter.Warning(err.Error()) },
@@ -222,4 +229,6 @@ func (n *Node) openCatalog(ctx context.Context) (err error) {
 }
 
 // Metrics returns the handler of /metrics, which lets anyone in.
-func (n *Node) Metrics() http.Handler { return n.Monitor.Metrics(n.Engine.List) }
+func (n *Node) Metrics() http.Handler {
+	return n.Monitor.Metrics(func() map[monitor.ImageState]uint64 { return monitor.Census(n.Engine.List()) })
+}

@@ -39,6 +39,8 @@ func (n *Node) claimServerDir(ctx context.Context) error {
 // recordsDir returns a directory that is this process's alone.
 func (n *Node) recordsDir() string {
 	switch {
+	case n.options.Worker != nil:
+		return n.options.Worker.Dir
 	case n.options.Hosted:
 		return n.Home.Server(string(n.options.Runtime))
 	case n.Place != nil:

@@ -67,7 +67,9 @@ func Run(ctx context.Context, options Options) error {
 	defer alarms.close()
 
 	proxy := ingress.Proxy{Tokens: s.tokens, Log: s.report.log}
-	proxy.Answered = func(vm *engine.MicroVM, status int, _ *http.Request) { s.node.Monitor.Answered(vm, status) }
+	proxy.Answered = func(vm *engine.Handle, status int, _ *http.Request) {
+		s.node.Monitor.Answered(vm.Version.ARN, status, 1)
+	}
 	hosts := ingress.NewHosts(proxy, s.Domain)
 	s.node, err = node.Open(ctx, node.Options{
 		Settings:     options.Settings,
@@ -116,14 +118,14 @@ func (s *server) newPreviews(proxy ingress.Proxy) *ingress.Previews {
 	if s.keys != nil {
 		options.Keys = s.keys
 	}
-	return ingress.NewPreviews(options, s.node.Engine.List())
+	return ingress.NewPreviews(options, engine.Handles(s.node.Engine.List()))
 }
 
 // mountProtocols puts the API, the dashboard and E2B's protocol over one control.
 func (s *server) mountProtocols(proxy ingress.Proxy, previews *ingress.Previews) *e2b.Server {
 	n, hosts := s.node, []string{s.Domain, hostname.Of(s.Listen)}
 	microVMs := control.New(control.Options{
-		Engine: n.Engine, Catalog: n.Catalog, Tokens: s.tokens, Previews: previews, Log: s.report.log, Hosted: true, MaxLifetime: s.MaxLifetime,
+		Backend: control.Local(n.Engine), Catalog: n.Catalog, Tokens: s.tokens, Previews: previews, Log: s.report.log, Hosted: true, MaxLifetime: s.MaxLifetime,
 		MaxSuspended: s.MaxSuspended, Keys: s.keys, CheckEgress: n.Network.CheckLaunchEgress,
 	})
 	handler := api.NewHandler(api.Options{

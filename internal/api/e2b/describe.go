@@ -15,7 +15,7 @@ type phase string
 
 const running, paused phase = "running", "paused"
 
-func phaseOf(vm *engine.MicroVM) phase {
+func phaseOf(vm *engine.Handle) phase {
 	if now := vm.Status().State; now == engine.Suspending || now == engine.Suspended {
 		return paused
 	}
@@ -55,7 +55,7 @@ type sandboxDetail struct {
 	} `json:"lifecycle"`
 }
 
-func (s *Server) sandboxOf(c *call, vm *engine.MicroVM) sandbox {
+func (s *Server) sandboxOf(c *call, vm *engine.Handle) sandbox {
 	image, _ := s.Control.Catalog.Image(vm.Version.ARN) // under dev it may have been withdrawn
 	domain := s.Domain
 	if _, port, _ := net.SplitHostPort(c.r.Host); port != "" { // a proxy in front may listen on another than the server does
@@ -67,13 +67,13 @@ func (s *Server) sandboxOf(c *call, vm *engine.MicroVM) sandbox {
 	}
 }
 
-func (s *Server) giveAccessToken(c *call, vm *engine.MicroVM) string {
+func (s *Server) giveAccessToken(c *call, vm *engine.Handle) string {
 	token := s.token(accessToken, vm, c.Caller.Key)
 	s.stateOf(vm).accessTokens.Store(token, nil)
 	return token
 }
 
-func (s *Server) listedOf(c *call, vm *engine.MicroVM) listedSandbox {
+func (s *Server) listedOf(c *call, vm *engine.Handle) listedSandbox {
 	size := vm.Version.Size()
 	return listedSandbox{
 		sandbox: s.sandboxOf(c, vm), State: phaseOf(vm), StartedAt: timeOf(vm.StartedAt), EndAt: timeOf(vm.Deadline()),
@@ -84,7 +84,7 @@ func (s *Server) listedOf(c *call, vm *engine.MicroVM) listedSandbox {
 // timeOf keeps the milliseconds, which is all that JavaScript's dates hold. So a time that an SDK sends back compares as equal.
 func timeOf(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
 
-func (s *Server) get(c *call, vm *engine.MicroVM) error {
+func (s *Server) get(c *call, vm *engine.Handle) error {
 	own := vm.Private().Egress
 	detail := sandboxDetail{listedSandbox: s.listedOf(c, vm), Network: networkOf(own), AllowInternetAccess: !own.Restricted && !vm.Version.Egress.Restricted}
 	detail.EnvdAccessToken = s.giveAccessToken(c, vm)

@@ -50,6 +50,9 @@ type Options struct {
 	Keys       *auth.Keys
 	LocalHosts []string
 	LocalKey   string
+	// Pin, unless it is nil, has one of a fleet's gateways serve all of a handler's requests that have the same key.
+	// It is for the routes that keep something in memory from one request to the next.
+	Pin func(key func(*http.Request) string, next http.Handler) http.Handler
 }
 
 // Server is safe for concurrent use.
@@ -61,11 +64,12 @@ type Server struct {
 	searching chan struct{} // a semaphore, for likeliestFirst
 
 	mu    sync.Mutex
-	extra map[*engine.MicroVM]*sandboxState
+	extra map[string]*sandboxState // by id
 }
 
 // sandboxState is what the protocol keeps in memory for a MicroVM, until that ends.
 type sandboxState struct {
+	vm       *engine.Handle
 	site     func() ingress.Site
 	watchers sync.Map // from an id to a *watcher
 	// accessTokens is the set of those that have been given out.
@@ -75,7 +79,7 @@ type sandboxState struct {
 func New(options Options) *Server {
 	s := &Server{
 		Options: options, refusals: rate.NewLimiter(1, 20), failures: auth.NewFailures(100, 10),
-		searching: make(chan struct{}, 1), extra: map[*engine.MicroVM]*sandboxState{},
+		searching: make(chan struct{}, 1), extra: map[string]*sandboxState{},
 	}
 	s.api, s.envd = s.mux(s.apiRoutes(), s.byKey), s.mux(s.envdRoutes(), s.byAccessToken)
 	return s
@@ -84,23 +88,27 @@ func New(options Options) *Server {
 func (s *Server) mux(routes []route, authenticate authenticator) http.Handler {
 	mux := http.NewServeMux()
 	for _, rt := range routes {
-		mux.Handle(rt.pattern, s.gate(rt, authenticate))
+		var handler http.Handler = s.gate(rt, authenticate)
+		if rt.pinnedBy != nil && s.Pin != nil {
+			handler = s.Pin(rt.pinnedBy, handler)
+		}
+		mux.Handle(rt.pattern, handler)
 	}
 	return paced.Handler(mux)
 }
 
-func (s *Server) stateOf(vm *engine.MicroVM) *sandboxState {
+func (s *Server) stateOf(vm *engine.Handle) *sandboxState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.extra[vm] == nil {
-		s.extra[vm] = &sandboxState{site: sync.OnceValue(func() ingress.Site { return s.Proxy.Site(vm) })}
+	if s.extra[vm.ID] == nil {
+		s.extra[vm.ID] = &sandboxState{vm: vm, site: sync.OnceValue(func() ingress.Site { return s.Proxy.Site(vm) })}
 		vm.AfterDone(func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			delete(s.extra, vm)
+			delete(s.extra, vm.ID)
 		})
 	}
-	return s.extra[vm]
+	return s.extra[vm.ID]
 }
 
 // Around serves the requests that are E2B's, by their headers or paths, and passes the others to next.

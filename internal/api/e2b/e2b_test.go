@@ -43,10 +43,10 @@ func run(t *testing.T, test func(*rig), changes ...func(*Options)) {
 		log, tokens, keys := &strings.Builder{}, token.NewIssuer(), testkit.Must(auth.OpenKeys(state.Home(t.TempDir())))(t)
 		options := Options{
 			Control: control.New(control.Options{
-				Engine: e, Catalog: images, Tokens: tokens, Log: slog.New(slog.NewTextHandler(log, nil)), Keys: keys, Hosted: true,
+				Backend: control.Local(e), Catalog: images, Tokens: tokens, Log: slog.New(slog.NewTextHandler(log, nil)), Keys: keys, Hosted: true,
 				CheckEgress: func(image, own rules.Rules) error { _, err := image.Narrow(own); return err },
 			}),
-			Proxy: ingress.Proxy{Tokens: tokens, Answered: func(*engine.MicroVM, int, *http.Request) {}}, Region: "eu-west-1", Domain: "example.test", Keys: keys,
+			Proxy: ingress.Proxy{Tokens: tokens, Answered: func(*engine.Handle, int, *http.Request) {}}, Region: "eu-west-1", Domain: "example.test", Keys: keys,
 		}
 		for _, change := range changes {
 			change(&options)

@@ -41,7 +41,7 @@ func errGone(id, why string) *apiError {
 }
 
 // whyGone says why a MicroVM takes no traffic.
-func whyGone(vm *engine.MicroVM) *apiError {
+func whyGone(vm *engine.Handle) *apiError {
 	if status := vm.Status(); !status.State.IsLive() {
 		return errGone(vm.ID, fmt.Sprint("it has ended. ", status.Reason))
 	}

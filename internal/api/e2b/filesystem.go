@@ -60,7 +60,7 @@ func (e entryInfo) cost() int {
 
 // userFiles makes file calls in a MicroVM, as one of its users.
 type userFiles struct {
-	vm   *engine.MicroVM
+	vm   *engine.Handle
 	user string
 }
 

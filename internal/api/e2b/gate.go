@@ -33,6 +33,8 @@ type route struct {
 	audited bool
 	// authenticate, unless nil, takes the place of the usual way.
 	authenticate authenticator
+	// pinnedBy is nil, or the key for [Options.Pin].
+	pinnedBy func(*http.Request) string
 }
 
 // authenticator sets a call's Caller, and its MicroVM if the request is for one.
@@ -46,7 +48,7 @@ type call struct {
 	// cut fails the reads and writes that wait for the client.
 	cut func()
 	// vm is nil in the control API.
-	vm *engine.MicroVM
+	vm *engine.Handle
 	// hasOwnLimits keeps the request from counting against its key's connections.
 	hasOwnLimits bool
 	// lateError is a failure that was reported within a reply, for the audit.

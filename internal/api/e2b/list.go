@@ -25,18 +25,21 @@ func (s *Server) list(usualStates ...phase) func(*call) error {
 		if err != nil {
 			return err
 		}
-		all, err := s.Control.List(c.Call, control.Filter{Live: true})
+		wanted, err := pageOf(c)
 		if err != nil {
 			return err
 		}
 		// To E2B, one that is terminating is gone already.
-		all = slices.DeleteFunc(all, func(vm *engine.MicroVM) bool { return !vm.Status().State.IsLive() || !matches(vm) })
-		return replyPage(c, all, func(vm *engine.MicroVM) string { return paging.Position(vm.StartedAt, vm.ID) },
-			func(vm *engine.MicroVM) listedSandbox { return s.listedOf(c, vm) })
+		all, err := s.Control.List(c.Call, control.Filter{Live: true, Page: wanted, Match: func(vm *engine.Handle) bool { return vm.Status().State.IsLive() && matches(vm) }})
+		if err != nil {
+			return err
+		}
+		return replyPage(c, all, func(vm *engine.Handle) string { return paging.Position(vm.StartedAt, vm.ID) },
+			func(vm *engine.Handle) listedSandbox { return s.listedOf(c, vm) })
 	}
 }
 
-func (s *Server) filterOf(c *call, states []phase) (matches func(*engine.MicroVM) bool, err error) {
+func (s *Server) filterOf(c *call, states []phase) (matches func(*engine.Handle) bool, err error) {
 	query := c.r.URL.Query()
 	if given := strings.Join(query["state"], ","); given != "" {
 		states = nil
@@ -63,7 +66,7 @@ func (s *Server) filterOf(c *call, states []phase) (matches func(*engine.MicroVM
 		}
 		imageARN = image.ARN
 	}
-	return func(vm *engine.MicroVM) bool {
+	return func(vm *engine.Handle) bool {
 		return slices.Contains(states, phaseOf(vm)) && !vm.StartedAt.Before(since) && (template == "" || vm.Version.ARN == imageARN) && hasMetadata(vm, metadata)
 	}, nil
 }
@@ -86,7 +89,7 @@ func parseMetadata(filter string) (map[string]string, error) {
 	return metadata, nil
 }
 
-func hasMetadata(vm *engine.MicroVM, wanted map[string]string) bool {
+func hasMetadata(vm *engine.Handle, wanted map[string]string) bool {
 	for key, value := range wanted {
 		has, found := vm.Labels[key]
 		if !found {
@@ -103,27 +106,35 @@ var positionForm = regexp.MustCompile(`^\d{20} `)
 
 // replyPage sends a page of items. Their positions are from [paging.Position].
 func replyPage[T, Item any](c *call, all []T, positionOf func(T) string, view func(T) Item) error {
-	query := c.r.URL.Query()
-	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(maxPageSize)))
-	if err != nil || limit < 1 || limit > maxPageSize {
-		return fault.Invalid.Errorf("The limit must be from 1 to %d.", maxPageSize)
-	}
-	oldestFirst, known := map[string]bool{"": false, "desc": false, "asc": true}[query.Get("order")]
-	if !known {
-		return fault.Invalid.Errorf("The order must be asc or desc.")
-	}
-	after, err := base64.RawURLEncoding.DecodeString(query.Get("nextToken"))
-	if err != nil || len(after) > 0 && !positionForm.Match(after) {
-		return fault.Invalid.Errorf("nextToken must be the X-Next-Token of an earlier reply.")
-	}
-
-	request := paging.Request{Size: limit, OldestFirst: oldestFirst}
-	if len(after) > 0 {
-		request.After = new(string(after))
+	request, err := pageOf(c)
+	if err != nil {
+		return err
 	}
 	page, next := paging.Cut(request, all, positionOf, view)
 	if next != "" {
 		c.w.Header().Set("X-Next-Token", base64.RawURLEncoding.EncodeToString([]byte(next)))
 	}
 	return c.reply(http.StatusOK, page)
+}
+
+func pageOf(c *call) (paging.Request, error) {
+	query := c.r.URL.Query()
+	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(maxPageSize)))
+	if err != nil || limit < 1 || limit > maxPageSize {
+		return paging.Request{}, fault.Invalid.Errorf("The limit must be from 1 to %d.", maxPageSize)
+	}
+	oldestFirst, known := map[string]bool{"": false, "desc": false, "asc": true}[query.Get("order")]
+	if !known {
+		return paging.Request{}, fault.Invalid.Errorf("The order must be asc or desc.")
+	}
+	after, err := base64.RawURLEncoding.DecodeString(query.Get("nextToken"))
+	if err != nil || len(after) > 0 && !positionForm.Match(after) {
+		return paging.Request{}, fault.Invalid.Errorf("nextToken must be the X-Next-Token of an earlier reply.")
+	}
+
+	request := paging.Request{Size: limit, OldestFirst: oldestFirst}
+	if len(after) > 0 {
+		request.After = new(string(after))
+	}
+	return request, nil
 }

@@ -25,20 +25,20 @@ type metric struct {
 	DiskTotal     int64     `json:"diskTotal"`
 }
 
-func (s *Server) getMetrics(c *call, vm *engine.MicroVM) error {
+func (s *Server) getMetrics(c *call, vm *engine.Handle) error {
 	query := c.r.URL.Query()
 	start, badStart := strconv.ParseInt(cmp.Or(query.Get("start"), "0"), 10, 64)
 	end, badEnd := strconv.ParseInt(cmp.Or(query.Get("end"), strconv.FormatInt(math.MaxInt64, 10)), 10, 64)
 	if badStart != nil || badEnd != nil || start > end {
 		return fault.Invalid.Errorf("start and end must be seconds since 1970, with start no later than end.")
 	}
-	series := s.Control.Meter.Follow(vm)
+	samples, err := vm.Samples(c.ctx(), time.Second)
 	// One that is paused, or too busy to answer, still has its earlier samples.
-	if failure, refused := errors.AsType[*guest.Failure](series.Refresh(c.ctx(), time.Second)); refused {
+	if failure, refused := errors.AsType[*guest.Failure](err); refused {
 		return failure
 	}
 	size, found := vm.Version.Size(), []metric{}
-	for _, one := range series.Samples() {
+	for _, one := range samples {
 		if at := one.At.Unix(); at >= start && at <= end {
 			found = append(found, metric{
 				Timestamp: time.Unix(at, 0).UTC(), TimestampUnix: at, CPUCount: size.CPUs,

@@ -169,7 +169,7 @@ func textOf(prefix netip.Prefix) string {
 	return prefix.String()
 }
 
-func (s *Server) setNetwork(c *call, vm *engine.MicroVM) error {
+func (s *Server) setNetwork(c *call, vm *engine.Handle) error {
 	var body json.RawMessage
 	var in struct {
 		egressFields

@@ -82,9 +82,9 @@ func (s *Server) envdRoutes() []route {
 		rpc(filesystem+"Move", "MoveFile", unary(s, moveFile)),
 		rpc(filesystem+"Remove", "RemoveFile", unary(s, removeFile)),
 		rpc(filesystem+"WatchDir", "WatchDirectory", serverStream(s, watchDir)),
-		rpc(filesystem+"CreateWatcher", "WatchDirectory", unary(s, s.createWatcher)),
-		unaudited(rpc(filesystem+"GetWatcherEvents", "WatchDirectory", unary(s, s.getWatcherEvents))),
-		unaudited(rpc(filesystem+"RemoveWatcher", "WatchDirectory", unary(s, s.removeWatcher))),
+		pinnedToSandbox(rpc(filesystem+"CreateWatcher", "WatchDirectory", unary(s, s.createWatcher))),
+		pinnedToSandbox(unaudited(rpc(filesystem+"GetWatcherEvents", "WatchDirectory", unary(s, s.getWatcherEvents)))),
+		pinnedToSandbox(unaudited(rpc(filesystem+"RemoveWatcher", "WatchDirectory", unary(s, s.removeWatcher)))),
 
 		{pattern: "/", operation: "Unknown", serve: unknownRoute},
 	}
@@ -93,4 +93,9 @@ func (s *Server) envdRoutes() []route {
 // unknownRoute does not answer 404, which the SDKs would take for a missing sandbox, process or file.
 func unknownRoute(c *call) error {
 	return errorf(http.StatusNotImplemented, "sandpit does not serve E2B's route %.20s %.300s.", c.r.Method, c.r.URL.EscapedPath())
+}
+
+func pinnedToSandbox(rt route) route {
+	rt.pinnedBy = func(r *http.Request) string { return targetIn(r).id }
+	return rt
 }

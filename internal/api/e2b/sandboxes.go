@@ -145,7 +145,7 @@ func pairs(variables map[string]string) (env []string, err error) {
 }
 
 // open waits until a MicroVM runs, since the SDKs do not poll, and returns it with the caller's tokens.
-func (s *Server) open(c *call, vm *engine.MicroVM) (sandbox, error) {
+func (s *Server) open(c *call, vm *engine.Handle) (sandbox, error) {
 	status, err := vm.Await(c.ctx(), engine.State.IsSettled)
 	switch {
 	case err != nil:
@@ -155,18 +155,21 @@ func (s *Server) open(c *call, vm *engine.MicroVM) (sandbox, error) {
 	case status.Reason != "" && status.State == engine.Suspended:
 		return sandbox{}, errorf(http.StatusInternalServerError, "The sandbox %s stays paused. %s", vm.ID, status.Reason)
 	}
-	s.Control.Meter.Follow(vm)
+	_, _ = vm.Samples(c.ctx(), 0) // which begins the sampling
 	opened := s.sandboxOf(c, vm)
 	opened.EnvdAccessToken, opened.TrafficAccessToken = s.giveAccessToken(c, vm), s.token(trafficToken, vm, c.Caller.Key)
 	return opened, nil
 }
 
 // found finds the sandbox in a route's path. To E2B, one that has ended no longer exists.
-func (s *Server) found(serve func(*call, *engine.MicroVM) error) func(*call) error {
+func (s *Server) found(serve func(*call, *engine.Handle) error) func(*call) error {
 	return func(c *call) error {
 		id := c.r.PathValue("id")
 		missing := fault.NotFound.Errorf("The sandbox %.100q was not found. It may have ended.", id)
 		vm, err := s.Control.Find(c.Call, id)
+		if fault.Unavailable.Has(err) {
+			return err
+		}
 		if err != nil || !vm.Status().State.IsLive() {
 			return missing
 		}
@@ -177,7 +180,7 @@ func (s *Server) found(serve func(*call, *engine.MicroVM) error) func(*call) err
 	}
 }
 
-func (s *Server) connect(c *call, vm *engine.MicroVM) error {
+func (s *Server) connect(c *call, vm *engine.Handle) error {
 	var in struct {
 		timeoutField
 		memoryField
@@ -212,7 +215,7 @@ func (s *Server) connect(c *call, vm *engine.MicroVM) error {
 	return c.reply(status, opened)
 }
 
-func (s *Server) kill(c *call, vm *engine.MicroVM) error {
+func (s *Server) kill(c *call, vm *engine.Handle) error {
 	if err := s.Control.Terminate(c.ctx(), c.Call, vm.ID); err != nil {
 		return err
 	}
@@ -222,7 +225,7 @@ func (s *Server) kill(c *call, vm *engine.MicroVM) error {
 	return c.reply(http.StatusNoContent, nil)
 }
 
-func (s *Server) setTimeout(c *call, vm *engine.MicroVM) error {
+func (s *Server) setTimeout(c *call, vm *engine.Handle) error {
 	var in timeoutField
 	if err := c.decode(&in); err != nil {
 		return err
@@ -241,7 +244,7 @@ func (s *Server) setTimeout(c *call, vm *engine.MicroVM) error {
 	return c.reply(http.StatusNoContent, nil)
 }
 
-func (s *Server) pause(c *call, vm *engine.MicroVM) error {
+func (s *Server) pause(c *call, vm *engine.Handle) error {
 	var in memoryField
 	if err := c.decode(&in); err != nil {
 		return err
@@ -266,7 +269,7 @@ func (s *Server) pause(c *call, vm *engine.MicroVM) error {
 	return c.reply(http.StatusNoContent, nil)
 }
 
-func needRunning(vm *engine.MicroVM) error {
+func needRunning(vm *engine.Handle) error {
 	if phaseOf(vm) == paused {
 		return fault.Conflict.Errorf("The sandbox %s is already paused. Connect to it to resume it.", vm.ID)
 	}
@@ -279,8 +282,8 @@ type forkResult struct {
 	Error   *apiError `json:"error,omitempty"`
 }
 
-func (s *Server) fork(usualTimeout time.Duration) func(*call, *engine.MicroVM) error {
-	return func(c *call, vm *engine.MicroVM) error {
+func (s *Server) fork(usualTimeout time.Duration) func(*call, *engine.Handle) error {
+	return func(c *call, vm *engine.Handle) error {
 		in := struct {
 			timeoutField
 			Count int `json:"count"`

@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/auth"
+	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/util/paging"
 )
 
 // byTokenOrSignature also takes a URL that an SDK has signed, with the access token, for one operation on one path.
@@ -55,24 +57,24 @@ func signature(query url.Values, operation, token string) string {
 }
 
 // candidatesFor returns the access tokens that may have signed a URL, with their MicroVMs. One under E2B_SANDBOX_URL names no sandbox.
-func (s *Server) candidatesFor(c *call) (iter.Seq2[*engine.MicroVM, string], error) {
+func (s *Server) candidatesFor(c *call) (iter.Seq2[*engine.Handle, string], error) {
 	if targetIn(c.r).id != "" {
 		vm, err := s.targetOf(c.r)
-		return s.allTokens([]*engine.MicroVM{vm}), err
+		return s.allTokens([]*engine.Handle{vm}), err
 	}
 	return s.likeliestFirst(c.ctx()), s.checkChannel(c.r, false)
 }
 
 // likeliestFirst begins with the tokens that this process has given out. Anyone can ask for the search through all the
 // others, so only one runs at a time.
-func (s *Server) likeliestFirst(ctx context.Context) iter.Seq2[*engine.MicroVM, string] {
-	return func(yield func(*engine.MicroVM, string) bool) {
+func (s *Server) likeliestFirst(ctx context.Context) iter.Seq2[*engine.Handle, string] {
+	return func(yield func(*engine.Handle, string) bool) {
 		s.mu.Lock()
 		states := maps.Clone(s.extra)
 		s.mu.Unlock()
-		for vm, state := range states {
+		for _, state := range states {
 			for token := range state.accessTokens.Range {
-				if !yield(vm, token.(string)) {
+				if !yield(state.vm, token.(string)) {
 					return
 				}
 			}
@@ -80,15 +82,16 @@ func (s *Server) likeliestFirst(ctx context.Context) iter.Seq2[*engine.MicroVM, 
 		select {
 		case s.searching <- struct{}{}:
 			defer func() { <-s.searching }()
-			s.allTokens(s.Control.Engine.List())(yield)
+			live, _ := s.Control.List(&control.Call{AnyRegion: true}, control.Filter{Live: true, Page: paging.Request{Size: engine.MaxMicroVMs}})
+			s.allTokens(live)(yield)
 		case <-ctx.Done():
 		}
 	}
 }
 
 // allTokens has that of each key at each MicroVM that it could have connected to.
-func (s *Server) allTokens(vms []*engine.MicroVM) iter.Seq2[*engine.MicroVM, string] {
-	return func(yield func(*engine.MicroVM, string) bool) {
+func (s *Server) allTokens(vms []*engine.Handle) iter.Seq2[*engine.Handle, string] {
+	return func(yield func(*engine.Handle, string) bool) {
 		keys := []auth.Key{{}}
 		if s.Keys != nil {
 			keys, _ = s.Keys.List() // a damaged key must not stop the others

@@ -60,7 +60,7 @@ func snapshotOf(image catalog.Image) snapshot {
 	return snapshot{id, []string{id}}
 }
 
-func (s *Server) createSnapshot(c *call, vm *engine.MicroVM) error {
+func (s *Server) createSnapshot(c *call, vm *engine.Handle) error {
 	var in struct {
 		memoryField
 		Name string `json:"name"`

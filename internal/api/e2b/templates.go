@@ -23,7 +23,7 @@ type templateAPI struct {
 func (s *Server) templateRoutes() []route {
 	t := templateAPI{s, template.New(s.Control, s.findTemplate)}
 	const build = "/templates/{id}/builds/{build}"
-	return []route{
+	routes := []route{
 		// One pattern is for /templates/aliases/NAME and /templates/ID/tags, since theirs would overlap.
 		{pattern: "GET /templates/{id}/{last}", operation: "GetTemplate", serve: t.exists},
 		{pattern: "POST /v3/templates", operation: "BeginTemplate", serve: t.begin, audited: true},
@@ -32,6 +32,10 @@ func (s *Server) templateRoutes() []route {
 		{pattern: "POST /v2" + build, operation: control.OpBuildTemplate, serve: t.start, audited: true},
 		{pattern: "GET " + build + "/status", operation: "GetTemplateBuild", serve: t.status},
 	}
+	for i := range routes { // builds and uploads are in memory
+		routes[i].pinnedBy = func(*http.Request) string { return "templates" }
+	}
+	return routes
 }
 
 // exists counts any image that the caller can launch.

@@ -24,12 +24,12 @@ var (
 
 // token stands for a key at one sandbox. It is the same each time, so it lasts for the sandbox's life and need not be
 // stored. It stops working when the key is revoked or rotated.
-func (s *Server) token(kind tokenKind, vm *engine.MicroVM, key auth.Key) string {
+func (s *Server) token(kind tokenKind, vm *engine.Handle, key auth.Key) string {
 	return key.ID + "_" + s.Proxy.Tokens.Sign(fmt.Sprintln("e2b", kind.header, vm.ID, key.ID, key.Rotations))
 }
 
 // checkToken lets a call in as the key that a token stands for.
-func (s *Server) checkToken(c *call, kind tokenKind, given string, vm *engine.MicroVM) (err error) {
+func (s *Server) checkToken(c *call, kind tokenKind, given string, vm *engine.Handle) (err error) {
 	var key auth.Key
 	if s.Keys != nil {
 		id, _, _ := strings.Cut(given, "_")

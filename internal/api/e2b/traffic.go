@@ -44,7 +44,7 @@ func (s *Server) serveTraffic(w http.ResponseWriter, r *http.Request, to target)
 }
 
 // targetOf returns the live MicroVM that a request to envd names.
-func (s *Server) targetOf(r *http.Request) (*engine.MicroVM, error) {
+func (s *Server) targetOf(r *http.Request) (*engine.Handle, error) {
 	to := targetIn(r)
 	if err := s.checkChannel(r, to.byHost); err != nil {
 		return nil, err
@@ -56,15 +56,18 @@ func (s *Server) targetOf(r *http.Request) (*engine.MicroVM, error) {
 }
 
 // live comes before authentication, so it says nothing of a MicroVM that has ended.
-func (s *Server) live(id string) (*engine.MicroVM, error) {
-	vm := s.Control.Engine.Get(id)
+func (s *Server) live(id string) (*engine.Handle, error) {
+	vm, err := s.Control.Backend.Get(id)
+	if err != nil {
+		return nil, err
+	}
 	if vm == nil || !vm.Status().State.IsLive() {
 		return nil, errGone(id, "it has ended, or never existed.")
 	}
 	return vm, nil
 }
 
-func (s *Server) isPublic(vm *engine.MicroVM) bool { return s.PublicPorts && vm.Ports.Public }
+func (s *Server) isPublic(vm *engine.Handle) bool { return s.PublicPorts && vm.Ports.Public }
 
 func (s *Server) byTrafficToken(c *call, port uint16) error {
 	to := targetIn(c.r)

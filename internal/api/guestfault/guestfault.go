@@ -11,7 +11,7 @@ import (
 )
 
 // Of gives each way in which a call into a guest fails an error of its own.
-func Of(vm *engine.MicroVM, err error) error {
+func Of(vm *engine.Handle, err error) error {
 	err = guestcalls.Refusal(err)
 	switch ended, ok := errors.AsType[*engine.EndedError](err); {
 	case ok:

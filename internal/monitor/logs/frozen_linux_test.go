@@ -50,7 +50,7 @@ func TestAFrozenDiskStopsOnlyTheStoring(t *testing.T) {
 	step("frozen")
 	writer, texts := store.NewWriter(func(error) {}), numbered(5000)
 	promptly(t, "Write", func() { writeTexts(writer, "vm", texts) })
-	reader := store.NewReader(Query{Source: "a"})
+	reader := NewReader(store, Query{Source: "a"})
 	if got := drain(t, reader); !slices.Equal(got, []string{"before"}) {
 		t.Errorf("meanwhile a reader got %q", got)
 	}

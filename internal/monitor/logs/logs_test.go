@@ -54,7 +54,7 @@ func drain(t testing.TB, reader *Reader) (texts []string) {
 
 func TestReaderSelectsAndFollows(t *testing.T) {
 	store, now := open(t, filepath.Join(t.TempDir(), "a b?#%.db")), time.Now()
-	all, one := store.NewReader(Query{Source: "a", Since: now}), store.NewReader(Query{Source: "a", MicroVM: "vm"})
+	all, one := NewReader(store, Query{Source: "a", Since: now}), NewReader(store, Query{Source: "a", MicroVM: "vm"})
 	write(t, store,
 		Line{Source: "a", Time: now.Add(-time.Second), Text: "too early"},
 		Line{Source: "a", Time: now, MicroVM: "vm", Text: "raw \x00\xff"},
@@ -103,7 +103,7 @@ func TestOldestLinesGoPastTheBudget(t *testing.T) {
 		lines = append(lines, Line{Source: "a", Time: time.Now(), Text: fmt.Sprint(i, strings.Repeat(" ", 1000))})
 	}
 	write(t, store, lines...)
-	if got := drain(t, store.NewReader(Query{Source: "a"})); len(got) < 500 || len(got) > 1050 || !strings.HasPrefix(got[len(got)-1], "2999 ") {
+	if got := drain(t, NewReader(store, Query{Source: "a"})); len(got) < 500 || len(got) > 1050 || !strings.HasPrefix(got[len(got)-1], "2999 ") {
 		t.Errorf("%d lines were kept", len(got))
 	}
 }
@@ -121,11 +121,11 @@ func TestAFloodEvictsOnlyItsOwnLines(t *testing.T) {
 	}
 	write(t, store, append(lines, Line{Source: "a", MicroVM: "flood", Time: now, Text: "last"})...)
 	for _, query := range []Query{{Source: "a", MicroVM: Builds}, {Source: "a", MicroVM: "quiet"}, {Source: "b"}} {
-		if kept := len(drain(t, store.NewReader(query))); kept != 200 {
+		if kept := len(drain(t, NewReader(store, query))); kept != 200 {
 			t.Errorf("%+v has %d of its 200 lines", query, kept)
 		}
 	}
-	if got := drain(t, store.NewReader(Query{Source: "a", MicroVM: "flood"})); len(got) < 100 || len(got) > 1500 || got[len(got)-1] != "last" {
+	if got := drain(t, NewReader(store, Query{Source: "a", MicroVM: "flood"})); len(got) < 100 || len(got) > 1500 || got[len(got)-1] != "last" {
 		t.Errorf("the flood has %d lines", len(got))
 	}
 }
@@ -139,7 +139,7 @@ func TestManySmallMicroVMsEvictOnlyTheirImagesOldest(t *testing.T) {
 	}
 	write(t, store, lines...)
 	for query, want := range map[Query]int{{Source: "quiet"}: 20, {Source: "busy", MicroVM: "0"}: 0, {Source: "busy", MicroVM: "299"}: 12} {
-		if kept := len(drain(t, store.NewReader(query))); kept != want {
+		if kept := len(drain(t, NewReader(store, query))); kept != want {
 			t.Errorf("%+v has %d lines, want %d", query, kept, want)
 		}
 	}
@@ -151,7 +151,7 @@ func TestRetention(t *testing.T) {
 	old := now.Add(-25 * time.Hour)
 	write(t, store, slices.Concat(repeated("a", "old", 500, old), repeated("a", "new", 1, now), repeated("b", "old", 2, old))...)
 	check := func(when string) {
-		if a, b := drain(t, store.NewReader(Query{Source: "a"})), drain(t, store.NewReader(Query{Source: "b"})); len(a) != 1 || len(b) != 2 {
+		if a, b := drain(t, NewReader(store, Query{Source: "a"})), drain(t, NewReader(store, Query{Source: "b"})); len(a) != 1 || len(b) != 2 {
 			t.Errorf("%s, a has %d lines and b %d", when, len(a), len(b))
 		}
 	}
@@ -174,7 +174,7 @@ func BenchmarkLastMinute(b *testing.B) {
 		testkit.Check(b, store.insert(b.Context(), batch))
 	}
 	read := func(since time.Time, want int) {
-		if got := len(drain(b, store.NewReader(Query{Source: "a", Since: since}))); got != want {
+		if got := len(drain(b, NewReader(store, Query{Source: "a", Since: since}))); got != want {
 			b.Fatalf("got %d lines, want %d", got, want)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 
 // These bound one query, so that a slow reader never holds the store open.
 const (
-	pageLines = 1000
-	pageBytes = 1 << 20
+	PageLines = 1000
+	PageBytes = 1 << 20
 )
 
 // IsFullPage reports whether the lines that a Reader returned fill a page, so that more may follow.
@@ -20,7 +20,7 @@ func IsFullPage(lines []Line) bool {
 	for _, line := range lines {
 		bytes += len(line.Text)
 	}
-	return len(lines) >= pageLines || bytes >= pageBytes
+	return len(lines) >= PageLines || bytes >= PageBytes
 }
 
 // Entry is a stored line. Each has a higher ID than those stored before it.
@@ -128,7 +128,7 @@ func (s *Store) page(ctx context.Context, r Range) (entries []Entry, more bool, 
 		}
 		entry.Time = time.UnixMicro(microseconds)
 		entries, bytes = append(entries, entry), bytes+len(entry.Text)
-		more = len(entries) == pageLines || bytes >= pageBytes
+		more = len(entries) == PageLines || bytes >= PageBytes
 	}
 	s.db.ReportError(rows.Err())
 	return entries, more, rows.Err()
@@ -153,6 +153,6 @@ func (s *Store) selectRange(ctx context.Context, r Range) (*sql.Rows, error) {
 		SELECT l.id, s.name, a.microvm, l.time, l.stream, l.text
 		FROM lines l %s CROSS JOIN sources s ON s.id = l.source CROSS JOIN authors a ON a.id = l.author
 		WHERE %s AND l.id > ?3 AND l.id < ?4 AND l.time >= ?5 AND l.time < ?7 AND (s.retention IS NULL OR l.time >= ?6 - s.retention)
-		ORDER BY l.id %s LIMIT %d`, index, whose, order, pageLines),
+		ORDER BY l.id %s LIMIT %d`, index, whose, order, PageLines),
 		jsonList(r.Sources), r.MicroVM, r.After, r.Before, r.Since.UnixMicro(), time.Now().UnixMicro(), r.untilMicro())
 }

@@ -20,12 +20,12 @@ type Query struct {
 
 // Reader follows a query, and returns each line once, in the order in which they were stored.
 type Reader struct {
-	store *Store
+	store Archive
 	query Query
 }
 
 // NewReader returns a Reader that has read nothing yet.
-func (s *Store) NewReader(query Query) *Reader { return &Reader{store: s, query: query} }
+func NewReader(store Archive, query Query) *Reader { return &Reader{store: store, query: query} }
 
 // Cursor says how far the Reader has got.
 func (r *Reader) Cursor() int64 { return r.query.After }

@@ -61,7 +61,7 @@ func use(t *testing.T, store *Store) bool {
 	defer synctest.Wait()
 	_ = store.insert(t.Context(), []Line{{Source: "a", Time: time.Now(), Text: "new"}})
 	synctest.Wait()
-	lines, _ := store.NewReader(Query{Source: "a"}).Next(t.Context())
+	lines, _ := NewReader(store, Query{Source: "a"}).Next(t.Context())
 	return slices.ContainsFunc(lines, func(line Line) bool { return line.Text == "new" })
 }
 
@@ -107,7 +107,7 @@ func TestAFileThatAnotherHasOpenIsNotMoved(t *testing.T) {
 			t.Errorf("a reader of the old file would miss line %d", newest)
 		}
 		time.Sleep(2 * time.Hour)
-		if lines := drain(t, store.NewReader(Query{Source: "a"})); len(lines) > 0 {
+		if lines := drain(t, NewReader(store, Query{Source: "a"})); len(lines) > 0 {
 			t.Errorf("the retention was lost, and %q kept", lines)
 		}
 	})

@@ -47,13 +47,14 @@ type Writer struct {
 
 // NewWriter returns a Writer. It calls failed, which must not block, when the store starts to fail and when lines start to be lost.
 func (s *Store) NewWriter(failed func(error)) *Writer {
-	return newWriter(func(batch []Line) error {
+	return NewWriter(func(batch []Line) error {
 		// With a context that can end, the driver would start a goroutine for each line.
 		return s.guardWrite(func() error { return s.insert(context.Background(), batch) })
 	}, failed)
 }
 
-func newWriter(insert func([]Line) error, failed func(error)) *Writer {
+// NewWriter is [Store.NewWriter] for lines that go elsewhere. A batch that fails is given to insert again.
+func NewWriter(insert func([]Line) error, failed func(error)) *Writer {
 	w := &Writer{
 		insert: insert, failed: failed, queue: queue{authors: map[authorName]*backlog{}},
 		wake: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{}), taken: make(chan struct{}),
@@ -92,6 +93,21 @@ func (w *Writer) WriteNow(line Line) (queued bool) {
 	}
 	bounded.Signal(w.wake)
 	return queued
+}
+
+// Flush waits until the lines that have been written are stored, unless ctx ends first.
+func (w *Writer) Flush(ctx context.Context) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for written := w.queue.added; w.queue.released < written && ctx.Err() == nil; {
+		taken := w.taken
+		w.mu.Unlock()
+		select {
+		case <-taken:
+		case <-ctx.Done():
+		}
+		w.mu.Lock()
+	}
 }
 
 // Close waits until every line is stored. If it times out, it reports how many were lost.

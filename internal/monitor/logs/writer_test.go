@@ -56,7 +56,7 @@ func TestAnothersLockHoldsUpNoOneAndLosesNothing(t *testing.T) {
 	defer writer.Close()
 	defer func() { _ = lock.Rollback() }()
 	promptly(t, "Write", func() { writeTexts(writer, "vm", want) })
-	reader := store.NewReader(Query{Source: "a"})
+	reader := NewReader(store, Query{Source: "a"})
 	got := drain(t, reader)
 	testkit.Check(t, lock.Rollback())
 	testkit.Eventually(t, "the lines are stored", func() bool {
@@ -80,7 +80,7 @@ type disk struct {
 func withDisk(t *testing.T, test func(*testing.T, *disk, *Writer)) {
 	synctest.Test(t, func(t *testing.T) {
 		d := &disk{texts: map[string][]string{}}
-		test(t, d, newWriter(d.insert, func(err error) { d.do(func() { d.errors = append(d.errors, err.Error()) }) }))
+		test(t, d, NewWriter(d.insert, func(err error) { d.do(func() { d.errors = append(d.errors, err.Error()) }) }))
 	})
 }
 

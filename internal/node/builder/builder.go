@@ -102,7 +102,7 @@ func (b *Builder) build(ctx context.Context, image engine.Image, source *artifac
 }
 
 // Capture copies a MicroVM into files. It syncs them too, so that the catalog's writer need not wait for that.
-func (b *Builder) Capture(ctx context.Context, vm *engine.MicroVM, files snapshot.Image) (catalog.BuildResult, error) {
+func (b *Builder) Capture(ctx context.Context, vm *engine.Handle, files snapshot.Image) (catalog.BuildResult, error) {
 	image, err := vm.Save(ctx, files)
 	if err != nil {
 		return catalog.BuildResult{}, err

@@ -21,9 +21,10 @@ import (
 
 const reasonDenied = "Access to the S3 object was denied."
 
-func (b *Builder) fetch(ctx context.Context, region string, code catalog.CodeArtifact, path string) error {
+// Fetch writes a zip in S3 to path. CheckRoom may refuse each part of it.
+func Fetch(ctx context.Context, region string, code catalog.CodeArtifact, path string, mayRead func(bucket string) bool, checkRoom func(bytes int64) error) error {
 	bucket, key, _ := code.Location()
-	if !b.MayRead(bucket) {
+	if !mayRead(bucket) {
 		return fmt.Errorf("%w The bucket %s is not named by --artifact-bucket", &catalog.Failure{Reason: reasonDenied, OfArtifact: true}, bucket)
 	}
 	zip, err := os.Create(path)
@@ -32,7 +33,7 @@ func (b *Builder) fetch(ctx context.Context, region string, code catalog.CodeArt
 	}
 	limited, cancel := context.WithTimeoutCause(ctx, downloadTimeout, errSlowDownload)
 	defer cancel()
-	err = download(limited, region, bucket, key, checkedWriter{zip, b.Engine.CheckDiskRoom})
+	err = download(limited, region, bucket, key, checkedWriter{zip, checkRoom})
 	if err != nil && limited.Err() != nil {
 		err = context.Cause(limited)
 	}

@@ -74,12 +74,8 @@ func (b *Builder) unpackAndBuild(ctx context.Context, request catalog.BuildReque
 	}
 	defer os.RemoveAll(scratch)
 	files, err := b.unpack(ctx, request, scratch)
-	if invalid, ok := errors.AsType[*unzip.InvalidError](err); ok {
-		err = &catalog.Failure{Reason: invalid.Reason, OfArtifact: true}
-	} else if errors.Is(err, engine.ErrCapacity) || errors.Is(err, syscall.ENOSPC) {
-		err = errNoRoom
-	}
 	if err != nil {
+		err = ArtifactFailure(err)
 		b.Observer.LogNotice(request.Image.LogSource, "", cmp.Or(context.Cause(ctx), err).Error())
 		return catalog.BuildResult{}, err
 	}
@@ -89,8 +85,8 @@ func (b *Builder) unpackAndBuild(ctx context.Context, request catalog.BuildReque
 func (b *Builder) unpack(ctx context.Context, request catalog.BuildRequest, scratch string) (*artifact.Files, error) {
 	path := cmp.Or(request.Zip, filepath.Join(scratch, "artifact.zip"))
 	defer os.Remove(path)
-	if code := request.Config.CodeArtifact; !code.IsUpload() {
-		if err := b.fetch(ctx, request.Image.Region, code, path); err != nil {
+	if request.Zip == "" {
+		if err := Fetch(ctx, request.Image.Region, request.Config.CodeArtifact, path, b.MayRead, b.Engine.CheckDiskRoom); err != nil {
 			return nil, err
 		}
 	}
@@ -131,4 +127,15 @@ func (b *Builder) addParent(ctx context.Context, root, disk string) error {
 		return err
 	}
 	return b.AddParent(ctx, root, disk)
+}
+
+// ArtifactFailure turns an error of fetching or unpacking a zip into the build's failure, unless it is a fault of ours.
+func ArtifactFailure(err error) error {
+	if invalid, ok := errors.AsType[*unzip.InvalidError](err); ok {
+		return &catalog.Failure{Reason: invalid.Reason, OfArtifact: true}
+	}
+	if errors.Is(err, engine.ErrCapacity) || errors.Is(err, syscall.ENOSPC) {
+		return errNoRoom
+	}
+	return err
 }

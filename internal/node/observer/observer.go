@@ -3,7 +3,9 @@ package observer
 
 import (
 	"context"
+	"time"
 
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
@@ -29,14 +31,30 @@ type Options struct {
 	Alarmed func(monitor.AlarmChange)
 }
 
+// Counter is what an Observer needs of a [*monitor.Monitor].
+type Counter interface {
+	Record(imageARN, ownerID, microVM string, moment monitor.Moment)
+	Refused(at time.Time, imageARN, microVM string, refused rules.Refusal)
+	Count(imageARN, text string)
+	Dropped(imageARN string, count uint64)
+	ImageOf(logSource string) string
+}
+
 // Observer is safe for concurrent use.
 type Observer struct {
 	Options
+	// Logs and Monitor are nil if it came from Forwarding.
 	Logs    *logs.Store
 	Monitor *monitor.Monitor
 
+	counter  Counter
 	writer   *logs.Writer
 	backlogs backlogs
+}
+
+// Forwarding returns an observer for a worker, whose logs and monitor are the fleet's. It needs no Close.
+func Forwarding(reporter Reporter, writer *logs.Writer, counter Counter) *Observer {
+	return &Observer{Options: Options{Reporter: reporter, Hosted: true}, counter: counter, writer: writer}
 }
 
 // Open opens the log store, and starts the monitor.
@@ -51,7 +69,7 @@ func Open(ctx context.Context, options Options) (_ *Observer, err error) {
 		Alarmed: o.Alarmed,
 		OnError: func(err error) { warn("the stored logs could not be read or tidied: " + err.Error()) },
 	})
-	o.writer.Stored = o.Monitor.Notify
+	o.counter, o.writer.Stored = o.Monitor, o.Monitor.Notify
 	return o, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/monitor"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/util/fault"
@@ -27,8 +28,13 @@ func (o *Observer) Event(vm *engine.MicroVM, event engine.Event) {
 	if o.backlogs.reset(vm) {
 		o.Reporter.Warning("the last lines of " + vm.ID + " were neither counted by its filters nor shown, since that took too long; `sandpit logs` has those that were kept")
 	}
-	o.Monitor.Event(vm, shown)
+	o.counter.Record(vm.Version.ARN, vm.Owner.ID, vm.ID, monitor.EventMoment(shown))
 	o.Reporter.Event(vm, event)
+}
+
+// Hook takes a hook that a MicroVM has been sent.
+func (o *Observer) Hook(vm *engine.MicroVM, call engine.HookCall) {
+	o.counter.Record(vm.Version.ARN, vm.Owner.ID, vm.ID, monitor.HookMoment(call))
 }
 
 // withoutCause is for what any key can read, which must not name the host's files.
@@ -48,7 +54,7 @@ func withoutCause(err error) error {
 func (o *Observer) Output(vm *engine.MicroVM, line runtime.Line) {
 	source, stopping := logSource(vm), o.backlogs.isStopping(vm.Status().State)
 	if line.Refusal != nil {
-		o.Monitor.Refused(vm.Version.ARN, vm.ID, *line.Refusal)
+		o.counter.Refused(time.Now(), vm.Version.ARN, vm.ID, *line.Refusal)
 	}
 	if source != "" {
 		o.store(vm.Version.ARN, source, vm.ID, line, !stopping)
@@ -64,7 +70,7 @@ func (o *Observer) Output(vm *engine.MicroVM, line runtime.Line) {
 // count leaves out our own lines, which a filter on AWS would never see.
 func (o *Observer) count(imageARN string, line runtime.Line) {
 	if line.Stream != runtime.Sandpit {
-		o.Monitor.Count(imageARN, line.Text)
+		o.counter.Count(imageARN, line.Text)
 	}
 }
 
@@ -76,7 +82,7 @@ func (o *Observer) store(imageARN, source, microVM string, line runtime.Line, ma
 	}
 	queued := write(logs.Line{Source: source, Time: time.Now(), MicroVM: microVM, Stream: string(line.Stream), Text: line.Text})
 	if !queued {
-		o.Monitor.Dropped(imageARN)
+		o.counter.Dropped(imageARN, 1)
 	}
 }
 
@@ -98,9 +104,9 @@ func (o *Observer) log(source, microVM string, line runtime.Line) {
 	if source == "" {
 		return
 	}
-	imageARN := o.Monitor.ImageOf(source)
+	imageARN := o.counter.ImageOf(source)
 	if line.Refusal != nil {
-		o.Monitor.Refused(imageARN, microVM, *line.Refusal)
+		o.counter.Refused(time.Now(), imageARN, microVM, *line.Refusal)
 	}
 	isBuild := microVM == "" // the notice of a MicroVM's event must not hold that up
 	o.store(imageARN, source, microVM, line, isBuild)

@@ -35,6 +35,9 @@ func NewAuthorityKey(home state.Home) *AuthorityKey {
 	return &AuthorityKey{home: home, path: filepath.Join(string(home), authorityFile)}
 }
 
+// Path is that of its file.
+func (a *AuthorityKey) Path() string { return a.path }
+
 // Get returns the key. It makes one if there is none and no server needs an earlier one.
 func (a *AuthorityKey) Get() (*egress.AuthorityKey, error) {
 	a.mu.Lock()

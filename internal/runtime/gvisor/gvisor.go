@@ -57,6 +57,8 @@ type Options struct {
 	NoSharing bool
 	// Memo, unless it is empty, spares a short-lived runtime from reading the programs and disks that an earlier one has.
 	Memo fsutil.Memo
+	// CPUFeatures, unless it is empty, has the only ones that new guests see, so that their snapshots restore on other processors.
+	CPUFeatures []string
 }
 
 // Runtime implements [runtime.Adopter] and [runtime.Sharer]. It is safe for concurrent use.
@@ -66,6 +68,7 @@ type Runtime struct {
 	cgroups      *cgroup.Tree
 	durable      bool
 	noSharing    bool
+	cpuFeatures  []string
 	programs     programs
 	filter       runsc.FilterCache
 	hot          hotTable
@@ -81,7 +84,10 @@ type Runtime struct {
 // New prepares a runtime. Guests left in options.Dir are not disturbed.
 func New(ctx context.Context, options Options) (_ *Runtime, err error) {
 	r := &Runtime{dir: options.Dir, network: options.Network, cgroups: options.Cgroups, durable: options.Persistent, noSharing: options.NoSharing}
-	r.checksums.Memo = options.Memo
+	r.checksums.Memo, r.cpuFeatures = options.Memo, options.CPUFeatures
+	if err := checkCPUFeatures(r.cpuFeatures); err != nil {
+		return nil, err
+	}
 	if err := os.MkdirAll(guestsDir(r.dir), 0o700); err != nil {
 		return nil, err
 	}
@@ -120,7 +126,7 @@ func (r *Runtime) Start(ctx context.Context, spec runtime.Spec) (runtime.Guest, 
 	if err != nil {
 		return nil, err
 	}
-	return r.launch(ctx, spec.Disk, newGuestConfig(r.programs, disk, spec.Size), &layers.Chain{}, func(g *Guest) error {
+	return r.launch(ctx, spec.Disk, r.configFor(disk, spec.Size), &layers.Chain{}, func(g *Guest) error {
 		if err := g.sentry.Start(ctx, abi.ContainerID); err != nil {
 			return err
 		}

@@ -55,7 +55,7 @@ type prebuilt struct{ catalog.Builder }
 
 func (prebuilt) Prepare(result catalog.BuildResult) (engine.Image, error) { return result.Image, nil }
 
-func (prebuilt) Capture(ctx context.Context, vm *engine.MicroVM, files snapshot.Image) (catalog.BuildResult, error) {
+func (prebuilt) Capture(ctx context.Context, vm *engine.Handle, files snapshot.Image) (catalog.BuildResult, error) {
 	image, err := vm.Save(ctx, files)
 	return catalog.BuildResult{Image: image}, err
 }

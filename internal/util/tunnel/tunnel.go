@@ -169,6 +169,9 @@ func (c *Conn) Write(p []byte) (int, error) {
 	return n, net.ErrClosed
 }
 
+// Gone is closed once the peer has gone. That is not noticed while something that it sent waits to be read.
+func (c *Conn) Gone() <-chan struct{} { return c.gone }
+
 // Finished is closed once the peer has gone, and all that it sent has been read.
 func (c *Conn) Finished() <-chan struct{} { return c.finished }
 

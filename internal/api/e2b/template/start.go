@@ -169,7 +169,7 @@ func (s *Service) useParent(call *control.Call, p *plan, name string) error {
 
 // inherit keeps the parent's rules whatever the template says. It keeps what the parent starts, unless the template has a start command.
 func (p *plan) inherit(parent engine.Image, config catalog.Config) {
-	p.ParentDisk, p.parentMiB = parent.Files.Disk(), parent.MemoryMiB
+	p.ParentDisk, p.ParentBundle, p.parentMiB = parent.Files.Disk(), parent.Bundle.ID, parent.MemoryMiB
 	p.Config.OSCapabilities, p.Config.Logging, p.Config.EgressConnectors = config.OSCapabilities, config.Logging, config.EgressConnectors
 	p.Additions.Egress = parent.Egress
 	if parent.HasEgress && parent.Egress.IsZero() { // its rules have been lost

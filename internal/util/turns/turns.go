@@ -1,15 +1,17 @@
-package control
+// Package turns lets one call at a time act on each key.
+package turns
 
 import "sync"
 
-// turns lets one call at a time act on each key. The zero value is ready for concurrent use.
-type turns struct {
+// Turns is ready for concurrent use as it is.
+type Turns struct {
 	mu sync.Mutex
 	// running has a channel, closed at its end, for each key whose call is under way.
 	running map[string]chan struct{}
 }
 
-func (t *turns) take(key string) (endTurn func()) {
+// Take waits until no other call has the key.
+func (t *Turns) Take(key string) (endTurn func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for t.running[key] != nil {

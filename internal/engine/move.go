@@ -1,0 +1,129 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/sandpit/sandpit/internal/util/bounded"
+)
+
+// This file is for a fleet, whose MicroVMs move from one engine to another while they are suspended.
+
+var (
+	// ErrMoved refuses a call on a MicroVM that has left. The call has done nothing, and may be repeated where the MicroVM is now.
+	ErrMoved = errors.New("the MicroVM has left this machine")
+	// ErrResumed is a MicroVM that cannot leave, since it is no longer suspended.
+	ErrResumed = errors.New("the MicroVM has been resumed")
+)
+
+// Receive starts a MicroVM from a record that was made elsewhere: a launch, or a resume for that cause. The snapshot that
+// the record names must be in the store. Claim is called once there is room, and may refuse. If Receive fails, nothing has run.
+func (e *Engine) Receive(record Record, version *Version, cause Cause, claim func() error) (*MicroVM, error) {
+	if record.Progress.Moving {
+		cause = ByShutdown
+	}
+	record.Status, record.Progress.Moving, record.Progress.Leaving = Status{State: Pending}, false, false
+	vm := e.fromRecord(record, version)
+	vm.cause = cause
+	if err := vm.reserve(); err != nil {
+		return nil, err
+	}
+	if err := claim(); err != nil {
+		vm.stopGuest()
+		vm.releaseMemory()
+		return nil, err
+	}
+	if err := e.create(!record.NamesSnapshot(), vm); err != nil {
+		return nil, err
+	}
+	return vm, nil
+}
+
+// Move suspends a running MicroVM so that it can continue elsewhere. Calls into it wait until it has left, and
+// a failed hook does not end it. In any other state it does nothing.
+func (vm *MicroVM) Move() error {
+	return vm.storeThenApply(vm.engine.writer.untilStalled(), func(state State, p *progress) (State, error) {
+		if state != Running {
+			return state, errUnchanged
+		}
+		p.cause, p.moving = ByShutdown, true
+		return Suspending, nil
+	})
+}
+
+// Leave links a suspended MicroVM's snapshot into dir, and calls send. If the MicroVM has not been resumed by the
+// time that succeeds, it will never run here again, even after a crash: only Forget is left. A repeat is safe.
+func (vm *MicroVM) Leave(ctx context.Context, dir string, send func(context.Context) error) error {
+	var before shared
+	err := vm.runJob(ctx, func() error {
+		if before = vm.current(); before.state != Suspended {
+			return ErrResumed
+		}
+		return vm.snapshot().LinkTo(vm.engine.options.Snapshots.SnapshotAt(dir))
+	})
+	if err != nil {
+		return err
+	}
+	untilChange, cancel := bounded.UntilClosed(ctx, before.changed)
+	defer cancel()
+	switch err := send(untilChange); {
+	case bounded.IsClosed(before.changed):
+		return ErrResumed
+	case err != nil || before.leaving:
+		return err
+	}
+	err = vm.storeThenApply(vm.runCtx, func(state State, p *progress) (State, error) {
+		if bounded.IsClosed(before.changed) {
+			return state, ErrResumed
+		}
+		p.leaving = true
+		return state, nil
+	})
+	vm.update(func() {}) // those who wait must look elsewhere
+	return err
+}
+
+// Forget frees all that is left of a MicroVM, and its record, so that its id may be received again. It terminates one that has not ended.
+func (e *Engine) Forget(vm *MicroVM) error {
+	vm.end(requested)
+	select {
+	case <-vm.settled:
+	case <-e.closed.Done():
+		return ErrClosed
+	}
+	e.mu.Lock()
+	e.terminated = slices.DeleteFunc(e.terminated, func(other *MicroVM) bool { return other == vm })
+	e.mu.Unlock()
+	return e.drop(vm)
+}
+
+// CopyTo writes the MicroVM's memory and disk to dir, for a fork or a save that is made elsewhere.
+func (vm *MicroVM) CopyTo(ctx context.Context, dir string) (owesResume bool, err error) {
+	if err := vm.checkSnapshotRoom(); err != nil {
+		return false, err
+	}
+	err = vm.runJob(ctx, func() error {
+		owesResume = vm.current().source.owesResume
+		return vm.checkAndCopyInto(vm.engine.options.Snapshots.SnapshotAt(dir))
+	})
+	return owesResume, err
+}
+
+// RenewEgress asks [Options.Egress] again what a running MicroVM may reach, and cuts the connections that it has opened.
+func (vm *MicroVM) RenewEgress(ctx context.Context) error {
+	return vm.runJob(ctx, func() error {
+		if vm.guest != nil {
+			vm.guest.savable.ChangeEgress(vm.engine.options.Egress(vm.Version.Image, vm))
+		}
+		return nil
+	})
+}
+
+// Record is what would be stored now, with the status that callers see.
+func (vm *MicroVM) Record() Record {
+	cur := vm.current()
+	record := vm.record(cur)
+	record.Status = cur.status()
+	return record
+}
