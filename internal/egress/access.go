@@ -36,6 +36,9 @@ func (a Access) dialDirect(ctx context.Context, host string, port uint16) (halfC
 // checkName returns a [Refusal] for a name that the rules do not allow. Such a name
 // must not even be resolved, since a query can carry data.
 func (a Access) checkName(attempt rules.Attempt, name string, port uint16) error {
+	if a.Policy.Cluster.hasName(name) {
+		return refuseName(attempt, name, port, reasonClusterName)
+	}
 	if !a.Grant.Rules.Restricted || a.Grant.Rules.Lists(name) {
 		return nil
 	}
@@ -65,7 +68,7 @@ func (a Access) dialName(ctx context.Context, name string, port uint16) (halfClo
 	if err := a.checkName(rules.Connection, name, port); err != nil {
 		return nil, err
 	}
-	addrs, err := lookupIPv4(ctx, name)
+	addrs, err := a.lookupIPv4(ctx, rules.Connection, name, port)
 	if err != nil {
 		return nil, err
 	}
@@ -114,6 +117,8 @@ func (a Access) target(name string, destination netip.AddrPort, ownAddrs func() 
 	rule := singleAddr(addr).String()
 
 	switch {
+	case a.Policy.Cluster.hasAddr(addr), addr == GatewayAddr && a.Policy.Cluster.hasAddr(localhost):
+		return refuse("", reasonClusterAddr)
 	case a.Grant.Rules.Denies(addr):
 		return refuse("", "the launch's rules deny that address")
 	case isOwn && port == a.Policy.APIPort:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,13 +19,17 @@ const (
 	recordTTL     = 30 // seconds; the host's resolver does not tell us the real one
 )
 
-func lookupIPv4(ctx context.Context, name string) ([]netip.Addr, error) {
+// lookupIPv4 refuses a name that leads into the cluster, and does not say to which address.
+func (a Access) lookupIPv4(ctx context.Context, attempt rules.Attempt, name string, port uint16) ([]netip.Addr, error) {
 	// Without its final dot, a name is also looked for in the host's /etc/hosts.
 	name = strings.TrimSuffix(name, ".")
 	if strings.EqualFold(name, HostName) {
 		return []netip.Addr{GatewayAddr}, nil
 	}
-	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", name)
+	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", a.Policy.Cluster.withoutSearch(name))
+	if slices.ContainsFunc(addrs, a.Policy.Cluster.hasAddr) {
+		return nil, refuseName(attempt, name, port, reasonClusterAddr)
+	}
 	for i, addr := range addrs {
 		addrs[i] = addr.Unmap()
 	}
@@ -56,6 +61,9 @@ func (n *names) answer(ctx context.Context, message []byte, overUDP bool) []byte
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	records, err := n.lookup(ctx, query.Question[0])
+	if slices.ContainsFunc(records, n.access.Policy.Cluster.isNamedIn) {
+		err = refuseName(rules.Lookup, rules.Canonical(query.Question[0].Name), 0, reasonClusterAddr)
+	}
 	dnsErr, _ := errors.AsType[*net.DNSError](err)
 	switch {
 	case err == nil:
@@ -137,7 +145,7 @@ func (n *names) addresses(ctx context.Context, name string) ([]netip.Addr, error
 	if proxied && rules.IsName(name) {
 		return []netip.Addr{n.aliases.of(name)}, nil
 	}
-	found, err := lookupIPv4(ctx, name)
+	found, err := n.access.lookupIPv4(ctx, rules.Lookup, name, 0)
 	// A name in NO_PROXY gets an alias too, because a connection to its real address would go to the proxy.
 	if err == nil && name != HostName && (n.access.Grant.Rules.Lists(name) || n.access.Policy.Proxy != nil && rules.IsName(name) && arePublic(found)) {
 		found = []netip.Addr{n.aliases.of(name)}

@@ -18,6 +18,8 @@ type Policy struct {
 	Permitted []netip.Prefix
 	// APIPort is closed on all of this machine's addresses, whatever else opens it.
 	APIPort uint16
+	// Cluster is closed, whatever else opens it.
+	Cluster Cluster
 	// AcceptUnenforced lets a sandbox that has rules run where nothing enforces them.
 	AcceptUnenforced bool
 	// Proxy, unless nil, carries what goes to the public internet.
@@ -37,6 +39,20 @@ func (p Policy) Check(r rules.Rules) error {
 		}
 	}
 	return nil
+}
+
+// Closes reports whether no rule of any sandbox or launch can open an address.
+// A public address counts only if it is in the Cluster, even if it is this machine's own.
+func (p Policy) Closes(addr netip.Addr) bool {
+	if p.Cluster.hasAddr(addr) {
+		return true
+	}
+	addr = realAddr(addr)
+	if addr.IsLoopback() && len(p.HostPorts) > 0 {
+		return false
+	}
+	isPrivate := addr.IsLoopback() || addr.IsPrivate() || len(rules.PrivateParts(singleAddr(addr))) > 0
+	return isReserved(addr) || isPrivate && !p.permits(singleAddr(addr))
 }
 
 func (p Policy) permits(prefix netip.Prefix) bool {

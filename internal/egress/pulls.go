@@ -84,8 +84,11 @@ func PortOf(u *url.URL) string {
 
 // dial checks each address as it is about to be connected to, so a name cannot change in between.
 func (p Pulls) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	host, _, err := net.SplitHostPort(address)
+	host, port, err := net.SplitHostPort(address)
 	if err != nil {
+		return nil, err
+	}
+	if err := p.checkName(host, port); err != nil {
 		return nil, err
 	}
 	dialer := net.Dialer{Timeout: dialTimeout, Control: func(_, resolved string, _ syscall.RawConn) error {
@@ -95,7 +98,14 @@ func (p Pulls) dial(ctx context.Context, network, address string) (net.Conn, err
 		}
 		return p.check(host, destination, hostAddrs)
 	}}
-	return dialer.DialContext(ctx, network, address)
+	return dialer.DialContext(ctx, network, net.JoinHostPort(p.Policy.Cluster.withoutSearch(host), port))
+}
+
+func (p Pulls) checkName(host, port string) error {
+	if p.Policy.Cluster.hasName(host) {
+		return &PullRefusal{Destination: rules.Printable(rules.Canonical(host)) + ":" + port, Reason: reasonClusterName}
+	}
+	return nil
 }
 
 // checkProxied is a best effort, because the proxy resolves the name again and may get another address.
@@ -104,22 +114,30 @@ func (p Pulls) checkProxied(ctx context.Context, host, portText string) error {
 	if err != nil {
 		return fmt.Errorf("bad port %q", portText)
 	}
+	if err := p.checkName(host, portText); err != nil {
+		return err
+	}
+	cluster, name, isNamed := p.Policy.Cluster, rules.Canonical(host), p.isNamed(host, uint16(port))
+	asked := host
+	if cluster.exists() && !isNamed {
+		asked = cluster.beforeProxy(name)
+	}
 	ctx, cancel := context.WithTimeout(ctx, proxiedLookupTimeout)
 	defer cancel()
-	addrs, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host) // the proxy may know names that we do not
+	addrs, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", asked) // the proxy may know names that we do not
 	hasIPv4 := slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return addr.Unmap().Is4() })
 	for _, addr := range addrs {
 		addr = addr.Unmap()
-		if hasIPv4 && addr.Is6() && addr.IsGlobalUnicast() && !addr.IsPrivate() && !nat64.Contains(addr) {
+		if hasIPv4 && addr.Is6() && addr.IsGlobalUnicast() && !addr.IsPrivate() && !nat64.Contains(addr) && !cluster.hasAddr(addr) {
 			continue // most public registries have both kinds
 		}
 		if err := p.check(host, netip.AddrPortFrom(addr, uint16(port)), hostAddrs); err != nil {
 			return err
 		}
 	}
-	name := rules.Canonical(host) // a proxy may read an invalid name, such as 0x7f.1, as an address
 	isLocal := !strings.Contains(name, ".") || strings.HasSuffix(name, ".localhost") || strings.HasSuffix(name, ".internal")
-	if len(addrs) == 0 && !p.isNamed(host, uint16(port)) && (!rules.IsName(name) || isLocal && p.Policy.Confined) {
+	// A proxy may read an invalid name, such as 0x7f.1, as an address.
+	if len(addrs) == 0 && !isNamed && (!rules.IsName(name) || isLocal && p.Policy.Confined || cluster.mayBeShort(name)) {
 		return &PullRefusal{Destination: fmt.Sprint(rules.Printable(name), ":", port), Reason: "it is not a public name, and only the proxy could say where it leads"}
 	}
 	return nil
@@ -140,8 +158,14 @@ func (p Pulls) check(host string, destination netip.AddrPort, ownAddrs func() ([
 		}
 		return refusal
 	}
-	if addr.IsLinkLocalUnicast() || addr.IsMulticast() || rules.NeverOpened(singleAddr(addr)) ||
-		slices.ContainsFunc(metadataIPv6, func(prefix netip.Prefix) bool { return prefix.Contains(addr) }) {
+	if p.Policy.Cluster.hasAddr(destination.Addr()) { // without the address, which a name must not reveal
+		shown := destination.String()
+		if _, notAddr := netip.ParseAddr(host); notAddr != nil {
+			shown = fmt.Sprint(rules.Printable(rules.Canonical(host)), ":", port)
+		}
+		return &PullRefusal{Destination: shown, Reason: reasonClusterAddr}
+	}
+	if isReserved(addr) {
 		return refuse("it is a link-local, metadata or reserved address, which nothing opens", "")
 	}
 	if !p.Policy.Confined {
@@ -171,6 +195,12 @@ func (p Pulls) check(host string, destination netip.AddrPort, ownAddrs func() ([
 		return refuse("it is a private address", permit)
 	}
 	return nil
+}
+
+// isReserved reports whether an address is one that nothing opens, on any machine.
+func isReserved(addr netip.Addr) bool {
+	return addr.IsLinkLocalUnicast() || addr.IsMulticast() || rules.NeverOpened(singleAddr(addr)) ||
+		slices.ContainsFunc(metadataIPv6, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
 }
 
 // realAddr returns the address that a mapped, NAT64 or unspecified address leads to.

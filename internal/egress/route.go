@@ -112,15 +112,16 @@ func (a Access) isProxied(ctx context.Context, host string, port uint16) (bool, 
 	if !rules.IsName(host) || a.checkName(rules.Connection, host, port) != nil {
 		return false, nil
 	}
-	addrs := proxy.resolve(ctx, host)
+	cluster := a.Policy.Cluster
+	addrs := proxy.resolve(ctx, cluster.beforeProxy(host))
 	dot := strings.LastIndexByte(host, '.')
-	switch isLocal := dot < 0 || slices.Contains(localDomains, host[dot+1:]); {
+	switch isLocal := dot < 0 || slices.Contains(localDomains, host[dot+1:]) || cluster.mayBeShort(host); {
 	case ctx.Err() != nil:
 		return false, context.Cause(ctx)
 	case isLocal && len(addrs) == 0:
 		return false, refuseName(rules.Connection, host, port, "it is not a public name, and only the proxy could say where it leads")
 	default:
-		return !isLocal && arePublic(addrs), nil
+		return !isLocal && arePublic(addrs) && !slices.ContainsFunc(addrs, cluster.hasAddr), nil
 	}
 }
 
