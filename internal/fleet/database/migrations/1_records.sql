@@ -33,6 +33,8 @@ CREATE TABLE secrets (
 CREATE UNLOGGED TABLE turns (
     key bytea PRIMARY KEY,
     holder text NOT NULL,
+    -- Who gets it next, so that a busy gateway cannot keep it from the others.
+    waiter text,
     expires_at timestamptz NOT NULL
 );
 
