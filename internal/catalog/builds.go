@@ -28,6 +28,7 @@ const Cancelled = "The build was cancelled."
 var (
 	errCancelled   = &Failure{Reason: Cancelled}
 	errInterrupted = &Failure{Reason: "The build was interrupted when the server stopped."}
+	errFilesGone   = &Failure{Reason: "The build's files were removed from the bucket before it could be stored. Build it again."}
 )
 
 // A build is one that is waiting or running. An image has at most one.
@@ -137,16 +138,21 @@ func (c *Catalog) build(ctx context.Context, b *build) {
 		failure = &Failure{Reason: internalFailure}
 		c.warn("building "+b.Image.ARN, final.err)
 	}
-	stored := c.updateInBackground(c.ctx, b.Image.ARN, func(image *Image) bool {
+	if c.storeOutcome(b, final, failure) {
+		c.balanceSpares(b.Image.ARN)
+	} else if c.shared != nil { // unless another process has ended the build, its result was refused
+		c.storeOutcome(b, outcome{}, errFilesGone)
+	}
+}
+
+func (c *Catalog) storeOutcome(b *build, final outcome, failure *Failure) (stored bool) {
+	return c.updateInBackground(c.ctx, b.Image.ARN, func(image *Image) bool {
 		if !image.isBuilding(b) {
 			return false
 		}
 		image.finish(image.Version(b.Image.Version), final.result, final.sizes, failure)
 		return true
 	})
-	if stored {
-		c.balanceSpares(b.Image.ARN)
-	}
 }
 
 func (c *Catalog) forgetBuild(b *build) {

@@ -217,6 +217,14 @@ func (w *writer) deleteConnector(region, identifier string) (Connector, error) {
 // forgetConnector removes the record of a deleted connector once it is no longer shown. If that fails, the next Open does.
 func (c *Catalog) forgetConnector(connectorARN string) {
 	if bounded.Sleep(c.ctx, minPassingTime) {
-		_ = c.change(c.ctx, func(w *writer) error { return remove(w, ConnectorKind, c.connectorTable, c.connectors, connectorARN) })
+		_ = c.change(c.ctx, func(w *writer) error {
+			c.mu.Lock()
+			_, exists := c.connectors[connectorARN]
+			c.mu.Unlock()
+			if !exists { // another process has removed it
+				return nil
+			}
+			return remove(w, ConnectorKind, c.connectorTable, c.connectors, connectorARN)
+		})
 	}
 }

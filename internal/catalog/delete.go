@@ -107,6 +107,10 @@ func (c *Catalog) finishDeletion(image Image) {
 	if !bounded.Sleep(c.ctx, minPassingTime) {
 		return
 	}
+	if c.shared != nil { // the bucket's sweep frees the files
+		c.retry(c.ctx, func() error { return c.change(c.ctx, func(w *writer) error { return w.removeDeleted(image.ARN) }) })
+		return
+	}
 	var err error
 	for _, version := range deleting {
 		err = errors.Join(err, c.filesOf(image, version.Name).Remove())
@@ -115,19 +119,11 @@ func (c *Catalog) finishDeletion(image Image) {
 
 	if err == nil && image.State == Deleting {
 		c.retry(c.ctx, func() error {
-			return c.change(c.ctx, func(w *writer) error {
-				if now, _ := c.Image(image.ARN); now.ID != image.ID { // another process has finished it
-					return nil
-				}
-				return w.removeImage(image.ARN)
-			})
+			return c.change(c.ctx, func(w *writer) error { return w.removeImage(image.ARN) })
 		})
 		return
 	}
 	c.updateInBackground(c.ctx, image.ARN, func(image *Image) bool {
-		if err == nil && (image.State != Updating || !slices.ContainsFunc(image.Versions, isDeleting)) { // as above
-			return false
-		}
 		image.State = map[State]State{Deleting: DeleteFailed, Updating: Updated}[image.State]
 		if err == nil {
 			image.Versions = slices.DeleteFunc(image.Versions, isDeleting)

@@ -25,6 +25,8 @@ var (
 	ErrStale = errors.New("the records have changed")
 	// ErrInUse refuses a record that takes away a version which a MicroVM still has.
 	ErrInUse = errors.New("the version is in use")
+	// ErrNoFiles refuses a record that adds a version whose bundle is gone, as after a long outage, or is another's.
+	ErrNoFiles = fault.Unavailable.Errorf("The version's files were removed from the bucket before it could be stored. Try again.")
 )
 
 // Shared is the store of a catalog that several processes have open. It passes every change to [Catalog.Apply], in order.
@@ -147,6 +149,7 @@ func (c *Catalog) cancelElsewhere(ctx context.Context, imageARN, name string) er
 			return err
 		}
 		image.finish(version, nil, nil, errCancelled)
+		image.UpdatedAt = version.UpdatedAt
 		return w.putImage(image, nil)
 	})
 }
@@ -159,7 +162,7 @@ func (c *Catalog) TakeOver(ctx context.Context, isAlive func(keeper string) bool
 		}
 		if !slices.ContainsFunc(image.Versions, Version.isUnfinished) {
 			if time.Since(image.UpdatedAt) > staleDeletion {
-				c.finishDeletion(image)
+				err = errors.Join(err, c.change(ctx, func(w *writer) error { return w.removeDeleted(image.ARN) }))
 			}
 		} else if image.Keeper == c.keeper || !isAlive(image.Keeper) {
 			err = errors.Join(err, c.change(ctx, func(w *writer) error { return w.interruptBuild(image.ARN, image.Keeper) }))
@@ -175,6 +178,21 @@ func (c *Catalog) TakeOver(ctx context.Context, isAlive func(keeper string) bool
 	return err
 }
 
+// removeDeleted removes the records of whatever is Deleting in an image. Another process may have done so already.
+func (w *writer) removeDeleted(imageARN string) error {
+	image, err := w.c.Image(imageARN)
+	switch {
+	case err != nil:
+		return nil
+	case image.State == Deleting:
+		return w.removeImage(imageARN)
+	case !slices.ContainsFunc(image.Versions, isDeleting):
+		return nil
+	}
+	image.State, image.UpdatedAt, image.Versions = Updated, time.Now(), slices.DeleteFunc(image.Versions, isDeleting)
+	return w.putImage(image, nil)
+}
+
 // interruptBuild leaves alone a build that this process runs. It may have lost one, if it never heard that its commit succeeded.
 func (w *writer) interruptBuild(imageARN, keeper string) error {
 	w.c.mu.Lock()
@@ -185,5 +203,6 @@ func (w *writer) interruptBuild(imageARN, keeper string) error {
 		return nil
 	}
 	image.finish(&image.Versions[i], nil, nil, errInterrupted)
+	image.UpdatedAt = image.Versions[i].UpdatedAt
 	return w.putImage(image, nil)
 }

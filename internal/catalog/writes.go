@@ -201,6 +201,10 @@ func (c *Catalog) updateInBackground(ctx context.Context, imageARN string, chang
 			image.UpdatedAt = time.Now()
 			return true, w.putImage(image, nil)
 		})
+		if errors.Is(err, ErrNoFiles) { // no retry would help
+			c.warn("storing "+imageARN, err)
+			applies, err = false, nil
+		}
 		return err
 	}) && applies
 }
