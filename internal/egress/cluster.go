@@ -97,7 +97,7 @@ func (c Cluster) mayBeShort(name string) bool {
 		return false
 	}
 	dot := strings.LastIndexByte(name, '.')
-	_, isPublic := publicsuffix.PublicSuffix(name[dot+1:])
+	_, isPublic := publicsuffix.PublicSuffix("example." + name[dot+1:]) // some, such as ck, are listed only by a wildcard
 	return dot < 0 || !isPublic
 }
 
