@@ -101,6 +101,7 @@ func (e *Engine) adoptMicroVM(record Record, versionOf func(Record) (*Version, e
 	}
 	vm := e.fromRecord(record, version)
 	if e.options.Snapshots.HasMarker(vm.ID) {
+		vm.leaving = false // the termination overtook that write
 		vm.end(requested)
 	}
 

@@ -36,7 +36,18 @@ func (j *journal) Put(records ...engine.Record) error {
 	return nil
 }
 
-func (j *journal) Delete(string) error { return nil }
+func (j *journal) Delete(id string) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	delete(j.records, id)
+	return nil
+}
+
+func (j *journal) refuse(which func(engine.Record) bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.refuses = which
+}
 
 func (j *journal) all() []engine.Record {
 	j.mu.Lock()

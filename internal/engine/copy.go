@@ -48,7 +48,7 @@ func (vm *MicroVM) Fork(ctx context.Context, fork Fork) (children []*MicroVM, er
 			vm.engine.discard(children)
 			return err
 		}
-		return vm.engine.create(true, children...)
+		return vm.engine.create(children...)
 	})
 	if err != nil {
 		return nil, err
@@ -124,7 +124,33 @@ func (vm *MicroVM) Export(ctx context.Context, dir string, mayPause bool) (Recor
 }
 
 // runJob has the MicroVM's own goroutine do a job, once it is Running or Suspended. Unlike awaitRunning, it never resumes it.
+// While the MicroVM is moving, it waits.
 func (vm *MicroVM) runJob(ctx context.Context, job func() error) error {
+	for {
+		var cur shared
+		err := vm.runJobEvenIfMoving(ctx, func() error {
+			if cur = vm.current(); cur.moving || cur.leaving {
+				return nil
+			}
+			return job()
+		})
+		switch {
+		case cur.leaving:
+			return ErrMoved
+		case !cur.moving:
+			return err
+		}
+		select {
+		case <-cur.changed:
+		case <-vm.engine.detaching.Done():
+			return ErrClosed
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (vm *MicroVM) runJobEvenIfMoving(ctx context.Context, job func() error) error {
 	if !vm.engine.HasSnapshots() {
 		return ErrNoSnapshots
 	}

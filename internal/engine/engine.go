@@ -16,6 +16,7 @@ import (
 	"github.com/sandpit/sandpit/internal/runtime"
 	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/util/fault"
+	"github.com/sandpit/sandpit/internal/util/turns"
 )
 
 const (
@@ -85,6 +86,8 @@ type Engine struct {
 	writer       *writer
 	memory, disk admission
 	sampling     *rate.Limiter
+	// ids keeps a MicroVM from being received while another of its id is received or dropped.
+	ids turns.Turns
 	// restoresAwaited counts the restores that a caller is waiting for.
 	restoresAwaited atomic.Int64
 	// frozenBytes is the memory of spares and standby guests.
@@ -154,6 +157,10 @@ func (e *Engine) keepTerminated(vm *MicroVM) {
 
 // drop undoes register, and removes the record.
 func (e *Engine) drop(vm *MicroVM) error {
+	defer e.ids.Take(vm.ID)()
+	if now := e.Get(vm.ID); now != nil && now != vm { // it has been dropped, and received again
+		return nil
+	}
 	e.mu.Lock()
 	e.microVMs = slices.DeleteFunc(e.microVMs, func(other *MicroVM) bool { return other == vm })
 	delete(e.byID, vm.ID)

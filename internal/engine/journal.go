@@ -128,6 +128,9 @@ func (vm *MicroVM) preview(c change) (shared, error) {
 		return next, ErrMoved
 	}
 	state, err := c(vm.state, &next.progress)
+	if vm.leaving && errors.Is(err, ErrTerminated) { // only its copy here has ended
+		err = ErrMoved
+	}
 	next.state = state
 	return next, cmp.Or(err, checkTransition(vm.state, state))
 }
@@ -136,6 +139,10 @@ func (vm *MicroVM) preview(c change) (shared, error) {
 func (vm *MicroVM) apply(next shared, stored bool) {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
+	if next.leaving && !vm.leaving {
+		next.leaving = !vm.state.isEnding() // a termination that has come since the preview wins
+		vm.notifyLocked()                   // those who wait must look elsewhere
+	}
 	vm.progress = next.progress
 	if vm.state == Terminated { // since the preview
 		vm.private = Private{}

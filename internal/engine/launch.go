@@ -17,7 +17,7 @@ func (e *Engine) Launch(version *Version, launch Launch) (*MicroVM, error) {
 	if err := vm.reserve(); err != nil {
 		return nil, err
 	}
-	if err := e.create(true, vm); err != nil {
+	if err := e.create(vm); err != nil {
 		return nil, err
 	}
 	return vm, nil
@@ -36,9 +36,8 @@ func (vm *MicroVM) reserve() error {
 
 func newID() string { return "microvm-" + uuid.NewString() }
 
-// create stores and starts MicroVMs of one version: all of them, or none. If it fails, it frees what they hold.
-// Unless they areNew, their launch has been announced elsewhere.
-func (e *Engine) create(areNew bool, vms ...*MicroVM) error {
+// create stores and starts new MicroVMs of one version: all of them, or none. If it fails, it frees what they hold.
+func (e *Engine) create(vms ...*MicroVM) error {
 	if err := e.admit(vms); err != nil {
 		e.discard(vms)
 		return err
@@ -52,11 +51,7 @@ func (e *Engine) create(areNew bool, vms ...*MicroVM) error {
 		return err
 	}
 	for _, vm := range vms {
-		e.spawn(vm, func() {
-			if areNew {
-				vm.emit(Event{Kind: EventLaunched})
-			}
-		})
+		e.spawn(vm, func() { vm.emit(Event{Kind: EventLaunched}) })
 	}
 	return nil
 }

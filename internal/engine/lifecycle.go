@@ -54,7 +54,7 @@ func (vm *MicroVM) watch(cur shared) {
 			activityDue = time.After(vm.Idle.MaxIdle / activitySaves)
 		}
 	}
-	if cur.state == Suspended && !cur.expiresAt.IsZero() {
+	if cur.state == Suspended && !cur.expiresAt.IsZero() && !cur.leaving {
 		expired = time.After(time.Until(cur.expiresAt))
 	}
 	if vm.standby != nil {

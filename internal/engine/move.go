@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/sandpit/sandpit/internal/util/bounded"
@@ -15,29 +16,59 @@ var (
 	ErrMoved = errors.New("the MicroVM has left this machine")
 	// ErrResumed is a MicroVM that cannot leave, since it is no longer suspended.
 	ErrResumed = errors.New("the MicroVM has been resumed")
+	// ErrPresent refuses to receive a MicroVM that is here already, even if it has ended or left, until Forget.
+	ErrPresent = errors.New("the MicroVM is on this machine already")
 )
 
 // Receive starts a MicroVM from a record that was made elsewhere: a launch, or a resume for that cause. The snapshot that
-// the record names must be in the store. Claim is called once there is room, and may refuse. If Receive fails, nothing has run.
+// the record names must be in the store. Claim is called once there is room, and may refuse.
+// If Receive fails, nothing has run, and the snapshot is left to the caller. Only the journal or the endpoint can fail after the claim.
 func (e *Engine) Receive(record Record, version *Version, cause Cause, claim func() error) (*MicroVM, error) {
-	if record.Progress.Moving {
+	defer e.ids.Take(record.ID)()
+	switch {
+	case e.Get(record.ID) != nil:
+		return nil, ErrPresent
+	case record.Status.State.isEnding(): // it would start afresh from its image
+		return nil, ErrTerminated
+	case record.Progress.Guest != "":
+		return nil, fmt.Errorf("%s cannot be received, since its memory is in a guest and not in a snapshot", record.ID)
+	case record.Progress.Moving:
 		cause = ByShutdown
 	}
 	record.Status, record.Progress.Moving, record.Progress.Leaving = Status{State: Pending}, false, false
 	vm := e.fromRecord(record, version)
 	vm.cause = cause
-	if err := vm.reserve(); err != nil {
-		return nil, err
-	}
-	if err := claim(); err != nil {
+	if err := e.claimAndStore(vm, claim); err != nil {
 		vm.stopGuest()
 		vm.releaseMemory()
+		vm.markDone()
 		return nil, err
 	}
-	if err := e.create(!record.NamesSnapshot(), vm); err != nil {
-		return nil, err
-	}
+	e.spawn(vm, func() {
+		if !record.NamesSnapshot() { // otherwise it has been announced elsewhere
+			vm.emit(Event{Kind: EventLaunched})
+		}
+	})
 	return vm, nil
+}
+
+// claimAndStore finds both memory and a place first, since a claim cannot be taken back.
+func (e *Engine) claimAndStore(vm *MicroVM, claim func() error) error {
+	if err := vm.reserve(); err != nil {
+		return err
+	}
+	if err := e.admit([]*MicroVM{vm}); err != nil {
+		return err
+	}
+	err := claim()
+	if err == nil {
+		err = e.openAndStore([]*MicroVM{vm})
+	}
+	if err != nil {
+		e.releaseSlot(vm)
+		e.tasks.Done()
+	}
+	return err
 }
 
 // Move suspends a running MicroVM so that it can continue elsewhere. Calls into it wait until it has left, and
@@ -52,11 +83,12 @@ func (vm *MicroVM) Move() error {
 	})
 }
 
-// Leave links a suspended MicroVM's snapshot into dir, and calls send. If the MicroVM has not been resumed by the
-// time that succeeds, it will never run here again, even after a crash: only Forget is left. A repeat is safe.
+// Leave links a suspended MicroVM's snapshot into dir, and calls send, whose context ends if the MicroVM is resumed or terminated.
+// If neither has happened by the time that succeeds, it will never run here again, even after a crash. Calls then
+// fail with [ErrMoved], Terminate too, and no timer ends it: only Forget is left. A repeat is safe, with an empty dir.
 func (vm *MicroVM) Leave(ctx context.Context, dir string, send func(context.Context) error) error {
 	var before shared
-	err := vm.runJob(ctx, func() error {
+	err := vm.runJobEvenIfMoving(ctx, func() error {
 		if before = vm.current(); before.state != Suspended {
 			return ErrResumed
 		}
@@ -67,26 +99,32 @@ func (vm *MicroVM) Leave(ctx context.Context, dir string, send func(context.Cont
 	}
 	untilChange, cancel := bounded.UntilClosed(ctx, before.changed)
 	defer cancel()
-	switch err := send(untilChange); {
+	if err = send(untilChange); err == nil && !before.leaving {
+		err = vm.storeThenApply(vm.runCtx, func(state State, p *progress) (State, error) {
+			if bounded.IsClosed(before.changed) {
+				return state, ErrResumed
+			}
+			p.leaving = true
+			return state, nil
+		})
+	}
+	switch cur := vm.current(); {
+	case cur.leaving:
+		return err
+	case cur.state.isEnding():
+		return ErrTerminated
 	case bounded.IsClosed(before.changed):
 		return ErrResumed
-	case err != nil || before.leaving:
+	default:
 		return err
 	}
-	err = vm.storeThenApply(vm.runCtx, func(state State, p *progress) (State, error) {
-		if bounded.IsClosed(before.changed) {
-			return state, ErrResumed
-		}
-		p.leaving = true
-		return state, nil
-	})
-	vm.update(func() {}) // those who wait must look elsewhere
-	return err
 }
 
 // Forget frees all that is left of a MicroVM, and its record, so that its id may be received again. It terminates one that has not ended.
 func (e *Engine) Forget(vm *MicroVM) error {
-	vm.end(requested)
+	forgotten := requested
+	forgotten.evenIfLeft = true
+	vm.end(forgotten)
 	select {
 	case <-vm.settled:
 	case <-e.closed.Done():

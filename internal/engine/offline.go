@@ -64,5 +64,5 @@ func (r Record) Expiry() (at time.Time, reason string) {
 // End makes it Terminated, and drops what may hold secrets. An empty reason is that of a caller's request.
 func (r *Record) End(reason string) {
 	r.Status = Status{State: Terminated, Reason: cmp.Or(reason, reasonSuccess), TerminatedAt: time.Now()}
-	r.Progress, r.Launch.Sealed, r.Previews = StoredProgress{}, Sealed{}, nil
+	r.Progress, r.Launch.Private, r.Launch.Sealed, r.Previews = StoredProgress{}, Private{}, Sealed{}, nil
 }

@@ -44,6 +44,7 @@ type StoredProgress struct {
 	Queued    State     `json:"queued,omitempty"`
 	AppExit   *AppExit  `json:"appExit,omitempty"`
 	// Moving and Leaving are set only in a fleet: see [MicroVM.Move] and [MicroVM.Leave].
+	// Leaving outlasts the end, which is then only that of the copy that stayed behind.
 	Moving  bool `json:"moving,omitempty"`
 	Leaving bool `json:"leaving,omitempty"`
 	// EndReason and OwesHook are set while it is Terminating.
@@ -57,7 +58,7 @@ func (vm *MicroVM) record(s shared) Record {
 		record.Deadline = s.deadline
 	}
 	if s.state == Terminated {
-		record.Status, record.Previews = s.status(), nil
+		record.Status, record.Previews, record.Progress.Leaving = s.status(), nil, s.leaving
 		return record
 	}
 	record.Launch.Sealed = s.sealed
@@ -89,7 +90,7 @@ func (e *Engine) fromRecord(record Record, version *Version) *MicroVM {
 	}
 	vm := newMicroVM(e, record.ID, version, record.Launch, record.Status.State, p)
 	vm.Endpoint, vm.StartedAt, vm.payload, vm.terminatedAt = record.Endpoint, record.StartedAt, stored.Payload, record.Status.TerminatedAt
-	vm.lastActive.Store(int64(min(stored.ActiveUntil.Sub(vm.StartedAt), time.Since(vm.StartedAt))))
+	vm.lastActive.Store(int64(min(max(stored.ActiveUntil.Sub(vm.StartedAt), 0), time.Since(vm.StartedAt))))
 	if vm.state.isEnding() {
 		vm.ending, vm.endSaved = &ending{reason: cmp.Or(stored.EndReason, record.Status.Reason), callHook: stored.OwesHook}, true
 		vm.cancelRun()

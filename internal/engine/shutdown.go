@@ -13,7 +13,7 @@ import (
 // shutdownTimeout is how long a shutdown waits with no MicroVM finishing.
 const shutdownTimeout = 5 * time.Second
 
-var shutdown = ending{cause: ByShutdown, reason: reasonSuccess, callHook: true}
+var shutdown = ending{cause: ByShutdown, reason: reasonSuccess, callHook: true, evenIfLeft: true}
 
 // Close terminates every MicroVM at once, waits until nothing is left or what is left
 // is stuck, and says how many there were. When ctx ends it stops waiting for their hooks.

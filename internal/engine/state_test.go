@@ -27,7 +27,7 @@ func TestOnlyTheListedTransitionsAreMade(t *testing.T) {
 	}
 	for i, from := range states {
 		for j, to := range states {
-			vm := &MicroVM{shared: shared{state: from, changed: make(chan struct{})}}
+			vm := &MicroVM{engine: New(Options{}), shared: shared{state: from, changed: make(chan struct{})}}
 			changed, cell, want := vm.changed, table[i][j], from
 			if cell == '+' {
 				want = to

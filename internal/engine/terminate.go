@@ -25,6 +25,8 @@ type ending struct {
 	err      error
 	advice   string
 	callHook bool // honoured only if it was Running
+	// evenIfLeft ends the copy that stays behind after [MicroVM.Leave].
+	evenIfLeft bool
 }
 
 var requested = ending{cause: ByRequest, reason: reasonSuccess, callHook: true}
@@ -32,7 +34,9 @@ var requested = ending{cause: ByRequest, reason: reasonSuccess, callHook: true}
 // Terminate ends the MicroVM, whatever its state, and even on a full disk.
 // An error says that this could not be stored, so a crash might undo it.
 func (vm *MicroVM) Terminate() error {
-	vm.end(requested)
+	if !vm.end(requested) && vm.current().leaving {
+		return ErrMoved
+	}
 	if err := vm.StoreEnd(); err != nil {
 		return fault.Unavailable.Because(err, "The MicroVM is being terminated, but the server's disk could not store that. Repeat the call to be sure.")
 	}
@@ -65,11 +69,11 @@ func (vm *MicroVM) isEndSaved() bool {
 	return vm.current().endSaved || vm.engine.options.Journal == nil
 }
 
-// end makes the MicroVM Terminating, without waiting for the disk. It reports false if the MicroVM was ending already.
+// end makes the MicroVM Terminating, without waiting for the disk. It reports false if the MicroVM was ending already, or has left.
 func (vm *MicroVM) end(how ending) bool {
 	vm.mu.Lock()
 	defer vm.mu.Unlock()
-	if vm.state.isEnding() {
+	if vm.state.isEnding() || vm.leaving && !how.evenIfLeft {
 		return false
 	}
 	how.callHook = how.callHook && vm.state == Running

@@ -75,6 +75,9 @@ func (vm *MicroVM) awaitRunning(ctx context.Context, policy waitPolicy) (runtime
 func (vm *MicroVM) Await(ctx context.Context, wanted func(State) bool) (Status, error) {
 	for {
 		cur := vm.current()
+		if cur.leaving && (cur.state.isEnding() || !wanted(cur.state)) {
+			return Status{}, ErrMoved
+		}
 		if wanted(cur.state) {
 			return cur.status(), nil
 		}
