@@ -29,8 +29,9 @@ const region = "us-east-1"
 // rig is a Service over a real engine and catalog, with fake guests and the images "app" and "other".
 type rig struct {
 	*Service
-	t   *testing.T
-	log *strings.Builder
+	t      *testing.T
+	log    *strings.Builder
+	engine *engine.Engine
 }
 
 func run(t *testing.T, test func(*rig)) {
@@ -41,7 +42,7 @@ func run(t *testing.T, test func(*rig)) {
 			Backend: Local(e), Catalog: images, Tokens: token.NewIssuer(), Log: slog.New(slog.NewTextHandler(log, nil)), MaxLifetime: 72 * time.Hour,
 			Keys:        testkit.Must(auth.OpenKeys(state.Home(t.TempDir())))(t),
 			CheckEgress: func(image, own rules.Rules) error { _, err := image.Narrow(own); return err },
-		}), t, log})
+		}), t, log, e})
 	})
 }
 
@@ -94,8 +95,8 @@ func TestAMicroVMOfAnotherImageOrRegionIsNotFoundAndTheTryIsAudited(t *testing.T
 				r.t.Errorf("%+v can list it", outsider)
 			}
 		}
-		if state := vm.Status().State; state != engine.Running || len(r.Engine.List()) != 1 {
-			r.t.Errorf("it is %s, among %d", state, len(r.Engine.List()))
+		if state := vm.Status().State; state != engine.Running || len(r.engine.List()) != 1 {
+			r.t.Errorf("it is %s, among %d", state, len(r.engine.List()))
 		}
 	})
 }
@@ -117,8 +118,8 @@ func TestAKeyThatIsRevokedWhileItsRequestArrivesChangesNothing(t *testing.T) {
 			}
 			testkit.Contains(r.t, r.log.String(), "operation="+name, "outcome="+auth.ErrRevoked.Name)
 		}
-		if state := vm.Status().State; state != engine.Running || len(r.Engine.List()) != 1 {
-			r.t.Errorf("it is %s, among %d", state, len(r.Engine.List()))
+		if state := vm.Status().State; state != engine.Running || len(r.engine.List()) != 1 {
+			r.t.Errorf("it is %s, among %d", state, len(r.engine.List()))
 		}
 	})
 }
@@ -151,7 +152,7 @@ func TestALaunchGetsTheDefaults(t *testing.T) {
 			Lifetime: 72 * time.Hour, Region: region, Owner: engine.Owner{ID: "admin-id", Name: "admin"},
 			IngressConnectors: []string{arn.ManagedConnector(region, arn.HTTPIngress)}, EgressConnectors: []string{arn.ManagedConnector(region, arn.InternetEgress)},
 		}
-		if !reflect.DeepEqual(vm.Launch, want) {
+		if !reflect.DeepEqual(*vm.Launch, want) {
 			r.t.Errorf("got %+v, want %+v", vm.Launch, want)
 		}
 		testkit.Contains(r.t, r.log.String(), "operation=RunMicrovm", "resource="+vm.ID, "outcome=ok")
@@ -178,7 +179,7 @@ func TestALaunchBeyondALimitIsRefused(t *testing.T) {
 				r.t.Errorf("got %v, want %q", err, want)
 			}
 		}
-		if launched := r.Engine.List(); len(launched) > 0 {
+		if launched := r.engine.List(); len(launched) > 0 {
 			r.t.Errorf("%d were launched", len(launched))
 		}
 	})
@@ -197,8 +198,9 @@ func TestClientTokensOutlastTheServiceAndBelongToOneCaller(t *testing.T) {
 			r.t.Errorf("the record has %q and %q", first.ClientToken, first.RequestDigest)
 		}
 
+		r.Backend = Local(r.engine) // which remembers nothing
 		r.Service = New(r.Options)
-		if r.running("app", once) != first || !slices.Equal(fork(), children) {
+		if r.running("app", once).ID != first.ID || !slices.EqualFunc(fork(), children, func(a, b *engine.Handle) bool { return a.ID == b.ID }) {
 			r.t.Error("a repeated call made new MicroVMs")
 		}
 		request := LaunchRequest{Image: arn.Image(region, "app"), Idempotency: ByClientToken("once", "other input")}
@@ -206,7 +208,7 @@ func TestClientTokensOutlastTheServiceAndBelongToOneCaller(t *testing.T) {
 			r.t.Errorf("the token with other input gave %v", err)
 		}
 		request.Idempotency = once
-		if testkit.Must(r.Launch(r.t.Context(), callBy("colleague"), request))(r.t) == first {
+		if testkit.Must(r.Launch(r.t.Context(), callBy("colleague"), request))(r.t).ID == first.ID {
 			r.t.Error("another caller was given the first one's MicroVM")
 		}
 	})

@@ -94,16 +94,46 @@ func (s *Service) makeOnce(call *Call, idempotency Idempotency, run func() ([]*e
 		return nil, err
 	}
 	defer end()
-	switch made, err := s.Backend.MadeBy(key, time.Now().Add(-MemoLifetime)); {
+	made, digest, err := s.firstReply(key)
+	switch {
 	case err != nil:
 		return nil, err
-	case len(made) == 0:
-		return run()
-	case made[0].RequestDigest != idempotency.digest:
+	case len(made) > 0 && digest != idempotency.digest:
 		return nil, ErrTokenReused
-	default:
+	case len(made) > 0:
 		return sortedByID(made), nil
 	}
+	made, err = run()
+	// A MicroVM that it has reused will not be found by the token.
+	if err == nil && (made[0].ClientToken != key || time.Since(made[0].StartedAt) > MemoLifetime) {
+		s.remember("reuse "+key, reuse{idempotency.digest, made[0].ID})
+	}
+	return made, err
+}
+
+// reuse is the first reply to a client token whose launch found a MicroVM of its name, and so made none.
+type reuse struct {
+	Digest string `json:"digest"`
+	ID     string `json:"id"`
+}
+
+// firstReply returns nothing for a token that is new.
+func (s *Service) firstReply(key string) (made []*engine.Handle, digest string, err error) {
+	if made, err = s.Backend.MadeBy(key, time.Now().Add(-MemoLifetime)); err != nil {
+		return nil, "", err
+	}
+	if len(made) > 0 {
+		return made, made[0].RequestDigest, nil
+	}
+	var reused reuse
+	if found, err := s.recall("reuse "+key, &reused); err != nil || !found {
+		return nil, "", err
+	}
+	vm, err := s.Backend.Get(reused.ID)
+	if err != nil || vm == nil {
+		return nil, "", err
+	}
+	return []*engine.Handle{vm}, reused.Digest, nil
 }
 
 func (s *Service) recall(key string, value any) (found bool, err error) {

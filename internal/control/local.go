@@ -1,9 +1,10 @@
 package control
 
 import (
+	"container/list"
 	"context"
-	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -12,24 +13,31 @@ import (
 	"github.com/sandpit/sandpit/internal/util/turns"
 )
 
-// maxMemos bounds what one process remembers.
+// maxMemos bounds what one process remembers of each kind, so that a flood of client tokens cannot push out a count of launches.
 const maxMemos = 10000
 
 // Local returns the backend of `dev` and `serve`, whose MicroVMs are all in one engine.
-func Local(e *engine.Engine) Backend { return &local{Engine: e, memos: map[string]memo{}} }
+func Local(e *engine.Engine) Backend {
+	return &local{Engine: e, memos: map[string]*list.Element{}, byAge: map[string]*list.List{}}
+}
 
 type local struct {
 	*engine.Engine
 	turns turns.Turns
 
 	mu    sync.Mutex
-	memos map[string]memo
+	memos map[string]*list.Element
+	// byAge has the memos of each kind, which is a key's first word, oldest first.
+	byAge map[string]*list.List
 }
 
 type memo struct {
+	key   string
 	value []byte
 	at    time.Time
 }
+
+func (m memo) hasExpired() bool { return time.Since(m.at) > MemoLifetime }
 
 func handleOf(vm *engine.MicroVM, err error) (*engine.Handle, error) {
 	if vm == nil {
@@ -95,16 +103,20 @@ func (l *local) GuardResumes(guard func(*engine.Handle, func() error) error) {
 
 func (l *local) TakeTurn(key string) (end func(), err error) { return l.turns.Take(key), nil }
 
-// Remember forgets the oldest tenth when it is full.
 func (l *local) Remember(key string, value []byte) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.memos[key] = memo{value, time.Now()}
-	if len(l.memos) > maxMemos {
-		byAge := slices.SortedFunc(maps.Keys(l.memos), func(a, b string) int { return l.memos[a].at.Compare(l.memos[b].at) })
-		for _, old := range byAge[:maxMemos/10] {
-			delete(l.memos, old)
-		}
+	kind, _, _ := strings.Cut(key, " ")
+	if l.byAge[kind] == nil {
+		l.byAge[kind] = list.New()
+	}
+	byAge := l.byAge[kind]
+	if earlier := l.memos[key]; earlier != nil {
+		byAge.Remove(earlier)
+	}
+	l.memos[key] = byAge.PushBack(memo{key, value, time.Now()})
+	for byAge.Len() > maxMemos || byAge.Len() > 1 && byAge.Front().Value.(memo).hasExpired() {
+		delete(l.memos, byAge.Remove(byAge.Front()).(memo).key)
 	}
 	return nil
 }
@@ -112,8 +124,8 @@ func (l *local) Remember(key string, value []byte) error {
 func (l *local) Recall(key string) ([]byte, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if found := l.memos[key]; time.Since(found.at) <= MemoLifetime {
-		return found.value, nil
+	if found := l.memos[key]; found != nil && !found.Value.(memo).hasExpired() {
+		return found.Value.(memo).value, nil
 	}
 	return nil, nil
 }

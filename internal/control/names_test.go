@@ -50,14 +50,14 @@ func TestANameIsUniqueAmongAnOwnersLiveMicroVMs(t *testing.T) {
 		r.refused(NameTaken, first.ID)(r.Fork(ctx, callBy("ada"), first.ID, ForkRequest{Count: 1, Name: "work"}))
 		r.refused(UnknownName)(r.Find(byName(callBy("bob")), "work"))
 		r.refused("ResourceNotFoundException")(r.Find(callBy("ada"), "work")) // as on AWS's routes
-		if bobs := r.must(callBy("bob"), named("work")); testkit.Must(r.Find(byName(callBy("bob")), "work"))(r.t) != bobs {
+		if bobs := r.must(callBy("bob"), named("work")); testkit.Must(r.Find(byName(callBy("bob")), "work"))(r.t).ID != bobs.ID {
 			r.t.Error("one owner's name found another's MicroVM")
 		}
 
 		testkit.Check(r.t, r.Terminate(ctx, byName(callBy("ada")), "work"))
 		r.refused(UnknownName, first.ID, "has terminated")(r.Find(byName(callBy("ada")), "work"))
 		testkit.Contains(r.t, r.log.String(), "operation=TerminateMicrovm region=us-east-1 resource="+first.ID)
-		if second := r.must(callBy("ada"), named("work")); testkit.Must(r.Find(byName(callBy("ada")), "work"))(r.t) != second {
+		if second := r.must(callBy("ada"), named("work")); testkit.Must(r.Find(byName(callBy("ada")), "work"))(r.t).ID != second.ID {
 			r.t.Error("the name does not find its new holder")
 		}
 	})
@@ -81,12 +81,12 @@ func TestOfRacingCallsOneLaunchesAndAllGetIt(t *testing.T) {
 			})
 		}
 		racers.Wait()
-		all := r.Engine.List()
+		all := r.engine.List()
 		if len(all) != 1 || launches.Load() != 1 {
 			r.t.Fatalf("%d calls launched %d MicroVMs", launches.Load(), len(all))
 		}
 		for i, vm := range found {
-			if vm != all[0] {
+			if vm.ID != all[0].ID {
 				r.t.Errorf("call %d got another", i)
 			}
 		}

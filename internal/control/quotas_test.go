@@ -74,14 +74,14 @@ func TestADiskQuotaCountsSharedFilesOnceAndNeverRefusesASuspendOrAResume(t *test
 		running, sleeper := r.must(acme(), named("running")), r.must(acme(), named("sleeper"))
 		testkit.Check(r.t, r.Suspend(ctx, acme(), sleeper.ID))
 		time.Sleep(time.Minute)
-		dir, _ := sleeper.DiskUse()
+		dir, _ := r.engine.Get(sleeper.ID).DiskUse()
 		grow := func(name string) {
 			testkit.Check(r.t, os.WriteFile(filepath.Join(dir, name), []byte(strings.Repeat("x", 2<<20)), 0o600))
 		}
 		grow("first")
 		testkit.Must(r.Fork(ctx, acme(), sleeper.ID, ForkRequest{Count: 5, Suspended: true}))(r.t)
 		testkit.Must(r.Save(ctx, acme(), sleeper.ID, "kept"))(r.t)
-		if used := r.Usage(acme()); used != (Usage{MicroVMs: 7, Saves: 1, MemoryMiB: 2048, DiskMiB: 2}) {
+		if used := testkit.Must(r.Usage(acme()))(r.t); used != (Usage{MicroVMs: 7, Saves: 1, MemoryMiB: 2048, DiskMiB: 2}) {
 			r.t.Errorf("it holds %+v", used)
 		}
 
