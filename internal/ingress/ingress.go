@@ -70,6 +70,8 @@ type endpoint struct {
 	vm *engine.Handle
 	// app is nil for a [Remote].
 	app *appTransport
+	// forGateways is set for a Deliverer. No other caller may be answered with [Moved].
+	forGateways bool
 	// latest saves decrypting the same token for every request.
 	latest atomic.Pointer[openedToken]
 }
@@ -245,7 +247,7 @@ func (e *endpoint) connectFailure(err error) refusal {
 	if answer, ok := errors.AsType[workerRefusal](err); ok {
 		return answer.refusal
 	}
-	if errors.Is(err, engine.ErrMoved) {
+	if errors.Is(err, engine.ErrMoved) && e.forGateways {
 		return refusal{status: http.StatusBadGateway, code: Moved}
 	}
 	if errors.Is(err, runtime.ErrRefused) || e.app != nil && e.vm.Status().State == engine.Running {

@@ -78,20 +78,32 @@ func NewPreviews(options PreviewOptions, adopted []*engine.Handle) *Previews {
 func (p *Previews) Open(vm *engine.Handle, preview engine.Preview) { p.open(vm, preview) }
 
 func (p *Previews) open(vm *engine.Handle, preview engine.Preview) *link {
+	l, isNew := p.add(vm, preview)
+	if !isNew {
+		return l
+	}
+	stopWaiting := vm.AfterDone(l.close) // without the lock, since a fleet's driver may take its time
+	context.AfterFunc(l.open, func() {
+		stopWaiting()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.links[l.ID] == l { // in a fleet, a later request may have opened it again
+			delete(p.links, l.ID)
+		}
+	})
+	return l
+}
+
+func (p *Previews) add(vm *engine.Handle, preview engine.Preview) (_ *link, isNew bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if l := p.links[preview.ID]; l != nil {
-		return l
+		return l, false
 	}
 	l := &link{Preview: preview, site: p.options.Proxy.Site(vm)}
 	l.open, l.close = context.WithDeadline(context.Background(), preview.ExpiresAt)
 	p.links[l.ID] = l
-	stopWaiting := vm.AfterDone(l.close)
-	context.AfterFunc(l.open, func() {
-		stopWaiting()
-		p.Close(l.ID)
-	})
-	return l
+	return l, true
 }
 
 // Close cuts a link's connections, and refuses new ones. A repeat is safe.
@@ -162,7 +174,7 @@ func (p *Previews) find(label, domain string) (*link, *refusal) {
 	if !time.Now().Before(expires) {
 		return nil, &linkExpired
 	}
-	vm, err := p.holderOf(id)
+	vm, l, err := p.holderOf(id)
 	if err != nil {
 		return nil, cannotFind(err)
 	}
@@ -170,23 +182,29 @@ func (p *Previews) find(label, domain string) (*link, *refusal) {
 		return nil, &linkNotFound
 	}
 	for _, preview := range vm.Previews() {
-		if preview.ID == id && p.Works(preview) && !hasEnded(vm) {
-			return p.open(vm, preview), nil
+		if preview.ID != id || !p.Works(preview) || hasEnded(vm) {
+			continue
 		}
+		if l == nil {
+			l = p.open(vm, preview)
+		}
+		return l, nil
 	}
 	return nil, &linkNotFound
 }
 
-func (p *Previews) holderOf(id string) (*engine.Handle, error) {
+// holderOf also returns the link, except in a fleet. To open it again would undo a Close that came meanwhile.
+func (p *Previews) holderOf(id string) (*engine.Handle, *link, error) {
 	if p.options.Find != nil {
-		return p.options.Find(id)
+		vm, err := p.options.Find(id)
+		return vm, nil, err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if l := p.links[id]; l != nil {
-		return l.site.endpoint.vm, nil
+		return l.site.endpoint.vm, l, nil
 	}
-	return nil, nil
+	return nil, nil, nil
 }
 
 // closeIfRevoked looks, for as long as a request lasts, whether another process has revoked its link.

@@ -40,6 +40,7 @@ type Remote interface {
 // Deliverer returns the handler for the requests that gateways have authorised for one MicroVM.
 func (p Proxy) Deliverer(vm *engine.MicroVM) http.Handler {
 	e := p.newEndpoint(vm.Handle())
+	e.forGateways = true
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		port, _ := strconv.ParseUint(r.Header.Get(PortHeader), 10, 16) // nothing listens on zero
 		e.serve(w, r, r.Header.Get(requestIDHeader), access{port: uint16(port), shell: r.Header.Get(shellHeader) != ""})
@@ -51,6 +52,9 @@ func RefuseMoved(w http.ResponseWriter, r *http.Request) {
 	passthrough.Abandon(w, r)
 	refusal{status: http.StatusBadGateway, code: Moved}.write(w, "")
 }
+
+// errUndelivered is a [Moved] that Send has given up on, or a refusal that would pass for a success.
+var errUndelivered = errors.New("the worker did not deliver the request")
 
 // workerRefusal is the answer of the Deliverer's own.
 type workerRefusal struct{ refusal }
@@ -69,6 +73,9 @@ func sendRemote(vm Remote, r *http.Request, access access, http2 bool) (*http.Re
 		return response, err
 	}
 	defer response.Body.Close()
+	if response.Header.Get(ErrorHeader) == Moved || response.StatusCode < http.StatusBadRequest {
+		return nil, errUndelivered
+	}
 	message, _ := io.ReadAll(io.LimitReader(response.Body, maxRefusalBytes)) // the code says enough
 	return nil, workerRefusal{refusal{response.StatusCode, response.Header.Get(ErrorHeader), string(message)}}
 }

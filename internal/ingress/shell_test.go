@@ -13,7 +13,7 @@ import (
 
 func TestAShellsFailureShowsTheGuestsWordsButNotTheHosts(t *testing.T) {
 	var log strings.Builder
-	e := &endpoint{Proxy: Proxy{Log: slog.New(slog.NewTextHandler(&log, nil))}, vm: &engine.MicroVM{}}
+	e := &endpoint{Proxy: Proxy{Log: slog.New(slog.NewTextHandler(&log, nil))}, vm: &engine.Handle{}}
 	testkit.Contains(t, e.explain(&guest.Failure{Message: "no /bin/sh"}, "1"), "no /bin/sh")
 	if told := e.explain(errors.New("dial unix /var/lib/sandpit/door"), "2"); strings.Contains(told, "/var") || !strings.Contains(told, "request id 2") {
 		t.Errorf("the caller is told %q", told)
