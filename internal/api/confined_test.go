@@ -173,7 +173,7 @@ func (s *tenantSite) tenant(name string) tenant {
 	call := &control.Call{Caller: auth.Caller{Key: key.Key}, Region: testRegion}
 	vm := testkit.Must(s.Control.Launch(t.Context(), call, control.LaunchRequest{Image: s.image, Name: name + "-work", Labels: map[string]string{"team": "red"}}))(t)
 	save := testkit.Must(s.Control.Save(t.Context(), call, vm.ID, "kept"))(t)
-	writer := s.Logs.NewWriter(func(err error) { t.Error(err) })
+	writer := s.Logs.(*logs.Store).NewWriter(func(err error) { t.Error(err) })
 	writer.Write(logs.Line{Source: s.image, Time: time.Now(), MicroVM: vm.ID, Stream: "stdout", Text: "from " + name})
 	writer.Close()
 	return tenant{key, vm, save.ARN}

@@ -104,8 +104,8 @@ func (r *rig) BuildZip(ctx context.Context, request BuildRequest) (*BuildResult,
 	return &BuildResult{Image: request.Image}, &Sizes{}, nil
 }
 
-func (r *rig) Capture(_ context.Context, vm *engine.MicroVM, files snapshot.Image) (BuildResult, error) {
-	return BuildResult{Image: vm.Version.Image}, os.WriteFile(files.Disk(), []byte("saved"), 0o600)
+func (r *rig) Capture(_ context.Context, vm *engine.Handle, files snapshot.Image) (BuildResult, error) {
+	return BuildResult{Image: *vm.Version}, os.WriteFile(files.Disk(), []byte("saved"), 0o600)
 }
 
 func (r *rig) Prepare(result BuildResult) (engine.Image, error) { return result.Image, nil }

@@ -36,7 +36,7 @@ func TestOnlyWritesWaitForTheDisk(t *testing.T) {
 		r.Connectors(region)
 		r.HasCreated("late")
 		r.SavedARN("late")
-		r.SaveName(vm)
+		r.SaveName(vm.Handle())
 		_, _, versionErr := r.Version(kept, "1.0")
 		_, tagsErr := r.Tag(t.Context(), resource, nil, nil)
 		_, planErr := r.Plan(Deployment{Region: region, Name: "new", Config: plain})
@@ -160,7 +160,7 @@ func TestASaveMakesAllOrNothing(t *testing.T) {
 		// With the clearing up failing too, this leaves what a kill before the last write would.
 		freeDisk := r.refuse("NEW.record LIKE '%SUCCESSFUL%'")
 		r.set(func() { r.discardErr = errors.New("killed") })
-		if _, err := r.Save(t.Context(), vm, "copy", engine.Owner{}); err == nil {
+		if _, err := r.Save(t.Context(), vm.Handle(), "copy", engine.Owner{}); err == nil {
 			t.Fatal("the save was not stored, but succeeded")
 		}
 		freeDisk()
@@ -172,7 +172,7 @@ func TestASaveMakesAllOrNothing(t *testing.T) {
 
 		// And this, what a kill straight after the last write would.
 		freeDisk = r.refuse("false")
-		saved := testkit.Must(r.Save(t.Context(), vm, "copy", engine.Owner{}))(t)
+		saved := testkit.Must(r.Save(t.Context(), vm.Handle(), "copy", engine.Owner{}))(t)
 		r.Close()
 		freeDisk()
 		r.open()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/auth"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/monitor"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
 	"github.com/sandpit/sandpit/internal/testkit"
 )
@@ -27,7 +28,7 @@ func TestNoRouteGivesAConfinedKeyWhatIsAnothers(t *testing.T) {
 			writer.Write(logs.Line{Source: app, Time: time.Now(), MicroVM: microVM, Stream: "stdout", Text: text})
 		}
 		writer.Close()
-		r.options.Monitor.Event(theirs, engine.Event{Kind: engine.EventLaunched})
+		r.options.Monitor.Record(theirs.Version.ARN, theirs.Owner.ID, theirs.ID, monitor.EventMoment(engine.Event{Kind: engine.EventLaunched}))
 
 		leak := regexp.MustCompile(`secret|rival|admin|"launches":1|` + theirs.ID + `"[,\]]`)
 		routes := []string{"GET logs/download", "GET microvms/" + own.ID}

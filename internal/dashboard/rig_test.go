@@ -92,5 +92,5 @@ func (u user) launch(in launch) *engine.Handle {
 	in.ImageARN = app
 	id := ask[launched](u, "POST microvms", string(testkit.Must(json.Marshal(in))(u.t))).ID
 	time.Sleep(time.Second)
-	return u.options.Control.Engine.Get(id)
+	return testkit.Must(u.options.Control.Backend.Get(id))(u.t)
 }

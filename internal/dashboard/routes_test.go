@@ -19,7 +19,7 @@ import (
 )
 
 func newControl(options control.Options) *control.Service {
-	options.Engine = engine.New(engine.Options{})
+	options.Backend = control.Local(engine.New(engine.Options{}))
 	return control.New(options)
 }
 

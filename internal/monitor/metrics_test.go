@@ -15,15 +15,15 @@ func TestMetricsHaveNothingOfAGuestsChoosing(t *testing.T) {
 	withRig(t, func(r *rig) {
 		scrape := func() string {
 			reply := httptest.NewRecorder()
-			r.Metrics(func() []*engine.MicroVM { return nil }).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+			r.Metrics(func() map[ImageState]uint64 { return Census(nil) }).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 			return strings.NewReplacer(`,image="app"`, "", `image="app",`, "", `region="us-east-1",`, "", `,region="us-east-1"`, "").Replace(reply.Body.String())
 		}
 		vm := microVM("microvm-1")
-		r.Hook(vm, engine.HookCall{Hook: engine.HookResume, Failure: &engine.HookError{Hook: engine.HookResume, Status: 500}})
-		r.Event(vm, engine.Event{Kind: engine.EventResumed, Took: 30 * time.Millisecond})
-		r.Refused(app, vm.ID, rules.Refusal{Attempt: rules.Lookup, Name: "chosen.test", Skipped: 4})
-		r.Answered(vm, 502)
-		r.Answered(vm, 777)
+		r.hook(vm, engine.HookCall{Hook: engine.HookResume, Failure: &engine.HookError{Hook: engine.HookResume, Status: 500}})
+		r.event(vm, engine.Event{Kind: engine.EventResumed, Took: 30 * time.Millisecond})
+		r.Refused(time.Now(), app, vm.ID, rules.Refusal{Attempt: rules.Lookup, Name: "chosen.test", Skipped: 4})
+		r.Answered(vm.Version.ARN, 502, 1)
+		r.Answered(vm.Version.ARN, 777, 1)
 		got := scrape()
 		for _, want := range []string{
 			`hook_failures_total{hook="resume"} 1`, `hook_failures_total{hook="run"} 0`, `egress_refused_total{attempt="lookup"} 5`,

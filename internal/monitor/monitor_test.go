@@ -214,7 +214,7 @@ func TestLinesAreChosenByTimeAndKindAndOutlastTheirSandbox(t *testing.T) {
 		}
 		writer.Close()
 		r.Forget(app)
-		r.Event(microVM("vm0"), engine.Event{Kind: engine.EventResumed}) // which makes its image known again, with no settings
+		r.event(microVM("vm0"), engine.Event{Kind: engine.EventResumed}) // which makes its image known again, with no settings
 
 		for want, query := range map[string]LogQuery{
 			"0123": {Image: app},
@@ -243,18 +243,26 @@ func microVM(id string) *engine.MicroVM {
 	return &engine.MicroVM{ID: id, Version: &engine.Version{Image: engine.Image{ARN: app}}}
 }
 
+func (r *rig) event(vm *engine.MicroVM, event engine.Event) {
+	r.Record(vm.Version.ARN, vm.Owner.ID, vm.ID, EventMoment(event))
+}
+
+func (r *rig) hook(vm *engine.MicroVM, call engine.HookCall) {
+	r.Record(vm.Version.ARN, vm.Owner.ID, vm.ID, HookMoment(call))
+}
+
 func TestTimelinesAndActivity(t *testing.T) {
 	withRig(t, func(r *rig) {
 		vm, changed := microVM("vm"), r.Changed()
-		r.Event(vm, engine.Event{Kind: engine.EventLaunched})
+		r.event(vm, engine.Event{Kind: engine.EventLaunched})
 		<-changed
-		r.Hook(vm, engine.HookCall{Hook: engine.HookRun, Took: time.Millisecond})
-		r.Event(vm, engine.Event{Kind: engine.EventStarted, Took: 20 * time.Millisecond})
+		r.hook(vm, engine.HookCall{Hook: engine.HookRun, Took: time.Millisecond})
+		r.event(vm, engine.Event{Kind: engine.EventStarted, Took: 20 * time.Millisecond})
 		time.Sleep(Step)
 		for i := range keptMoments - 2 {
-			r.Event(vm, engine.Event{Kind: engine.EventResumed, Cause: engine.ByTraffic, Took: time.Duration(1+2*(i%2)) * time.Second})
+			r.event(vm, engine.Event{Kind: engine.EventResumed, Cause: engine.ByTraffic, Took: time.Duration(1+2*(i%2)) * time.Second})
 		}
-		timeline := r.Timeline("vm")
+		timeline := r.Timeline(r.t.Context(), "vm")
 		if got := timeline.Moments; timeline.Dropped != 1 || got[0].Hook != "run" || got[1].Millis != 20 || got[1].Cause != "" || got[2].Cause != "traffic" {
 			r.t.Errorf("%d were dropped, before %+v", timeline.Dropped, got[:3])
 		}
@@ -264,9 +272,9 @@ func TestTimelinesAndActivity(t *testing.T) {
 		}
 
 		for i := range keptEnded + 1 {
-			r.Event(microVM(fmt.Sprint(i)), engine.Event{Kind: engine.EventTerminated})
+			r.event(microVM(fmt.Sprint(i)), engine.Event{Kind: engine.EventTerminated})
 		}
-		if len(r.Timeline("0").Moments) != 0 || len(r.Timeline("1").Moments) != 1 || len(r.Timeline("vm").Moments) == 0 {
+		if len(r.Timeline(r.t.Context(), "0").Moments) != 0 || len(r.Timeline(r.t.Context(), "1").Moments) != 1 || len(r.Timeline(r.t.Context(), "vm").Moments) == 0 {
 			r.t.Error("only the one that ended first should have been forgotten")
 		}
 	})
@@ -277,8 +285,8 @@ func TestActivityIsKeptByOwnerWhateverBecomesOfTimelines(t *testing.T) {
 		for i := range keptEnded + 10 {
 			vm := microVM(fmt.Sprint(i))
 			vm.Owner.ID = []string{"even", "odd"}[i%2]
-			r.Event(vm, engine.Event{Kind: engine.EventLaunched})
-			r.Event(vm, engine.Event{Kind: engine.EventTerminated, Cause: engine.ByExit, Failed: i == 0})
+			r.event(vm, engine.Event{Kind: engine.EventLaunched})
+			r.event(vm, engine.Event{Kind: engine.EventTerminated, Cause: engine.ByExit, Failed: i == 0})
 		}
 		time.Sleep(3 * time.Minute)
 		step := r.Activity(History, func(_, ownerID string) bool { return ownerID == "even" })[Steps-4]
@@ -297,10 +305,10 @@ func TestActivityIsKeptByOwnerWhateverBecomesOfTimelines(t *testing.T) {
 func TestOneMicroVMCannotCrowdOutOthersRefusals(t *testing.T) {
 	withRig(t, func(r *rig) {
 		for range 2 {
-			r.Refused(app, "quiet", rules.Refusal{Attempt: rules.Lookup, Name: "a.test", Rule: "a.test"})
+			r.Refused(time.Now(), app, "quiet", rules.Refusal{Attempt: rules.Lookup, Name: "a.test", Rule: "a.test"})
 		}
 		for i := range 2 * keptRefusals {
-			r.Refused(app, "loud", rules.Refusal{Attempt: rules.Lookup, Name: fmt.Sprint(i)})
+			r.Refused(time.Now(), app, "loud", rules.Refusal{Attempt: rules.Lookup, Name: fmt.Sprint(i)})
 		}
 		got := r.Refusals()
 		if oldest := got[len(got)-1]; len(got) != keptRefusalsEach+1 || got[0].Name != "999" || oldest.Rule != "a.test" || oldest.Count != 2 {
@@ -314,10 +322,10 @@ func TestEndedMicroVMsAreNotHeld(t *testing.T) {
 		var last weak.Pointer[engine.MicroVM]
 		for i := range 2 * keptEnded {
 			vm := microVM(fmt.Sprint(i))
-			r.Event(vm, engine.Event{Kind: engine.EventLaunched})
-			r.Answered(vm, 200+i)
-			r.Refused(app, vm.ID, rules.Refusal{Attempt: rules.Lookup, Name: vm.ID})
-			r.Event(vm, engine.Event{Kind: engine.EventTerminated})
+			r.event(vm, engine.Event{Kind: engine.EventLaunched})
+			r.Answered(vm.Version.ARN, 200+i, 1)
+			r.Refused(time.Now(), app, vm.ID, rules.Refusal{Attempt: rules.Lookup, Name: vm.ID})
+			r.event(vm, engine.Event{Kind: engine.EventTerminated})
 			last = weak.Make(vm)
 		}
 		runtime.GC()

@@ -34,6 +34,7 @@ type rig struct {
 	log    *strings.Builder
 	admin  string
 	guests *fake.Runtime
+	engine *engine.Engine
 }
 
 func run(t *testing.T, test func(*rig), changes ...func(*Options)) {
@@ -51,7 +52,7 @@ func run(t *testing.T, test func(*rig), changes ...func(*Options)) {
 		for _, change := range changes {
 			change(&options)
 		}
-		test(&rig{New(options), t, log, testkit.Must(keys.Create("admin", nil))(t).E2BKey(), guests})
+		test(&rig{New(options), t, log, testkit.Must(keys.Create("admin", nil))(t).E2BKey(), guests, e})
 	})
 }
 
@@ -274,7 +275,7 @@ func TestBadAndUnsupportedInputIsRefusedByName(t *testing.T) {
 			testkit.Must(fmt.Sscan(want, &status))(t)
 			r.want(r.do("POST /v2/sandboxes", `{"templateID": "base", `+fields+`}`), status, want[4:])
 		}
-		if made := r.Control.Engine.List(); len(made) > 0 {
+		if made := r.engine.List(); len(made) > 0 {
 			t.Errorf("%d were made", len(made))
 		}
 		made := r.launch(`, "mcp": null, "iam": null, "volumeMounts": [], "newer": 1, "network": {"egressProxy": null, "httpsPorts": [443]}`)
@@ -359,7 +360,7 @@ func TestASandboxThatIsEndingIsNotListed(t *testing.T) {
 		id := r.launch("").SandboxID
 		r.guests.Inject(fake.At(fake.Fault{Block: true}, fake.Stop))
 		defer r.guests.Inject(nil)
-		vm := r.Control.Engine.Select(engine.Selector{})[0]
+		vm := r.engine.Select(engine.Selector{})[0]
 		testkit.Check(t, vm.Terminate())
 		synctest.Wait()
 		if state := vm.Status().State; state != engine.Terminating {

@@ -90,7 +90,7 @@ func TestSeveralWritersLoseNothing(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	if got := drain(t, open(t, path).NewReader(Query{Source: "b"})); !slices.Equal(got, want) {
+	if got := drain(t, NewReader(open(t, path), Query{Source: "b"})); !slices.Equal(got, want) {
 		t.Errorf("got %d lines, or out of order", len(got))
 	}
 }

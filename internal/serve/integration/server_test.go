@@ -87,7 +87,7 @@ func (s *site) start(home state.Home, rt *fake.Runtime) {
 	next := &server{home: home, runtime: rt}
 	next.records = testkit.Must(store.Open(s.t.Context(), next.path("records.db")))(s.t)
 	next.disk = &disk{Table: store.TableOf[engine.Record](next.records, engine.RecordKind)}
-	hosts := ingress.NewHosts(ingress.Proxy{Tokens: s.tokens, Answered: func(*engine.MicroVM, int, *http.Request) {}}, "sandpit.test")
+	hosts := ingress.NewHosts(ingress.Proxy{Tokens: s.tokens, Answered: func(*engine.Handle, int, *http.Request) {}}, "sandpit.test")
 	snapshots := &snapshot.Store{Dir: string(home), Home: home, Durable: true}
 	snapshots.CheckFiles = func(dir string) error { return errorOf(os.Stat(filepath.Join(dir, fake.MemoryFile))) }
 	next.engine = engine.New(engine.Options{
@@ -104,7 +104,7 @@ func (s *site) start(home state.Home, rt *fake.Runtime) {
 	testkit.Check(s.t, next.engine.Adopt(testkit.Must(next.disk.All())(s.t), func(record engine.Record) (*engine.Version, error) {
 		return next.catalog.Loaded(record.ImageARN, record.ImageVersion)
 	}, nil))
-	microVMs := control.New(control.Options{Engine: next.engine, Catalog: next.catalog, Tokens: s.tokens, Hosted: true})
+	microVMs := control.New(control.Options{Backend: control.Local(next.engine), Catalog: next.catalog, Tokens: s.tokens, Hosted: true})
 	next.handler = hosts.Around(api.NewHandler(api.Options{Control: microVMs, Catalog: next.catalog, Region: region}))
 	s.server = next
 }
@@ -235,7 +235,7 @@ func (b builder) BuildZip(ctx context.Context, request catalog.BuildRequest) (*c
 	return &catalog.BuildResult{Image: image}, &catalog.Sizes{}, err
 }
 
-func (b builder) Capture(ctx context.Context, vm *engine.MicroVM, files snapshot.Image) (catalog.BuildResult, error) {
+func (b builder) Capture(ctx context.Context, vm *engine.Handle, files snapshot.Image) (catalog.BuildResult, error) {
 	image, err := vm.Save(ctx, files)
 	return catalog.BuildResult{Image: image}, err
 }

@@ -25,7 +25,7 @@ const region = "us-east-1"
 // newService has the image "deployed", which is that of the sandbox "web".
 func newService(t *testing.T) *Service {
 	images, e := catalogtest.Open(t, region, "deployed")
-	return New(control.New(control.Options{Engine: e, Catalog: images, SandboxOf: func(string) string { return "web" }}), nil)
+	return New(control.New(control.Options{Backend: control.Local(e), Catalog: images, SandboxOf: func(string) string { return "web" }}), nil)
 }
 
 func callBy(key auth.Key) *control.Call {
