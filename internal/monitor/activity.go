@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
@@ -13,6 +14,8 @@ const (
 	Step, Steps = alarm.Interval, 60
 	// History is the longest time that a series can be asked for.
 	History = time.Hour
+	// maxActors bounds the pairs of an image and an owner that have activity.
+	maxActors = 100_000
 )
 
 // Activity is what some MicroVMs did in the step that begins at Time.
@@ -78,8 +81,9 @@ func (m *Monitor) Activity(span time.Duration, wanted func(imageARN, ownerID str
 	return series
 }
 
-func (m *Monitor) addActivityLocked(who actor, moment Moment) {
-	var part Activity
+// Activity returns what the moment adds to its step, if it adds anything.
+func (moment Moment) Activity() (part Activity, ok bool) {
+	part.Time = moment.Time.Truncate(Step)
 	switch took := (Latency{1, moment.Millis, moment.Millis}); {
 	case moment.Kind == engine.EventLaunched:
 		part.Launches = 1
@@ -90,14 +94,23 @@ func (m *Monitor) addActivityLocked(who actor, moment Moment) {
 	case moment.Failed:
 		part.Failures = 1
 	default:
+		return part, false
+	}
+	return part, true
+}
+
+// addActivityLocked takes parts in any order, since some workers report later than others.
+func (m *Monitor) addActivityLocked(who actor, part Activity) {
+	parts := m.activity[who]
+	if parts == nil && len(m.activity) >= maxActors {
 		return
 	}
-	parts, start := m.activity[who], moment.Time.Truncate(Step)
-	if len(parts) == 0 || parts[len(parts)-1].Time.Before(start) {
-		parts = appendRecent(parts, Activity{Time: start}, int(History/Step))
+	i, found := slices.BinarySearchFunc(parts, part.Time, func(a Activity, t time.Time) int { return a.Time.Compare(t) })
+	if !found {
+		parts = slices.Insert(parts, i, Activity{Time: part.Time})
 	}
-	parts[len(parts)-1].add(part)
-	m.activity[who] = parts
+	parts[i].add(part)
+	m.activity[who] = parts[max(0, len(parts)-int(History/Step)):]
 }
 
 func (m *Monitor) expireActivity(now time.Time) {

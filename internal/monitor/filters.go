@@ -10,7 +10,8 @@ import (
 	"github.com/sandpit/sandpit/internal/monitor/observability"
 )
 
-const keptChanges = 20
+// KeptChanges is how many of its changes an alarm remembers.
+const KeptChanges = 20
 
 // Filter is a metric filter, and what it has counted.
 type Filter struct {
@@ -118,7 +119,7 @@ func (m *Monitor) evaluate(now time.Time) {
 	var changes []AlarmChange
 	m.mu.Lock()
 	for imageARN, f := range m.filtersLocked {
-		if f.Alarm != nil && !m.images[imageARN].recounting {
+		if f.Alarm != nil && !m.images[imageARN].recounting && !m.isShared() {
 			changes = append(changes, f.evaluate(imageARN, now)...)
 		}
 		f.counts.Forget(now.Add(-f.keepFor()))
@@ -141,7 +142,7 @@ func (f *watchedFilter) evaluate(imageARN string, now time.Time) []AlarmChange {
 		return nil
 	}
 	change := AlarmChange{Time: now.UTC(), Alarm: status.Name, Image: imageARN, Filter: f.Name, From: status.State, To: next, Reason: reason}
-	status.State, status.Since, status.Changes = next, now, appendRecent(status.Changes, change, keptChanges)
+	status.State, status.Since, status.Changes = next, now, appendRecent(status.Changes, change, KeptChanges)
 	return []AlarmChange{change}
 }
 

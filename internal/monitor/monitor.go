@@ -20,7 +20,8 @@ const expiryInterval = 10 * time.Minute
 
 type Options struct {
 	Logs logs.Archive
-	// Timelines, unless it is nil, has the moments of every MicroVM, oldest first, so that the monitor need keep none.
+	// Timelines, unless it is nil, makes this one of a fleet's monitors: see [Tally]. It has the moments of every MicroVM,
+	// oldest first, so that the monitor need keep none.
 	Timelines func(ctx context.Context, microVM string) ([]Moment, error)
 	// Alarmed is called for each change of an alarm's state, in order. It must not block, and may be nil.
 	Alarmed func(AlarmChange)
@@ -72,6 +73,9 @@ func New(options Options) *Monitor {
 	m := &Monitor{
 		Started: time.Now(), options: options, ctx: ctx, stop: stop,
 		images: map[string]*image{}, aliases: map[string]string{}, timelines: map[string]*Timeline{}, activity: map[actor][]Activity{},
+	}
+	if m.isShared() {
+		m.Started = m.Started.Add(-History) // see SetActivity
 	}
 	m.retention = retention{changed: make(chan struct{}, 1), pending: map[string]time.Duration{}}
 	m.work.Go(m.storeRetention)

@@ -41,6 +41,16 @@ func (m *Monitor) Refusals() []Refusal {
 
 // Refused records a refused attempt of a MicroVM or, if microVM is empty, of a build.
 func (m *Monitor) Refused(at time.Time, imageARN, microVM string, refused rules.Refusal) {
+	m.ListRefusal(at, imageARN, microVM, refused)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if totals := m.totalsLocked(imageARN); totals != nil {
+		addKnown(totals.refusals, string(refused.Attempt), uint64(1+refused.Skipped))
+	}
+}
+
+// ListRefusal is Refused for an attempt from before the Monitor began, which /metrics leaves out.
+func (m *Monitor) ListRefusal(at time.Time, imageARN, microVM string, refused rules.Refusal) {
 	refusal := Refusal{
 		Image: imageARN, MicroVM: microVM, Attempt: string(refused.Attempt),
 		Name: truncate(refused.Name), Port: refused.Destination.Port(), Reason: truncate(refused.Reason), Rule: truncate(refused.Rule),
@@ -51,7 +61,6 @@ func (m *Monitor) Refused(at time.Time, imageARN, microVM string, refused rules.
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.imageLocked(imageARN).totals.refusals[refusal.Attempt] += uint64(1 + refused.Skipped)
 	replaced, own := -1, 0
 	for i, earlier := range slices.Backward(m.refusals) {
 		if earlier.Image != imageARN || earlier.MicroVM != microVM {

@@ -88,11 +88,15 @@ func HookMoment(call engine.HookCall) Moment {
 func (m *Monitor) Record(imageARN, ownerID, microVM string, moment Moment) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.options.Timelines == nil {
+	if !m.isShared() {
 		m.addToTimelineLocked(microVM, moment)
 	}
-	m.imageLocked(imageARN).totals.add(moment)
-	m.addActivityLocked(actor{imageARN, ownerID}, moment)
+	if totals := m.totalsLocked(imageARN); totals != nil {
+		totals.add(moment)
+	}
+	if part, ok := moment.Activity(); ok {
+		m.addActivityLocked(actor{imageARN, ownerID}, part)
+	}
 	m.notifyLocked()
 }
 

@@ -40,6 +40,22 @@ func zeros[Label ~string](labels ...Label) map[string]uint64 {
 	return counts
 }
 
+// addKnown counts a label that is not on the list as "other", since a worker may make one up.
+func addKnown(counts map[string]uint64, label string, count uint64) {
+	if _, known := counts[label]; !known {
+		label = "other"
+	}
+	counts[label] += count
+}
+
+// totalsLocked returns nil for an image that a fleet does not have, for the same reason.
+func (m *Monitor) totalsLocked(imageARN string) *totals {
+	if m.isShared() && m.images[imageARN] == nil {
+		return nil
+	}
+	return &m.imageLocked(imageARN).totals
+}
+
 func (t *totals) add(moment Moment) {
 	switch {
 	case moment.Kind == engine.EventLaunched:
@@ -49,9 +65,9 @@ func (t *totals) add(moment Moment) {
 	case moment.Kind == engine.EventResumed:
 		t.resume.add(moment.Millis / 1000)
 	case moment.Kind == engine.EventTerminated:
-		t.terminations[moment.Cause]++
+		addKnown(t.terminations, moment.Cause, 1)
 	case moment.Kind == Hook && moment.Error != "":
-		t.hookFailures[moment.Hook]++
+		addKnown(t.hookFailures, moment.Hook, 1)
 	}
 }
 
