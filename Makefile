@@ -49,7 +49,13 @@ LDFLAGS = ./cmd/sandpit=-X github.com/sandpit/sandpit/internal/cli.release
 # For the same reason, Go must not stamp the commit into a helper.
 BUILD_HELPER = go build -buildvcs=false -o bin/
 
-.PHONY: build install uninstall release vm-kernel docs demo test test-aws soak race lint cross cross-kernel bench clean
+# The chart's default name for the image.
+IMAGE ?= localhost/sandpit:dev
+IMAGE_FILE = dist/sandpit-image.tar
+# Not this machine's whole bundle, which also has the authorities that its owner added.
+CA_CERTIFICATES ?= /usr/share/ca-certificates/mozilla/*.crt
+
+.PHONY: build install uninstall release image vm-kernel docs demo test test-cluster test-aws soak race lint cross cross-kernel bench clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/sandpit
@@ -76,6 +82,13 @@ uninstall:
 release:
 	SANDPIT_VERSION=$(or $(VERSION),$(error outside a git checkout, give VERSION=1.2.3)) goreleaser release --clean --snapshot
 
+# Writes the chart's image to a file, for `docker load` or `ctr images import`. It needs neither, and pushes nothing.
+image: build
+	GOOS= GOARCH= go run ./tools/notices linux $(call go-env,GOARCH) dist/files/image/THIRD-PARTY-NOTICES
+	GOOS= GOARCH= go run ./tools/image -tag '$(IMAGE)' -version '$(VERSION)' -roots '$(CA_CERTIFICATES)' \
+		-notices dist/files/image/THIRD-PARTY-NOTICES -o $(IMAGE_FILE)
+	@echo 'Wrote $(IMAGE) to $(IMAGE_FILE)'
+
 # Fetches the kernel of the vm runtime, without installing it.
 vm-kernel:
 	@tools/vm-kernel
@@ -90,6 +103,10 @@ test: build
 	for module in . $(EXAMPLE_MODULES); do \
 		go -C $$module test -json -vet=off -count=1 -p 2 -timeout 15m ./... || echo '{"Action":"fail"}'; \
 	done | go run ./tools/testreport
+
+# Installs the chart on a Kubernetes cluster of two nodes, in namespaces of this machine. `.ci/cluster` installs what that needs.
+test-cluster: image
+	SANDPIT_TEST_IMAGE='$(IMAGE)' SANDPIT_TEST_IMAGE_FILE='$(CURDIR)/$(IMAGE_FILE)' go test -tags cluster -v -count=1 -timeout 30m ./e2e/cluster
 
 # Deploys to a real account, and removes what it made. REMOVE=STAGE only cleans up after an earlier run.
 test-aws: build
@@ -107,6 +124,7 @@ race:
 lint:
 	@unformatted=$$($(call go-env,GOROOT)/bin/gofmt -l *.go */); test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
 	for module in . $(EXAMPLE_MODULES); do (cd $$module && go vet ./... && golangci-lint run) || exit 1; done
+	golangci-lint run --build-tags cluster ./e2e/cluster
 	$(PATCHED) go vet $(KERNEL)
 	$(PATCHED) golangci-lint run $(KERNEL)
 
