@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -104,6 +105,18 @@ func TestLocate(t *testing.T) {
 	want := map[string]string{memory: "/c/memory/inner", cpu: "/c/cpu", "cpuacct": "/c/cpu", unified: "/c/unified/user.slice/a.scope"}
 	if !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+// A pod has a cgroup namespace of its own under version 2, and the node's mount.
+func TestLocateFromAboveTheNamespace(t *testing.T) {
+	node := testkit.WriteTree(t, t.TempDir(), map[string]string{
+		"pods/another/main/cgroup.procs": "0\n", "pods/ours/main/cgroup.procs": "1\n" + strconv.Itoa(os.Getpid()) + "\n",
+	})
+	for root, want := range map[string]string{"/../..": filepath.Join(node, "pods/ours/main"), "/..": "", "/../beside": ""} {
+		if got := locate("0::/main\n", []*mountinfo.Info{{FSType: "cgroup2", Root: root, Mountpoint: node}})[unified]; got != want {
+			t.Errorf("with the root %s, got %q, want %q", root, got, want)
+		}
 	}
 }
 

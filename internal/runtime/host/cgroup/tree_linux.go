@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -131,12 +132,37 @@ func locate(table string, mounts []*mountinfo.Info) map[string]string {
 		for name := range strings.SplitSeq(fields[1], ",") {
 			for _, mount := range mounts {
 				serves := slices.Contains(strings.Split(mount.VFSOptions, ","), name) || name == unified && mount.FSType == "cgroup2"
-				// A container may have only its own part of the hierarchy mounted.
-				if within, err := filepath.Rel(mount.Root, fields[2]); serves && err == nil && filepath.IsLocal(within) {
-					dirs[name] = filepath.Join(mount.Mountpoint, within)
+				if !serves {
+					continue
+				}
+				if dir := locateIn(mount, fields[2]); dir != "" {
+					dirs[name] = dir
 				}
 			}
 		}
 	}
 	return dirs
+}
+
+// locateIn returns the directory of this process's group, or "" if the mount lacks it.
+func locateIn(mount *mountinfo.Info, group string) string {
+	if !strings.HasPrefix(mount.Root+"/", "/../") {
+		// A container may have only its own part of the hierarchy mounted.
+		if within, err := filepath.Rel(mount.Root, group); err == nil && filepath.IsLocal(within) {
+			return filepath.Join(mount.Mountpoint, within)
+		}
+		return ""
+	}
+	// The mount starts above our cgroup namespace, as the node's does in a pod. Linux says how far above, but not by which names.
+	depth := strings.Count(mount.Root, "/")
+	if mount.Root != strings.Repeat("/..", depth) {
+		return ""
+	}
+	candidates, _ := filepath.Glob(mount.Mountpoint + strings.Repeat("/*", depth)) // a bad pattern finds nothing
+	for _, top := range candidates {
+		if dir := filepath.Join(top, group); slices.Contains(strings.Fields(read(dir, "cgroup.procs")), strconv.Itoa(os.Getpid())) {
+			return dir
+		}
+	}
+	return ""
 }
