@@ -51,12 +51,13 @@ type follower struct {
 // Follow gives a monitor the whole fleet's events, counts the lines of its filters and evaluates its alarms, until ctx ends. The
 // monitor's Options.Timelines must be set. Follow begins with the last hour's activity, the recent refusals, and the counts and
 // states of the alarms.
-func (s *Store) Follow(ctx context.Context, m *monitor.Monitor) {
-	f := s.newFollower(m)
+func (s *Store) Follow(ctx context.Context, m *monitor.Monitor) { s.newFollower(m).run(ctx) }
+
+func (f *follower) run(ctx context.Context) {
 	defer f.work.Wait()
 	for {
 		if err := f.poll(ctx); err != nil {
-			s.warn(fmt.Errorf("following the fleet's logs and events: %w", err))
+			f.store.warn(fmt.Errorf("following the fleet's logs and events: %w", err))
 		}
 		if !bounded.Sleep(ctx, pollInterval) {
 			return

@@ -49,8 +49,9 @@ func (s *Store) Authors(ctx context.Context, sources []string, prefix string) ([
 		return logs.Author{Source: string(source), MicroVM: string(microVM)}, err
 	}
 	return query(ctx, s, read, `
-		SELECT s.name, a.microvm FROM log_authors a JOIN log_sources s ON s.id = a.source
-		WHERE a.microvm >= $1 AND a.microvm < $2 AND s.name = ANY ($3) ORDER BY a.microvm LIMIT 10`,
+		SELECT (SELECT name FROM log_sources WHERE id = source), microvm FROM log_authors
+		WHERE microvm >= $1 AND microvm < $2 AND source + 0 = ANY (ARRAY(SELECT id FROM log_sources WHERE name = ANY ($3)))
+		ORDER BY microvm LIMIT 10`,
 		raw(prefix), raw(prefix+"\x7f"), rawAll(sources))
 }
 

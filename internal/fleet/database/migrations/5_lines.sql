@@ -105,8 +105,7 @@ CREATE FUNCTION log_size(line bytea) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
 -- of it.
 CREATE FUNCTION log_prepare() RETURNS void LANGUAGE sql AS $$
 	SELECT set_config('synchronous_commit', 'off', true), set_config('jit', 'off', true),
-		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-		set_config('enable_mergejoin', 'off', true), set_config('enable_hashjoin', 'off', true)
+		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true)
 $$;
 
 -- log_add stores the batches of several senders. If it has some of them already, it stores nothing and returns their senders.
@@ -128,8 +127,8 @@ BEGIN
 	SELECT newest, bytes INTO base, used FROM log_head FOR UPDATE;
 	base := greatest(base, log_now());
 
-	SELECT array_agg(s.name) INTO repeated
-	FROM unnest(senders, numbers) b (name, number) JOIN log_senders s ON s.name = b.name AND s.number >= b.number;
+	SELECT array_agg(name) INTO repeated
+	FROM unnest(senders, numbers) b (name, number) WHERE number <= (SELECT s.number FROM log_senders s WHERE s.name = b.name);
 	IF repeated IS NOT NULL THEN
 		COMMIT;
 		RETURN;
@@ -138,32 +137,31 @@ BEGIN
 	ON CONFLICT (name) DO UPDATE SET number = excluded.number, seen = excluded.seen;
 
 	IF lines > 0 THEN
-		WITH given AS (
-			SELECT name, microvm, base + n AS id, least(time, base + n) AS time, stream, text
+		INSERT INTO log_sources AS s (name, bytes, newest, delay)
+		SELECT name, sum(log_size(text)), base + max(n), greatest(max(base + n - time), 0)
+		FROM unnest(line_sources, line_times, line_texts) WITH ORDINALITY l (name, time, text, n) GROUP BY name
+		ON CONFLICT (name) DO UPDATE
+		SET bytes = s.bytes + excluded.bytes, newest = excluded.newest, delay = greatest(s.delay, excluded.delay);
+
+		INSERT INTO log_authors AS a (source, microvm, bytes)
+		SELECT (SELECT id FROM log_sources s WHERE s.name = l.name), microvm, sum(log_size(text))
+		FROM unnest(line_sources, line_microvms, line_texts) l (name, microvm, text) GROUP BY name, microvm
+		ON CONFLICT (microvm, source) DO UPDATE SET bytes = a.bytes + excluded.bytes;
+
+		-- Each id is looked up once for all of an author's lines.
+		WITH grouped AS MATERIALIZED (
+			SELECT (SELECT id FROM log_sources s WHERE s.name = l.name) AS source, microvm,
+				array_agg(base + n) AS ids, array_agg(time) AS times, array_agg(stream) AS streams, array_agg(text) AS texts
 			FROM unnest(line_sources, line_microvms, line_times, line_streams, line_texts)
 				WITH ORDINALITY l (name, microvm, time, stream, text, n)
-		), grouped AS (
-			SELECT name, microvm, sum(log_size(text)) AS bytes, max(id) AS newest, max(id - time) AS delay,
-				array_agg(id) AS ids, array_agg(time) AS times, array_agg(stream) AS streams, array_agg(text) AS texts
-			FROM given GROUP BY name, microvm
-		), sources AS (
-			INSERT INTO log_sources AS s (name, bytes, newest, delay)
-			SELECT name, sum(bytes), max(newest), max(delay) FROM grouped GROUP BY name
-			ON CONFLICT (name) DO UPDATE
-			SET bytes = s.bytes + excluded.bytes, newest = excluded.newest, delay = greatest(s.delay, excluded.delay)
-			RETURNING id, name
-		), authors AS (
-			INSERT INTO log_authors AS a (source, microvm, bytes)
-			SELECT s.id, g.microvm, g.bytes FROM grouped g JOIN sources s USING (name)
-			ON CONFLICT (microvm, source) DO UPDATE SET bytes = a.bytes + excluded.bytes
-			RETURNING id, source, microvm
-		), stored AS (
-			INSERT INTO log_lines (source, id, author, time, stream, text)
-			SELECT s.id, l.id, a.id, l.time, l.stream, l.text
-			FROM grouped g JOIN sources s USING (name) JOIN authors a ON a.source = s.id AND a.microvm = g.microvm,
-				unnest(g.ids, g.times, g.streams, g.texts) l (id, time, stream, text)
+			GROUP BY name, microvm
+		), named AS MATERIALIZED (
+			SELECT *, (SELECT id FROM log_authors a WHERE a.microvm = g.microvm AND a.source = g.source) AS author FROM grouped g
 		)
-		SELECT used + sum(bytes) INTO used FROM grouped;
+		INSERT INTO log_lines (source, id, author, time, stream, text)
+		SELECT source, id, author, least(time, id), stream, text FROM named, unnest(ids, times, streams, texts) l (id, time, stream, text);
+
+		SELECT used + sum(log_size(text)) INTO used FROM unnest(line_texts) text;
 	END IF;
 
 	IF moment_bodies IS NOT NULL THEN
@@ -214,7 +212,7 @@ BEGIN
 		RETURN 0;
 	END IF;
 	UPDATE log_head SET bytes = bytes - freed;
-	UPDATE log_authors a SET bytes = a.bytes - d.bytes FROM unnest(authors, sizes) d (id, bytes) WHERE a.id = d.id;
+	UPDATE log_authors SET bytes = bytes - sizes[array_position(authors, id)] WHERE id = ANY (authors);
 	DELETE FROM log_authors WHERE id = ANY (authors) AND bytes + 0 <= 0; -- by its id, not by the index of sizes
 	UPDATE log_sources SET bytes = bytes - freed WHERE id = whose;
 	DELETE FROM log_sources WHERE id = whose AND bytes <= 0 AND retention IS NULL;
