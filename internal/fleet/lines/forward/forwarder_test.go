@@ -59,7 +59,7 @@ func (r *receiver) send(_ context.Context, batch Batch) error {
 		r.t.Errorf("batch %d was repeated with other contents", arrived.Number)
 	}
 	if stored && arrived.Number > r.last.Number {
-		r.last = arrived
+		r.last, r.all.Refusals = arrived, append(r.all.Refusals, arrived.Refusals...)
 		r.all.Lines, r.all.Moments = append(r.all.Lines, arrived.Lines...), append(r.all.Moments, arrived.Moments...)
 		r.all.Answers, r.all.Dropped = append(r.all.Answers, arrived.Answers...), append(r.all.Dropped, arrived.Dropped...)
 	}
@@ -121,11 +121,11 @@ func TestTheBacklogIsBoundedAndRefusalsDoNotCrowdOutMoments(t *testing.T) {
 			f.Refused(time.Now(), "shop", "vm", rules.Refusal{Name: long, Reason: long, Rule: long})
 		}
 		f.Record("shop", "", "vm", monitor.Moment{Kind: engine.EventTerminated})
-		kept := len(f.backlog.refusals.items)
 		time.Sleep(time.Minute)
 		r.mend()
 		f.Close()
-		if kept == n || len(r.all.Moments) != 1 || len(r.warnings) != 2 {
+		kept := len(r.all.Refusals)
+		if kept == 0 || kept == n || len(r.all.Moments) != 1 || len(r.warnings) != 2 {
 			t.Fatalf("%d refusals were kept and %d moments arrived, with the warnings %q", kept, len(r.all.Moments), r.warnings)
 		}
 		testkit.Contains(t, strings.Join(r.warnings, "\n"), "no gateway answers", fmt.Sprint(n-kept, " events were dropped"))
