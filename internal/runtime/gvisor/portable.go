@@ -46,7 +46,13 @@ func (r *Runtime) ProgramsDir() string { return programsDir(r.dir) }
 
 func (r *Runtime) ProgramsOf(snapshotDir string) (string, error) {
 	m, err := manifest.Read[guestConfig](snapshotDir)
-	return m.Config.Programs, err
+	if err != nil {
+		return "", err
+	}
+	if id := m.Config.Programs; id == "" || strings.Trim(id, "0123456789abcdef") != "" { // it may have come from another machine
+		return "", fmt.Errorf("the snapshot in %s names its programs %.80q, which is not an id", snapshotDir, id)
+	}
+	return m.Config.Programs, nil
 }
 
 // configFor is that of a new guest.
