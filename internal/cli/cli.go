@@ -161,7 +161,7 @@ Each MicroVM is restored from a snapshot, under its own kernel.`,
 
 	root.AddCommand(newDev(a), newServe(a), newInvoke(a), newLogs(a), newRun(a), newPS(a), newShell(a), newForward(a), newPreview(a))
 	root.AddCommand(newPackage(a), newDeploy(a), newCancel(a), newInfo(a), newPrint(a), newPrune(a), newRemove(a))
-	root.AddCommand(newInit(a), newDoctor(a), newDisk(a), newKeys(a), newBackup(a), newRestore(a))
+	root.AddCommand(newInit(a), newDoctor(a), newDisk(a), newKeys(a), newBackup(a), newRestore(a), newGateway(a), newWorker(a))
 	root.AddCommand(newExec(a), newCP(a), newFork(a), newSave(a), newExtend(a), newImages(a), newUsage(a), newMCP(a))
 	for _, transition := range transitions {
 		root.AddCommand(transition.command(a))

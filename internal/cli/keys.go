@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -16,9 +17,10 @@ import (
 func newKeys(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "keys",
-		Short: "Manage the access keys of this machine's `sandpit serve`",
+		Short: "Manage the access keys of this machine's `sandpit serve`, or of a fleet",
 		Long: `Keys are kept in the state directory, so run this as the server's user and with
-its SANDPIT_HOME. A change takes effect at once, even while the server runs.`,
+its SANDPIT_HOME. A change takes effect at once, even while the server runs.
+With SANDPIT_DATABASE_URL set, it manages the keys of that fleet instead.`,
 		Example: `  sudo -u sandpit SANDPIT_HOME=/var/lib/sandpit sandpit keys create ci`,
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
@@ -27,9 +29,17 @@ its SANDPIT_HOME. A change takes effect at once, even while the server runs.`,
 	return cmd
 }
 
-// withKeys makes a command's RunE.
-func withKeys(run func(keys *auth.Keys, home state.Home, args []string) error) func(*cobra.Command, []string) error {
-	return func(_ *cobra.Command, args []string) error {
+// withKeys makes a command's RunE. Run is told whose keys they are.
+func withKeys(run func(keys *auth.Keys, whose string, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if url := os.Getenv(databaseVariable); url != "" {
+			keys, done, err := openFleetKeys(cmd.Context(), url)
+			if err != nil {
+				return err
+			}
+			defer done()
+			return run(keys, "fleet at "+databaseVariable, args)
+		}
 		home, err := state.Open()
 		if err != nil {
 			return err
@@ -38,7 +48,7 @@ func withKeys(run func(keys *auth.Keys, home state.Home, args []string) error) f
 		if err != nil {
 			return err
 		}
-		return run(keys, home, args)
+		return run(keys, "server in "+string(home), args)
 	}
 }
 
@@ -60,7 +70,7 @@ A quota implies --confined.`,
   sandpit keys create acme --confined --max-microvms 20 --max-memory 16384`,
 		Args: oneName("key", "ci"),
 	}
-	cmd.RunE = withKeys(func(keys *auth.Keys, home state.Home, args []string) (err error) {
+	cmd.RunE = withKeys(func(keys *auth.Keys, whose string, args []string) (err error) {
 		var key auth.SecretKey
 		if confined || hasQuotaFlag(cmd.Flags()) {
 			key, err = keys.CreateConfined(args[0], images, quota)
@@ -74,7 +84,7 @@ A quota implies --confined.`,
 			_, revokeErr := keys.Revoke(key.ID) // nobody has its secret
 			return errors.Join(err, revokeErr)
 		}
-		a.note("Created the key %s for the server in %s. Its secret is not shown again.", key.Name, home)
+		a.note("Created the key %s for the %s. Its secret is not shown again.", key.Name, whose)
 		return nil
 	})
 	cmd.Flags().BoolVar(&confined, "confined", false, "keep the key to the MicroVMs and saves that it makes")
@@ -103,13 +113,13 @@ func newKeysList(a *app) *cobra.Command {
 		Short:   "List the keys, without their secrets",
 		Example: `  sandpit keys list --json`,
 		Args:    cobra.NoArgs,
-		RunE: withKeys(func(keys *auth.Keys, home state.Home, _ []string) error {
+		RunE: withKeys(func(keys *auth.Keys, whose string, _ []string) error {
 			all, err := keys.List()
 			switch {
 			case asJSON:
 				return errors.Join(err, a.printJSON(all))
 			case len(all) == 0:
-				a.note("The server in %s has no keys. `sandpit keys create NAME` makes one.", home)
+				a.note("The %s has no keys. `sandpit keys create NAME` makes one.", whose)
 				return err
 			}
 			table := []string{"NAME\tACCESS KEY ID\tCREATED\tIMAGES\tLIMITS"}
@@ -132,7 +142,7 @@ func newKeysRevoke(a *app) *cobra.Command {
 expire. Its preview links end. To replace a secret, use "sandpit keys rotate".`,
 		Example: `  sandpit keys revoke ci`,
 		Args:    oneName("key", "ci"),
-		RunE: withKeys(func(keys *auth.Keys, _ state.Home, args []string) error {
+		RunE: withKeys(func(keys *auth.Keys, _ string, args []string) error {
 			id, err := keys.Revoke(args[0])
 			if errors.Is(err, auth.ErrUnaudited) {
 				a.note("Revoked %s, but %v.", id, err)

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sandpit/sandpit/internal/auth"
-	"github.com/sandpit/sandpit/internal/state"
 )
 
 var quotaFlags = []struct {
@@ -62,7 +61,7 @@ func newKeysUpdate(a *app) *cobra.Command {
 		Example: `  sandpit keys update acme --max-microvms 50 --max-disk 0`,
 		Args:    oneName("key", "acme"),
 	}
-	cmd.RunE = withKeys(func(keys *auth.Keys, _ state.Home, args []string) error {
+	cmd.RunE = withKeys(func(keys *auth.Keys, _ string, args []string) error {
 		if !hasQuotaFlag(cmd.Flags()) {
 			return errors.New("give a quota to change, such as --max-microvms 50\nSee `sandpit keys update --help`")
 		}
@@ -91,7 +90,7 @@ func newKeysRotate(a *app) *cobra.Command {
 saves, which a new key of the same name would not get.`,
 		Example: `  sandpit keys rotate acme`,
 		Args:    oneName("key", "acme"),
-		RunE: withKeys(func(keys *auth.Keys, _ state.Home, args []string) error {
+		RunE: withKeys(func(keys *auth.Keys, _ string, args []string) error {
 			key, err := keys.Rotate(args[0])
 			if err != nil {
 				return err

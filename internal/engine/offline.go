@@ -66,3 +66,21 @@ func (r *Record) End(reason string) {
 	r.Status = Status{State: Terminated, Reason: cmp.Or(reason, reasonSuccess), TerminatedAt: time.Now()}
 	r.Progress, r.Launch.Private, r.Launch.Sealed, r.Previews = StoredProgress{}, Private{}, Sealed{}, nil
 }
+
+// EndCause is that of a MicroVM which [Record.End] has ended. Before is its progress until then.
+func (s Status) EndCause(before StoredProgress) Cause {
+	switch {
+	case s.Reason == reasonSuccess:
+		return ByRequest
+	case s.Reason == reasonLifetime && before.Idled:
+		return ByIdleness
+	case s.Reason == reasonLifetime:
+		return ByLifetime
+	case before.AppExit != nil && s.Reason == fmt.Sprintf(reasonExit, before.AppExit.Code):
+		return ByExit
+	}
+	return ByFailure
+}
+
+// EndReason is that of a MicroVM which is Terminating or Terminated.
+func (r Record) EndReason() string { return cmp.Or(r.Status.Reason, r.Progress.EndReason, reasonSuccess) }

@@ -190,7 +190,7 @@ func (n *Node) openEngine(context.Context) error {
 		ObserveHook:  n.observer.Hook,
 		Print:        n.observer.Output,
 		Metadata:     n.Network.Metadata,
-		Egress:       n.Network.Grant,
+		Egress:       n.grant,
 	}
 	if worker := n.options.Worker; worker != nil {
 		options.Journal, options.Changed = worker.Journal(n.records), worker.Changed

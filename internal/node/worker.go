@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sandpit/sandpit/internal/egress/rules"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
 	"github.com/sandpit/sandpit/internal/node/observer"
@@ -24,6 +25,8 @@ type Worker struct {
 	// Journal is called once, before Open returns.
 	Journal func(*store.Store) engine.Journal
 	Changed func(*engine.MicroVM)
+	// IsCutOff reports whether the fleet may have given the worker up. Its guests can then reach nothing.
+	IsCutOff func() bool
 	// CPUFeatures, unless it is empty, has the only features that new images are built with.
 	CPUFeatures []string
 }
@@ -64,4 +67,13 @@ func (n *Node) openWorker(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// grant is [engine.Options.Egress].
+func (n *Node) grant(image engine.Image, vm *engine.MicroVM) rules.Grant {
+	grant := n.Network.Grant(image, vm)
+	if worker := n.options.Worker; worker != nil && vm != nil && worker.IsCutOff() {
+		return rules.Grant{Rules: rules.Rules{Restricted: true}, Authority: grant.Authority}
+	}
+	return grant
 }

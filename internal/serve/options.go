@@ -103,8 +103,13 @@ func (o Options) check() error {
 		return fmt.Errorf("--memory-reserve %d: give a number of MiB, such as 1024", o.ReserveMiB)
 	case o.AlarmWebhook != "" && !isWebhook(o.AlarmWebhook):
 		return errors.New("--alarm-webhook: give a URL that starts with https:// or http://")
-	case o.LogFormat != "text" && o.LogFormat != "json":
-		return fmt.Errorf("--log-format %q: give text or json", o.LogFormat)
+	}
+	return checkLogFormat(o.LogFormat)
+}
+
+func checkLogFormat(format string) error {
+	if format != "text" && format != "json" {
+		return fmt.Errorf("--log-format %q: give text or json", format)
 	}
 	return nil
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/sandpit/sandpit/internal/aws/account"
 	"github.com/sandpit/sandpit/internal/aws/imds"
-	"github.com/sandpit/sandpit/internal/engine"
 )
 
 const (
@@ -41,11 +40,11 @@ func newRoles(ctx context.Context, options Options, log *slog.Logger) (*roles, e
 }
 
 // source returns nil unless the MicroVM's role is listed.
-func (r *roles) source(vm *engine.MicroVM) imds.Source {
-	if !slices.Contains(r.allowed, vm.ExecutionRoleARN) {
+func (r *roles) source(roleARN, microVM string) imds.Source {
+	if !slices.Contains(r.allowed, roleARN) {
 		return nil
 	}
-	return (&session{roles: r, role: vm.ExecutionRoleARN, name: vm.ID}).credentials
+	return (&session{roles: r, role: roleARN, name: microVM}).credentials
 }
 
 // session is one MicroVM's, so that CloudTrail tells them apart.

@@ -29,7 +29,7 @@ func (w Wait) mode() command.Mode {
 	}
 }
 
-// Commands is [engine.MicroVM.Commands]. The worker keeps the MicroVM awake while a connection is open.
+// Commands is [engine.MicroVM.Commands]. Its KeepAwake does nothing, so the caller must replace that.
 func (c Client) Commands() command.Client {
 	return command.Client{Name: c.ID, Connect: c.connectCommands, KeepAwake: func() func() { return func() {} }}
 }
@@ -85,7 +85,6 @@ func (c *commands) Close() error {
 }
 
 func (s served) commands(wait Wait) error {
-	defer s.vm.KeepAwake()()
 	conn, cut, err := s.vm.Commands().Connect(s.ctx, wait.mode())
 	if cut == nil {
 		return err

@@ -40,6 +40,16 @@ func Fetch(ctx context.Context, region string, code catalog.CodeArtifact, path s
 	return cmp.Or(err, zip.Close())
 }
 
+// WriteZip is Fetch for a zip that a gateway sends.
+func WriteZip(path string, from io.Reader, checkRoom func(bytes int64) error) error {
+	zip, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(checkedWriter{zip, checkRoom}, from)
+	return cmp.Or(err, zip.Close())
+}
+
 // checkedWriter refuses what the disk has no room for.
 type checkedWriter struct {
 	io.Writer

@@ -1,0 +1,72 @@
+package gateway
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandpit/sandpit/internal/fleet/kubernetes"
+	"github.com/sandpit/sandpit/internal/fleet/rows"
+)
+
+// judges bounds the calls about silent workers that are under way.
+const judges = 16
+
+// judgeWorkers gives up those that are gone, and deals with their MicroVMs. Every gateway does, and they need not agree.
+func (g *Gateway) judgeWorkers(ctx context.Context) error {
+	view := g.members.view.Load()
+	if g.db.IsDown() {
+		return nil
+	}
+	var work errgroup.Group
+	work.SetLimit(judges)
+	for _, m := range view.byID {
+		if w := m.info(); w.Lost {
+			work.Go(func() error { return g.clearLost(ctx, w.ID) })
+		} else if w.Silent > silentAfter {
+			// Silence counts only for as long as this gateway could have stored a heartbeat.
+			work.Go(func() error { return g.judge(ctx, m, min(w.Silent, view.readAt.Sub(view.steadySince))) })
+		}
+	}
+	return work.Wait()
+}
+
+// judge gives a worker up if its pod is gone, or if it has been silent for long and its pod is not ready.
+// If Kubernetes cannot say, or the worker still answers, it does nothing.
+func (g *Gateway) judge(ctx context.Context, m *member, silent time.Duration) error {
+	w, limit := m.info(), g.options.LostAfter
+	if g.options.Cluster != nil && w.Pod.UID != "" {
+		switch state, err := g.options.Cluster.State(ctx, w.Pod); {
+		case err != nil || state == kubernetes.Ready:
+			return err
+		case state == kubernetes.Gone:
+			limit = silentAfter
+		}
+	}
+	if silent < limit {
+		return nil
+	}
+	if _, unanswered := m.ping(ctx, quickTimeout); unanswered == nil {
+		return nil
+	}
+	marked, err := g.members.table.MarkLost(ctx, w.ID, limit)
+	if !marked {
+		return err
+	}
+	g.options.Log.Warn("worker lost", "worker", w.ID, "address", w.Profile.Address, "pod", w.Pod.Name, "silent", w.Silent.Round(time.Second))
+	return g.clearLost(ctx, w.ID)
+}
+
+func (g *Gateway) clearLost(ctx context.Context, worker string) error {
+	held, err := g.microVMs.On(ctx, worker)
+	for _, row := range held {
+		if _, err := g.change(ctx, row, func(r *rows.Row) error { return r.Lose(worker) }); err != nil {
+			return err
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return g.members.table.Remove(ctx, worker)
+}

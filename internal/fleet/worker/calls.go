@@ -1,0 +1,88 @@
+package worker
+
+import (
+	"context"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/fleet/identity"
+	"github.com/sandpit/sandpit/internal/fleet/protocol"
+	"github.com/sandpit/sandpit/internal/util/fault"
+)
+
+// awaitTime is the longest that a call waits for a MicroVM's next state.
+const awaitTime = 3 * time.Second
+
+func (w *Worker) act(ctx context.Context, _ identity.Peer, call protocol.Call) (answer protocol.Answer, _ error) {
+	t := w.tenantOf(call)
+	switch {
+	case t == nil:
+		return protocol.Answer{Absent: true}, nil
+	case call.Action == protocol.Describe:
+		w.awaitOtherState(ctx, t, call.Await)
+	case call.Action == protocol.Terminate:
+		t.unwant()
+		fallthrough
+	default:
+		err := engine.ErrMoved
+		if t.awaitArrival(ctx) {
+			err = w.perform(ctx, t.vm, call, &answer)
+		}
+		answer.Error = protocol.ErrorOf(err)
+	}
+	answer.Report = w.reportOf(t)
+	return answer, nil
+}
+
+func (w *Worker) tenantOf(call protocol.Call) *tenant {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if t := w.tenants[call.ID]; t != nil && t.Epoch == call.Epoch {
+		return t
+	}
+	if call.Settle {
+		w.disowned[call.Tenure] = struct{}{}
+	}
+	return nil
+}
+
+func (w *Worker) awaitOtherState(ctx context.Context, t *tenant, state engine.State) {
+	ctx, cancel := context.WithTimeout(ctx, awaitTime)
+	defer cancel()
+	for state != "" && ctx.Err() == nil {
+		changed := w.nextChange(t)
+		if report := w.reportOf(t); report != nil && (report.Status.State != state || report.Snapshot != "") {
+			return
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (w *Worker) perform(ctx context.Context, vm *engine.MicroVM, call protocol.Call, answer *protocol.Answer) (err error) {
+	switch call.Action {
+	case protocol.Suspend:
+		return vm.Suspend()
+	case protocol.Resume:
+		return vm.Resume()
+	case protocol.Terminate:
+		return vm.Terminate()
+	case protocol.SetDeadline:
+		return vm.SetDeadline(call.Deadline)
+	case protocol.ChangePrivate:
+		return vm.ChangePrivate(ctx, call.Private, w.sealSettings(settings{call.Private, call.Sealed}))
+	case protocol.Copy:
+		answer.Snapshot, answer.OwesResume, err = w.copyOut(ctx, vm)
+	case protocol.Admit:
+		return vm.Admit(ctx)
+	case protocol.Touch:
+		vm.Touch()
+	case protocol.Sample:
+		answer.Samples, err = vm.Samples(ctx, call.MaxAge)
+	default:
+		return fault.Unavailable.Errorf("The MicroVM's worker is too old for this call (%s). Finish the fleet's upgrade.", call.Action)
+	}
+	return err
+}

@@ -1,0 +1,72 @@
+package worker
+
+import (
+	"context"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/fleet/protocol"
+	"github.com/sandpit/sandpit/internal/util/bounded"
+)
+
+const (
+	drainPoll = 50 * time.Millisecond
+	// moveRetry is how long a MicroVM that could not be suspended runs on before the next try.
+	moveRetry = 5 * time.Second
+	// maxMoving is how many MicroVMs are being moved at a time. The rest go on serving until their turn.
+	maxMoving = maxUploads
+)
+
+// Drain refuses new work, moves the MicroVMs elsewhere, and leaves the fleet. It returns how many are still here, which is
+// none unless it has run out of time. While the database or the bucket is down, it lets them run on.
+func (w *Worker) Drain() (left int) {
+	w.mu.Lock()
+	w.draining.Store(true) // under the lock, so that no offer is half way in
+	w.mu.Unlock()
+	bounded.Signal(w.beatNow)
+
+	moveAt := time.Now().Add(w.options.DrainWait)
+	for deadline := moveAt.Add(w.options.DrainTimeout); ; time.Sleep(drainPoll) {
+		tenants := w.allTenants()
+		if len(tenants) == 0 && w.builds.Load() == 0 {
+			break
+		}
+		if time.Now().After(deadline) {
+			return len(tenants)
+		}
+		if time.Now().After(moveAt) && w.mayMove.Load() {
+			w.moveSome(tenants)
+		}
+	}
+
+	ctx, cancel := context.WithTimeout(w.ctx, beatTimeout)
+	defer cancel()
+	w.lines.Flush(ctx) // while it is still a member
+	w.quit.Store(true)
+	_, _ = call(ctx, w.link, protocol.Quit, protocol.None{}) // otherwise its silence has the same effect
+	return 0
+}
+
+func (w *Worker) moveSome(tenants []*tenant) {
+	var running []*tenant
+	room := maxMoving
+	for _, t := range tenants {
+		if !bounded.IsClosed(t.arrived) || t.vm == nil {
+			continue
+		}
+		switch t.vm.Status().State {
+		case engine.Running:
+			running = append(running, t)
+		case engine.Suspending, engine.Suspended:
+			room--
+		}
+	}
+	for _, t := range running {
+		if room > 0 && time.Since(t.movedAt) > moveRetry {
+			room, t.movedAt = room-1, time.Now()
+			if err := t.vm.Move(); err != nil {
+				w.options.Log.Warn("a MicroVM cannot be moved for now", "microvm", t.id, "error", err)
+			}
+		}
+	}
+}

@@ -1,0 +1,127 @@
+package worker
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandpit/sandpit/internal/aws/imds"
+	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/fleet/protocol"
+	"github.com/sandpit/sandpit/internal/util/bounded"
+)
+
+// terms are what a MicroVM's offer said of its stay. Their JSON is a stored format.
+type terms struct {
+	Epoch int64 `json:"epoch"`
+	// Version is the bundle of its image.
+	Version string `json:"version"`
+	HasRole bool   `json:"hasRole,omitempty"`
+	Ticket  []byte `json:"ticket"`
+}
+
+// tenant is a MicroVM from its offer until a gateway says that it may be forgotten.
+type tenant struct {
+	id string
+	terms
+	// wanted ends to cut its arrival short.
+	wanted context.Context
+	unwant context.CancelFunc
+	// arrived is closed once these are set: either refusal, or vm and deliverer.
+	arrived      chan struct{}
+	refusal      error
+	vm           *engine.MicroVM
+	deliverer    http.Handler
+	holdsVersion bool
+
+	forgetting sync.Once
+	// movedAt is when the drain last tried to move it.
+	movedAt time.Time
+	// stirred is closed and replaced at each change. [Worker.mu] guards it.
+	stirred chan struct{}
+
+	mu sync.Mutex
+	// told is the last report that a gateway has answered.
+	told *protocol.Report
+	// snapshot is the bundle that it has left in. Until then, uploadErr is why it has not.
+	snapshot  string
+	uploading bool
+	uploadErr error
+	role      imds.Source
+}
+
+func newTenant(id string, terms terms) *tenant {
+	t := &tenant{id: id, terms: terms, arrived: make(chan struct{}), stirred: make(chan struct{})}
+	t.wanted, t.unwant = context.WithCancel(context.Background())
+	return t
+}
+
+func (t *tenant) tenure() protocol.Tenure { return protocol.Tenure{ID: t.id, Epoch: t.Epoch} }
+
+// awaitArrival reports false if the MicroVM will not be here, or ctx ends first. The tenant may be nil.
+func (t *tenant) awaitArrival(ctx context.Context) bool {
+	if t == nil {
+		return false
+	}
+	select {
+	case <-t.arrived:
+		return t.vm != nil
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// tenant returns nil for a MicroVM that is not here.
+func (w *Worker) tenant(id string) *tenant {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.tenants[id]
+}
+
+func (w *Worker) allTenants() []*tenant {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Collect(maps.Values(w.tenants))
+}
+
+// noteChange has the tenant reported soon. It may be nil.
+func (w *Worker) noteChange(t *tenant) {
+	if t == nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	close(t.stirred)
+	t.stirred = make(chan struct{})
+	w.changed[t] = struct{}{}
+	bounded.Signal(w.unreported)
+}
+
+func (w *Worker) nextChange(t *tenant) <-chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return t.stirred
+}
+
+// forget ends a tenure that is over, and with it the guest, if there still is one. It returns when the id is free.
+func (w *Worker) forget(t *tenant) {
+	t.forgetting.Do(func() {
+		t.unwant()
+		if t.awaitArrival(context.Background()) {
+			if err := w.node.Engine.Forget(t.vm); err != nil && !w.node.Engine.IsClosed() {
+				w.options.Log.Warn("the record of a MicroVM that has left could not be removed", "microvm", t.id, "error", err)
+			}
+		}
+		if t.holdsVersion {
+			w.versions.release(t.Version)
+		}
+		w.noteChange(t) // for those who wait on it
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.tenants, t.id)
+		delete(w.changed, t)
+	})
+}
