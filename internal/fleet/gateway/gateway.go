@@ -40,6 +40,7 @@ import (
 	"github.com/sandpit/sandpit/internal/monitor"
 	"github.com/sandpit/sandpit/internal/snapshot"
 	"github.com/sandpit/sandpit/internal/state/seal"
+	"github.com/sandpit/sandpit/internal/util/bounded"
 	"github.com/sandpit/sandpit/internal/util/fault"
 	"github.com/sandpit/sandpit/internal/util/hostname"
 )
@@ -47,6 +48,8 @@ import (
 const (
 	// bucketFresh is how long a check of the bucket holds.
 	bucketFresh, bucketTimeout = time.Second, 5 * time.Second
+	// startChecks lets a new bucket fail its first writes.
+	startChecks = 3
 	// censusFresh is how long a count of all MicroVMs holds, since it reads every live row.
 	censusFresh = time.Second
 )
@@ -172,7 +175,11 @@ func (g *Gateway) openBucket(ctx context.Context) error {
 		}
 		return struct{}{}, nil
 	})
-	if err := b.Check(ctx); err != nil {
+	err = b.Check(ctx)
+	for tries := 1; err != nil && tries < startChecks && bounded.Sleep(ctx, time.Second); tries++ {
+		err = b.Check(ctx)
+	}
+	if err != nil {
 		if workers, _ := (rows.Members{DB: g.db}).Workers(ctx, nil); len(workers) == 0 {
 			return err
 		}

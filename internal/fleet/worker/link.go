@@ -50,7 +50,6 @@ func (l *link) current() *http.Client {
 		var ctx context.Context
 		ctx, l.hangUp = context.WithCancel(l.ctx)
 		l.client = protocol.NewClient(ctx, l.credentials, func() string { return address }, true)
-		l.next++
 	}
 	return l.client
 }
@@ -61,7 +60,20 @@ func (l *link) drop(client *http.Client) {
 	defer l.mu.Unlock()
 	if l.client == client {
 		l.hangUp()
-		l.client = nil
+		l.client, l.next = nil, l.next+1
+	}
+}
+
+// reconnect is drop for whichever connection there is. Unless toNext is set, it keeps to the same address.
+func (l *link) reconnect(toNext bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.client == nil {
+		return
+	}
+	l.hangUp()
+	if l.client = nil; toNext {
+		l.next++
 	}
 }
 

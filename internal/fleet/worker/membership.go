@@ -66,8 +66,8 @@ func (w *Worker) keepMembership() {
 		if err != nil {
 			warnings.Do(func() { w.options.Log.Warn("the worker is out of touch with the fleet", "error", err) })
 		}
-		if err != nil || rand.N(reconnectAfter) < pause {
-			w.link.drop(w.link.current()) // another gateway may do better
+		if err != nil && !protocol.IsUnanswered(err) || rand.N(reconnectAfter) < pause {
+			w.link.reconnect(true) // another gateway may do better
 		}
 		if time.Since(*w.link.answeredAt.Load()) > cmp.Or(w.self.LostAfter, defaultLostAfter)/2 {
 			w.setCutOff(true)
@@ -101,7 +101,7 @@ func (w *Worker) join() error {
 	if err := w.takeAdmission(admission); err != nil {
 		return err
 	}
-	w.link.drop(w.link.current()) // that connection has no certificate
+	w.link.reconnect(false) // that connection has no certificate
 
 	// Its guests may have been given up. They get their network back only once the fleet has had its say on each.
 	for _, t := range w.allTenants() {
