@@ -60,7 +60,7 @@ func (k *keptVersions) withdraw(loaded *engine.Version) {
 }
 
 // Lasts reports whether saved images outlast the process.
-func (c *Catalog) Lasts() bool { return c.options.Snapshots.Durable }
+func (c *Catalog) Lasts() bool { return c.shared != nil || c.options.Snapshots.Durable }
 
 // Keep stores a published version that the caller holds, until Release. It returns the id to give LoadKept
 // after a restart. For any other version it does nothing, and the id is empty.
