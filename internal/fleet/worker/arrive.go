@@ -21,7 +21,7 @@ var (
 
 // takeOffer fails only if the MicroVM has not run here in that epoch, and never will.
 func (w *Worker) takeOffer(_ context.Context, _ identity.Peer, offer protocol.Offer) (protocol.Answer, error) {
-	t := newTenant(offer.Record.ID, terms{offer.Epoch, offer.Version.Image.Bundle.ID, offer.HasRole, offer.Ticket})
+	t := newResident(offer.Record.ID, terms{offer.Epoch, offer.Version.Image.Bundle.ID, offer.HasRole, offer.Ticket})
 	if offer.Incarnation != w.self.Incarnation {
 		return protocol.Answer{}, errLate
 	}
@@ -43,10 +43,10 @@ func (w *Worker) takeOffer(_ context.Context, _ identity.Peer, offer protocol.Of
 	return protocol.Answer{Report: w.reportOf(t)}, nil
 }
 
-func (w *Worker) register(t *tenant) error {
+func (w *Worker) register(t *resident) error {
 	for {
 		w.mu.Lock()
-		earlier := w.tenants[t.id]
+		earlier := w.residents[t.id]
 		_, disowned := w.disowned[t.tenure()]
 		var refusal error
 		switch {
@@ -57,7 +57,7 @@ func (w *Worker) register(t *tenant) error {
 		case w.options.Role == protocol.BuildOnly, !bounded.IsClosed(w.joined), w.cutOff.Load():
 			refusal = fault.Unavailable.Errorf("The worker takes no MicroVMs now.")
 		case earlier == nil:
-			w.tenants[t.id] = t
+			w.residents[t.id] = t
 		}
 		w.mu.Unlock()
 		if refusal != nil || earlier == nil {
@@ -67,7 +67,7 @@ func (w *Worker) register(t *tenant) error {
 	}
 }
 
-func (w *Worker) arrive(t *tenant, offer protocol.Offer) (_ *engine.MicroVM, err error) {
+func (w *Worker) arrive(t *resident, offer protocol.Offer) (_ *engine.MicroVM, err error) {
 	ctx, record := t.wanted, offer.Record
 	version, err := w.versions.fetch(ctx, offer.Version, offer.Snapshot == "")
 	if err != nil {
@@ -97,7 +97,7 @@ func (w *Worker) arrive(t *tenant, offer protocol.Offer) (_ *engine.MicroVM, err
 }
 
 // settleIn ends an arrival.
-func (w *Worker) settleIn(t *tenant, vm *engine.MicroVM, refusal error) {
+func (w *Worker) settleIn(t *resident, vm *engine.MicroVM, refusal error) {
 	if t.vm, t.refusal = vm, refusal; refusal != nil {
 		w.options.Log.Warn("MicroVM refused", "microvm", t.id, "error", refusal)
 		close(t.arrived)

@@ -14,7 +14,7 @@ import (
 const awaitTime = 3 * time.Second
 
 func (w *Worker) act(ctx context.Context, _ identity.Peer, call protocol.Call) (answer protocol.Answer, _ error) {
-	t := w.tenantOf(call)
+	t := w.residentOf(call)
 	switch {
 	case t == nil:
 		return protocol.Answer{Absent: true}, nil
@@ -34,10 +34,10 @@ func (w *Worker) act(ctx context.Context, _ identity.Peer, call protocol.Call) (
 	return answer, nil
 }
 
-func (w *Worker) tenantOf(call protocol.Call) *tenant {
+func (w *Worker) residentOf(call protocol.Call) *resident {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if t := w.tenants[call.ID]; t != nil && t.Epoch == call.Epoch {
+	if t := w.residents[call.ID]; t != nil && t.Epoch == call.Epoch {
 		return t
 	}
 	if call.Settle {
@@ -46,7 +46,7 @@ func (w *Worker) tenantOf(call protocol.Call) *tenant {
 	return nil
 }
 
-func (w *Worker) awaitOtherState(ctx context.Context, t *tenant, state engine.State) {
+func (w *Worker) awaitOtherState(ctx context.Context, t *resident, state engine.State) {
 	ctx, cancel := context.WithTimeout(ctx, awaitTime)
 	defer cancel()
 	for state != "" && ctx.Err() == nil {

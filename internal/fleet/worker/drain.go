@@ -27,15 +27,15 @@ func (w *Worker) Drain() (left int) {
 
 	moveAt := time.Now().Add(w.options.DrainWait)
 	for deadline := moveAt.Add(w.options.DrainTimeout); ; time.Sleep(drainPoll) {
-		tenants := w.allTenants()
-		if len(tenants) == 0 && w.builds.Load() == 0 {
+		residents := w.allResidents()
+		if len(residents) == 0 && w.builds.Load() == 0 {
 			break
 		}
 		if time.Now().After(deadline) {
-			return len(tenants)
+			return len(residents)
 		}
 		if time.Now().After(moveAt) && w.mayMove.Load() {
-			w.moveSome(tenants)
+			w.moveSome(residents)
 		}
 	}
 
@@ -47,10 +47,10 @@ func (w *Worker) Drain() (left int) {
 	return 0
 }
 
-func (w *Worker) moveSome(tenants []*tenant) {
-	var running []*tenant
+func (w *Worker) moveSome(residents []*resident) {
+	var running []*resident
 	room := maxMoving
-	for _, t := range tenants {
+	for _, t := range residents {
 		if !bounded.IsClosed(t.arrived) || t.vm == nil {
 			continue
 		}

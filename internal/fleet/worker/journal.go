@@ -24,22 +24,22 @@ type self struct {
 	LostAfter time.Duration `json:"lostAfter,omitempty"`
 }
 
-// storedTenant is a MicroVM with its stay. Its JSON is a stored format.
-type storedTenant struct {
+// storedResident is a MicroVM with its stay. Its JSON is a stored format.
+type storedResident struct {
 	Record engine.Record `json:"record"`
 	Terms  terms         `json:"terms"`
 }
 
 // journal is the engine's.
 type journal struct {
-	selves   store.Table[self]
-	tenants  store.Table[storedTenant]
-	versions store.Table[storedVersion]
-	tenant   func(id string) *tenant
+	selves    store.Table[self]
+	residents store.Table[storedResident]
+	versions  store.Table[storedVersion]
+	resident  func(id string) *resident
 }
 
-func newJournal(records *store.Store, tenant func(id string) *tenant) *journal {
-	return &journal{store.TableOf[self](records, "worker"), store.TableOf[storedTenant](records, "tenant"), store.TableOf[storedVersion](records, "version"), tenant}
+func newJournal(records *store.Store, resident func(id string) *resident) *journal {
+	return &journal{store.TableOf[self](records, "worker"), store.TableOf[storedResident](records, "resident"), store.TableOf[storedVersion](records, "version"), resident}
 }
 
 func (j *journal) putSelf(s self) error { return j.selves.Put("self", s) }
@@ -56,16 +56,16 @@ func (j *journal) nextSelf() (self, error) {
 }
 
 func (j *journal) Put(records ...engine.Record) error {
-	var stored []storedTenant
+	var stored []storedResident
 	for _, record := range records {
-		if t := j.tenant(record.ID); t != nil { // or else it has been forgotten
-			stored = append(stored, storedTenant{record, t.terms})
+		if t := j.resident(record.ID); t != nil { // or else it has been forgotten
+			stored = append(stored, storedResident{record, t.terms})
 		}
 	}
-	return j.tenants.PutAll(stored, func(s storedTenant) string { return s.Record.ID })
+	return j.residents.PutAll(stored, func(s storedResident) string { return s.Record.ID })
 }
 
-func (j *journal) Delete(id string) error { return j.tenants.Delete(id) }
+func (j *journal) Delete(id string) error { return j.residents.Delete(id) }
 
 // settings are what the engine stores as a launch's Sealed. The worker cannot open the fleet's own, but must report it.
 // Its JSON is a stored format.
@@ -103,7 +103,7 @@ func (w *Worker) adopt(context.Context) (err error) {
 	if w.self, err = w.journal.nextSelf(); err != nil {
 		return err
 	}
-	stored, err := w.journal.tenants.All()
+	stored, err := w.journal.residents.All()
 	if err != nil {
 		return err
 	}
@@ -115,18 +115,18 @@ func (w *Worker) adopt(context.Context) (err error) {
 	for _, s := range stored {
 		settings, err := w.openSettings(s.Record.Launch.Sealed)
 		s.Record.Launch.Private, unopened[s.Record.ID] = settings.Private, err
-		records, w.tenants[s.Record.ID] = append(records, s.Record), newTenant(s.Record.ID, s.Terms)
+		records, w.residents[s.Record.ID] = append(records, s.Record), newResident(s.Record.ID, s.Terms)
 	}
 	err = errors.Join(w.clearUnfinished(), w.node.Engine.Adopt(records, func(record engine.Record) (*engine.Version, error) {
 		if err := unopened[record.ID]; err != nil {
 			return nil, err
 		}
-		return w.versions.hold(w.tenant(record.ID).Version)
+		return w.versions.hold(w.resident(record.ID).Version)
 	}, w.versions.snapshotDirs()))
 	if err != nil {
 		w.options.Log.Warn("could not clear up after the last process, and will try again next time", "error", err)
 	}
-	for _, t := range w.allTenants() {
+	for _, t := range w.allResidents() {
 		vm := w.node.Engine.Get(t.id)
 		t.holdsVersion = vm.Version.Bundle.ID != "" // one that had ended has only a placeholder
 		w.settleIn(t, vm, nil)
@@ -138,7 +138,7 @@ func (w *Worker) adopt(context.Context) (err error) {
 func (w *Worker) clearUnfinished() error {
 	ids, _, err := w.node.Snapshots.ListSuspended()
 	for _, id := range ids {
-		if w.tenant(id) == nil {
+		if w.resident(id) == nil {
 			err = errors.Join(err, w.node.Snapshots.Suspended(id).Remove())
 		}
 	}

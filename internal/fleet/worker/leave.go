@@ -29,7 +29,7 @@ func uploadReason(err error) string {
 	return reason
 }
 
-func (w *Worker) beginUploadLocked(t *tenant) {
+func (w *Worker) beginUploadLocked(t *resident) {
 	if !t.uploading {
 		t.uploading = true
 		go w.leave(t)
@@ -37,7 +37,7 @@ func (w *Worker) beginUploadLocked(t *tenant) {
 }
 
 // leave tries once to hand a suspended MicroVM over. If it is still suspended afterwards, its next report tries again.
-func (w *Worker) leave(t *tenant) {
+func (w *Worker) leave(t *resident) {
 	var snapshot string
 	err := w.withScratch(func(dir string) error {
 		return t.vm.Leave(t.wanted, dir, func(ctx context.Context) (err error) {

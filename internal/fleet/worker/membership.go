@@ -104,7 +104,7 @@ func (w *Worker) join() error {
 	w.link.reconnect(false) // that connection has no certificate
 
 	// Its guests may have been given up. They get their network back only once the fleet has had its say on each.
-	for _, t := range w.allTenants() {
+	for _, t := range w.allResidents() {
 		t.forgetTold()
 		w.noteChange(t)
 	}
@@ -157,7 +157,7 @@ func (w *Worker) beat() (isMember bool, err error) {
 
 func (w *Worker) load() protocol.Load {
 	return protocol.Load{
-		MicroVMs: len(w.allTenants()), Builds: int(w.builds.Load()), FreeMiB: w.node.FreeMemory() >> 20,
+		MicroVMs: len(w.allResidents()), Builds: int(w.builds.Load()), FreeMiB: w.node.FreeMemory() >> 20,
 		Draining: w.draining.Load(), Warm: w.versions.warm(),
 	}
 }

@@ -20,7 +20,7 @@ const (
 )
 
 // reportOf returns nil while the MicroVM is arriving. It also begins the upload of one that is suspended.
-func (w *Worker) reportOf(t *tenant) *protocol.Report {
+func (w *Worker) reportOf(t *resident) *protocol.Report {
 	if !bounded.IsClosed(t.arrived) {
 		return nil
 	}
@@ -74,12 +74,12 @@ func (w *Worker) keepReporting() {
 
 // reportSome sends one batch, and follows its verdicts.
 func (w *Worker) reportSome() (more bool, err error) {
-	var tenants []*tenant
+	var residents []*resident
 	var reports []protocol.Report
 	taken, more := w.takeChanged()
 	for _, t := range taken {
 		if report := w.reportOf(t); report != nil && !t.hasTold(*report) {
-			tenants, reports = append(tenants, t), append(reports, *report)
+			residents, reports = append(residents, t), append(reports, *report)
 		}
 	}
 	if len(reports) == 0 {
@@ -89,7 +89,7 @@ func (w *Worker) reportSome() (more bool, err error) {
 	if err == nil && len(verdicts) != len(reports) {
 		err = errors.New("the gateway did not answer every report")
 	}
-	for i, t := range tenants {
+	for i, t := range residents {
 		if err != nil {
 			w.noteChange(t)
 		} else {
@@ -99,21 +99,21 @@ func (w *Worker) reportSome() (more bool, err error) {
 	return more || err != nil, err
 }
 
-func (w *Worker) takeChanged() (taken []*tenant, more bool) {
+func (w *Worker) takeChanged() (taken []*resident, more bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for t := range w.changed {
 		if len(taken) == maxReports {
 			return taken, true
 		}
-		if delete(w.changed, t); w.tenants[t.id] == t {
+		if delete(w.changed, t); w.residents[t.id] == t {
 			taken = append(taken, t)
 		}
 	}
 	return taken, false
 }
 
-func (w *Worker) follow(t *tenant, report protocol.Report, verdict protocol.Verdict) {
+func (w *Worker) follow(t *resident, report protocol.Report, verdict protocol.Verdict) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	report.Sequence, t.told = 0, &report
@@ -128,14 +128,14 @@ func (w *Worker) follow(t *tenant, report protocol.Report, verdict protocol.Verd
 	}
 }
 
-func (t *tenant) hasTold(report protocol.Report) bool {
+func (t *resident) hasTold(report protocol.Report) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	report.Sequence = 0
 	return reflect.DeepEqual(t.told, &report)
 }
 
-func (t *tenant) forgetTold() {
+func (t *resident) forgetTold() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.told = nil

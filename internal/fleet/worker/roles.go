@@ -21,7 +21,7 @@ const (
 
 // credentialsOf returns nil for a MicroVM that has no role. The gateways assume roles, so a worker needs no keys for AWS.
 func (w *Worker) credentialsOf(vm *engine.MicroVM) imds.Source {
-	t := w.tenant(vm.ID)
+	t := w.resident(vm.ID)
 	if t == nil || !t.HasRole {
 		return nil
 	}

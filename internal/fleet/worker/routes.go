@@ -25,7 +25,7 @@ func (w *Worker) routes() http.Handler {
 	mux.HandleFunc("POST "+protocol.BuildPath, w.serveBuild)
 	mux.HandleFunc(protocol.StreamPath+"{id}", func(rw http.ResponseWriter, r *http.Request) {
 		var vm *engine.MicroVM
-		if t := w.tenant(r.PathValue("id")); t.awaitArrival(r.Context()) {
+		if t := w.resident(r.PathValue("id")); t.awaitArrival(r.Context()) {
 			vm = t.vm
 		}
 		stream.Serve(rw, r, vm)
@@ -33,7 +33,7 @@ func (w *Worker) routes() http.Handler {
 	return http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		if id := r.Header.Get(ingress.MicroVMHeader); id == "" {
 			mux.ServeHTTP(rw, r)
-		} else if t := w.tenant(id); t.awaitArrival(r.Context()) {
+		} else if t := w.resident(id); t.awaitArrival(r.Context()) {
 			t.deliverer.ServeHTTP(rw, r)
 		} else {
 			ingress.RefuseMoved(rw, r)
@@ -42,7 +42,7 @@ func (w *Worker) routes() http.Handler {
 }
 
 func (w *Worker) locate(_ context.Context, _ identity.Peer, whose protocol.Whose) (protocol.Answer, error) {
-	t := w.tenant(whose.ID)
+	t := w.resident(whose.ID)
 	if t == nil {
 		return protocol.Answer{Absent: true}, nil
 	}

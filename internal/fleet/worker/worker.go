@@ -4,7 +4,7 @@
 //
 //	link.go, membership.go         reaching a gateway; joining, heartbeats and being cut off
 //	routes.go, calls.go            what gateways ask
-//	tenant.go, arrive.go           a MicroVM's stay, and its beginning
+//	resident.go, arrive.go           a MicroVM's stay, and its beginning
 //	reports.go, leave.go           telling gateways of changes; handing a suspended MicroVM over
 //	versions.go, builds.go         images
 //	journal.go                     what the next process needs
@@ -82,9 +82,9 @@ type Worker struct {
 	unreported chan struct{}
 
 	// mu is never held during a call of a MicroVM's methods, since the engine calls back with its own lock held.
-	mu      sync.Mutex
-	tenants map[string]*tenant
-	changed map[*tenant]struct{}
+	mu        sync.Mutex
+	residents map[string]*resident
+	changed   map[*resident]struct{}
 	// disowned has the tenures that a gateway has been told will never begin here.
 	disowned map[protocol.Tenure]struct{}
 }
@@ -93,7 +93,7 @@ type Worker struct {
 func Open(ctx context.Context, options Options, listener net.Listener) (_ *Worker, err error) {
 	w := &Worker{
 		options: options, uploads: make(chan struct{}, maxUploads), unreported: make(chan struct{}, 1),
-		tenants: map[string]*tenant{}, changed: map[*tenant]struct{}{}, disowned: map[protocol.Tenure]struct{}{},
+		residents: map[string]*resident{}, changed: map[*resident]struct{}{}, disowned: map[protocol.Tenure]struct{}{},
 		membership: membership{joined: make(chan struct{}), beatNow: make(chan struct{}, 1)},
 		proxy:      ingress.Proxy{Log: options.Log, Answered: func(*engine.Handle, int, *http.Request) {}}, // gateways count those
 	}
@@ -157,9 +157,9 @@ func (w *Worker) openNode(ctx context.Context) error {
 		OpenEndpoint: func(vm *engine.MicroVM) (string, error) { return vm.Endpoint, nil },
 		Worker: &node.Worker{
 			Dir: dir, Lines: w.lines.Lines(), Counter: w.lines, CPUFeatures: w.options.CPUFeatures, IsCutOff: w.cutOff.Load,
-			Changed: func(vm *engine.MicroVM) { w.noteChange(w.tenant(vm.ID)) },
+			Changed: func(vm *engine.MicroVM) { w.noteChange(w.resident(vm.ID)) },
 			Journal: func(records *store.Store) engine.Journal {
-				w.journal = newJournal(records, w.tenant)
+				w.journal = newJournal(records, w.resident)
 				return w.journal
 			},
 		},

@@ -23,8 +23,8 @@ type terms struct {
 	Ticket  []byte `json:"ticket"`
 }
 
-// tenant is a MicroVM from its offer until a gateway says that it may be forgotten.
-type tenant struct {
+// resident is a MicroVM from its offer until a gateway says that it may be forgotten.
+type resident struct {
 	id string
 	terms
 	// wanted ends to cut its arrival short.
@@ -53,16 +53,16 @@ type tenant struct {
 	role      imds.Source
 }
 
-func newTenant(id string, terms terms) *tenant {
-	t := &tenant{id: id, terms: terms, arrived: make(chan struct{}), stirred: make(chan struct{})}
+func newResident(id string, terms terms) *resident {
+	t := &resident{id: id, terms: terms, arrived: make(chan struct{}), stirred: make(chan struct{})}
 	t.wanted, t.unwant = context.WithCancel(context.Background())
 	return t
 }
 
-func (t *tenant) tenure() protocol.Tenure { return protocol.Tenure{ID: t.id, Epoch: t.Epoch} }
+func (t *resident) tenure() protocol.Tenure { return protocol.Tenure{ID: t.id, Epoch: t.Epoch} }
 
-// awaitArrival reports false if the MicroVM will not be here, or ctx ends first. The tenant may be nil.
-func (t *tenant) awaitArrival(ctx context.Context) bool {
+// awaitArrival reports false if the MicroVM will not be here, or ctx ends first. The resident may be nil.
+func (t *resident) awaitArrival(ctx context.Context) bool {
 	if t == nil {
 		return false
 	}
@@ -74,21 +74,21 @@ func (t *tenant) awaitArrival(ctx context.Context) bool {
 	}
 }
 
-// tenant returns nil for a MicroVM that is not here.
-func (w *Worker) tenant(id string) *tenant {
+// resident returns nil for a MicroVM that is not here.
+func (w *Worker) resident(id string) *resident {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.tenants[id]
+	return w.residents[id]
 }
 
-func (w *Worker) allTenants() []*tenant {
+func (w *Worker) allResidents() []*resident {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.Collect(maps.Values(w.tenants))
+	return slices.Collect(maps.Values(w.residents))
 }
 
-// noteChange has the tenant reported soon. It may be nil.
-func (w *Worker) noteChange(t *tenant) {
+// noteChange has the resident reported soon. It may be nil.
+func (w *Worker) noteChange(t *resident) {
 	if t == nil {
 		return
 	}
@@ -100,14 +100,14 @@ func (w *Worker) noteChange(t *tenant) {
 	bounded.Signal(w.unreported)
 }
 
-func (w *Worker) nextChange(t *tenant) <-chan struct{} {
+func (w *Worker) nextChange(t *resident) <-chan struct{} {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return t.stirred
 }
 
 // forget ends a tenure that is over, and with it the guest, if there still is one. It returns when the id is free.
-func (w *Worker) forget(t *tenant) {
+func (w *Worker) forget(t *resident) {
 	t.forgetting.Do(func() {
 		t.unwant()
 		if t.awaitArrival(context.Background()) {
@@ -121,7 +121,7 @@ func (w *Worker) forget(t *tenant) {
 		w.noteChange(t) // for those who wait on it
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		delete(w.tenants, t.id)
+		delete(w.residents, t.id)
 		delete(w.changed, t)
 	})
 }
