@@ -66,6 +66,9 @@ func (p *Process) Wait() error {
 	return p.err
 }
 
+// Exited is closed once the process has ended.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
 // Interrupt presses Ctrl-C and waits.
 func (p *Process) Interrupt() error {
 	_ = p.Cmd.Process.Signal(os.Interrupt) // it may have ended

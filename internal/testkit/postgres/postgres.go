@@ -39,6 +39,7 @@ type Server struct {
 	// URL names an empty database.
 	URL string
 
+	options  Options
 	t        testing.TB
 	bin, dir string
 	port     int
@@ -48,33 +49,57 @@ type Server struct {
 	exited  chan struct{}
 }
 
+// ErrMissing is Open's error on a machine without PostgreSQL.
+var ErrMissing = errors.New("it needs PostgreSQL's server, which is in Debian's postgresql")
+
+type Options struct {
+	// Fsync makes each commit wait for the disk, as in production.
+	Fsync bool
+}
+
+// Open runs a server until Close, for a caller that is no test.
+func Open(options Options) (*Server, error) {
+	bin, err := findPrograms()
+	if err != nil {
+		return nil, err
+	}
+	return create(bin, options)
+}
+
+// Close ends the server, and removes its files.
+func (s *Server) Close() {
+	s.Stop()
+	s.remove()
+}
+
+// Need skips the test on a machine without PostgreSQL.
+func Need(t testing.TB) {
+	t.Helper()
+	if _, err := findPrograms(); err != nil {
+		testkit.Skip(t, err.Error())
+	}
+}
+
 // Start runs a server of the test's own, until the test ends.
 func Start(t testing.TB) *Server {
 	t.Helper()
-	s := testkit.Must(create(findPrograms(t)))(t)
+	Need(t)
+	s := testkit.Must(Open(Options{}))(t)
 	s.t = t
-	t.Cleanup(func() {
-		s.Stop()
-		s.remove()
-	})
+	t.Cleanup(s.Close)
 	return s
 }
 
-var shared struct {
-	once   sync.Once
-	server *Server
-	err    error
-}
+var shared = sync.OnceValues(func() (*Server, error) { return Open(Options{}) })
 
 // Database returns an empty database, on a server that the tests of this process share.
 func Database(t testing.TB) (url string) {
 	t.Helper()
-	bin := findPrograms(t)
-	shared.once.Do(func() { shared.server, shared.err = create(bin) })
-	testkit.Check(t, shared.err)
-	name := shared.server.createDatabase(t)
-	t.Cleanup(func() { testkit.Check(t, shared.server.exec("DROP DATABASE "+name+" WITH (FORCE)")) })
-	return shared.server.urlOf(name)
+	Need(t)
+	server := testkit.Must(shared())(t)
+	name := server.createDatabase(t)
+	t.Cleanup(func() { testkit.Check(t, server.exec("DROP DATABASE "+name+" WITH (FORCE)")) })
+	return server.urlOf(name)
 }
 
 // NewDatabase returns another empty database.
@@ -94,11 +119,16 @@ func (s *Server) Stop() {
 	s.process = nil
 }
 
-// Restart stops the server if it is running, and returns once it answers again at the same URL.
+// Reopen stops the server if it is running, and returns once it answers again at the same URL.
+func (s *Server) Reopen() error {
+	s.Stop()
+	return s.start()
+}
+
+// Restart is Reopen for a server from Start.
 func (s *Server) Restart() {
 	s.t.Helper()
-	s.Stop()
-	testkit.Check(s.t, s.start())
+	testkit.Check(s.t, s.Reopen())
 }
 
 // Pause freezes every process of the server, whose connections stay open.
@@ -107,19 +137,18 @@ func (s *Server) Pause() { freeze(s.process.Pid, true) }
 // Resume undoes Pause.
 func (s *Server) Resume() { freeze(s.process.Pid, false) }
 
-func findPrograms(t testing.TB) (dir string) {
-	t.Helper()
+func findPrograms() (dir string, _ error) {
 	if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb"); len(found) > 0 {
-		return filepath.Dir(found[len(found)-1])
+		return filepath.Dir(found[len(found)-1]), nil
 	}
 	initdb, err := exec.LookPath("initdb")
 	if err != nil {
-		testkit.Skip(t, "it needs PostgreSQL's server, which is in Debian's postgresql")
+		return "", ErrMissing
 	}
-	return filepath.Dir(initdb)
+	return filepath.Dir(initdb), nil
 }
 
-func create(bin string) (_ *Server, err error) {
+func create(bin string, options Options) (_ *Server, err error) {
 	// The server's user may have no way into $TMPDIR.
 	dir, err := os.MkdirTemp("/tmp", "sandpit-postgres-")
 	if err != nil {
@@ -133,7 +162,7 @@ func create(bin string) (_ *Server, err error) {
 	if err != nil {
 		return nil, errors.Join(err, os.Remove(dir))
 	}
-	s := &Server{bin: bin, dir: dir, remove: func() { alive.Close(); _ = cleaner.Wait() }}
+	s := &Server{options: options, bin: bin, dir: dir, remove: func() { alive.Close(); _ = cleaner.Wait() }}
 	defer func() {
 		if err != nil {
 			s.remove()
@@ -169,7 +198,7 @@ func (s *Server) start() error {
 	}
 	defer log.Close()
 	cmd := s.command("postgres", "-h", "127.0.0.1", "-p", strconv.Itoa(s.port), "--unix_socket_directories=",
-		"--fsync=off", "--max_connections=300", "--dynamic_shared_memory_type=mmap")
+		"--fsync="+strconv.FormatBool(s.options.Fsync), "--max_connections=300", "--dynamic_shared_memory_type=mmap")
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return err

@@ -5,6 +5,7 @@ package s3server
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"io"
 	"net"
 	"os/exec"
@@ -27,23 +28,53 @@ type Server struct {
 	relaying sync.WaitGroup
 }
 
+// ErrMissing is Open's error on a machine without SeaweedFS.
+var ErrMissing = errors.New("it needs SeaweedFS: put " + program + " on PATH")
+
+// Need skips the test on a machine without SeaweedFS.
+func Need(t testing.TB) {
+	t.Helper()
+	if _, err := exec.LookPath(program); err != nil {
+		testkit.Skip(t, ErrMissing.Error())
+	}
+}
+
 // Start makes an empty bucket that lasts as long as the test. The first call in a process waits some 16 seconds.
 func Start(t testing.TB) *Server {
 	t.Helper()
+	Need(t)
+	s := testkit.Must(Open())(t)
+	s.t = t
+	t.Cleanup(s.Close)
+	return s
+}
+
+// Open makes an empty bucket that lasts until Close, for a caller that is no test.
+func Open() (*Server, error) {
 	if _, err := exec.LookPath(program); err != nil {
-		testkit.Skip(t, "it needs SeaweedFS: put "+program+" on PATH")
+		return nil, ErrMissing
 	}
-	w := testkit.Must(sharedWeed())(t)
-	s := &Server{Bucket: "test-" + strings.ToLower(rand.Text()), AccessKeyID: accessKeyID, SecretAccessKey: w.secret, t: t, weed: w}
-	testkit.Must(s.Client().CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &s.Bucket}))(t)
-	listener := testkit.Must(listen())(t)
+	w, err := sharedWeed()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{Bucket: "test-" + strings.ToLower(rand.Text()), AccessKeyID: accessKeyID, SecretAccessKey: w.secret, weed: w}
+	if _, err := s.Client().CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: &s.Bucket}); err != nil {
+		return nil, err
+	}
+	listener, err := listen()
+	if err != nil {
+		return nil, err
+	}
 	s.Endpoint = "http://" + listener.Addr().String()
 	s.serve(listener)
-	t.Cleanup(func() {
-		s.Stop()
-		_, _ = s.Client().DeleteBucket(context.Background(), &s3.DeleteBucketInput{Bucket: &s.Bucket}) // only to free space early
-	})
-	return s
+	return s, nil
+}
+
+// Close stops the endpoint, and deletes the bucket.
+func (s *Server) Close() {
+	s.Stop()
+	_, _ = s.Client().DeleteBucket(context.Background(), &s3.DeleteBucketInput{Bucket: &s.Bucket}) // only to free space early
 }
 
 func (s *Server) serve(listener net.Listener) {
@@ -87,17 +118,26 @@ func (s *Server) Stop() {
 	s.relaying.Wait()
 }
 
-// Restart is Stop, after which the same endpoint answers again.
+// Reopen is Stop, after which the same endpoint answers again.
+func (s *Server) Reopen() error {
+	s.Stop()
+	listener, err := net.Listen("tcp", strings.TrimPrefix(s.Endpoint, "http://"))
+	if err == nil {
+		s.serve(listener)
+	}
+	return err
+}
+
+// Restart is Reopen for a server from Start.
 func (s *Server) Restart() {
 	s.t.Helper()
-	s.Stop()
-	s.serve(testkit.Must(net.Listen("tcp", strings.TrimPrefix(s.Endpoint, "http://")))(s.t))
+	testkit.Check(s.t, s.Reopen())
 }
 
 // Client works even while the endpoint is stopped.
 func (s *Server) Client() *s3.Client { return s.weed.client() }
 
-// Keys lists the bucket's objects.
+// Keys lists the objects of a bucket from Start.
 func (s *Server) Keys() (keys []string) {
 	s.t.Helper()
 	for pages := s3.NewListObjectsV2Paginator(s.Client(), &s3.ListObjectsV2Input{Bucket: &s.Bucket}); pages.HasMorePages(); {
