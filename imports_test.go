@@ -58,18 +58,35 @@ var mayImport = map[string][]string{
 	"aws/account": {"config"},
 	"deploy":      {"api/caller", "artifact", "aws/account", "client", "config", "monitor/logs", "node/helpers"},
 
+	// A fleet's workers reach neither its database nor its bucket, so they import nothing that does.
+	"fleet/identity":      {},
+	"fleet/bundle":        {},
+	"fleet/lines/forward": {"engine", "monitor", "monitor/logs"},
+	"fleet/protocol":      {"catalog", "engine", "fleet/bundle", "fleet/identity", "fleet/lines/forward", "ingress", "runtime"},
+	"fleet/stream":        {"engine", "fleet/protocol", "ingress", "runtime"},
+	"fleet/worker": {
+		"catalog", "engine", "fleet/bundle", "fleet/identity", "fleet/lines/forward", "fleet/protocol", "fleet/stream", "ingress", "node", "runtime",
+	},
+	"fleet": {
+		"auth", "catalog", "control", "egress", "engine", "fleet/bundle", "fleet/identity", "fleet/lines/forward", "fleet/protocol", "fleet/stream",
+		"ingress", "monitor", "monitor/logs", "node", "runtime", "snapshot",
+	},
+
 	// These two join the rest, and only cli imports them.
 	"dev": {
 		"api", "api/e2b", "artifact", "auth", "aws/account", "catalog", "config", "control", "dashboard", "deploy", "engine", "ingress", "monitor", "node", "runtime", "snapshot",
 	},
-	"serve": {"api", "api/e2b", "auth", "aws/account", "catalog", "control", "dashboard", "engine", "ingress", "monitor", "node", "runtime", "snapshot"},
+	"serve": {
+		"api", "api/e2b", "auth", "aws/account", "catalog", "control", "dashboard", "engine", "fleet", "fleet/identity", "fleet/protocol", "fleet/worker",
+		"ingress", "monitor", "monitor/logs", "node", "node/helpers", "runtime", "snapshot",
+	},
 }
 
 // unrestricted may import anything.
 var unrestricted = []string{"cli", "testkit", "runtime/runtimetest"}
 
 // wireFree must not import api/wire either, or a change to the API would change what they store or decide.
-var wireFree = []string{"catalog", "control", "engine", "monitor", "monitor/observability", "node", "snapshot", "state"}
+var wireFree = []string{"catalog", "control", "engine", "fleet", "fleet/protocol", "fleet/worker", "monitor", "monitor/observability", "node", "snapshot", "state"}
 
 // partOf returns the longest entry that covers a package, or nothing.
 func partOf(pkg string) string {

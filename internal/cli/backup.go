@@ -18,6 +18,14 @@ import (
 // exitIncomplete is the exit code of a backup that was written, but lacks something.
 const exitIncomplete = 3
 
+// refuseInFleet keeps an empty archive from passing for a fleet's backup.
+func refuseInFleet(cmd *cobra.Command, _ []string) error {
+	if os.Getenv(databaseVariable) == "" {
+		return nil
+	}
+	return fmt.Errorf("`sandpit %s` is for one server, and %s names a fleet\nBack up a fleet's database and bucket with their own tools", cmd.Name(), databaseVariable)
+}
+
 func newBackup(a *app) *cobra.Command {
 	var (
 		options       backup.Options
@@ -37,7 +45,8 @@ after a restore.
 The exit code is 3 if the archive was written but something could not be copied.`,
 		Example: `  sudo SANDPIT_HOME=/var/lib/sandpit sandpit backup /backups/sandpit.tar
   sandpit backup --skip-running - | zstd > sandpit.tar.zst`,
-		Args: oneName("file", "sandpit.tar"),
+		Args:    oneName("file", "sandpit.tar"),
+		PreRunE: refuseInFleet,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			home, err := state.Locate()
 			if err != nil {
@@ -90,7 +99,8 @@ Run as root, it gives the files to the owner of SANDPIT_HOME. Each MicroVM gets 
 time that it had left when the backup was made.`,
 		Example: `  sudo SANDPIT_HOME=/var/lib/sandpit sandpit restore /backups/sandpit.tar
   zstd -dc sandpit.tar.zst | sandpit restore --check -`,
-		Args: oneName("file", "sandpit.tar"),
+		Args:    oneName("file", "sandpit.tar"),
+		PreRunE: refuseInFleet,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in, err := a.openArchive(args[0])
 			if err != nil {
