@@ -67,8 +67,8 @@ func (w *Worker) act(ctx context.Context, _ identity.Peer, call protocol.Call) (
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	t := w.tenants[call.ID]
-	if t == nil || t.Epoch != call.Epoch {
+	r := w.residents[call.ID]
+	if r == nil || r.Epoch != call.Epoch {
 		if call.Settle {
 			w.disowned[call.Tenure] = true
 		}
@@ -76,39 +76,39 @@ func (w *Worker) act(ctx context.Context, _ identity.Peer, call protocol.Call) (
 	}
 	switch call.Action {
 	case protocol.Suspend:
-		w.suspendLocked(t)
+		w.suspendLocked(r)
 	case protocol.Terminate:
-		w.terminateLocked(t)
+		w.terminateLocked(r)
 	case protocol.SetDeadline:
-		t.deadline = call.Deadline
-		w.noteChangeLocked(t)
+		r.deadline = call.Deadline
+		w.noteChangeLocked(r)
 	case protocol.Resume:
-		if t.state == engine.Suspending {
+		if r.state == engine.Suspending {
 			refusal = engine.ErrMoved
 		}
 	case protocol.Describe, protocol.Copy, protocol.Admit, protocol.Touch, protocol.Sample:
 	default:
 		refusal = fault.Unavailable.Errorf("The MicroVM's worker is too old for this call (%s). Finish the fleet's upgrade.", call.Action)
 	}
-	answer.Report, answer.Error = w.reportLocked(t), protocol.ErrorOf(refusal)
+	answer.Report, answer.Error = w.reportLocked(r), protocol.ErrorOf(refusal)
 	return answer, nil
 }
 
 func (w *Worker) locate(_ context.Context, _ identity.Peer, whose protocol.Whose) (protocol.Answer, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	t := w.tenants[whose.ID]
-	if t == nil {
+	r := w.residents[whose.ID]
+	if r == nil {
 		return protocol.Answer{Absent: true}, nil
 	}
-	return protocol.Answer{Report: w.reportLocked(t), Ticket: t.ticket}, nil
+	return protocol.Answer{Report: w.reportLocked(r), Ticket: r.ticket}, nil
 }
 
 func (w *Worker) measure(context.Context, identity.Peer, protocol.None) (map[string]protocol.Use, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	uses := map[string]protocol.Use{}
-	for id := range w.tenants {
+	for id := range w.residents {
 		uses[id] = protocol.Use{MemoryBytes: guestMiB << 20, UnsavedBytes: 1 << 20}
 	}
 	return uses, nil

@@ -69,19 +69,19 @@ type Worker struct {
 	stop    func()
 	closing sync.Once
 
-	mu       sync.Mutex
-	sequence int64
-	tenants  map[string]*tenant
-	changed  map[*tenant]struct{}
-	disowned map[protocol.Tenure]bool
-	warm     map[uint32]bool
+	mu        sync.Mutex
+	sequence  int64
+	residents map[string]*resident
+	changed   map[*resident]struct{}
+	disowned  map[protocol.Tenure]bool
+	warm      map[uint32]bool
 }
 
 // Start returns a worker that has joined. It does not join again once it has been given up.
 func Start(ctx context.Context, options Options) (_ *Worker, err error) {
 	w := &Worker{
 		options: options, secret: rand.Text(), unreported: make(chan struct{}, 1),
-		tenants: map[string]*tenant{}, changed: map[*tenant]struct{}{}, disowned: map[protocol.Tenure]bool{}, warm: map[uint32]bool{},
+		residents: map[string]*resident{}, changed: map[*resident]struct{}{}, disowned: map[protocol.Tenure]bool{}, warm: map[uint32]bool{},
 	}
 	if w.credentials, err = identity.NewWorker(options.Roots); err != nil {
 		return nil, err
@@ -155,7 +155,7 @@ func (w *Worker) Beat(ctx context.Context) error {
 func (w *Worker) load() protocol.Load {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return protocol.Load{MicroVMs: len(w.tenants), FreeMiB: int64(memoryMiB - guestMiB*len(w.tenants)), Warm: slices.Collect(maps.Keys(w.warm))}
+	return protocol.Load{MicroVMs: len(w.residents), FreeMiB: int64(memoryMiB - guestMiB*len(w.residents)), Warm: slices.Collect(maps.Keys(w.warm))}
 }
 
 func (w *Worker) sendLines(ctx context.Context, batch forward.Batch) error {
