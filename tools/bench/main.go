@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	goruntime "runtime"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sandpit/sandpit/internal/build"
@@ -28,6 +29,8 @@ type settings struct {
 	groups, apps []string
 	// heldMiB is what a large guest holds.
 	heldMiB int
+	// nodes are the steps of fleet-scale.
+	nodes []int
 	// docker is empty if it is not available.
 	docker string
 }
@@ -38,6 +41,8 @@ type group struct {
 	apps   []string
 	perApp func(*stage, context.Context, *cleanup) error
 	once   func(settings, context.Context, *cleanup) error
+	// onRequest leaves it out unless -only names it.
+	onRequest bool
 }
 
 var smallApps, allApps = []string{"go", "node", "python"}, []string{"go", "node", "python", "pandas"}
@@ -45,6 +50,7 @@ var smallApps, allApps = []string{"go", "node", "python"}, []string{"go", "node"
 var groups = []group{
 	{name: "latency", apps: allApps, perApp: (*stage).latency},
 	{name: "serve", apps: []string{"go"}, perApp: (*stage).serve},
+	{name: "fleet", apps: []string{"go"}, perApp: (*stage).fleet},
 	{name: "agents", apps: smallApps, perApp: (*stage).agents},
 	{name: "job", apps: []string{"python"}, perApp: (*stage).job},
 	{name: "work", apps: []string{"python"}, perApp: (*stage).work},
@@ -62,19 +68,23 @@ var groups = []group{
 	{name: "names", once: settings.names},
 	{name: "e2b", once: settings.e2b},
 	{name: "vm", once: settings.vm},
+	{name: "fleet-scale", once: settings.fleetScale, onRequest: true},
 }
 
 func main() {
 	build.Init()
-	s := settings{docker: os.Getenv(dockerVariable)}
-	var all []string
+	s := settings{docker: os.Getenv(dockerVariable), nodes: []int{10, 100, 1000}}
+	var all, usual []string
 	for _, g := range groups {
-		all = append(all, g.name)
+		if all = append(all, g.name); !g.onRequest {
+			usual = append(usual, g.name)
+		}
 	}
 	flag.StringVar(&s.programs, "programs", "bin", "the `directory` of sandpit's programs")
 	flag.IntVar(&s.rounds, "n", 10, "the `number` of samples of each quick measure")
 	flag.IntVar(&s.heldMiB, "held", 1024, "the `MiB` that a large guest holds")
-	only := flag.String("only", strings.Join(all, ","), "the `groups` of measures to take")
+	flag.Func("nodes", "the `numbers` of simulated workers in the steps of fleet-scale (default 10,100,1000)", s.setNodes)
+	only := flag.String("only", strings.Join(usual, ","), "the `groups` of measures to take; there is also fleet-scale")
 	apps := flag.String("apps", strings.Join(allApps, ","), "the `apps` to take them on")
 	flag.Parse()
 	s.rounds, s.heldMiB = max(1, s.rounds), max(1, s.heldMiB)
@@ -87,6 +97,19 @@ func main() {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
+}
+
+func (s *settings) setNodes(list string) error {
+	s.nodes = nil
+	last := 1
+	for text := range strings.SplitSeq(list, ",") {
+		count, err := strconv.Atoi(text)
+		if err != nil || count <= last {
+			return errors.New("give rising numbers from 2, such as 10,100")
+		}
+		s.nodes, last = append(s.nodes, count), count
+	}
+	return nil
 }
 
 func (s settings) run(ctx context.Context, known []string) (err error) {

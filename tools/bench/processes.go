@@ -99,6 +99,28 @@ func (p processes) cpuTime() (total time.Duration) {
 	return total
 }
 
+// reapedTime is the CPU time of the children that the processes have waited for.
+func (p processes) reapedTime() (total time.Duration) {
+	const tick, userField, systemField = 10 * time.Millisecond, 13, 14 // counted from after the name
+	for _, dir := range p {
+		text, _ := os.ReadFile(dir + "/stat")
+		if fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:])); len(fields) > systemField {
+			var user, system time.Duration
+			_, _ = fmt.Sscan(fields[userField]+" "+fields[systemField], &user, &system) // the kernel wrote them
+			total += (user + system) * tick
+		}
+	}
+	return total
+}
+
+// sharedMiB is the shared memory that memoryMiB leaves out.
+func (p processes) sharedMiB() (total float64) {
+	for _, dir := range p {
+		total += field(dir+"/smaps_rollup", "Pss_Shmem")
+	}
+	return total
+}
+
 // cpuPercent is of one core.
 func (p processes) cpuPercent(over time.Duration) float64 {
 	before := p.cpuTime()

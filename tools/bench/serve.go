@@ -28,6 +28,8 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
+const region = "us-east-1"
+
 // serve compares dev with a server that has TLS, checks signatures and syncs its records.
 func (st *stage) serve(ctx context.Context, undo *cleanup) error {
 	hosted, err := st.startServe(ctx, undo)
@@ -50,41 +52,65 @@ func unhurried(i image) func(context.Context) (float64, error) {
 }
 
 // startServe starts a server, and deploys the app to it.
-func (st *stage) startServe(ctx context.Context, undo *cleanup) (image, error) {
-	const region = "us-east-1"
-	project, root := st.project, filepath.Dir(st.project.Home)
-	project.Home = filepath.Join(root, "server")
-	certFile, keyFile := filepath.Join(root, "cert.pem"), filepath.Join(root, "key.pem")
-	roots, err := writeCertificate(certFile, keyFile)
+func (st *stage) startServe(ctx context.Context, undo *cleanup) (_ image, err error) {
+	project := st.project
+	if project.Home, err = os.MkdirTemp(filepath.Dir(st.project.Home), "server-"); err != nil {
+		return image{}, err
+	}
+	f, err := newFront(project.Home)
 	if err != nil {
 		return image{}, err
 	}
-	var key aws.Credentials
 	printed, err := project.Command(ctx, "keys", "create", "--json", "bench").Output()
-	if err := errors.Join(err, json.Unmarshal(printed, &key)); err != nil {
+	if err := errors.Join(err, json.Unmarshal(printed, &f.key)); err != nil {
 		return image{}, fmt.Errorf("making a key: %w", err)
 	}
 
-	server, err := harness.Start(project.Command(ctx, "serve", "--listen", "127.0.0.1:0", "--domain", "vm.test",
-		"--tls-cert", certFile, "--tls-key", keyFile, "--terminate-on-stop", "--accept-no-limits"))
+	server, err := harness.Start(project.Command(ctx, append([]string{"serve", "--listen", "127.0.0.1:0", "--terminate-on-stop", "--accept-no-limits"}, f.flags()...)...))
 	if err != nil {
 		return image{}, err
 	}
 	undo.later(server.Interrupt)
-	endpoint, err := server.AwaitReady(ctx)
-	if err != nil {
+	if f.endpoint, err = server.AwaitReady(ctx); err != nil {
 		return image{}, err
 	}
-	project.Env = []string{"AWS_ACCESS_KEY_ID=" + key.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + key.SecretAccessKey, "AWS_CA_BUNDLE=" + certFile}
-	if _, err := output(project.Command(ctx, "deploy", "--endpoint", endpoint)); err != nil {
+	return f.deploy(ctx, project)
+}
+
+// front is how a caller reaches a server or a gateway that has TLS and checks signatures.
+type front struct {
+	endpoint          string
+	key               aws.Credentials
+	certFile, keyFile string
+	roots             *x509.CertPool
+}
+
+// newFront puts a certificate in dir. The caller sets the endpoint and the key.
+func newFront(dir string) (f front, err error) {
+	f.certFile, f.keyFile = filepath.Join(dir, "front-cert.pem"), filepath.Join(dir, "front-key.pem")
+	f.roots, err = writeCertificate(f.certFile, f.keyFile)
+	return f, err
+}
+
+func (f front) flags() []string {
+	return []string{"--domain", "vm.test", "--tls-cert", f.certFile, "--tls-key", f.keyFile}
+}
+
+func (f front) settings() aws.Config {
+	return aws.Config{
+		Region: region, Credentials: credentials.StaticCredentialsProvider{Value: f.key},
+		HTTPClient: awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.TLSClientConfig = &tls.Config{RootCAs: f.roots} }),
+	}
+}
+
+// deploy returns the image of the project's sandbox.
+func (f front) deploy(ctx context.Context, project harness.Project) (image, error) {
+	project.Env = []string{"AWS_ACCESS_KEY_ID=" + f.key.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + f.key.SecretAccessKey, "AWS_CA_BUNDLE=" + f.certFile}
+	if _, err := output(project.Command(ctx, "deploy", "--endpoint", f.endpoint)); err != nil {
 		return image{}, err
 	}
 	time.Sleep(time.Second) // for its spares
-
-	signed, err := client.New(aws.Config{
-		Region: region, Credentials: credentials.StaticCredentialsProvider{Value: key},
-		HTTPClient: awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) { t.TLSClientConfig = &tls.Config{RootCAs: roots} }),
-	}, endpoint)
+	signed, err := client.New(f.settings(), f.endpoint)
 	return image{signed, arn.Image(region, "bench-app-dev")}, err
 }
 
