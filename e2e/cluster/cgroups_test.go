@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -65,15 +64,14 @@ func (c cgroups) all() (dirs []string) {
 }
 
 // remove waits for processes that have been killed to leave.
-func (c cgroups) remove() (err error) {
-	deadline := time.Now().Add(time.Minute)
-	for _, dir := range slices.Backward(c.all()) {
-		failure := os.Remove(dir)
-		for errors.Is(failure, syscall.EBUSY) && time.Now().Before(deadline) {
-			time.Sleep(10 * time.Millisecond)
-			failure = os.Remove(dir)
+func (c cgroups) remove() error {
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		var err error
+		for _, dir := range slices.Backward(c.all()) {
+			err = errors.Join(err, os.Remove(dir))
 		}
-		err = errors.Join(err, failure)
+		if err == nil || time.Now().After(deadline) {
+			return err
+		}
 	}
-	return err
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
 // Each phase starts with a whole fleet, and leaves one.
@@ -35,9 +36,11 @@ func TestChart(t *testing.T) {
 		{"commands, forks and saves", f.copies},
 		{"guests cannot reach the cluster", f.isolation},
 		{"launches need no API server", f.withoutAPIServer},
+		{"guests outlive a crash of their worker", f.crash},
 		{"drain", f.drain},
 		{"upgrade", f.upgrade},
 		{"partition", f.partition},
+		{"a partitioned pod is deleted", f.deletion},
 		{"power cut", f.powerCut},
 	} {
 		if !t.Run(phase.name, phase.run) {
@@ -111,6 +114,17 @@ func (f *fleet) withoutAPIServer(t *testing.T) {
 	g.resume(t)
 }
 
+func (f *fleet) crash(t *testing.T) {
+	g := f.launch(t)
+	f.nodeOf(t, g).crashWorker(t)
+	await(t, "the guest answers again", func() error {
+		_, err := harness.Get(limited(t, callTimeout), g.MicroVM, markPath)
+		return err
+	})
+	g.checkState(t)
+	f.awaitPods(t)
+}
+
 func (f *fleet) drain(t *testing.T) {
 	running, suspended, n := f.launchTwoOnOneNode(t)
 	suspended.suspend(t)
@@ -172,10 +186,18 @@ func (f *fleet) upgrade(t *testing.T) {
 func (f *fleet) lose(t *testing.T, cut func(*node, *testing.T)) (running, resumed *guest, lost *node) {
 	running, resumed, lost = f.launchTwoOnOneNode(t)
 	resumed.suspend(t)
-	f.routeServicesThrough(t, f.otherThan(lost))
+	other := f.otherThan(lost)
+	f.routeServicesThrough(t, other)
 	cut(lost, t)
+	await(t, "the Service leads only to the other node", func() error {
+		const ready = `--output=jsonpath={.items[*].endpoints[?(@.conditions.ready==true)].nodeName}`
+		if nodes := run(t, "kubectl", "get", "endpointslices", "--selector=kubernetes.io/service-name=sandpit", ready); nodes != other.name {
+			return fmt.Errorf("it leads to %q", nodes)
+		}
+		return nil
+	})
+	await(t, "the API answers", func() error { return f.reconnect(t, running, resumed) })
 	running.awaitLoss(t)
-	f.reopen(t, running, resumed) // their connections may lead to the lost node
 	resumed.resume(t)
 	if f.nodeOf(t, resumed) == lost || f.nodeOf(t, f.launch(t)) == lost {
 		t.Error("a MicroVM runs on the lost node")
@@ -197,14 +219,24 @@ func (f *fleet) checkReturn(t *testing.T, ended, resumed *guest, returned *node)
 	})
 }
 
-func (f *fleet) partition(t *testing.T) {
-	ended, resumed, n := f.lose(t, (*node).disconnect)
+func (f *fleet) partition(t *testing.T) { f.loseAndHeal(t, (*node).disconnect) }
+
+// Kubernetes then knows nothing of the pod, although it runs on.
+func (f *fleet) deletion(t *testing.T) {
+	f.loseAndHeal(t, func(n *node, t *testing.T) {
+		n.disconnect(t)
+		run(t, "kubectl", "delete", "pods", "--force", "--selector=app.kubernetes.io/component=worker", "--field-selector=spec.nodeName="+n.name)
+	})
+}
+
+func (f *fleet) loseAndHeal(t *testing.T, cut func(*node, *testing.T)) {
+	ended, resumed, n := f.lose(t, cut)
 	orphans := n.guestProcesses()
 	if len(orphans) == 0 {
 		t.Fatal("the guest had no process even before its worker could learn that it had ended")
 	}
 	n.reconnect(t)
-	await(t, "the worker has killed its guests", func() error {
+	await(t, "the guests have been killed", func() error {
 		if left := n.guestProcesses(); len(left) > 0 {
 			return fmt.Errorf("%s are left of %s", left, orphans)
 		}

@@ -125,16 +125,20 @@ func (f *fleet) connect(t *testing.T) {
 		config.WithSharedConfigFiles([]string{}), config.WithSharedCredentialsFiles([]string{}),
 		config.WithCredentialsProvider(credentials.StaticCredentialsProvider{Value: key}),
 		config.WithCustomCABundle(strings.NewReader(certificate))))(t)
-	f.reopen(t)
+	testkit.Check(t, f.reconnect(t))
 }
 
-// reopen gives the client, and these guests, new connections.
-func (f *fleet) reopen(t *testing.T, guests ...*guest) {
-	t.Helper()
+// reconnect gives the client, and these guests, new connections. One to a node that is gone would hang for minutes.
+func (f *fleet) reconnect(t *testing.T, guests ...*guest) error {
 	f.client = testkit.Must(client.New(f.settings, "https://"+apiHost))(t)
 	for _, g := range guests {
-		g.MicroVM = testkit.Must(f.client.Find(limited(t, patience), g.ID))(t)
+		vm, err := f.client.Find(limited(t, callTimeout), g.ID)
+		if err != nil {
+			return err
+		}
+		g.MicroVM = vm
 	}
+	return nil
 }
 
 // sandpit runs a developer's command through the Service, which must succeed.

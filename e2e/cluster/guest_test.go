@@ -137,7 +137,7 @@ func (g *guest) awaitLoss(t *testing.T) {
 		if !ok {
 			return fmt.Errorf("it has not: %v", err)
 		}
-		testkit.Contains(t, ended.Reason, "worker", "lost")
+		testkit.Contains(t, ended.Reason, "lost with the machine")
 		return nil
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -29,6 +30,8 @@ import (
 // Nothing is masqueraded, so the hub sees which pod a connection comes from.
 const podNetwork = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
 	"hairpinMode": true, "ipam": {"type": "host-local", "dataDir": "/run/cni-ipam", "ranges": [[{"subnet": %q}]]}}]}`
+
+var firstOfContainer = regexp.MustCompile(`(?m)^NSpid:.*\t1$`)
 
 type node struct {
 	name, ip string
@@ -108,9 +111,25 @@ func (n *node) cutPower(t *testing.T) {
 }
 
 // guestProcesses lists what is in the cgroups that workers make for guests.
-func (n *node) guestProcesses() (pids []string) {
+func (n *node) guestProcesses() []string { return n.processes("sandpit-") }
+
+// crashWorker kills the worker's process, and not the supervisor that started it.
+func (n *node) crashWorker(t *testing.T) {
+	for _, pid := range n.processes("") {
+		line, _ := os.ReadFile("/proc/" + pid + "/cmdline") // it may just have ended
+		status, _ := os.ReadFile("/proc/" + pid + "/status")
+		if bytes.Contains(line, []byte("--role=run")) && !firstOfContainer.Match(status) {
+			shell(t, "kill -KILL %s", pid)
+			return
+		}
+	}
+	t.Fatalf("%s has no worker", n.name)
+}
+
+// processes lists what is in the cgroups whose names start with prefix.
+func (n *node) processes(prefix string) (pids []string) {
 	for _, dir := range n.cgroups.all() {
-		if strings.HasPrefix(dir, "/sys/fs/cgroup/pids/") && strings.HasPrefix(filepath.Base(dir), "sandpit-") {
+		if strings.HasPrefix(dir, "/sys/fs/cgroup/pids/") && strings.HasPrefix(filepath.Base(dir), prefix) {
 			list, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs")) // it may just have been removed
 			pids = append(pids, strings.Fields(string(list))...)
 		}

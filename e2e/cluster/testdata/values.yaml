@@ -6,4 +6,5 @@ gateway:
   spread: DoNotSchedule # so that either node can be lost
   extraEnv: [{name: AWS_EC2_METADATA_DISABLED, value: "true"}]
 worker:
+  cpu: 100m # so that only anti-affinity keeps two off one node
   extraArgs: [--spares=0] # so that every guest on a node is a MicroVM
