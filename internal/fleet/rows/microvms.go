@@ -148,8 +148,11 @@ func (t MicroVMs) update(ctx context.Context, row *Row) (stored bool, err error)
 	return stored && err == nil, explain(err)
 }
 
-// Withdraw removes the row of a launch that is refused, unless it has changed.
+// Withdraw removes the row of a launch that is refused, unless it has changed or been promised.
 func (t MicroVMs) Withdraw(ctx context.Context, row Row) (removed bool, err error) {
+	if row.Promised {
+		return false, nil
+	}
 	err = t.DB.Do(ctx, func(ctx context.Context, pool *pgxpool.Pool) error {
 		tag, err := pool.Exec(ctx, "DELETE FROM microvms WHERE id = $1 AND revision = $2 AND worker IS NULL", row.ID, row.Revision)
 		removed = tag.RowsAffected() == 1
@@ -180,7 +183,7 @@ func (t MicroVMs) ForgetEnded(ctx context.Context) (more bool, err error) {
 				SELECT id FROM microvms
 				WHERE ended_at < now() - $1::interval
 					AND ended_at < (SELECT ended_at FROM microvms WHERE ended_at IS NOT NULL ORDER BY ended_at DESC OFFSET $2 LIMIT 1)
-				LIMIT $3 FOR UPDATE SKIP LOCKED))`, keptEnded, engine.KeptTerminated-1, batch)
+				ORDER BY ended_at LIMIT $3 FOR UPDATE SKIP LOCKED))`, keptEnded, engine.KeptTerminated-1, batch)
 		more = tag.RowsAffected() == batch
 		return err
 	})

@@ -50,6 +50,9 @@ func (t MicroVMs) WithPreview(ctx context.Context, linkID string) (Row, error) {
 
 // GetAll leaves out the ids that are unknown.
 func (t MicroVMs) GetAll(ctx context.Context, ids []string) ([]Row, error) {
+	if len(ids) == 1 { // the usual case, and PostgreSQL plans the other afresh each time
+		return t.query(ctx, selectRows+"WHERE id = $1", database.Text(ids[0]))
+	}
 	texts := make([]string, len(ids))
 	for i, id := range ids {
 		texts[i] = database.Text(id)
@@ -61,13 +64,33 @@ func (t MicroVMs) MadeBy(ctx context.Context, clientToken string, since time.Tim
 	return t.query(ctx, selectRows+"WHERE client_token = $1 AND started_at >= $2", hashToken(clientToken), since)
 }
 
-// On returns some of a worker's.
-func (t MicroVMs) On(ctx context.Context, worker string) ([]Row, error) {
-	return t.query(ctx, selectRows+"WHERE worker = $1 LIMIT 1000", worker)
+// OnLost returns some of a lost worker's, and none if it has joined again since it was read.
+func (t MicroVMs) OnLost(ctx context.Context, w Worker) ([]Row, error) {
+	return t.query(ctx, selectRows+"WHERE worker = $1 AND EXISTS (SELECT FROM workers w WHERE w.id = $1 AND joins = $2 AND lost) LIMIT 1000", w.ID, w.Joins)
 }
 
 // Select returns the selection's page, as far as the database can tell. It does not call Keep.
 func (t MicroVMs) Select(ctx context.Context, s control.Selection) ([]Row, error) {
+	condition, args := conditionOf(s)
+	return t.query(ctx, selectRows+condition, args...)
+}
+
+// Stamp stands for a row as it was at one revision.
+type Stamp struct {
+	ID, Position string
+	Revision     int64
+}
+
+// SelectStamps is Select for a caller that has most of the rows already.
+func (t MicroVMs) SelectStamps(ctx context.Context, s control.Selection) ([]Stamp, error) {
+	condition, args := conditionOf(s)
+	return collect(ctx, t.DB, func(found pgx.CollectableRow) (stamp Stamp, _ error) {
+		err := found.Scan(&stamp.ID, &stamp.Position, &stamp.Revision)
+		return stamp, err
+	}, "SELECT id, position, revision FROM microvms "+condition, args...)
+}
+
+func conditionOf(s control.Selection) (string, []any) {
 	// Planned for each call, since the best index depends on the values.
 	conditions, args := []string{"true"}, []any{pgx.QueryExecModeCacheDescribe}
 	where := func(condition string, arg any) {
@@ -92,7 +115,7 @@ func (t MicroVMs) Select(ctx context.Context, s control.Selection) ([]Row, error
 	if s.Page.After != nil {
 		where(after, database.Text(*s.Page.After))
 	}
-	return t.query(ctx, fmt.Sprintf("%sWHERE %s ORDER BY position %s LIMIT %d", selectRows, strings.Join(conditions, " AND "), order, s.Page.Size), args...)
+	return fmt.Sprintf("WHERE %s ORDER BY position %s LIMIT %d", strings.Join(conditions, " AND "), order, s.Page.Size), args
 }
 
 // Usage is [control.Backend.Usage] without the disk.
@@ -121,7 +144,10 @@ type Count struct {
 
 // Census counts those that have not terminated.
 func (t MicroVMs) Census(ctx context.Context) ([]Count, error) {
-	return collect(ctx, t.DB, pgx.RowToStructByPos[Count], "SELECT image, state, count(*) FROM microvms WHERE version IS NOT NULL GROUP BY 1, 2")
+	return collect(ctx, t.DB, pgx.RowToStructByPos[Count], `
+		SELECT image, state, sum(count)::bigint
+		FROM (SELECT version, state, count(*) FROM microvms WHERE version IS NOT NULL GROUP BY 1, 2) counted JOIN versions ON bundle = version
+		GROUP BY 1, 2`)
 }
 
 // EndedWithin returns the ids of those that have terminated that recently.

@@ -13,7 +13,9 @@ CREATE TABLE workers (
     load     bytea NOT NULL,
     heard_at timestamptz NOT NULL,
     -- A lost worker is deleted once no MicroVM names it, and may then join again.
-    lost     boolean NOT NULL DEFAULT false
+    lost     boolean NOT NULL DEFAULT false,
+    -- A lost worker that was drained has said that it runs nothing.
+    drained  boolean NOT NULL DEFAULT false
 ) WITH (fillfactor = 20);
 
 CREATE TABLE microvms (
@@ -47,14 +49,17 @@ CREATE TABLE microvms (
 CREATE INDEX microvms_by_position ON microvms (position);
 CREATE INDEX microvms_by_image ON microvms (image, position);
 CREATE INDEX microvms_by_owner ON microvms (owner, position);
-CREATE INDEX microvms_live_by_owner ON microvms (owner) WHERE live;
+-- There may be ten that have ended for each that has not.
+CREATE INDEX microvms_unended_by_position ON microvms (position) WHERE ended_at IS NULL;
+-- Quotas and metrics are counted from this one and from microvms_by_version, without reading the rows.
+CREATE INDEX microvms_live_by_owner ON microvms (owner, state, memory_mib) WHERE live;
 CREATE INDEX microvms_by_name ON microvms (owner, name, position) WHERE name IS NOT NULL;
 CREATE UNIQUE INDEX microvms_name ON microvms (owner, name) WHERE name IS NOT NULL AND live;
 CREATE UNIQUE INDEX microvms_client_token ON microvms (client_token, copy) WHERE client_token IS NOT NULL;
 CREATE INDEX microvms_by_label ON microvms USING gin (labels) WHERE labels IS NOT NULL;
 CREATE INDEX microvms_by_preview ON microvms USING gin (previews) WITH (fastupdate = off) WHERE previews IS NOT NULL;
 CREATE INDEX microvms_by_worker ON microvms (worker) WHERE worker IS NOT NULL;
-CREATE INDEX microvms_by_version ON microvms (version) WHERE version IS NOT NULL;
+CREATE INDEX microvms_by_version ON microvms (version, state) WHERE version IS NOT NULL;
 CREATE INDEX microvms_by_snapshot ON microvms (snapshot) WHERE snapshot IS NOT NULL;
 CREATE INDEX microvms_by_due ON microvms (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX microvms_by_end ON microvms (ended_at) WHERE ended_at IS NOT NULL;
