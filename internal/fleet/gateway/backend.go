@@ -10,13 +10,7 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/fleet/database"
 	"github.com/sandpit/sandpit/internal/fleet/rows"
-	"github.com/sandpit/sandpit/internal/util/paging"
-)
-
-const (
-	// maxSelected bounds a list that is not paged. It is as many as one `serve` can have.
-	maxSelected = engine.MaxMicroVMs + engine.KeptTerminated
-	selectBatch = 2000
+	"github.com/sandpit/sandpit/internal/util/fault"
 )
 
 var _ control.Backend = (*Gateway)(nil)
@@ -27,7 +21,7 @@ func (*Gateway) HasSnapshots() bool { return true }
 func (g *Gateway) Get(id string) (*engine.Handle, error) {
 	vm, err := g.read(g.ctx, id)
 	if errors.Is(err, database.ErrDown) { // a running one can still be used
-		if vm, _ = g.peek(g.ctx, id); vm != nil && vm.describe(g.ctx) {
+		if vm, _ = g.peek(g.ctx, id); vm != nil && (vm.describe(g.ctx) || vm.relocate(g.ctx)) {
 			return vm.handle, nil
 		}
 		return nil, err
@@ -52,35 +46,22 @@ func (g *Gateway) Named(ownerID, name string) (*engine.Handle, error) {
 func (g *Gateway) MadeBy(clientToken string, since time.Time) (handles []*engine.Handle, _ error) {
 	made, err := g.microVMs.MadeBy(g.ctx, clientToken, since)
 	for _, row := range made {
+		if row, err = g.promise(row); err != nil {
+			return nil, err
+		}
 		handles = append(handles, g.remember(row).handle)
 	}
 	return handles, err
 }
 
-func (g *Gateway) Select(selection control.Selection) (kept []*engine.Handle, _ error) {
-	wanted := maxSelected
-	if selection.Page.Size > 0 {
-		wanted = selection.Page.Size + 1
-	} else {
-		selection.Page = paging.Request{}
+// promise comes before a launch is acknowledged to a second call. The first may still be placing it, if its gateway has
+// stalled and lost its turn, and must not withdraw it now.
+func (g *Gateway) promise(row rows.Row) (rows.Row, error) {
+	row, err := g.change(g.ctx, row, (*rows.Row).Promise)
+	if errors.Is(err, rows.ErrNoRow) {
+		err = fault.Unavailable.Errorf("Another call with the same client token has just failed. Repeat this one.")
 	}
-	for selection.Page.Size = min(wanted, selectBatch); ; selection.Page.Size = min(4*selection.Page.Size, selectBatch) {
-		found, err := g.microVMs.Select(g.ctx, selection)
-		if err != nil {
-			return nil, err
-		}
-		for _, row := range found {
-			if vm, _ := g.newMicroVM(row); selection.Keep(vm.handle) { // a list must not push the busy ones out of the cache
-				if kept = append(kept, vm.handle); len(kept) == wanted {
-					return kept, nil
-				}
-			}
-			selection.Page.After = new(paging.Position(row.StartedAt, row.ID))
-		}
-		if len(found) < selection.Page.Size {
-			return kept, nil
-		}
-	}
+	return row, err
 }
 
 func (g *Gateway) Usage(ownerID string, saves []engine.Image, withDisk bool) (control.Usage, error) {
@@ -133,8 +114,8 @@ func (g *Gateway) Launch(version *engine.Version, launch engine.Launch) (*engine
 	}
 	row, isStored, refusal := g.place(g.newRow(engine.NewRecord(&version.Image, launch), &version.Image), false)
 	if refusal != nil && isStored {
-		// If the row cannot be removed, a sweep will place it, so the launch stands.
-		if removed, _ := g.microVMs.Withdraw(g.ctx, row); !removed {
+		// A row that is kept will be placed by a sweep, so the launch stands. After an error, it may have been removed.
+		if removed, err := g.microVMs.Withdraw(g.ctx, row); !removed && (err == nil || row.Worker != "") {
 			refusal = nil
 		}
 	}

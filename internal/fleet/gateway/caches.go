@@ -31,6 +31,13 @@ func (r *recent[Key, Value]) add(key Key, value Value) Value {
 	return value
 }
 
+// age drops what has not been used since the last call.
+func (r *recent[Key, Value]) age() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.young, r.older = map[Key]Value{}, r.young
+}
+
 func (r *recent[Key, Value]) getLocked(key Key) (value Value, found bool) {
 	if value, found = r.young[key]; found {
 		return value, true

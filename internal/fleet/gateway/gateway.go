@@ -2,6 +2,7 @@
 // from the database, so any number can serve one fleet. Package rows has the rules that it keeps to.
 //
 //	backend.go, handles.go, endpoints.go   finding MicroVMs, also while the database is down
+//	lists.go                               finding many
 //	microvm.go, follow.go, traffic.go      one MicroVM: what a caller can do, and reaching it wherever it is
 //	placement.go, offers.go                choosing a worker, and handing a MicroVM to it
 //	copies.go, builds.go                   forks, saves and builds
@@ -119,6 +120,10 @@ type Gateway struct {
 	ends     ends
 	names    endpointNames
 	searches *rate.Limiter
+	// listed has what long lists have read lately.
+	listed recent[rowKey, *microVM]
+	// listMeasures keeps a list from waiting on each of a thousand workers in turn.
+	listMeasures *rate.Limiter
 	// reviews keeps anyone who reaches the listener from flooding the API server.
 	reviews     *rate.Limiter
 	checkBucket func() (struct{}, error)
@@ -134,7 +139,7 @@ type Gateway struct {
 // Open connects to the database and the bucket, and reads the catalog. Nothing happens until Serve.
 func Open(ctx context.Context, options Options) (_ *Gateway, err error) {
 	g := &Gateway{options: options, id: rand.Text(), searches: rate.NewLimiter(searchCalls, searchBurst), scratch: &snapshot.Store{Dir: options.ScratchDir}}
-	g.reviews = rate.NewLimiter(50, 200)
+	g.reviews, g.listMeasures = rate.NewLimiter(50, 200), rate.NewLimiter(listMeasures, listMeasureBurst)
 	g.ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	defer func() {
 		if err != nil {

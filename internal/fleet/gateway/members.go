@@ -18,8 +18,8 @@ const (
 	silentAfter = 3 * protocol.HeartbeatInterval
 	// An answer shows for answerFresh that a worker is there, and a failure counts against it for suspectFor.
 	answerFresh, suspectFor = 200 * time.Millisecond, 2 * time.Second
-	// measureFresh is how long the sizes of a worker's guests hold.
-	measureFresh = 2 * time.Second
+	// The sizes of a worker's guests hold for measureFresh, and are better than nothing for measureKept.
+	measureFresh, measureKept = 2 * time.Second, time.Minute
 	// quickTimeout bounds a call that a worker answers from memory, and that a gateway can do without.
 	quickTimeout = time.Second
 )
@@ -55,7 +55,10 @@ type member struct {
 	placed atomic.Int64
 	// building counts this gateway's builds on it.
 	building atomic.Int64
-	measured func() (map[string]protocol.Use, error)
+
+	measuring  sync.Mutex
+	measured   map[string]protocol.Use
+	measuredAt time.Time
 
 	mu                   sync.Mutex
 	answeredAt, failedAt time.Time
@@ -117,7 +120,6 @@ func (ms *members) newMember(id string) *member {
 	ctx, disconnect := context.WithCancel(ms.ctx)
 	address := func() string { return m.info().Profile.Address }
 	m.control, m.traffic, m.disconnect = protocol.NewClient(ctx, ms.credentials, address, true), protocol.NewClient(ctx, ms.credentials, address, false), disconnect
-	m.measured = freshFor(measureFresh, func() (map[string]protocol.Use, error) { return m.measure(ctx) })
 	return m
 }
 
@@ -173,6 +175,19 @@ func (m *member) ping(ctx context.Context, timeout time.Duration) (incarnation i
 		m.incarnation, m.answeredAt = pong.Incarnation, time.Now()
 	}
 	return pong.Incarnation, err
+}
+
+// uses is measure for callers that share one call. If mayAsk refuses a call, it returns what is left of the last.
+func (m *member) uses(ctx context.Context, mayAsk func() bool) map[string]protocol.Use {
+	m.measuring.Lock()
+	defer m.measuring.Unlock()
+	if age := time.Since(m.measuredAt); age > measureFresh && mayAsk() {
+		m.measured, _ = m.measure(ctx) // they are then unknown
+		m.measuredAt = time.Now()
+	} else if age > measureKept {
+		m.measured = nil
+	}
+	return m.measured
 }
 
 func (m *member) measure(ctx context.Context) (map[string]protocol.Use, error) {

@@ -38,6 +38,8 @@ type microVM struct {
 	row       atomic.Pointer[rows.Row]
 	role      func() imds.Source
 	touchedAt atomic.Pointer[time.Time]
+	// isListed marks one of many in a list.
+	isListed bool
 }
 
 func (vm *microVM) current() *rows.Row { return vm.row.Load() }
@@ -101,8 +103,8 @@ func (vm *microVM) MemoryBytes() (int64, bool) {
 	if m == nil {
 		return 0, false
 	}
-	uses, _ := m.measured() // it is then unknown
-	return uses[vm.ID].MemoryBytes, uses[vm.ID].MemoryBytes > 0
+	use := m.uses(vm.g.ctx, func() bool { return !vm.isListed || vm.g.listMeasures.Allow() })[vm.ID]
+	return use.MemoryBytes, use.MemoryBytes > 0
 }
 
 // Samples has none from before the MicroVM's last suspend, since its worker keeps them.

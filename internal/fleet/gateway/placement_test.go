@@ -4,11 +4,11 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/sandpit/sandpit/internal/control"
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/fleet/protocol"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/simworker"
+	"github.com/sandpit/sandpit/internal/util/paging"
 )
 
 func TestALaunchGoesToAWorkerThatHasItsVersionWarm(t *testing.T) {
@@ -106,7 +106,7 @@ func TestALaunchFallsOverWorkersThatRefuseOrAreDead(t *testing.T) {
 	if _, err := r.Launch(version, engine.Launch{ClientToken: "token"}); !errors.Is(err, engine.ErrCapacity) {
 		t.Fatalf("with every worker full, a launch gave %v", err)
 	}
-	if left := testkit.Must(r.Select(control.Selection{Keep: func(*engine.Handle) bool { return true }}))(t); len(left) > 0 {
+	if left := r.list(paging.Request{}, everything); len(left) > 0 {
 		t.Errorf("the refused launch left %s behind", left[0].ID)
 	}
 

@@ -38,6 +38,7 @@ func (g *Gateway) beginSweeps() {
 		{"looking for MicroVMs that have ended", time.Second, g.noticeEnds},
 		{"taking over a stopped gateway's work", 2 * time.Second, g.takeOver},
 		{"forgetting terminated MicroVMs", 10 * time.Second, g.forgetEnded},
+		{"forgetting old lists", time.Minute, func(context.Context) error { g.listed.age(); return nil }},
 		{"tidying records", time.Minute, func(ctx context.Context) error { return records.Sweep(ctx, g.db) }},
 		{"tidying logs", time.Minute, g.Logs.Sweep},
 		{"tidying the bucket", time.Minute, func(ctx context.Context) error { return g.bundles.Sweep(ctx, unusedGrace) }},
