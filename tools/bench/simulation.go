@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +29,7 @@ import (
 const (
 	// Each worker has perNode MicroVMs, of which perUser share a label.
 	perNode, perUser = 300, 10
+	perInsert        = 200
 	lostAfter        = 10 * time.Second
 )
 
@@ -119,23 +121,22 @@ func (sim *simulation) grow(ctx context.Context, nodes int) error {
 			return err
 		}
 	}
+	empty := slices.DeleteFunc(slices.Clone(sim.workers), func(w *simworker.Worker) bool { return w.Count() > 0 })
 	filling, ctx := errgroup.WithContext(ctx)
 	filling.SetLimit(2)
-	for _, w := range sim.workers {
-		if w.Count() == 0 {
-			held, err := sim.fill(w)
-			if err != nil {
-				return err
-			}
-			filling.Go(func() error { return rows.MicroVMs{DB: sim.db}.Insert(ctx, held...) })
+	for some := range slices.Chunk(slices.Repeat(empty, perNode), perInsert) { // in turns, so that the newest are on them all
+		held, err := sim.giveOneEach(some)
+		if err != nil {
+			return errors.Join(err, filling.Wait())
 		}
+		filling.Go(func() error { return rows.MicroVMs{DB: sim.db}.Insert(ctx, held...) })
 	}
 	return filling.Wait()
 }
 
-func (sim *simulation) fill(w *simworker.Worker) (held []rows.Row, _ error) {
+func (sim *simulation) giveOneEach(workers []*simworker.Worker) (held []rows.Row, _ error) {
 	token := sim.model.Launch.ClientToken
-	for range perNode {
+	for _, w := range workers {
 		row := sim.model
 		row.ID, row.StartedAt, row.Worker, row.Status = "microvm-"+uuid.NewString(), time.Now(), "", engine.Status{State: engine.Pending}
 		row.Launch.ClientToken = token[:strings.LastIndex(token, " ")+1] + uuid.NewString()
