@@ -3,7 +3,7 @@ info:
   title: sandpit's own routes
   version: "1"
   description: |
-    What `sandpit dev` and `sandpit serve` add to the AWS Lambda MicroVMs API. AWS has none of these.
+    What `sandpit dev`, `sandpit serve` and a fleet add to the AWS Lambda MicroVMs API. AWS has none of these.
     A server with keys wants each request signed with Signature Version 4, for the service `lambda`.
     A confined key finds only its own MicroVMs and saves: any other is unknown to it.
 servers:
