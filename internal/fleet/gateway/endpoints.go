@@ -71,8 +71,22 @@ func (g *Gateway) ticketOf(row rows.Row) []byte {
 
 func ticketContext(id, worker string) string { return "ticket " + id + " " + worker }
 
-// search finds a running MicroVM without the database, or returns nil.
-func (g *Gateway) search(ctx context.Context, id string) *microVM {
+// relocate is for an outage of the database. It reports whether a worker has the MicroVM in a later epoch than this gateway knew of.
+func (vm *microVM) relocate(ctx context.Context) bool {
+	known := vm.current()
+	if !known.Status.State.IsLive() {
+		return false
+	}
+	row := vm.g.search(ctx, vm.ID, known.Epoch)
+	if row != nil {
+		row.Revision = known.Revision // the database's is higher, so this can never be stored
+		vm.set(*row)
+	}
+	return row != nil
+}
+
+// search finds a running MicroVM without the database, in a later epoch than the given one, or returns nil.
+func (g *Gateway) search(ctx context.Context, id string, afterEpoch int64) *rows.Row {
 	workers := g.members.view.Load().byID
 	if !g.searches.AllowN(time.Now(), len(workers)) {
 		return nil
@@ -84,8 +98,8 @@ func (g *Gateway) search(ctx context.Context, id string) *microVM {
 		go func() { found <- g.locateOn(ctx, m, id) }()
 	}
 	for range workers {
-		if row := <-found; row != nil {
-			return g.remember(*row)
+		if row := <-found; row != nil && row.Epoch > afterEpoch {
+			return row
 		}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/fleet/database"
 	"github.com/sandpit/sandpit/internal/fleet/identity"
 	"github.com/sandpit/sandpit/internal/fleet/protocol"
 	"github.com/sandpit/sandpit/internal/fleet/rows"
@@ -72,7 +73,10 @@ func (vm *microVM) follow(ctx context.Context, patient bool, onWorker func(*memb
 			return context.Cause(ctx)
 		}
 		err = vm.reload(ctx)
-		if isFresh = err == nil; err != nil && !patient && troubleSince.IsZero() {
+		if isFresh = err == nil; errors.Is(err, database.ErrDown) && vm.relocate(ctx) {
+			continue
+		}
+		if err != nil && !patient && troubleSince.IsZero() {
 			return err
 		}
 	}

@@ -45,8 +45,8 @@ func (g *Gateway) peek(ctx context.Context, id string) (*microVM, error) {
 	}
 	vm, err := g.read(ctx, id)
 	if errors.Is(err, database.ErrDown) {
-		if vm = g.search(ctx, id); vm != nil {
-			return vm, nil
+		if row := g.search(ctx, id, 0); row != nil {
+			return g.remember(*row), nil
 		}
 	}
 	return vm, err

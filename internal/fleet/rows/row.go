@@ -14,6 +14,7 @@
 package rows
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -64,6 +65,8 @@ type Row struct {
 	// ByTraffic is the cause of the resume that is under way, and Refusals counts its failures.
 	ByTraffic bool `json:"byTraffic,omitempty"`
 	Refusals  int  `json:"refusals,omitempty"`
+	// Promised marks a launch that was acknowledged to a repeat of its call, before any worker had taken it.
+	Promised bool `json:"promised,omitempty"`
 }
 
 // New returns the row of a MicroVM that is at rest.
@@ -81,9 +84,18 @@ func (r *Row) IsWith(worker string, epoch int64) bool {
 // WantsWorker reports whether it is to run, and has been offered to none.
 func (r *Row) WantsWorker() bool { return r.Worker == "" && r.Status.State == engine.Pending }
 
-// IsNewerThan orders two readings of one MicroVM.
+// IsNewerThan orders two readings of one MicroVM. Those of one revision differ by what workers have said since.
 func (r *Row) IsNewerThan(other *Row) bool {
-	return r.Revision > other.Revision || r.Revision == other.Revision && r.Sequence > other.Sequence
+	return cmp.Or(cmp.Compare(r.Revision, other.Revision), cmp.Compare(r.Epoch, other.Epoch), cmp.Compare(r.Sequence, other.Sequence)) > 0
+}
+
+// Promise keeps a launch from being withdrawn.
+func (r *Row) Promise() error {
+	if r.Promised || r.Sequence > 0 || r.Snapshot != "" || r.Status.State != engine.Pending {
+		return ErrUnchanged
+	}
+	r.Promised = true
+	return nil
 }
 
 // Assign begins an epoch on a worker.
