@@ -6,7 +6,6 @@ import (
 	"crypto/subtle"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/sandpit/sandpit/internal/fleet/identity"
 	"github.com/sandpit/sandpit/internal/fleet/kubernetes"
@@ -90,8 +89,17 @@ func (g *Gateway) heartbeat(ctx context.Context, peer identity.Peer, beat protoc
 }
 
 // quit takes the leave of a worker that has been drained.
-func (g *Gateway) quit(ctx context.Context, peer identity.Peer, _ protocol.None) (protocol.None, error) {
-	g.options.Log.Info("worker left", "worker", peer.Worker)
-	_, err := g.members.table.MarkLost(ctx, peer.Worker, -time.Minute) // a heartbeat may have overtaken it
-	return protocol.None{}, err
+func (g *Gateway) quit(ctx context.Context, peer identity.Peer, farewell protocol.Farewell) (none protocol.None, _ error) {
+	if err := g.members.refresh(ctx); err != nil {
+		return none, err
+	}
+	m := g.members.view.Load().byID[peer.Worker]
+	if m == nil {
+		return none, nil
+	}
+	if w := m.info(); w.Profile.Incarnation == farewell.Incarnation {
+		g.options.Log.Info("worker left", "worker", w.ID)
+		return none, g.members.table.MarkDrained(ctx, *w)
+	}
+	return none, nil
 }

@@ -23,7 +23,7 @@ func (g *Gateway) judgeWorkers(ctx context.Context) error {
 	work.SetLimit(judges)
 	for _, m := range view.byID {
 		if w := m.info(); w.Lost {
-			work.Go(func() error { return g.clearLost(ctx, w.ID) })
+			work.Go(func() error { return g.clearLost(ctx, w) })
 		} else if w.Silent > silentAfter {
 			// Silence counts only for as long as this gateway could have stored a heartbeat.
 			work.Go(func() error { return g.judge(ctx, m, min(w.Silent, view.readAt.Sub(view.steadySince))) })
@@ -55,18 +55,25 @@ func (g *Gateway) judge(ctx context.Context, m *member, silent time.Duration) er
 		return err
 	}
 	g.options.Log.Warn("worker lost", "worker", w.ID, "address", w.Profile.Address, "pod", w.Pod.Name, "silent", w.Silent.Round(time.Second))
-	return g.clearLost(ctx, w.ID)
+	return g.clearLost(ctx, w)
 }
 
-func (g *Gateway) clearLost(ctx context.Context, worker string) error {
-	held, err := g.microVMs.On(ctx, worker)
+// clearLost may be late: another gateway may have done it, and the worker have joined again and taken new MicroVMs.
+func (g *Gateway) clearLost(ctx context.Context, w *rows.Worker) error {
+	held, err := g.microVMs.OnLost(ctx, *w)
 	for _, row := range held {
-		if _, err := g.change(ctx, row, func(r *rows.Row) error { return r.Lose(worker) }); err != nil {
+		_, err := g.change(ctx, row, func(r *rows.Row) error {
+			if w.Drained || r.Epoch != row.Epoch { // which does nothing to another epoch
+				return r.Disown(w.ID, row.Epoch)
+			}
+			return r.Lose(w.ID)
+		})
+		if err != nil {
 			return err
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return g.members.table.Remove(ctx, worker)
+	return g.members.table.Remove(ctx, w.ID)
 }

@@ -60,7 +60,7 @@ func TestAWorkerThatHasLeftIsAStranger(t *testing.T) {
 	r := newRig(t, nil)
 	w := r.workers(1)[0]
 	version := r.deploy()
-	testkit.Must(simworker.Call(t.Context(), w, protocol.Quit, protocol.None{}))(t)
+	testkit.Must(simworker.Call(t.Context(), w, protocol.Quit, protocol.Farewell{Incarnation: 1}))(t)
 	r.hear()
 	if _, err := simworker.Call(t.Context(), w, protocol.OpenBundle, version.Bundle.ID); !fault.Denied.Has(err) {
 		t.Errorf("opening a bundle gave %v", err)

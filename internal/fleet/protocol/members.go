@@ -88,6 +88,12 @@ type HeartbeatReply struct {
 	StorageDown bool `json:"storageDown,omitempty"`
 }
 
+// Farewell says that a worker's process has no MicroVM, and will take none.
+type Farewell struct {
+	// Incarnation keeps one that is held up from being taken for the next process's.
+	Incarnation int64 `json:"incarnation"`
+}
+
 type Pong struct {
 	Incarnation int64 `json:"incarnation"`
 }

@@ -42,7 +42,7 @@ const (
 var (
 	Join         = Route[Application, Admission]{"/v1/join"}
 	Beat         = Route[Heartbeat, HeartbeatReply]{"/v1/heartbeat"}
-	Quit         = Route[None, None]{"/v1/quit"}
+	Quit         = Route[Farewell, None]{"/v1/quit"}
 	Tell         = Route[[]Report, []Verdict]{"/v1/reports"}
 	Claim        = Route[Tenure, None]{"/v1/claim"}
 	AssumeRole   = Route[Whose, imds.Credentials]{"/v1/credentials"}

@@ -28,7 +28,8 @@ type Worker struct {
 	Load    protocol.Load
 	// Silent is the time since its last heartbeat.
 	Silent time.Duration
-	Lost   bool
+	// Drained is set only if Lost is.
+	Lost, Drained bool
 }
 
 // Join adds a worker, or gives it a new profile. It reports false for one that was lost, until its MicroVMs have been dealt with.
@@ -58,12 +59,12 @@ func (t Members) Heard(ctx context.Context, id string, load protocol.Load) (know
 func (t Members) Workers(ctx context.Context, known []int64) ([]Worker, error) {
 	return collect(ctx, t.DB, func(row pgx.CollectableRow) (w Worker, _ error) {
 		var load, profile, pod []byte
-		if err := row.Scan(&w.ID, &w.Joins, &w.Silent, &w.Lost, &load, &profile, &pod); err != nil || profile == nil {
+		if err := row.Scan(&w.ID, &w.Joins, &w.Silent, &w.Lost, &w.Drained, &load, &profile, &pod); err != nil || profile == nil {
 			return w, cmp.Or(err, json.Unmarshal(load, &w.Load))
 		}
 		return w, errors.Join(json.Unmarshal(load, &w.Load), json.Unmarshal(profile, &w.Profile), json.Unmarshal(pod, &w.Pod))
 	}, `
-		SELECT id, joins, now() - heard_at, lost, load, CASE WHEN known IS NULL THEN profile END, CASE WHEN known IS NULL THEN pod END
+		SELECT id, joins, now() - heard_at, lost, drained, load, CASE WHEN known IS NULL THEN profile END, CASE WHEN known IS NULL THEN pod END
 		FROM workers LEFT JOIN (SELECT DISTINCT unnest($1::bigint[]) AS known) k ON known = joins`, known)
 }
 
@@ -71,6 +72,11 @@ func (t Members) Workers(ctx context.Context, known []int64) ([]Worker, error) {
 func (t Members) MarkLost(ctx context.Context, id string, silent time.Duration) (marked bool, err error) {
 	found, err := collect(ctx, t.DB, pgx.RowTo[bool], "UPDATE workers SET lost = true WHERE id = $1 AND NOT lost AND heard_at <= now() - $2::interval RETURNING true", id, silent)
 	return len(found) > 0, err
+}
+
+// MarkDrained gives a worker up at its own word, unless it has joined again since it was read.
+func (t Members) MarkDrained(ctx context.Context, w Worker) error {
+	return exec(ctx, t.DB, "UPDATE workers SET lost = true, drained = true WHERE id = $1 AND joins = $2", w.ID, w.Joins)
 }
 
 // Remove deletes a lost worker, unless a MicroVM still names it.

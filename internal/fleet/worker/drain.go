@@ -43,7 +43,7 @@ func (w *Worker) Drain() (left int) {
 	defer cancel()
 	w.lines.Flush(ctx) // while it is still a member
 	w.quit.Store(true)
-	_, _ = call(ctx, w.link, protocol.Quit, protocol.None{}) // otherwise its silence has the same effect
+	_, _ = call(ctx, w.link, protocol.Quit, protocol.Farewell{Incarnation: w.self.Incarnation}) // otherwise its silence has the same effect
 	return 0
 }
 
