@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -104,13 +105,17 @@ func (w *Worker) join() error {
 	w.link.reconnect(false) // that connection has no certificate
 
 	// Its guests may have been given up. They get their network back only once the fleet has had its say on each.
-	for _, t := range w.allResidents() {
-		t.forgetTold()
-		w.noteChange(t)
-	}
-	for more := true; more; {
-		if more, err = w.reportSome(); err != nil {
+	for residents := range slices.Chunk(w.allResidents(), maxReports) {
+		for _, t := range residents {
+			t.forgetTold()
+		}
+		if err := w.report(residents); err != nil {
 			return err
+		}
+		for _, t := range residents {
+			if t.wanted.Err() != nil && t.awaitArrival(w.ctx) {
+				_ = t.vm.Terminate() // which is under way, but may not have begun
+			}
 		}
 	}
 	if !bounded.IsClosed(w.joined) {

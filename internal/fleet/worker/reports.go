@@ -72,18 +72,23 @@ func (w *Worker) keepReporting() {
 	}
 }
 
-// reportSome sends one batch, and follows its verdicts.
 func (w *Worker) reportSome() (more bool, err error) {
+	taken, more := w.takeChanged()
+	err = w.report(taken)
+	return more || err != nil, err
+}
+
+// report sends one batch, and follows its verdicts.
+func (w *Worker) report(taken []*resident) error {
 	var residents []*resident
 	var reports []protocol.Report
-	taken, more := w.takeChanged()
 	for _, t := range taken {
 		if report := w.reportOf(t); report != nil && !t.hasTold(*report) {
 			residents, reports = append(residents, t), append(reports, *report)
 		}
 	}
 	if len(reports) == 0 {
-		return more, nil
+		return nil
 	}
 	verdicts, err := call(w.ctx, w.link, protocol.Tell, reports)
 	if err == nil && len(verdicts) != len(reports) {
@@ -96,7 +101,7 @@ func (w *Worker) reportSome() (more bool, err error) {
 			w.follow(t, reports[i], verdicts[i])
 		}
 	}
-	return more || err != nil, err
+	return err
 }
 
 func (w *Worker) takeChanged() (taken []*resident, more bool) {
@@ -119,6 +124,7 @@ func (w *Worker) follow(t *resident, report protocol.Report, verdict protocol.Ve
 	report.Sequence, t.told = 0, &report
 	switch verdict {
 	case protocol.Forget:
+		t.unwant()
 		go w.forget(t)
 	case protocol.End:
 		go func() { _ = t.vm.Terminate() }() // a gateway asks again until it has heard of the end
