@@ -35,19 +35,25 @@ type members struct {
 	refreshing sync.Mutex
 }
 
-// view is never changed, apart from its cache.
+// view is never changed, apart from its caches.
 type view struct {
 	byID map[string]*member
 	// readAt is when its reading began. The database has answered without a gap since steadySince.
 	readAt, steadySince time.Time
-	// rankings has the [ranking] of each version that has been placed.
-	rankings sync.Map
+	// rankings has the [ranking] of each version that has been placed, and able that of each set of features.
+	rankings, able sync.Map
 }
 
 // member is one worker.
 type member struct {
-	id               string
+	id string
+	// control is HTTP/2, and traffic HTTP/1.1. A body that a guest does not read would stall all else on an HTTP/2 connection,
+	// so such traffic gets a client of its own from newHTTP2, for each MicroVM or build.
 	control, traffic *http.Client
+	newHTTP2         func() *http.Client
+	byMicroVM        recent[string, *http.Client]
+	// podCheckedAt is when Kubernetes was last asked about it, although it is not silent. Only judgeWorkers uses it.
+	podCheckedAt time.Time
 	// disconnect ends every call to it, so that none waits for ever on a machine that has gone.
 	disconnect context.CancelFunc
 	row        atomic.Pointer[rows.Worker]
@@ -116,10 +122,11 @@ func (ms *members) refresh(ctx context.Context) error {
 }
 
 func (ms *members) newMember(id string) *member {
-	m := &member{id: id, warmed: map[uint32]warming{}}
+	m := &member{id: id, podCheckedAt: time.Now(), warmed: map[uint32]warming{}}
 	ctx, disconnect := context.WithCancel(ms.ctx)
 	address := func() string { return m.info().Profile.Address }
-	m.control, m.traffic, m.disconnect = protocol.NewClient(ctx, ms.credentials, address, true), protocol.NewClient(ctx, ms.credentials, address, false), disconnect
+	m.newHTTP2 = func() *http.Client { return protocol.NewClient(ctx, ms.credentials, address, true) }
+	m.control, m.traffic, m.disconnect = m.newHTTP2(), protocol.NewClient(ctx, ms.credentials, address, false), disconnect
 	return m
 }
 

@@ -3,13 +3,13 @@ package gateway
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
+	"hash/fnv"
 	"iter"
 	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -47,9 +47,10 @@ type ranking struct {
 	fullAt int64
 }
 
-func score(key, id string) uint64 {
-	sum := sha256.Sum256([]byte(key + " " + id))
-	return binary.BigEndian.Uint64(sum[:])
+func hashOf(text string) uint64 {
+	hash := fnv.New64a()
+	hash.Write([]byte(text))
+	return hash.Sum64()
 }
 
 // byScore orders things by rendezvous hashing: adding or removing one changes no other's order.
@@ -58,9 +59,9 @@ func byScore[T any](key string, all []T, idOf func(T) string) []T {
 		score uint64
 		value T
 	}
-	list := make([]scored, len(all))
+	list, keyHash := make([]scored, len(all)), hashOf(key)
 	for i, value := range all {
-		list[i] = scored{score(key, idOf(value)), value}
+		list[i] = scored{rand.NewPCG(keyHash, hashOf(idOf(value))).Uint64(), value} // only to mix them, alike in every gateway
 	}
 	slices.SortFunc(list, func(a, b scored) int { return cmp.Compare(a.score, b.score) })
 	sorted := make([]T, len(all))
@@ -84,15 +85,27 @@ func (v *view) rank(bundle engine.Bundle) ranking {
 	if cached, found := v.rankings.Load(bundle.ID); found {
 		return cached.(ranking)
 	}
+	r := v.ableToRun(bundle.CPUFeatures)
+	r.workers = byScore(bundle.ID, r.workers, func(m *member) string { return m.id })
+	v.rankings.Store(bundle.ID, r)
+	return r
+}
+
+// ableToRun returns a ranking that is in no order yet. Most versions share it, and it is the slow part with many workers.
+func (v *view) ableToRun(features []string) ranking {
+	key := strings.Join(features, " ")
+	if cached, found := v.able.Load(key); found {
+		return cached.(ranking)
+	}
 	var able []*member
 	total := 0
 	for _, m := range v.byID {
-		if w := m.info(); !w.Lost && !w.Load.Draining && w.Profile.Role != protocol.BuildOnly && hasAll(w.Profile.CPUFeatures, bundle.CPUFeatures) {
+		if w := m.info(); !w.Lost && !w.Load.Draining && w.Profile.Role != protocol.BuildOnly && hasAll(w.Profile.CPUFeatures, features) {
 			able, total = append(able, m), total+w.Load.MicroVMs
 		}
 	}
-	r := ranking{byScore(bundle.ID, able, func(m *member) string { return m.id }), int64(overloadFactor*float64(total)/float64(max(len(able), 1))) + overloadSlack}
-	v.rankings.Store(bundle.ID, r)
+	r := ranking{able, int64(overloadFactor*float64(total)/float64(max(len(able), 1))) + overloadSlack}
+	v.able.Store(key, r)
 	return r
 }
 

@@ -2,6 +2,8 @@ package gateway
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/sandpit/sandpit/internal/engine"
@@ -10,6 +12,27 @@ import (
 	"github.com/sandpit/sandpit/internal/testkit/simworker"
 	"github.com/sandpit/sandpit/internal/util/paging"
 )
+
+func TestRanksAreEvenAndOutlastOtherWorkers(t *testing.T) {
+	const workers, versions = 20, 4000
+	var ids []string
+	for i := range workers {
+		ids = append(ids, fmt.Sprint("w", i))
+	}
+	firsts, itself := map[string]int{}, func(id string) string { return id }
+	for i := range versions {
+		all := byScore(fmt.Sprint("bundle-", i), ids, itself)
+		firsts[all[0]]++
+		if rest := byScore(fmt.Sprint("bundle-", i), ids[1:], itself); !slices.Equal(rest, slices.DeleteFunc(all, func(id string) bool { return id == ids[0] })) {
+			t.Fatalf("without %s the order is %v", ids[0], rest)
+		}
+	}
+	for _, id := range ids {
+		if share := float64(firsts[id]) * workers / versions; share < 0.75 || share > 1.25 {
+			t.Errorf("%s is first for %.2f times its share", id, share)
+		}
+	}
+}
 
 func TestALaunchGoesToAWorkerThatHasItsVersionWarm(t *testing.T) {
 	r := newRig(t, nil)
