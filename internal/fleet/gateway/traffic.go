@@ -2,6 +2,8 @@ package gateway
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"io"
 	"net/http"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/sandpit/sandpit/internal/fleet/rows"
 	"github.com/sandpit/sandpit/internal/fleet/stream"
 	"github.com/sandpit/sandpit/internal/ingress"
+	"github.com/sandpit/sandpit/internal/util/relay"
 )
 
 // maxRepeatableBytes is the largest body that is kept in case the MicroVM has moved.
@@ -40,7 +43,7 @@ func (vm *microVM) Send(r *http.Request, http2 bool) (response *http.Response, e
 		}
 		client := m.traffic
 		if http2 {
-			client = m.control
+			client = m.http2For(vm.ID)
 		}
 		if response, err = protocol.Send(client, out); err == nil && response.Header.Get(ingress.ErrorHeader) == ingress.Moved {
 			response.Body.Close()
@@ -55,4 +58,34 @@ func (vm *microVM) Send(r *http.Request, http2 bool) (response *http.Response, e
 		return nil, err
 	}
 	return response, nil
+}
+
+func (m *member) http2For(microVM string) *http.Client {
+	if client, found := m.byMicroVM.get(microVM); found {
+		return client
+	}
+	return m.byMicroVM.add(microVM, m.newHTTP2())
+}
+
+func (vm *microVM) Connect(ctx context.Context, port uint16) (relay.Conn, error) {
+	conn, err := vm.Client.Connect(ctx, port)
+	if err != nil {
+		return nil, err
+	}
+	return portConn{conn, vm}, nil
+}
+
+// portConn brings the MicroVM's state up to date before it reports a cut, since its reader looks there for the cause.
+type portConn struct {
+	relay.Conn
+	vm *microVM
+}
+
+func (c portConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if errors.Is(err, ingress.ErrCut) {
+		_ = c.vm.reload(c.vm.g.ctx) // its worker knows too
+		c.vm.describe(c.vm.g.ctx)
+	}
+	return n, err
 }
