@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 
 	"github.com/sandpit/sandpit/internal/aws/imds"
 	"github.com/sandpit/sandpit/internal/fleet/bundle"
@@ -34,6 +35,7 @@ func (g *Gateway) routes(front http.Handler) http.Handler {
 	protocol.Tell.Handle(members, g.takeReports)
 	protocol.Claim.Handle(members, g.claim)
 	protocol.AssumeRole.Handle(members, g.assumeRole)
+	protocol.FindDeleted.Handle(members, g.findDeleted)
 	protocol.AddLines.Handle(members, func(ctx context.Context, _ identity.Peer, batch forward.Batch) (protocol.None, error) {
 		return protocol.None{}, g.Logs.Add(ctx, batch)
 	})
@@ -77,4 +79,15 @@ func (g *Gateway) assumeRole(ctx context.Context, peer identity.Peer, whose prot
 		return imds.Credentials{}, cmp.Or(err, fault.Denied.Errorf("The worker has no such MicroVM, or that has no role."))
 	}
 	return vm.role()(ctx)
+}
+
+// findDeleted tells a worker which versions it need keep no spares of. A wrong answer costs only a slower launch.
+func (g *Gateway) findDeleted(_ context.Context, _ identity.Peer, names []protocol.VersionName) ([]protocol.VersionName, error) {
+	if g.db.IsDown() {
+		return nil, database.ErrDown
+	}
+	return slices.DeleteFunc(names[:min(len(names), protocol.MaxWarm)], func(name protocol.VersionName) bool {
+		version, err := g.Catalog.Loaded(name.ImageARN, name.Version)
+		return err == nil && version.Bundle.ID == name.Bundle
+	}), nil
 }

@@ -25,6 +25,13 @@ type ImageVersion struct {
 	Egress     rules.Rules  `json:"egress,omitzero"`
 }
 
+// VersionName has the bundle too, since a new image may take a deleted one's ARN.
+type VersionName struct {
+	ImageARN string `json:"imageArn"`
+	Version  string `json:"version"`
+	Bundle   string `json:"bundle"`
+}
+
 func VersionOf(image engine.Image) ImageVersion {
 	return ImageVersion{image, image.MidStartup, image.Egress}
 }

@@ -47,6 +47,7 @@ var (
 	Claim        = Route[Tenure, None]{"/v1/claim"}
 	AssumeRole   = Route[Whose, imds.Credentials]{"/v1/credentials"}
 	AddLines     = Route[forward.Batch, None]{"/v1/lines"}
+	FindDeleted  = Route[[]VersionName, []VersionName]{"/v1/versions/deleted"}
 	BeginBundle  = Route[bundle.Manifest, bundle.Upload]{"/v1/bundles/begin"}
 	CommitBundle = Route[string, None]{"/v1/bundles/commit"}
 	OpenBundle   = Route[string, bundle.Download]{"/v1/bundles/open"}

@@ -201,12 +201,39 @@ func (vs *versions) warm() (keys []uint32) {
 	return keys
 }
 
-func (vs *versions) keepTidy(ctx context.Context) {
+func (vs *versions) keepTidy(ctx context.Context, gateways *link) {
 	for bounded.Sleep(ctx, tidyInterval) {
+		if names := vs.idle(); len(names) > 0 {
+			deleted, _ := call(ctx, gateways, protocol.FindDeleted, names) // they go in time anyway
+			vs.expire(deleted)
+		}
 		for _, unused := range vs.takeUnused() {
 			unused.Retire()
 		}
 		vs.cache.Trim()
+	}
+}
+
+// idle names some of the versions that no MicroVM has. It leaves out the newest, which a gateway may not have stored yet.
+func (vs *versions) idle() (names []protocol.VersionName) {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	for id, v := range vs.byBundle {
+		if v.loaded != nil && v.users == 0 && time.Since(v.launchedAt) > tidyInterval && len(names) < protocol.MaxWarm {
+			names = append(names, protocol.VersionName{ImageARN: v.loaded.ARN, Version: v.loaded.Version, Bundle: id})
+		}
+	}
+	return names
+}
+
+// expire treats versions as if their last launch had been long ago.
+func (vs *versions) expire(names []protocol.VersionName) {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	for _, name := range names {
+		if v := vs.byBundle[name.Bundle]; v != nil {
+			v.launchedAt = time.Time{}
+		}
 	}
 }
 

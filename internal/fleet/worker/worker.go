@@ -2,13 +2,13 @@
 // MicroVMs and call on them, and it reports what becomes of them. It reaches the database only through gateways, and the
 // bucket only by the links that they sign. Package rows has the rules that it keeps to.
 //
-//	link.go, membership.go         reaching a gateway; joining, heartbeats and being cut off
-//	routes.go, calls.go            what gateways ask
-//	resident.go, arrive.go           a MicroVM's stay, and its beginning
-//	reports.go, leave.go           telling gateways of changes; handing a suspended MicroVM over
-//	versions.go, builds.go         images
-//	journal.go                     what the next process needs
-//	drain.go, supervise_linux.go   stopping, and restarting after a crash
+//	link.go, membership.go, cutoff.go   reaching a gateway; joining and heartbeats; losing touch
+//	routes.go, calls.go                 what gateways ask
+//	resident.go, arrive.go, roles.go    a MicroVM's stay, its beginning, and its credentials
+//	reports.go, leave.go                telling gateways of changes; handing a suspended MicroVM over
+//	versions.go, builds.go              images
+//	journal.go                          what the next process needs
+//	drain.go, supervise_linux.go        stopping, and restarting after a crash
 package worker
 
 import (
@@ -112,7 +112,7 @@ func Open(ctx context.Context, options Options, listener net.Listener) (_ *Worke
 	w.closers = append(w.closers, func() error { stop(); return nil })
 	go w.keepMembership()
 	go w.keepReporting()
-	go w.versions.keepTidy(w.ctx)
+	go w.versions.keepTidy(w.ctx, w.link)
 	return w, nil
 }
 
