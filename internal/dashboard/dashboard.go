@@ -6,6 +6,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"crypto/rand"
 	"net/http"
 	"strings"
@@ -34,6 +35,8 @@ type Options struct {
 	Region string
 	// Keys is nil for a server that has none. A token in the dashboard's address then stands in for them.
 	Keys *auth.Keys
+	// Token is that token, for servers that must share one. If it is empty, it is random.
+	Token string
 	// Hosts are the names that it answers to besides the loopback's.
 	Hosts []string
 	// TLS says that browsers come by HTTPS. The certificate then rules out DNS rebinding, so with Keys any host name will do.
@@ -58,7 +61,7 @@ func Mount(api http.Handler, options Options) *Dashboard {
 	d.memory.hasSnapshots = func() bool { return options.Control.Backend.HasSnapshots() }
 	d.own = d.routes()
 	if options.Keys == nil {
-		d.token = rand.Text()
+		d.token = cmp.Or(options.Token, rand.Text())
 	}
 	return d
 }

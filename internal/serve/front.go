@@ -61,10 +61,11 @@ type parts struct {
 	// aroundEndpoints serves the MicroVMs' host names.
 	aroundEndpoints func(http.Handler) http.Handler
 
-	// adopted is for one node, and findPreview and pin are for a fleet.
-	adopted     []*engine.Handle
-	findPreview func(linkID string) (*engine.Handle, error)
-	pin         func(key func(*http.Request) string, next http.Handler) http.Handler
+	// adopted is for one node, and the rest are for a fleet.
+	adopted        []*engine.Handle
+	findPreview    func(linkID string) (*engine.Handle, error)
+	pin            func(key func(*http.Request) string, next http.Handler) http.Handler
+	dashboardToken string
 }
 
 func openServer(ctx context.Context, options Options) (*server, error) {
@@ -160,7 +161,7 @@ func (s *server) mountProtocols(proxy ingress.Proxy, p parts) http.Handler {
 	}
 	s.dashboard = dashboard.Mount(handler, dashboard.Options{
 		Control: microVMs, Catalog: p.catalog, Monitor: p.monitor, Proxy: proxy, Region: s.Region, Keys: s.keys,
-		Hosts: hosts, TLS: s.usesTLS(),
+		Token: p.dashboardToken, Hosts: hosts, TLS: s.usesTLS(),
 	})
 	sdks := e2b.New(e2b.Options{
 		Control: microVMs, Proxy: proxy, Region: s.Region, Domain: s.guestDomain(), TLS: s.usesTLS(), BehindTLSProxy: s.BehindTLSProxy,

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -40,10 +41,10 @@ type GatewayOptions struct {
 	FleetListen, Advertise string
 	// CACert, CAKey and JoinTokenFile are files.
 	CACert, CAKey, JoinTokenFile string
-	// WorkerAccounts are NAMESPACE/NAME.
-	WorkerAccounts []string
-	LostAfter      time.Duration
-	LogBudgetMiB   int64
+	// WorkerAccounts and BuilderAccounts are NAMESPACE/NAME.
+	WorkerAccounts, BuilderAccounts []string
+	LostAfter                       time.Duration
+	LogBudgetMiB                    int64
 	// HealthListen is for probes, unless it is empty.
 	HealthListen string
 	// StopWait is how long it serves on after being told to stop, so that a load balancer can take it out first.
@@ -51,9 +52,9 @@ type GatewayOptions struct {
 }
 
 func (o GatewayOptions) check() error {
-	for _, account := range o.WorkerAccounts {
+	for _, account := range slices.Concat(o.WorkerAccounts, o.BuilderAccounts) {
 		if namespace, name, _ := strings.Cut(account, "/"); namespace == "" || name == "" {
-			return fmt.Errorf("--worker-account %q: give a service account as NAMESPACE/NAME", account)
+			return fmt.Errorf("%q names no service account: give --worker-account and --builder-account as NAMESPACE/NAME", account)
 		}
 	}
 	switch {
@@ -65,6 +66,8 @@ func (o GatewayOptions) check() error {
 		return errors.New("a gateway needs the CA by which it and its workers know each other\nGive --fleet-ca-cert and --fleet-ca-key")
 	case (o.JoinTokenFile == "") == (len(o.WorkerAccounts) == 0):
 		return errors.New("say how workers join: give either --worker-account, on Kubernetes, or --join-token-file")
+	case len(o.BuilderAccounts) > 0 && len(o.WorkerAccounts) == 0:
+		return errors.New("--builder-account goes with --worker-account: give both")
 	case o.LostAfter < minLostAfter:
 		return fmt.Errorf("--lost-after %s: give at least %s", o.LostAfter, minLostAfter)
 	case o.LogBudgetMiB < 1:
@@ -110,6 +113,7 @@ func RunGateway(ctx context.Context, options GatewayOptions) error {
 	front := g.Around(s.mountProtocols(proxy, parts{
 		backend: g, catalog: g.Catalog, logs: g.Logs, monitor: g.Monitor, network: &network.Network{Policy: s.Network}, metrics: g.Metrics(), health: g.Health,
 		aroundEndpoints: func(next http.Handler) http.Handler { return proxy.AroundRemote(s.Domain, g.AtHost, next) }, findPreview: g.WithPreview, pin: g.Pin,
+		dashboardToken: g.TokenKey.Fingerprint([]byte("dashboard")),
 	}))
 	g.Serve(fleetListener, front)
 	// It stays ready while the database is down, since running guests are still reached through it.
@@ -139,7 +143,7 @@ func (s *server) serveThenFinish(ctx context.Context, web *http.Server, stopWait
 func (s *server) gatewaySettings(options GatewayOptions, listener net.Listener) (settings gateway.Options, err error) {
 	settings = gateway.Options{
 		DatabaseURL: options.DatabaseURL, Bucket: options.Bucket, Accounts: options.WorkerAccounts, LostAfter: options.LostAfter, LogBudgetBytes: options.LogBudgetMiB << 20,
-		Domain: s.Domain, MayRead: s.mayRead, Role: s.roles.source, Alarmed: s.alarms.alarmed, Log: s.report.log,
+		BuilderAccounts: options.BuilderAccounts, Domain: s.Domain, MayRead: s.mayRead, Role: s.roles.source, Alarmed: s.alarms.alarmed, Log: s.report.log,
 	}
 	if settings.Advertise, err = advertised(options.Advertise, listener); err != nil {
 		return settings, err
