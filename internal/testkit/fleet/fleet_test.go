@@ -17,7 +17,7 @@ import (
 
 func TestMain(m *testing.M) {
 	build.Init()
-	os.Exit(m.Run())
+	os.Exit(testkit.Isolate(m))
 }
 
 func TestNothingOutlastsAFleetWhoseWorkerWasKilled(t *testing.T) {
@@ -31,7 +31,7 @@ func TestNothingOutlastsAFleetWhoseWorkerWasKilled(t *testing.T) {
 		testkit.Check(t, fleet.Start(ctx, gateway, worker))
 		cli := testrun.CLI{T: t, Project: f.Caller(project, testkit.Must(f.NewKey(ctx, "admin"))(t)), Endpoint: gateway.URL()}
 		cli.Run("deploy")
-		cli.Run("run", "app")
+		cli.Run("run", "--sandbox", "app")
 		worker.Kill()
 		if dir, guests = f.Dir, worker.Guests(); len(guests) == 0 {
 			t.Fatal("the guest did not outlive its worker")

@@ -216,7 +216,7 @@ func (m *Member) Kill() {
 // PowerOff kills the member and its guests, and keeps its files.
 func (m *Member) PowerOff() error {
 	m.Kill()
-	return killAll(m.Home + "/")
+	return endGuests(m.Home)
 }
 
 // Destroy is PowerOff, and also removes its files, as the loss of its machine does. The next Start makes a new worker.

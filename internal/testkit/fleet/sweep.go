@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -21,7 +22,6 @@ import (
 )
 
 const (
-	// janitorVariable names the directory that a janitor is to sweep.
 	janitorVariable = "SANDPIT_TEST_JANITOR"
 	killTimeout     = 30 * time.Second
 	maxRecordBytes  = 4096
@@ -29,38 +29,45 @@ const (
 
 // A janitor is this program again. It starts here, so that no TestMain has to know of it.
 func init() {
-	if dir := os.Getenv(janitorVariable); dir != "" {
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		_ = sweep(dir) // nobody is left to tell
+	if os.Getenv(janitorVariable) != "" {
+		dirs, _ := io.ReadAll(os.Stdin)
+		for dir := range strings.Lines(string(dirs)) {
+			_ = sweep(strings.TrimSuffix(dir, "\n")) // nobody is left to tell
+		}
 		os.Exit(0)
 	}
 }
 
-// janitor sweeps a directory once this process has ended, even if it was killed.
+// janitor sweeps directories once this process has ended, even if it was killed.
 type janitor struct {
 	cmd   *exec.Cmd
-	input io.Closer
+	input io.WriteCloser
 }
 
 func startJanitor(dir string) (_ *janitor, err error) {
 	j := &janitor{cmd: exec.Command("/proc/self/exe")}
-	j.cmd.Env, j.cmd.SysProcAttr = []string{janitorVariable + "=" + dir}, &syscall.SysProcAttr{Setsid: true}
+	j.cmd.Env, j.cmd.SysProcAttr = []string{janitorVariable + "=1"}, &syscall.SysProcAttr{Setsid: true}
 	if j.input, err = j.cmd.StdinPipe(); err == nil {
 		err = j.cmd.Start()
 	}
 	if err != nil {
 		return nil, err
 	}
+	j.add(dir)
 	return j, nil
 }
+
+func (j *janitor) add(dir string) { fmt.Fprintln(j.input, dir) }
 
 func (j *janitor) dismiss() {
 	j.input.Close()
 	_ = j.cmd.Wait() // it found nothing to do
 }
 
-// sweep ends the processes that were started with a path in dir, and removes their cgroups, their mounts and dir.
-func sweep(dir string) error {
+func sweep(dir string) error { return errors.Join(endGuests(dir), os.RemoveAll(dir)) }
+
+// endGuests ends the processes that were started with a path in dir, and removes their cgroups and mounts.
+func endGuests(dir string) error {
 	errs := []error{killAll(dir + "/")}
 	mounts, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(dir)) // the removal fails if one is left
 	for _, mount := range mounts {
@@ -72,7 +79,7 @@ func sweep(dir string) error {
 		}
 		return nil
 	})
-	return errors.Join(append(errs, os.RemoveAll(dir))...)
+	return errors.Join(errs...)
 }
 
 func isCgroupRecord(path string, entry fs.DirEntry) bool {

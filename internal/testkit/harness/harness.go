@@ -25,6 +25,9 @@ type Project struct {
 	Env []string
 }
 
+// Redirect may change each command that [Project.Command] prepares. Package fleet sets it, before any test runs.
+var Redirect = func(Project, *exec.Cmd) {}
+
 // Command prepares a run of sandpit that cannot reach AWS or use the caller's AWS settings.
 func (p Project) Command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(p.Programs, "sandpit"), args...)
@@ -36,6 +39,7 @@ func (p Project) Command(ctx context.Context, args ...string) *exec.Cmd {
 	}, p.Env...)
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	cmd.WaitDelay = 30 * time.Second
+	Redirect(p, cmd)
 	return cmd
 }
 

@@ -25,8 +25,9 @@ const (
 	accessKeyID  = "sandpit-test"
 	startTimeout = 2 * time.Minute
 	// supervise kills the server when its input closes, so even a killed test leaves none behind.
+	// As root it goes before the tests, which take a few seconds' silence for an outage.
 	// SeaweedFS puts a socket for each of its gRPC ports in /tmp.
-	supervise = `trap '' INT TERM HUP; exec 3<&0; "$@" & server=$!; (read -r _ <&3; kill -9 $server) & wait $server
+	supervise = `trap '' INT TERM HUP; exec 3<&0; nice -n -15 "$@" & server=$!; (read -r _ <&3; kill -9 $server) & wait $server
 		rm -rf "$HOME"; for port in $PORTS; do rm -f /tmp/seaweedfs-*-grpc-$port.sock; done`
 )
 
@@ -42,7 +43,8 @@ type weed struct {
 	input io.Closer
 }
 
-// sharedWeed serves the whole test process, since SeaweedFS accepts no writes for its first 15 seconds.
+// sharedWeed serves the whole test process, since SeaweedFS 4.18 accepts no writes for its first 15 seconds.
+// No option shortens that.
 var sharedWeed = sync.OnceValues(func() (w *weed, err error) {
 	for range 3 { // another process may take a port first
 		if w, err = startWeed(); !errors.Is(err, errExited) {
