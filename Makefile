@@ -30,6 +30,11 @@ export SANDPIT_TEST_PROGRAMS = $(CURDIR)/bin
 # The examples' own modules, which ./... does not enter.
 EXAMPLE_MODULES = $(patsubst %/go.mod,%,$(shell find examples -name go.mod 2>/dev/null))
 
+QUICK_FLEET_SUITES = $(addprefix ./e2e/,e2b agents dashboard exec . serve observe)
+FLEET_SUITES = $(QUICK_FLEET_SUITES) ./e2e/jobs ./e2e/guests
+# Three at a time, since each first waits 15 seconds for SeaweedFS.
+test-on-fleet = { SANDPIT_TEST_FLEET=$1 go test -json -vet=off -count=1 -p 3 -timeout 15m $2 || echo '{"Action":"fail"}'; } | go run ./tools/testreport
+
 # Root installs for everyone, and any other user for themselves.
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 BINDIR = $(DESTDIR)$(PREFIX)/bin
@@ -55,7 +60,7 @@ IMAGE_FILE = dist/sandpit-image.tar
 # Not this machine's whole bundle, which also has the authorities that its owner added.
 CA_CERTIFICATES ?= /usr/share/ca-certificates/mozilla/*.crt
 
-.PHONY: build install uninstall release image vm-kernel docs demo test test-cluster test-aws soak race lint cross cross-kernel bench clean
+.PHONY: build install uninstall release image vm-kernel docs demo test test-fleet test-cluster test-aws soak race lint cross cross-kernel bench clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/sandpit
@@ -103,6 +108,11 @@ test: build
 	for module in . $(EXAMPLE_MODULES); do \
 		go -C $$module test -json -vet=off -count=1 -p 2 -timeout 15m ./... || echo '{"Action":"fail"}'; \
 	done | go run ./tools/testreport
+	$(call test-on-fleet,quick,$(QUICK_FLEET_SUITES))
+
+# Runs the tests that use a server against two gateways and two workers. Each suite's fleet_test.go names them.
+test-fleet: build
+	$(call test-on-fleet,1,$(FLEET_SUITES))
 
 # Installs the chart on a Kubernetes cluster of two nodes, in namespaces of this machine. `.ci/cluster` installs what that needs.
 test-cluster: image
@@ -114,6 +124,7 @@ test-aws: build
 
 soak: build
 	SANDPIT_SOAK_ROUNDS=200 go test -count=1 -timeout 3h -run TestCrashes ./e2e/crash
+	SANDPIT_SOAK_ROUNDS=40 go test -v -count=1 -timeout 3h -run TestChaos ./e2e/fleet
 	SANDPIT_SOAK_SEEDS=1000 go test -count=1 -timeout 3h -run TestRandom ./internal/serve/integration
 	SANDPIT_SOAK_FAMILIES=40 go test -count=1 -timeout 3h -run TestGenerations ./internal/runtime/gvisor
 

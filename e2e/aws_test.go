@@ -25,6 +25,7 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
@@ -185,6 +186,9 @@ func TestCommandsAgainstAWS(t *testing.T) {
 		testkit.Contains(t, p.fail("logs", "--sandbox", "fresh"), "no log group /aws/lambda-microvms/shop-fresh-dev")
 		testkit.Contains(t, p.fail("logs", "--sandbox", "app", "--local", "--filter", "{ $.a"), "--filter: at character 6")
 
+		if fleet.StandsIn() { // whose logs are in its database
+			return
+		}
 		// The server has built this image, so there are local logs to turn to.
 		fallBack := p.start("logs", "--image", "shop-app-dev")
 		testkit.Check(t, fallBack.Wait())

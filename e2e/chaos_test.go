@@ -20,6 +20,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambdamicrovms/types"
 
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/probe"
 )
 
@@ -67,7 +68,7 @@ func TestRandomConcurrentCalls(t *testing.T) {
 		t.Errorf("left behind: %v %v", guests, snapshots)
 	}
 	descriptors := testkit.Must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", dev.Cmd.Process.Pid)))(t)
-	if len(descriptors) > 60 {
+	if len(descriptors) > 60 && !fleet.StandsIn() { // whose process is only the balancer
 		t.Errorf("dev has %d descriptors open", len(descriptors))
 	}
 }

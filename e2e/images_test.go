@@ -17,13 +17,17 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 )
 
 const invalid, notFound = "ValidationException", "ResourceNotFoundException"
 
-func (p *project) versionDirs() int {
-	dirs, _ := filepath.Glob(filepath.Join(p.Home, "serve", "*", "versions", "*"))
-	return len(dirs)
+// wantVersionDirs checks nothing of a fleet, whose bucket is swept later.
+func (p *project) wantVersionDirs(want int) {
+	p.t.Helper()
+	if dirs, _ := filepath.Glob(filepath.Join(p.Home, "serve", "*", "versions", "*")); len(dirs) != want && !fleet.StandsIn() {
+		p.t.Errorf("%d versions have files, want %d", len(dirs), want)
+	}
 }
 
 func TestLifeOfAnImage(t *testing.T) {
@@ -98,9 +102,7 @@ func TestLifeOfAnImage(t *testing.T) {
 	s.settled(image, types.MicrovmImageStateUpdated)
 	refused(t, failure(api.GetMicrovmImageVersion(ctx, &sdk.GetMicrovmImageVersionInput{ImageIdentifier: &image, ImageVersion: two})),
 		notFound, "MicroVM image version not found: "+image+", version: 2.0")
-	if got := p.versionDirs(); got != 1 {
-		t.Errorf("%d versions have files", got)
-	}
+	p.wantVersionDirs(1)
 
 	testkit.Must(api.TagResource(ctx, &sdk.TagResourceInput{Resource: &image, Tags: map[string]string{"b": "2", "c": "3"}}))(t)
 	testkit.Must(api.UntagResource(ctx, &sdk.UntagResourceInput{Resource: &image, TagKeys: []string{"c", "team"}}))(t)
@@ -119,8 +121,9 @@ func TestLifeOfAnImage(t *testing.T) {
 	testkit.Eventually(t, "the image and its spares are gone", func() bool {
 		return errorCode(failure(api.GetMicrovmImage(ctx, &sdk.GetMicrovmImageInput{ImageIdentifier: &image}))) == notFound && len(p.guests()) == 0
 	})
-	if p.versionDirs() != 0 || first.endReason() != "Success." {
-		t.Errorf("%d versions have files, or its MicroVM cannot be read", p.versionDirs())
+	p.wantVersionDirs(0)
+	if first.endReason() != "Success." {
+		t.Error("its MicroVM cannot be read")
 	}
 }
 
@@ -158,10 +161,12 @@ func TestFailedBuilds(t *testing.T) {
 		}
 		refused(t, failure(s.api.RunMicrovm(s.ctx, &sdk.RunMicrovmInput{ImageIdentifier: &image})), notFound, "No active version found for MicroVM image "+image)
 	}
-	testkit.Contains(t, p.succeed("logs", "--local", "--image", "crash"), "no database")
-	if got := p.versionDirs(); got != 0 {
-		t.Errorf("%d failed versions have files", got)
+	source := "--local"
+	if fleet.StandsIn() {
+		source = "--endpoint=" + s.endpoint
 	}
+	testkit.Contains(t, p.succeed("logs", source, "--image", "crash"), "no database")
+	p.wantVersionDirs(0)
 
 	// The filter comes after the page is cut, and "bucket" is the oldest.
 	page := testkit.Must(s.api.ListMicrovmImages(s.ctx, &sdk.ListMicrovmImagesInput{NameFilter: aws.String("uck"), MaxResults: aws.Int32(6)}))(t)
@@ -195,9 +200,10 @@ func TestRecordsOutlastTheServer(t *testing.T) {
 	s = p.serve()
 	survivor.server, survivor.Client = s, s.endpoints
 	s.settled(busy, types.MicrovmImageStateCreateFailed)
-	if survivor.State().StartID != startID || s.launch(image).State().StartID != startID || p.versionDirs() != 1 {
-		t.Errorf("the MicroVM or the snapshot was not kept, or %d versions have files", p.versionDirs())
+	if survivor.State().StartID != startID || s.launch(image).State().StartID != startID {
+		t.Error("the MicroVM or the snapshot was not kept")
 	}
+	p.wantVersionDirs(1)
 	testkit.Check(t, s.Interrupt())
 
 	edit := func(statement string) {

@@ -19,6 +19,7 @@ import (
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/fixture"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 	"github.com/sandpit/sandpit/internal/testkit/probe"
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
@@ -32,6 +33,7 @@ var shared string
 
 func TestMain(m *testing.M) {
 	build.Init()
+	fleet.StandIn(onAFleet)
 	var err error
 	if shared, err = os.MkdirTemp("", "sandpit-e2e-"); err == nil {
 		err = os.Chmod(shared, 0o755)

@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 )
 
 const tokenHeader, portHeader = "X-aws-proxy-auth", "X-aws-proxy-port"
@@ -187,7 +188,11 @@ func testWebSocket(t *testing.T, p *project, vm *microVM) {
 }
 
 func testForward(t *testing.T, p *project, vm *microVM) {
-	forward := p.start("forward", vm.short, "8080")
+	args := []string{"forward", vm.short, "8080"}
+	if fleet.StandsIn() {
+		args = append(args, "--endpoint", vm.server.endpoint)
+	}
+	forward := p.start(args...)
 	testkit.Check(t, forward.Await(p.ctx, "Forwarding", 1))
 	testkit.Eventually(t, "it prints its URL", func() bool { return forward.Stdout.String() == "http://127.0.0.1:8080\n" })
 	browser := testkit.App{T: t, Client: http.DefaultClient, URL: "http://127.0.0.1:8080", Header: http.Header{}}

@@ -15,6 +15,7 @@ import (
 	"github.com/aws/smithy-go"
 
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
@@ -31,6 +32,9 @@ type server struct {
 // dev starts `sandpit dev` on a free port.
 func (p *project) dev(args ...string) *server {
 	p.t.Helper()
+	if fleet.StandsIn() {
+		return p.fleetAsDev(args...)
+	}
 	return p.connect(p.start(append([]string{"dev", "--port", "0"}, args...)...))
 }
 
@@ -72,6 +76,9 @@ func (s *server) launchWith(input *sdk.RunMicrovmInput) *microVM {
 	testkit.Check(s.t, err)
 	vm := &microVM{server: s, id: launched.MicrovmId, short: strings.TrimPrefix(*launched.MicrovmId, "microvm-")[:8], launched: launched}
 	vm.App = testkit.App{T: s.t, Client: s.endpoints, URL: "http://" + strings.TrimPrefix(*launched.Endpoint, "http://")}
+	if s.endpoints == http.DefaultClient && fleet.StandsIn() {
+		vm.URL += s.resolve(*launched.Endpoint)
+	}
 	// One that has ended already gets no token, and needs none.
 	if header, err := vm.token(&types.PortSpecificationMemberAllPorts{}); errorCode(err) != "ConflictException" {
 		testkit.Check(s.t, err)

@@ -159,3 +159,16 @@ func TestServeRoutesByHost(t *testing.T) {
 		}
 	}
 }
+
+// In a fleet, the next connection goes to another gateway.
+func TestTheDashboardsAddressWorksForEveryConnection(t *testing.T) {
+	s := newProject(t, sandboxWith()).serve()
+	_, token, _ := strings.Cut(s.Stderr.String(), "#token=")
+	page := testkit.App{
+		T: t, Client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}, URL: s.endpoint + "/dashboard/api/",
+		Header: http.Header{"Authorization": {"Bearer " + strings.Fields(token)[0]}},
+	}
+	for range 2 {
+		page.Must(http.MethodGet, "state", "")
+	}
+}

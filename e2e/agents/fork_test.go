@@ -57,6 +57,9 @@ func (s server) testForkRunning(t *testing.T) {
 	}))(t).AuthToken
 	statusWithParentsToken := func(vm *client.MicroVM) int {
 		direct := testkit.App{T: t, Client: http.DefaultClient, URL: vm.URL().String(), Header: http.Header{"X-Aws-Proxy-Auth": {token["X-aws-proxy-auth"]}}}
+		if s.fleet != "" { // its endpoints have no port, and names that nothing resolves
+			direct.Client, direct.URL = visitor, "http://"+vm.URL().Hostname()+s.fleet[strings.LastIndex(s.fleet, ":"):]
+		}
 		response, _ := direct.Do(http.MethodGet, "/bytes?n=1", "")
 		return response.StatusCode
 	}

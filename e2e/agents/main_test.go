@@ -16,6 +16,7 @@ import (
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 	"github.com/sandpit/sandpit/internal/testkit/probe"
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
@@ -32,6 +33,7 @@ sandboxes:
 
 func TestMain(m *testing.M) {
 	build.Init()
+	fleet.StandIn(onAFleet)
 	os.Exit(testkit.Isolate(m))
 }
 
@@ -39,6 +41,8 @@ func TestMain(m *testing.M) {
 type project struct {
 	harness.Project
 	ctx context.Context
+	// fleet is the endpoint of one that has taken dev's place, or empty.
+	fleet string
 }
 
 func newProject(t *testing.T, config string) *project {
@@ -62,6 +66,9 @@ type server struct {
 }
 
 func (p *project) dev(t *testing.T, args ...string) server {
+	if fleet.StandsIn() {
+		return p.fleetAsDev(t)
+	}
 	process := p.start(t, append([]string{"dev", "--port", "0", "--spares", "0"}, args...)...)
 	endpoint := testkit.Must(process.AwaitReady(p.ctx))(t)
 	return server{p, process, endpoint, testkit.Must(client.NewLocal(endpoint))(t)}
@@ -92,6 +99,9 @@ func (p *project) run(t *testing.T, code int, args ...string) (stdout, stderr st
 
 func (s server) launch(t *testing.T, launch client.Launch) *client.MicroVM {
 	t.Helper()
+	if s.fleet != "" && launch.Sandbox != "" {
+		launch.Service = "shop"
+	}
 	vm := testkit.Must(s.client.Launch(s.ctx, launch))(t)
 	t.Cleanup(func() { vm.Close() })
 	return vm

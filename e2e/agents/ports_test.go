@@ -18,6 +18,7 @@ import (
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
 	"github.com/sandpit/sandpit/internal/util/relay"
@@ -38,6 +39,9 @@ func TestPortsUnderDev(t *testing.T) {
 	t.Run("previews", s.testPreviews)
 	t.Run("closed connectors", s.testClosedConnectors)
 
+	if fleet.StandsIn() { // TestPortsUnderServe restarts that
+		return
+	}
 	link := testkit.Must(testkit.Must(s.client.Launch(s.ctx, client.Launch{Sandbox: "app", Name: "kept"}))(t).CreatePreview(s.ctx, 8080, 0))(t)
 	testkit.Check(t, s.process.Interrupt())
 	s.dev(t, "--port", strings.TrimPrefix(s.endpoint, "http://127.0.0.1:"))

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 	"github.com/sandpit/sandpit/internal/testkit/probe"
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
@@ -43,6 +44,7 @@ var dashboardLine = regexp.MustCompile(`(?m)^Dashboard +(\S+)`)
 
 func TestMain(m *testing.M) {
 	build.Init()
+	fleet.StandIn(onAFleet)
 	os.Exit(testkit.Isolate(m))
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/bases"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
 )
@@ -27,7 +28,10 @@ const (
 	timeout = 8 * time.Minute
 )
 
-func TestMain(m *testing.M) { os.Exit(testkit.Isolate(m)) }
+func TestMain(m *testing.M) {
+	fleet.StandIn(onAFleet)
+	os.Exit(testkit.Isolate(m))
+}
 
 // site is a running dev or serve that has the example's templates.
 type site struct {

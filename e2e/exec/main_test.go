@@ -22,6 +22,7 @@ import (
 	"github.com/sandpit/sandpit/internal/aws/arn"
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 	"github.com/sandpit/sandpit/internal/testkit/probe"
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
@@ -35,6 +36,7 @@ const (
 
 func TestMain(m *testing.M) {
 	build.Init()
+	fleet.StandIn(onAFleet)
 	os.Setenv("PATH", os.Getenv("PATH")+":"+os.Getenv(testkit.ProgramsVariable)) // where the Go package finds its helper
 	os.Exit(testkit.Isolate(m))
 }

@@ -19,7 +19,7 @@ import (
 )
 
 // newServedRig has a deployed sandbox. Restart replaces the server, and leaves its guests running.
-func newServedRig(t *testing.T) (r rig, restart func()) {
+func newServedRig(t *testing.T, flags ...string) (r rig, restart func()) {
 	r = newRig(t)
 	const address = "127.0.0.1:9177" // the tests have a network of their own
 	var server *harness.Process
@@ -28,7 +28,7 @@ func newServedRig(t *testing.T) (r rig, restart func()) {
 		server = testkit.Must(harness.Start(r.project.Command(r.ctx, args...)))(t)
 		testkit.Check(t, server.Await(r.ctx, `"msg":"ready"`, 1))
 	}
-	start()
+	start(flags...)
 	restart = func() {
 		testkit.Check(t, server.Interrupt())
 		start("--terminate-on-stop")

@@ -20,6 +20,7 @@ import (
 	"github.com/sandpit/sandpit/internal/api/wire"
 	"github.com/sandpit/sandpit/internal/aws/sigv4"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
@@ -33,12 +34,20 @@ var overBothTransports = []struct {
 	{"Mirror", testMirror}, {"Watch", testWatch}, {"EndMidCall", testEndMidCall},
 }
 
-func TestUnderDev(t *testing.T) {
+func newDevRig(t *testing.T) rig {
+	if fleet.StandsIn() {
+		r, _ := newServedRig(t, "--terminate-on-stop")
+		return r
+	}
 	r := newRig(t)
 	dev := testkit.Must(harness.StartDev(r.ctx, r.project.Command(r.ctx, "dev", "--port", "0", "--spares", "0")))(t)
 	t.Cleanup(func() { testkit.Check(t, dev.Interrupt()) })
 	r.endpoint, r.client = dev.Endpoint, dev.Client
+	return r
+}
 
+func TestUnderDev(t *testing.T) {
+	r := newDevRig(t)
 	for _, shared := range overBothTransports {
 		r.run(shared.name, shared.test)
 	}

@@ -18,10 +18,14 @@ import (
 
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/bases"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
 )
 
-func TestMain(m *testing.M) { os.Exit(testkit.Isolate(m)) }
+func TestMain(m *testing.M) {
+	fleet.StandIn(onAFleet)
+	os.Exit(testkit.Isolate(m))
+}
 
 func TestGuests(t *testing.T) {
 	// The runtimes share a state directory, and so a build cache.

@@ -19,11 +19,15 @@ import (
 
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/bases"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
 )
 
-func TestMain(m *testing.M) { os.Exit(testkit.Isolate(m)) }
+func TestMain(m *testing.M) {
+	fleet.StandIn(onAFleet)
+	os.Exit(testkit.Isolate(m))
+}
 
 // user has a registry whose image "tools" is BusyBox.
 type user struct {

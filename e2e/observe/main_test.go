@@ -14,12 +14,14 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 	"github.com/sandpit/sandpit/internal/testkit/testrun"
 )
 
 func TestMain(m *testing.M) {
 	build.Init()
+	fleet.StandIn(onAFleet)
 	os.Exit(testkit.Isolate(m))
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/testkit"
 	"github.com/sandpit/sandpit/internal/testkit/fixture"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
@@ -66,8 +67,12 @@ func TestServe(t *testing.T) {
 	testkit.Check(t, server.Interrupt())
 	testkit.WriteTree(t, p.Dir, map[string]string{"token": "from-file\n"})
 	server, endpoint = serve("--metrics-token-file", "token")
-	testkit.Check(t, server.Await(p.ctx, "msg=alarm", 1))
-	testkit.Contains(t, p.scrape(endpoint, bearing("from-file")), `sandpit_alarm_state{filter="bad",state="ALARM"} 1`)
+	if !fleet.StandsIn() { // which remembers that it has announced it
+		testkit.Check(t, server.Await(p.ctx, "msg=alarm", 1))
+	}
+	testkit.Eventually(t, "the alarm is breached", func() bool {
+		return strings.Contains(p.scrape(endpoint, bearing("from-file")), `sandpit_alarm_state{filter="bad",state="ALARM"} 1`)
+	})
 	testkit.Contains(t, p.scrape(endpoint, bearing("from-variable")), "401 Unauthorized")
 
 	p.run("remove", "--endpoint", endpoint)

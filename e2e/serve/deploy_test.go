@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
@@ -62,7 +63,11 @@ func TestDeploy(t *testing.T) {
 
 // filesWith lists the server's files that hold text, among those with one of the parts in their path.
 func (s *site) filesWith(text string, parts ...string) (found []string) {
-	testkit.Check(s.t, filepath.WalkDir(filepath.Join(s.operator.Home, "serve"), func(path string, entry fs.DirEntry, err error) error {
+	root := filepath.Join(s.operator.Home, "serve")
+	if fleet.StandsIn() {
+		root = s.operator.Home
+	}
+	testkit.Check(s.t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		for _, part := range parts {
 			if err == nil && entry.Type().IsRegular() && strings.Contains(path, part) {
 				if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(text)) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandpit/sandpit/client"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
@@ -81,6 +82,9 @@ func TestEgressTravelsWithTheSandbox(t *testing.T) {
 		lacks(t, string(testkit.Must(os.ReadFile(path))(t)), secret)
 	}
 
+	if fleet.StandsIn() { // whose key is in its database
+		return
+	}
 	// With its rules lost, a MicroVM that runs on can reach nothing.
 	connect := func() *client.Client { return testkit.Must(client.New(s.settings(s.admin), s.endpoint))(t) }
 	vm := testkit.Must(connect().Run(s.ctx, &sdk.RunMicrovmInput{ImageIdentifier: new(imageARNs + "shop-app-dev")}))(t)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/build"
 	"github.com/sandpit/sandpit/internal/testkit"
+	"github.com/sandpit/sandpit/internal/testkit/fleet"
 	"github.com/sandpit/sandpit/internal/testkit/harness"
 )
 
@@ -26,6 +27,7 @@ const imageARNs = "arn:aws:lambda:us-east-1:000000000000:microvm-image:"
 
 func TestMain(m *testing.M) {
 	build.Init()
+	fleet.StandIn(onAFleet)
 	os.Exit(testkit.Isolate(m))
 }
 
