@@ -150,7 +150,11 @@ func TestKeys(t *testing.T) {
 		before := testkit.Must(client.New(s.settings(s.admin), s.endpoint))(t)
 		vm := testkit.Must(before.Find(s.ctx, *hidden.MicrovmId))(t) // its connection to the API stays open
 		s.renewCertificate()
-		testkit.Eventually(t, "the new one is served", func() bool { return failure(s.api(s.admin).ListMicrovms(s.ctx, nil)) == "<nil>" })
+		isServed := func() bool { return failure(s.api(s.admin).ListMicrovms(s.ctx, nil)) == "<nil>" }
+		testkit.Eventually(t, "the new one is served", func() bool {
+			first, second := isServed(), isServed() // in a fleet, by each gateway
+			return first && second
+		})
 		testkit.Contains(t, failure(harness.Get(s.ctx, vm, "/")), "unknown authority")
 	})
 
