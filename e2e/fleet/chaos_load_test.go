@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sandpit/sandpit/e2e/fleet/history"
@@ -31,6 +32,8 @@ type user struct {
 	random   *rand.Rand
 	owned    []*owned
 	launches []wire.Launch
+	// hasFailed is about the last call.
+	hasFailed bool
 }
 
 type owned struct {
@@ -38,6 +41,8 @@ type owned struct {
 	autoResumes bool
 	// state is the last that was read.
 	state string
+	// isAsleep is only a guess, which steers the load towards calls that do something.
+	isAsleep bool
 }
 
 func (u *user) work(ctx context.Context) {
@@ -48,11 +53,11 @@ func (u *user) work(ctx context.Context) {
 		}
 		vm := u.owned[u.random.IntN(len(u.owned))]
 		switch n := u.random.IntN(100); {
-		case n < 35:
-			u.write(vm)
-		case n < 60:
+		case n < 15 || u.hasFailed:
 			u.read(vm)
-		case n < 70 && vm.state != history.Suspended:
+		case n < 50 && (!vm.isAsleep || vm.autoResumes):
+			u.write(vm)
+		case n < 72 && !vm.isAsleep:
 			u.ask(history.Suspend, vm)
 		case n < 80:
 			u.ask(history.Resume, vm)
@@ -60,7 +65,7 @@ func (u *user) work(ctx context.Context) {
 			u.fork(ctx, vm)
 		case n < 93:
 			u.extend(vm)
-		case vm.state == history.Suspended: // it must sleep through all that is to come
+		case vm.isAsleep && n < 97: // it must sleep through all that is to come
 			u.read(vm)
 			if vm.state == history.Suspended {
 				u.drop(vm)
@@ -80,10 +85,15 @@ func (u *user) call(call history.Call, do func(context.Context, *gateway, *histo
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	call.Began = time.Now()
-	err := do(ctx, u.gateways[u.random.IntN(len(u.gateways))], &call)
+	first := u.random.IntN(len(u.gateways))
+	if !u.gateways[first].IsRunning() { // as a load balancer would
+		first = 1 - first
+	}
+	err := do(ctx, u.gateways[first], &call)
 	if call.Ended, call.Acknowledged = time.Now(), err == nil; err != nil {
 		call.Error = err.Error()
 	}
+	u.hasFailed = err != nil
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.history.Calls = append(u.history.Calls, call)
@@ -92,7 +102,7 @@ func (u *user) call(call history.Call, do func(context.Context, *gateway, *histo
 
 // makeOne repeats a launch or a fork until it has an answer that a repeat would not change, or has tried enough.
 func (u *user) makeOne(ctx context.Context, call history.Call, autoResumes bool, do func(context.Context, *gateway) (*microVM, error)) (made bool) {
-	for range 4 {
+	for range 3 {
 		err := u.call(call, func(ctx context.Context, g *gateway, call *history.Call) error {
 			vm, err := do(ctx, g)
 			if call.ID = vm.ID; err == nil {
@@ -162,18 +172,18 @@ func (u *user) read(vm *owned) {
 	wasEnded := vm.state == history.Terminated
 	_ = u.call(history.Call{Op: history.Read, ID: vm.ID}, func(ctx context.Context, g *gateway, call *history.Call) error {
 		found, err := g.read(ctx, vm.microVM)
-		call.State, vm.state = found.State, found.State
+		call.State, vm.state, vm.isAsleep = found.State, found.State, strings.HasPrefix(found.State, "SUSPEND")
 		return err
 	})
 	// One that has ended sometimes stays for a few more calls, which must not bring it back.
-	if wasEnded || vm.state == history.Terminated && u.random.IntN(3) > 0 {
+	if wasEnded || vm.state == history.Terminated && u.random.IntN(5) > 0 {
 		u.drop(vm)
 	}
 }
 
 func (u *user) ask(op history.Op, vm *owned) {
 	_ = u.call(history.Call{Op: op, ID: vm.ID}, func(ctx context.Context, g *gateway, _ *history.Call) error { return g.ask(ctx, op, vm.microVM) })
-	if op == history.Terminate {
+	if vm.isAsleep = op == history.Suspend; op == history.Terminate {
 		u.read(vm)
 	}
 }

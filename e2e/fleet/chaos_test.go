@@ -50,6 +50,7 @@ func TestChaos(t *testing.T) {
 		c.addWorker()
 	}
 	c.deploy()
+	c.witness.slowest.Store(int64(time.Second / 2)) // so that many faults come during a launch, a suspend or a resume
 
 	ctx, stop := context.WithCancel(t.Context())
 	var users []*user

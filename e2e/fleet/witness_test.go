@@ -5,12 +5,14 @@ package fleet
 import (
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -23,6 +25,8 @@ import (
 type witness struct {
 	url   string
 	calls atomic.Int64
+	// slowest, in nanoseconds, bounds how long it holds up a hook.
+	slowest atomic.Int64
 
 	mu     sync.Mutex
 	chains []ledger.Chain
@@ -43,6 +47,7 @@ func newWitness(t *testing.T) *witness {
 			return
 		}
 		w.hear(chain)
+		time.Sleep(time.Duration(rand.Int64N(1 + w.slowest.Load())))
 	})
 	server := &http.Server{Handler: mux}
 	go func() { _ = server.Serve(listener) }() // it ends when it is closed
