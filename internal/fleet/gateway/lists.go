@@ -32,16 +32,17 @@ func (g *Gateway) Select(selection control.Selection) (kept []*engine.Handle, _ 
 	if wanted < selectBatch {
 		read = g.readShort
 	}
-	for selection.Page.Size = min(wanted, selectBatch); ; selection.Page.Size = min(4*selection.Page.Size, selectBatch) {
+	for refused := 0; ; {
+		selection.Page.Size = min(wanted-len(kept)+4*refused, selectBatch) // the more that Keep has refused, the more it will
 		found, next, err := read(selection)
 		if err != nil {
 			return nil, err
 		}
 		for _, vm := range found {
-			if selection.Keep(vm.handle) {
-				if kept = append(kept, vm.handle); len(kept) == wanted {
-					return kept, nil
-				}
+			if !selection.Keep(vm.handle) {
+				refused++
+			} else if kept = append(kept, vm.handle); len(kept) == wanted {
+				return kept, nil
 			}
 		}
 		if selection.Page.After = next; next == nil {
