@@ -74,6 +74,7 @@ func New(settings aws.Config, endpoint string) (*Client, error) {
 	}
 
 	c.scheme, c.http.Proxy = server.Scheme, nil
+	c.http.HTTP2 = &http.HTTP2Config{SendPingTimeout: 30 * time.Second} // or all calls would go on waiting for a gateway whose machine is lost
 	c.http.TLSClientConfig = asServer(server.Hostname(), trustedRoots(settings))
 	dial := c.http.DialContext
 	c.http.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {

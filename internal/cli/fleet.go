@@ -57,6 +57,7 @@ SANDPIT_BUCKET_SECRET_ACCESS_KEY, or else with its own AWS settings.`,
 	flags.StringVar(&options.CAKey, "fleet-ca-key", "", "the PEM `file` of that CA's private key")
 	flags.StringVar(&options.JoinTokenFile, "join-token-file", "", "admit the workers that have the secret in this `file`")
 	flags.StringArrayVar(&options.WorkerAccounts, "worker-account", nil, "admit the pods of this service `account`, as NAMESPACE/NAME; may be repeated")
+	flags.StringArrayVar(&options.BuilderAccounts, "builder-account", nil, "admit the pods of this service `account` as builders, and no others; may be repeated")
 	flags.DurationVar(&options.LostAfter, "lost-after", 2*time.Minute, "end the running MicroVMs of a worker that has been silent for this `time`")
 	flags.Int64Var(&options.LogBudgetMiB, "log-size", lines.DefaultBudgetBytes>>20, "how many `MiB` of guests' logs the database keeps")
 	flags.DurationVar(&options.StopWait, "stop-wait", 0, "go on serving for this `time` after SIGTERM, while a load balancer notices")

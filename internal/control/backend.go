@@ -38,6 +38,9 @@ type Backend interface {
 	Recall(key string) ([]byte, error)
 }
 
+// TenantTurn begins the key of a turn in which the catalog must have every save that was made before it.
+const TenantTurn = "tenant "
+
 // MemoLifetime is how long a client token is remembered.
 const MemoLifetime = time.Hour
 

@@ -61,7 +61,7 @@ func (s *Service) withinQuota(ownerID string, quota auth.Quota, wanted Usage, ad
 	if quota == (auth.Quota{}) {
 		return add()
 	}
-	end, err := s.Backend.TakeTurn("tenant " + ownerID)
+	end, err := s.Backend.TakeTurn(TenantTurn + ownerID)
 	if err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (s *Service) guardResume(vm *engine.Handle, resume func() error) error {
 	if quota.MemoryMiB == 0 {
 		return resume()
 	}
-	end, err := s.Backend.TakeTurn("tenant " + vm.Owner.ID)
+	end, err := s.Backend.TakeTurn(TenantTurn + vm.Owner.ID)
 	if err != nil {
 		return err
 	}

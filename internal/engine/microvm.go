@@ -227,7 +227,7 @@ func (vm *MicroVM) notifyLocked() {
 }
 
 func (vm *MicroVM) emit(event Event) {
-	if vm.current().leaving { // only its copy here has ended
+	if cur := vm.current(); cur.leaving || cur.ending != nil && cur.ending.evenIfLeft { // only its copy here has ended
 		return
 	}
 	event.Failed = event.Kind == EventTerminated && vm.Status().Failed()

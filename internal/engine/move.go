@@ -120,11 +120,14 @@ func (vm *MicroVM) Leave(ctx context.Context, dir string, send func(context.Cont
 	}
 }
 
-// Forget frees all that is left of a MicroVM, and its record, so that its id may be received again. It terminates one that has not ended.
+// Abandon ends a MicroVM whose fate has been decided elsewhere. It gets no hook and no event, and it may have left.
+func (vm *MicroVM) Abandon() {
+	vm.end(ending{cause: ByRequest, reason: reasonSuccess, evenIfLeft: true})
+}
+
+// Forget frees all that is left of a MicroVM, and its record, so that its id may be received again. It abandons one that has not ended.
 func (e *Engine) Forget(vm *MicroVM) error {
-	forgotten := requested
-	forgotten.evenIfLeft = true
-	vm.end(forgotten)
+	vm.Abandon()
 	select {
 	case <-vm.settled:
 	case <-e.closed.Done():
@@ -151,7 +154,9 @@ func (vm *MicroVM) CopyTo(ctx context.Context, dir string) (owesResume bool, err
 // RenewEgress asks [Options.Egress] again what a running MicroVM may reach, and cuts the connections that it has opened.
 func (vm *MicroVM) RenewEgress(ctx context.Context) error {
 	return vm.runJob(ctx, func() error {
-		if vm.guest != nil {
+		if vm.guest == nil {
+			vm.stopGuest() // a standby guest would continue with its old grant
+		} else {
 			vm.guest.savable.ChangeEgress(vm.engine.options.Egress(vm.Version.Image, vm))
 		}
 		return nil

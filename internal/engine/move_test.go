@@ -373,12 +373,12 @@ func TestARefusedReceiveRunsNothingAndKeepsNothing(t *testing.T) {
 	})
 }
 
-func TestForgetTerminatesAMicroVMThatHasNotLeft(t *testing.T) {
+func TestForgetEndsAMicroVMThatHasNotLeftWithNoHook(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t, &fake.Runtime{})
 		testkit.Check(t, m.Forget(m.running(engine.Launch{})))
 		m.wantCounts()
-		m.wantHooks("run", "terminate")
+		m.wantHooks("run")
 		if len(m.List())+len(m.journal.all()) > 0 {
 			t.Error("something is left of it")
 		}

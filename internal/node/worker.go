@@ -11,6 +11,7 @@ import (
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/monitor/logs"
 	"github.com/sandpit/sandpit/internal/node/observer"
+	"github.com/sandpit/sandpit/internal/node/preflight"
 	"github.com/sandpit/sandpit/internal/state"
 	"github.com/sandpit/sandpit/internal/state/store"
 )
@@ -60,6 +61,7 @@ func (n *Node) Portable() Portable { return n.backend.runtime.(Portable) }
 func (n *Node) FreeMemory() int64 { return n.backend.freeMemory() }
 
 func (n *Node) openWorker(ctx context.Context) error {
+	n.Network.AuthorityKey = preflight.NewAuthorityKey(state.Home(n.options.Worker.Dir)) // the fleet's, apart from that of `dev` and `serve`
 	n.observer = observer.Forwarding(n.options.Reporter, n.options.Worker.Lines, n.options.Worker.Counter)
 	for _, step := range []func(context.Context) error{n.openSession, n.openStorage, n.openEngine} {
 		if err := step(ctx); err != nil {

@@ -81,7 +81,7 @@ func checkSecrets(t *testing.T, r release) {
 		deployment := r.deployment(t, component)
 		visible = append(visible, deployment)
 		pod := deployment.Spec.Template.Spec
-		if pod.Account != "sandpit-worker" || pod.AutomountToken == nil || *pod.AutomountToken {
+		if pod.Account != "sandpit-"+component || pod.AutomountToken == nil || *pod.AutomountToken {
 			t.Errorf("the %s, as %s, may get a token for the API server", component, pod.Account)
 		}
 		var audiences []string

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -132,4 +133,13 @@ func (g *Gateway) newRow(record engine.Record, version *engine.Image) rows.Row {
 
 func (g *Gateway) GuardResumes(guard func(*engine.Handle, func() error) error) { g.resumeGuard = guard }
 
-func (g *Gateway) TakeTurn(key string) (end func(), err error) { return g.turns.Take(key) }
+func (g *Gateway) TakeTurn(key string) (end func(), err error) {
+	if end, err = g.turns.Take(key); err != nil || !strings.HasPrefix(key, control.TenantTurn) {
+		return end, err
+	}
+	if _, err := g.mirror.Refresh(g.ctx); err != nil {
+		end()
+		return nil, err
+	}
+	return end, nil
+}

@@ -128,7 +128,9 @@ func (b builds) runOn(ctx context.Context, m *member, request catalog.BuildReque
 		Version: protocol.VersionOf(request.Image), Config: request.Config, Spec: request.Spec, Secrets: request.Spec.Secrets,
 		Login: protocol.Login(request.Spec.Login), ParentBundle: request.ParentBundle, Fresh: request.Fresh, WantsLines: request.Print != nil,
 	})
-	response, err := protocol.Post(ctx, m.control, identity.WorkerHost(m.id), protocol.BuildPath, io.MultiReader(bytes.NewReader(append(header, '\n')), zip))
+	client := m.newHTTP2()
+	defer client.CloseIdleConnections()
+	response, err := protocol.Post(ctx, client, identity.WorkerHost(m.id), protocol.BuildPath, io.MultiReader(bytes.NewReader(append(header, '\n')), zip))
 	if errors.Is(err, protocol.ErrNoAnswer) {
 		return none, errBuilderLost
 	} else if err != nil {

@@ -58,10 +58,12 @@ func (vm *microVM) follow(ctx context.Context, patient bool, onWorker func(*memb
 			troubleSince = cmp.Or(troubleSince, time.Now())
 		case errors.Is(err, errWait), errors.Is(err, engine.ErrMoved):
 			troubleSince = time.Time{}
-		case errors.Is(err, protocol.ErrNoAnswer) && ctx.Err() == nil:
-			return errNoAnswer
+		case !errors.Is(err, protocol.ErrNoAnswer):
+			return err
+		case errors.Is(ctx.Err(), context.Canceled): // the caller has gone
+			return context.Cause(ctx)
 		default:
-			return cmp.Or(causeIfFailed(ctx, err), err)
+			return errNoAnswer
 		}
 		if !patient && !troubleSince.IsZero() && time.Since(troubleSince) > unreachableTimeout {
 			return errUnreachable
@@ -80,14 +82,6 @@ func (vm *microVM) follow(ctx context.Context, patient bool, onWorker func(*memb
 			return err
 		}
 	}
-}
-
-// causeIfFailed explains a call that got no answer because ctx ended.
-func causeIfFailed(ctx context.Context, err error) error {
-	if errors.Is(err, protocol.ErrNoAnswer) {
-		return context.Cause(ctx)
-	}
-	return nil
 }
 
 // whenAtRest returns what does as the engine would with a MicroVM that is not running. It is for one call.

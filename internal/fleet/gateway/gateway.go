@@ -20,6 +20,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -71,6 +72,8 @@ type Options struct {
 	Cluster   Cluster
 	Accounts  []string
 	JoinToken string
+	// BuilderAccounts, unless it is empty, has the only ones that may build, and so get builds' secrets. They may do nothing else.
+	BuilderAccounts []string
 	// LostAfter is how long a worker may be silent before its running MicroVMs are ended.
 	LostAfter time.Duration
 	// Programs are those of this release that a worker may bring to others.
@@ -124,6 +127,8 @@ type Gateway struct {
 	listed recent[rowKey, *microVM]
 	// listMeasures keeps a list from waiting on each of a thousand workers in turn.
 	listMeasures *rate.Limiter
+	// clusterFailedAt is when Kubernetes last failed to say what had become of a pod.
+	clusterFailedAt atomic.Pointer[time.Time]
 	// reviews keeps anyone who reaches the listener from flooding the API server.
 	reviews     *rate.Limiter
 	checkBucket func() (struct{}, error)

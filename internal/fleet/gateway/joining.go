@@ -17,7 +17,7 @@ import (
 
 // join admits a worker, or the next process of one.
 func (g *Gateway) join(ctx context.Context, _ identity.Peer, application protocol.Application) (none protocol.Admission, _ error) {
-	pod, err := g.authenticate(ctx, application.Token)
+	pod, err := g.authenticate(ctx, application.Token, application.Profile.Role)
 	if err != nil {
 		return none, err
 	}
@@ -41,7 +41,7 @@ func (g *Gateway) join(ctx context.Context, _ identity.Peer, application protoco
 	return protocol.Admission{Fleet: fleet, Certificate: certificate, EgressCA: g.secrets.EgressCA, LostAfter: g.options.LostAfter}, nil
 }
 
-func (g *Gateway) authenticate(ctx context.Context, token string) (kubernetes.Pod, error) {
+func (g *Gateway) authenticate(ctx context.Context, token string, role protocol.Role) (kubernetes.Pod, error) {
 	if g.options.Cluster == nil {
 		if g.options.JoinToken == "" || subtle.ConstantTimeCompare([]byte(token), []byte(g.options.JoinToken)) != 1 {
 			return kubernetes.Pod{}, fault.Denied.Errorf("The worker's token is not the one in the gateway's --join-token-file.")
@@ -57,6 +57,11 @@ func (g *Gateway) authenticate(ctx context.Context, token string) (kubernetes.Po
 	case err != nil:
 		g.warn("a worker's token could not be reviewed", err)
 		return pod, fault.Unavailable.Errorf("The worker's token could not be reviewed. The gateway's log says why.")
+	case len(g.options.BuilderAccounts) > 0 && role != protocol.RunOnly:
+		if role != protocol.BuildOnly || !slices.Contains(g.options.BuilderAccounts, pod.Namespace+"/"+pod.Account) {
+			return pod, fault.Denied.Errorf("Only a --builder-account may build, with --role build. This is %s/%s.", pod.Namespace, pod.Account)
+		}
+		return pod, nil
 	case !slices.Contains(g.options.Accounts, pod.Namespace+"/"+pod.Account):
 		return pod, fault.Denied.Errorf("The service account %s/%s is not a --worker-account.", pod.Namespace, pod.Account)
 	default:

@@ -10,8 +10,12 @@ import (
 	"github.com/sandpit/sandpit/internal/fleet/rows"
 )
 
-// judges bounds the calls about silent workers that are under way.
-const judges = 16
+const (
+	// judges bounds the calls about workers that are under way.
+	judges = 16
+	// podCheckFactor times [Options.LostAfter] is how often the pod of a worker that is not silent is looked for.
+	podCheckFactor = 3
+)
 
 // judgeWorkers gives up those that are gone, and deals with their MicroVMs. Every gateway does, and they need not agree.
 func (g *Gateway) judgeWorkers(ctx context.Context) error {
@@ -27,6 +31,9 @@ func (g *Gateway) judgeWorkers(ctx context.Context) error {
 		} else if w.Silent > silentAfter {
 			// Silence counts only for as long as this gateway could have stored a heartbeat.
 			work.Go(func() error { return g.judge(ctx, m, min(w.Silent, view.readAt.Sub(view.steadySince))) })
+		} else if g.options.Cluster != nil && time.Since(m.podCheckedAt) > podCheckFactor*g.options.LostAfter {
+			m.podCheckedAt = time.Now()
+			work.Go(func() error { return g.checkPod(ctx, w) })
 		}
 	}
 	return work.Wait()
@@ -38,8 +45,11 @@ func (g *Gateway) judge(ctx context.Context, m *member, silent time.Duration) er
 	w, limit := m.info(), g.options.LostAfter
 	if g.options.Cluster != nil && w.Pod.UID != "" {
 		switch state, err := g.options.Cluster.State(ctx, w.Pod); {
-		case err != nil || state == kubernetes.Ready:
+		case err != nil:
+			g.clusterFailedAt.Store(new(time.Now()))
 			return err
+		case state == kubernetes.Ready, g.clusterJustFailed():
+			return nil
 		case state == kubernetes.Gone:
 			limit = silentAfter
 		}
@@ -56,6 +66,22 @@ func (g *Gateway) judge(ctx context.Context, m *member, silent time.Duration) er
 	}
 	g.options.Log.Warn("worker lost", "worker", w.ID, "address", w.Profile.Address, "pod", w.Pod.Name, "silent", w.Silent.Round(time.Second))
 	return g.clearLost(ctx, w)
+}
+
+// clusterJustFailed gives a worker that could not join again without the API server the time to do so.
+func (g *Gateway) clusterJustFailed() bool {
+	at := g.clusterFailedAt.Load()
+	return at != nil && time.Since(*at) < silentAfter
+}
+
+// checkPod gives up a worker that has outlived its pod, as one does whose key has been stolen.
+func (g *Gateway) checkPod(ctx context.Context, w *rows.Worker) error {
+	if state, err := g.options.Cluster.State(ctx, w.Pod); state != kubernetes.Gone {
+		return err
+	}
+	g.options.Log.Warn("worker lost, since its pod is gone", "worker", w.ID, "address", w.Profile.Address, "pod", w.Pod.Name)
+	_, err := g.members.table.MarkLost(ctx, w.ID, -time.Minute) // however lately it was heard
+	return err
 }
 
 // clearLost may be late: another gateway may have done it, and the worker have joined again and taken new MicroVMs.

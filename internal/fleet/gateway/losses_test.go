@@ -130,6 +130,45 @@ func TestOnlyAPodOfAWorkersAccountMayJoin(t *testing.T) {
 	}
 }
 
+func TestOnlyABuildersAccountMayBuild(t *testing.T) {
+	first := newRig(t, &fakeCluster{})
+	options := first.options
+	options.BuilderAccounts = []string{"sandpit/builder"}
+	r := first.open(options)
+	for account, allowed := range map[string]protocol.Role{"worker": protocol.RunOnly, "builder": protocol.BuildOnly} {
+		for _, role := range []protocol.Role{protocol.RunOnly, protocol.BuildOnly, protocol.RunAndBuild} {
+			if _, err := r.tryJoin(simworker.Options{Token: "sandpit/" + account + "/a", Role: role}); (err == nil) != (role == allowed) {
+				t.Errorf("a %s that joins to %s got %v", account, role, err)
+			}
+		}
+	}
+}
+
+func TestAWorkerThatOutlivesItsPodIsGivenUpAlthoughItIsHeard(t *testing.T) {
+	cluster := &fakeCluster{}
+	r := newRig(t, cluster)
+	w := r.pod("a")
+	id := r.run(r.deploy(), engine.Launch{}).ID
+	cluster.states.Store("a", kubernetes.Gone)
+	testkit.Check(t, r.checkPod(t.Context(), r.members.view.Load().byID[w.ID].info()))
+	testkit.Contains(t, r.await(id, engine.Terminated).Status.Reason, rows.ReasonWorkerLost)
+}
+
+func TestAWorkerHasTimeToJoinAgainOnceKubernetesIsBack(t *testing.T) {
+	cluster := &fakeCluster{}
+	r := newRig(t, cluster)
+	w := r.pod("a")
+	id := r.run(r.deploy(), engine.Launch{}).ID
+	w.Close()
+	_, _ = ask(t.Context(), r.members.view.Load().byID[w.ID], protocol.Ping, protocol.None{}) // or its last answer would still count
+	r.clusterFailedAt.Store(new(time.Now().Add(time.Hour)))                                   // so that it is recent however slow the test is
+	cluster.states.Store("a", kubernetes.NotReady)
+	testkit.Check(t, r.judgeAfter(2*lostAfter, 2*lostAfter))
+	if row := r.row(id); row.Status.State != engine.Running {
+		t.Errorf("its MicroVM is %+v", row.Status)
+	}
+}
+
 func TestAMicroVMsLifeMakesNoCallToKubernetes(t *testing.T) {
 	cluster := &fakeCluster{}
 	r := newRig(t, cluster)

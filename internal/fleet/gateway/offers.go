@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/fleet/bundle"
 	"github.com/sandpit/sandpit/internal/fleet/database"
 	"github.com/sandpit/sandpit/internal/fleet/protocol"
 	"github.com/sandpit/sandpit/internal/fleet/rows"
@@ -44,17 +45,17 @@ func (g *Gateway) place(row rows.Row, isStored bool) (_ rows.Row, nowStored bool
 }
 
 func (p *placing) run(ctx context.Context) error {
-	bundle, spread := p.version.Bundle, minSpread
+	files, spread := p.version.Bundle, minSpread
 	if p.row.Snapshot == "" {
-		spread = p.members.demand.spread(bundle.ID, p.peers.count())
+		spread = p.members.demand.spread(files.ID, p.peers.count())
 	}
 	for _, timeout := range pingTimeouts {
-		ranking := p.members.view.Load().rank(bundle)
+		ranking := p.members.view.Load().rank(files)
 		window := ranking.window(spread)
 		if p.row.Snapshot == "" && !p.version.Copied {
 			defer p.prefetch(p.version, window)
 		}
-		for m := range ranking.candidates(protocol.WarmKey(bundle.ID), window, p.row.LastWorker) {
+		for m := range ranking.candidates(protocol.WarmKey(files.ID), window, p.row.LastWorker) {
 			incarnation, err := m.ping(ctx, timeout)
 			if err != nil {
 				continue
@@ -152,6 +153,13 @@ func reasonFor(err error) string {
 	return "The log of a gateway or a worker says why."
 }
 
+func noteRefusal(row *rows.Row, refusal error) error {
+	if errors.Is(refusal, bundle.ErrDamaged) {
+		return row.RefusedForGood(reasonFor(refusal))
+	}
+	return row.Refused(reasonFor(refusal))
+}
+
 // placeForNobody places a MicroVM whose caller has been answered, or that has none. A failure goes in its row.
 func (g *Gateway) placeForNobody(row rows.Row) {
 	row, _, failure := g.place(row, true)
@@ -161,6 +169,6 @@ func (g *Gateway) placeForNobody(row rows.Row) {
 	if row.Refusals == 0 {
 		g.warn("a MicroVM is waiting for a worker", failure, "microvm", row.ID)
 	}
-	_, err := g.change(g.ctx, row, func(r *rows.Row) error { return r.Refused(reasonFor(failure)) })
+	_, err := g.change(g.ctx, row, func(r *rows.Row) error { return noteRefusal(r, failure) })
 	g.warn("noting a refusal", err, "microvm", row.ID)
 }

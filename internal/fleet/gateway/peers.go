@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,7 +23,8 @@ const (
 	// A gateway gets no pinned requests after peerSilentAfter, and its builds are given up after peerLostAfter.
 	peerSilentAfter, peerLostAfter = 5 * time.Second, 30 * time.Second
 	// pinnedHeader has the address of the caller whose request another gateway has passed on.
-	pinnedHeader = "X-Sandpit-Pinned-For"
+	// plainHeader says whether that caller came without TLS.
+	pinnedHeader, plainHeader = "X-Sandpit-Pinned-For", "X-Sandpit-Pinned-Plain"
 )
 
 // peers is the gateways, with this one. It is safe for concurrent use.
@@ -94,7 +96,7 @@ func (g *Gateway) Pin(key func(*http.Request) string, next http.Handler) http.Ha
 func (p *peers) passOn(w http.ResponseWriter, r *http.Request, peer rows.Gateway) (answered bool) {
 	client, found := p.clients.get(peer.Address)
 	if !found {
-		client = p.clients.add(peer.Address, protocol.NewClient(p.ctx, p.credentials, func() string { return peer.Address }, true))
+		client = p.clients.add(peer.Address, protocol.NewClient(p.ctx, p.credentials, func() string { return peer.Address }, false))
 	}
 	answered = true
 	proxy := &httputil.ReverseProxy{
@@ -102,6 +104,7 @@ func (p *peers) passOn(w http.ResponseWriter, r *http.Request, peer rows.Gateway
 			passthrough.Restore(pr)
 			pr.Out.URL.Scheme, pr.Out.URL.Host = "https", identity.GatewayHost
 			pr.Out.Header.Set(pinnedHeader, r.RemoteAddr)
+			pr.Out.Header.Set(plainHeader, strconv.FormatBool(r.TLS == nil))
 			if pr.Out.Body != nil {
 				pr.Out.Body = io.NopCloser(r.Body)
 			}
@@ -127,5 +130,8 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 func servePinned(w http.ResponseWriter, r *http.Request, front http.Handler) {
 	r = r.WithContext(context.WithValue(r.Context(), pinnedKey{}, true))
 	r.RemoteAddr = r.Header.Get(pinnedHeader)
+	if r.Header.Get(plainHeader) != "false" {
+		r.TLS = nil
+	}
 	front.ServeHTTP(w, r)
 }

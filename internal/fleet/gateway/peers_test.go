@@ -19,6 +19,9 @@ func (r *rig) servedBy(key int) string {
 	if rest != request.RemoteAddr+" body" {
 		r.t.Fatalf("the request from %s arrived as %q", request.RemoteAddr, recorder.Body)
 	}
+	if recorder.Header().Get("Plain") != "true" {
+		r.t.Fatal("a request in plain HTTP arrived as if it had come by TLS")
+	}
 	return id
 }
 

@@ -89,7 +89,7 @@ func (g *Gateway) store(ctx context.Context, row rows.Row, worker string, report
 	apply := func(r *rows.Row) error {
 		err := r.Apply(worker, report)
 		if applied = err == nil; applied && report.Refusal != nil {
-			_ = r.Refused(reasonFor(report.Refusal.Err())) // it may have ended instead
+			_ = noteRefusal(r, report.Refusal.Err()) // it may have ended instead
 		}
 		return err
 	}

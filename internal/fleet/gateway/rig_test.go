@@ -64,6 +64,7 @@ func (r *rig) open(options Options) *rig {
 func (r *rig) front() http.Handler {
 	return r.Pin(func(request *http.Request) string { return request.URL.Path }, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		body, _ := io.ReadAll(request.Body)
+		w.Header().Set("Plain", strconv.FormatBool(request.TLS == nil))
 		_, _ = io.WriteString(w, r.id+" "+request.RemoteAddr+" "+string(body))
 	}))
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/catalog"
 	"github.com/sandpit/sandpit/internal/engine"
+	"github.com/sandpit/sandpit/internal/fleet/bundle"
 	"github.com/sandpit/sandpit/internal/guest"
 	"github.com/sandpit/sandpit/internal/ingress"
 	"github.com/sandpit/sandpit/internal/runtime"
@@ -43,6 +44,7 @@ var sentinels = []struct {
 	{"connection-reset", syscall.ECONNRESET},
 	{"canceled", context.Canceled},
 	{"deadline-exceeded", context.DeadlineExceeded},
+	{"bundle-damaged", bundle.ErrDamaged},
 }
 
 // kindNames are as fixed as the names of sentinels.

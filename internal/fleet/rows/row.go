@@ -35,6 +35,8 @@ const (
 	answerTime = 5 * time.Second
 	// maxRefusals is how often a launch or a resume that has been acknowledged is placed again. A move never gives up.
 	maxRefusals = 3
+	// longestRetry is how far apart the tries of a move become.
+	longestRetry = 10 * time.Second
 )
 
 // ErrUnchanged is returned by a change that finds nothing to do.
@@ -166,6 +168,15 @@ func (r *Row) Refused(why string) error {
 	return r.GiveUp(why)
 }
 
+// RefusedForGood is Refused for a failure that every worker would meet. Even a move gives up.
+func (r *Row) RefusedForGood(why string) error {
+	if !r.WantsWorker() {
+		return ErrUnchanged
+	}
+	r.Progress.Moving = false
+	return r.GiveUp(why)
+}
+
 // GiveUp ends a launch that has no worker, and leaves a resume suspended.
 func (r *Row) GiveUp(why string) error {
 	switch {
@@ -188,12 +199,11 @@ func (r *Row) Wake(byTraffic bool) error {
 	return nil
 }
 
-// StaySuspended is the reverse of Wake. It also takes back a resume that has not been claimed.
+// StaySuspended is the reverse of Wake.
 func (r *Row) StaySuspended() error {
-	if r.Snapshot == "" || !r.WantsWorker() && !r.Revocable {
+	if r.Snapshot == "" || !r.WantsWorker() {
 		return ErrUnchanged
 	}
-	r.release()
 	r.Status, r.Progress.Moving = engine.Status{State: engine.Suspended}, false
 	return nil
 }
@@ -241,7 +251,7 @@ func (r *Row) Apply(worker string, report protocol.Report) error {
 	case state == engine.Terminated:
 		r.End(report.Status.Reason)
 		return nil
-	case !r.Status.State.IsLive() && report.Snapshot != "":
+	case !r.Status.State.IsLive() && (report.Snapshot != "" || report.Progress.Leaving):
 		r.End(r.Progress.EndReason)
 		return nil
 	case !r.Status.State.IsLive(), !slices.Contains(heldStates, state):
@@ -262,9 +272,7 @@ func (r *Row) comeToRest(snapshot string) {
 	r.LastWorker, r.Snapshot, r.ByTraffic, r.Refusals = r.Worker, snapshot, false, 0
 	r.release()
 	r.Status.State = engine.Suspended
-	// A move whose resume has failed is not tried again, or it would go round the fleet for ever.
-	resumeFailed := r.Status.Reason != "" && r.Progress.AppExit == nil
-	if r.Progress.Moving = r.Progress.Moving && !resumeFailed; r.Progress.Moving {
+	if r.Progress.Moving {
 		r.Status.State = engine.Pending
 	}
 	r.Progress.Guest, r.Progress.Queued, r.Progress.Leaving = "", "", false
@@ -291,7 +299,7 @@ func (r *Row) dueAt() *time.Time {
 		at, _ := r.Expiry()
 		return &at
 	case r.WantsWorker():
-		return new(time.Now().Add(time.Second)) // whoever wrote it usually places it sooner
+		return new(time.Now().Add(min(time.Duration(1+r.Refusals/maxRefusals)*time.Second, longestRetry))) // whoever wrote it usually places it sooner
 	default:
 		return new(time.Now().Add(answerTime))
 	}

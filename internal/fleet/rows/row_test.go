@@ -63,7 +63,9 @@ func (w *world) offer() {
 
 func (w *world) refuse(s *stay) {
 	s.arriving = false
-	w.send(func() { _ = w.row.Apply(s.worker, protocol.Report{Tenure: protocol.Tenure{Epoch: s.epoch}, Refusal: &protocol.Error{}}) })
+	w.send(func() {
+		_ = w.row.Apply(s.worker, protocol.Report{Tenure: protocol.Tenure{Epoch: s.epoch}, Refusal: &protocol.Error{}})
+	})
 }
 
 func (w *world) claim(s *stay) {
@@ -201,9 +203,23 @@ func TestRefusalsEndALaunchAndSuspendAResumeButNeverStopAMove(t *testing.T) {
 	}
 }
 
-func TestAMoveWhoseResumeHasFailedStaysSuspended(t *testing.T) {
-	row := suspendedRow(t, engine.StoredProgress{Started: true, Moving: true}, "It could not be resumed.")
-	if row.Status != (engine.Status{State: engine.Suspended, Reason: "It could not be resumed."}) {
+func TestAMoveThatNoWorkerCouldFinishStaysSuspended(t *testing.T) {
+	row := suspendedRow(t, engine.StoredProgress{Started: true, Moving: true}, "")
+	testkit.Check(t, row.RefusedForGood("A chunk is missing."))
+	if row.Status.State != engine.Suspended || row.Snapshot == "" {
+		t.Errorf("it became %+v", row)
+	}
+	testkit.Contains(t, row.Status.Reason, "A chunk is missing.")
+}
+
+// Its worker can neither run nor terminate it, and has no reason to upload it any more.
+func TestATerminationEndsAMicroVMThatIsLeavingItsWorker(t *testing.T) {
+	row := newRow()
+	testkit.Check(t, row.Assign("a"))
+	testkit.Check(t, row.Terminate())
+	report := protocol.Report{Tenure: row.Tenure(), Sequence: 1, Status: engine.Status{State: engine.Suspending}, Progress: engine.StoredProgress{Leaving: true}}
+	testkit.Check(t, row.Apply("a", report))
+	if row.Status.State != engine.Terminated || row.Verdict("a", report) != protocol.Forget {
 		t.Errorf("it became %+v", row.Status)
 	}
 }

@@ -21,43 +21,43 @@ var (
 
 // takeOffer fails only if the MicroVM has not run here in that epoch, and never will.
 func (w *Worker) takeOffer(_ context.Context, _ identity.Peer, offer protocol.Offer) (protocol.Answer, error) {
-	t := newResident(offer.Record.ID, terms{offer.Epoch, offer.Version.Image.Bundle.ID, offer.HasRole, offer.Ticket})
+	r := newResident(offer.Record.ID, terms{offer.Epoch, offer.Version.Image.Bundle.ID, offer.HasRole, offer.Ticket})
 	if offer.Incarnation != w.self.Incarnation {
 		return protocol.Answer{}, errLate
 	}
-	if err := w.register(t); err != nil {
+	if err := w.register(r); err != nil {
 		return protocol.Answer{}, err
 	}
 	go func() {
-		vm, err := w.arrive(t, offer)
-		w.settleIn(t, vm, err)
+		vm, err := w.arrive(r, offer)
+		w.settleIn(r, vm, err)
 	}()
-	if !bounded.ClosedWithin(t.arrived, offerWait) {
-		go func() { <-t.arrived; w.noteChange(t) }()
+	if !bounded.ClosedWithin(r.arrived, offerWait) {
+		go func() { <-r.arrived; w.noteChange(r) }()
 		return protocol.Answer{}, nil
 	}
-	if t.refusal != nil {
-		w.forget(t)
-		return protocol.Answer{}, t.refusal
+	if r.refusal != nil {
+		w.forget(r)
+		return protocol.Answer{}, r.refusal
 	}
-	return protocol.Answer{Report: w.reportOf(t)}, nil
+	return protocol.Answer{Report: w.reportOf(r)}, nil
 }
 
-func (w *Worker) register(t *resident) error {
+func (w *Worker) register(r *resident) error {
 	for {
 		w.mu.Lock()
-		earlier := w.residents[t.id]
-		_, disowned := w.disowned[t.tenure()]
+		earlier := w.residents[r.id]
+		_, disowned := w.disowned[r.tenure()]
 		var refusal error
 		switch {
-		case disowned, earlier != nil && earlier.Epoch >= t.Epoch:
+		case disowned, earlier != nil && earlier.Epoch >= r.Epoch:
 			refusal = errLate
 		case w.draining.Load():
 			refusal = errDraining
 		case w.options.Role == protocol.BuildOnly, !bounded.IsClosed(w.joined), w.cutOff.Load():
 			refusal = fault.Unavailable.Errorf("The worker takes no MicroVMs now.")
 		case earlier == nil:
-			w.residents[t.id] = t
+			w.residents[r.id] = r
 		}
 		w.mu.Unlock()
 		if refusal != nil || earlier == nil {
@@ -67,17 +67,17 @@ func (w *Worker) register(t *resident) error {
 	}
 }
 
-func (w *Worker) arrive(t *resident, offer protocol.Offer) (_ *engine.MicroVM, err error) {
-	ctx, record := t.wanted, offer.Record
+func (w *Worker) arrive(r *resident, offer protocol.Offer) (_ *engine.MicroVM, err error) {
+	ctx, record := r.wanted, offer.Record
 	version, err := w.versions.fetch(ctx, offer.Version, offer.Snapshot == "")
 	if err != nil {
 		return nil, err
 	}
-	t.holdsVersion = true
+	r.holdsVersion = true
 
 	claim := ctx.Err
 	if offer.Snapshot != "" {
-		files := w.node.Snapshots.Suspended(t.id)
+		files := w.node.Snapshots.Suspended(r.id)
 		defer func() {
 			if err != nil {
 				_ = files.Remove() // or the next process does
@@ -86,7 +86,7 @@ func (w *Worker) arrive(t *resident, offer protocol.Offer) (_ *engine.MicroVM, e
 		if err := w.cache.FetchSnapshot(ctx, offer.Snapshot, files.Dir); err != nil {
 			return nil, err
 		}
-		claim = func() error { _, err := call(ctx, w.link, protocol.Claim, t.tenure()); return err }
+		claim = func() error { _, err := call(ctx, w.link, protocol.Claim, r.tenure()); return err }
 	}
 	cause := engine.ByRequest
 	if offer.ByTraffic {
@@ -97,13 +97,13 @@ func (w *Worker) arrive(t *resident, offer protocol.Offer) (_ *engine.MicroVM, e
 }
 
 // settleIn ends an arrival.
-func (w *Worker) settleIn(t *resident, vm *engine.MicroVM, refusal error) {
-	if t.vm, t.refusal = vm, refusal; refusal != nil {
-		w.options.Log.Warn("MicroVM refused", "microvm", t.id, "error", refusal)
-		close(t.arrived)
+func (w *Worker) settleIn(r *resident, vm *engine.MicroVM, refusal error) {
+	if r.vm, r.refusal = vm, refusal; refusal != nil {
+		w.options.Log.Warn("MicroVM refused", "microvm", r.id, "error", refusal)
+		close(r.arrived)
 		return
 	}
-	t.deliverer = w.proxy.Deliverer(vm)
-	close(t.arrived)
-	w.noteChange(t)
+	r.deliverer = w.proxy.Deliverer(vm)
+	close(r.arrived)
+	w.noteChange(r)
 }

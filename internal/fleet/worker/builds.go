@@ -22,7 +22,7 @@ import (
 const maxBuilds = 8
 
 // serveBuild ends the build if its gateway goes away.
-func (w *Worker) serveBuild(rw http.ResponseWriter, r *http.Request) {
+func (w *Worker) serveBuild(rw http.ResponseWriter, req *http.Request) {
 	defer w.builds.Add(-1)
 	if w.builds.Add(1) > maxBuilds || w.draining.Load() || w.options.Role == protocol.RunOnly || !bounded.IsClosed(w.joined) {
 		protocol.Refuse(rw, engine.ErrCapacity)
@@ -39,9 +39,9 @@ func (w *Worker) serveBuild(rw http.ResponseWriter, r *http.Request) {
 		}
 		ended = ended || event.Ended
 	}
-	result, sizes, err := w.build(r.Context(), bufio.NewReader(r.Body), func(line string) { send(protocol.BuildEvent{Line: []byte(line + "\n")}) })
+	result, sizes, err := w.build(req.Context(), bufio.NewReader(req.Body), func(line string) { send(protocol.BuildEvent{Line: []byte(line + "\n")}) })
 
-	flushing, cancel := context.WithTimeout(r.Context(), callTimeout)
+	flushing, cancel := context.WithTimeout(req.Context(), callTimeout)
 	defer cancel()
 	w.lines.Flush(flushing) // a deploy stops reading the log when the build has ended
 	send(protocol.BuildEvent{Ended: true, Result: result, Sizes: sizes, Error: protocol.ErrorOf(err)})

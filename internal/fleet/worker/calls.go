@@ -14,31 +14,31 @@ import (
 const awaitTime = 3 * time.Second
 
 func (w *Worker) act(ctx context.Context, _ identity.Peer, call protocol.Call) (answer protocol.Answer, _ error) {
-	t := w.residentOf(call)
+	r := w.residentOf(call)
 	switch {
-	case t == nil:
+	case r == nil:
 		return protocol.Answer{Absent: true}, nil
 	case call.Action == protocol.Describe:
-		w.awaitOtherState(ctx, t, call.Await)
+		w.awaitOtherState(ctx, r, call.Await)
 	case call.Action == protocol.Terminate:
-		t.unwant()
+		r.unwant()
 		fallthrough
 	default:
 		err := engine.ErrMoved
-		if t.awaitArrival(ctx) {
-			err = w.perform(ctx, t.vm, call, &answer)
+		if r.awaitArrival(ctx) {
+			err = w.perform(ctx, r.vm, call, &answer)
 		}
 		answer.Error = protocol.ErrorOf(err)
 	}
-	answer.Report = w.reportOf(t)
+	answer.Report = w.reportOf(r)
 	return answer, nil
 }
 
 func (w *Worker) residentOf(call protocol.Call) *resident {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if t := w.residents[call.ID]; t != nil && t.Epoch == call.Epoch {
-		return t
+	if r := w.residents[call.ID]; r != nil && r.Epoch == call.Epoch {
+		return r
 	}
 	if call.Settle {
 		w.disowned[call.Tenure] = struct{}{}
@@ -46,12 +46,12 @@ func (w *Worker) residentOf(call protocol.Call) *resident {
 	return nil
 }
 
-func (w *Worker) awaitOtherState(ctx context.Context, t *resident, state engine.State) {
+func (w *Worker) awaitOtherState(ctx context.Context, r *resident, state engine.State) {
 	ctx, cancel := context.WithTimeout(ctx, awaitTime)
 	defer cancel()
 	for state != "" && ctx.Err() == nil {
-		changed := w.nextChange(t)
-		if report := w.reportOf(t); report != nil && (report.Status.State != state || report.Snapshot != "") {
+		changed := w.nextChange(r)
+		if report := w.reportOf(r); report != nil && (report.Status.State != state || report.Snapshot != "") {
 			return
 		}
 		select {

@@ -50,22 +50,22 @@ func (w *Worker) Drain() (left int) {
 func (w *Worker) moveSome(residents []*resident) {
 	var running []*resident
 	room := maxMoving
-	for _, t := range residents {
-		if !bounded.IsClosed(t.arrived) || t.vm == nil {
+	for _, r := range residents {
+		if !bounded.IsClosed(r.arrived) || r.vm == nil {
 			continue
 		}
-		switch t.vm.Status().State {
+		switch r.vm.Status().State {
 		case engine.Running:
-			running = append(running, t)
+			running = append(running, r)
 		case engine.Suspending, engine.Suspended:
 			room--
 		}
 	}
-	for _, t := range running {
-		if room > 0 && time.Since(t.movedAt) > moveRetry {
-			room, t.movedAt = room-1, time.Now()
-			if err := t.vm.Move(); err != nil {
-				w.options.Log.Warn("a MicroVM cannot be moved for now", "microvm", t.id, "error", err)
+	for _, r := range running {
+		if room > 0 && time.Since(r.movedAt) > moveRetry {
+			room, r.movedAt = room-1, time.Now()
+			if err := r.vm.Move(); err != nil {
+				w.options.Log.Warn("a MicroVM cannot be moved for now", "microvm", r.id, "error", err)
 			}
 		}
 	}

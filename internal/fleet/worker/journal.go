@@ -22,6 +22,8 @@ type self struct {
 	Key       seal.Key      `json:"key"`
 	Fleet     string        `json:"fleet,omitempty"`
 	LostAfter time.Duration `json:"lostAfter,omitempty"`
+	// SilentSince is when its heartbeats stopped counting, or zero. It is stored, so that a restart gives no guest its network back.
+	SilentSince time.Time `json:"silentSince,omitzero"`
 }
 
 // storedResident is a MicroVM with its stay. Its JSON is a stored format.
@@ -58,8 +60,8 @@ func (j *journal) nextSelf() (self, error) {
 func (j *journal) Put(records ...engine.Record) error {
 	var stored []storedResident
 	for _, record := range records {
-		if t := j.resident(record.ID); t != nil { // or else it has been forgotten
-			stored = append(stored, storedResident{record, t.terms})
+		if r := j.resident(record.ID); r != nil { // or else it has been forgotten
+			stored = append(stored, storedResident{record, r.terms})
 		}
 	}
 	return j.residents.PutAll(stored, func(s storedResident) string { return s.Record.ID })
@@ -103,6 +105,7 @@ func (w *Worker) adopt(context.Context) (err error) {
 	if w.self, err = w.journal.nextSelf(); err != nil {
 		return err
 	}
+	w.cutOff.Store(w.self.mayBeGivenUp())
 	stored, err := w.journal.residents.All()
 	if err != nil {
 		return err
@@ -126,10 +129,10 @@ func (w *Worker) adopt(context.Context) (err error) {
 	if err != nil {
 		w.options.Log.Warn("could not clear up after the last process, and will try again next time", "error", err)
 	}
-	for _, t := range w.allResidents() {
-		vm := w.node.Engine.Get(t.id)
-		t.holdsVersion = vm.Version.Bundle.ID != "" // one that had ended has only a placeholder
-		w.settleIn(t, vm, nil)
+	for _, r := range w.allResidents() {
+		vm := w.node.Engine.Get(r.id)
+		r.holdsVersion = vm.Version.Bundle.ID != "" // one that had ended has only a placeholder
+		w.settleIn(r, vm, nil)
 	}
 	return nil
 }

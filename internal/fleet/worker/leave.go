@@ -29,42 +29,42 @@ func uploadReason(err error) string {
 	return reason
 }
 
-func (w *Worker) beginUploadLocked(t *resident) {
-	if !t.uploading {
-		t.uploading = true
-		go w.leave(t)
+func (w *Worker) beginUploadLocked(r *resident) {
+	if !r.uploading {
+		r.uploading = true
+		go w.leave(r)
 	}
 }
 
 // leave tries once to hand a suspended MicroVM over. If it is still suspended afterwards, its next report tries again.
-func (w *Worker) leave(t *resident) {
+func (w *Worker) leave(r *resident) {
 	var snapshot string
 	err := w.withScratch(func(dir string) error {
-		return t.vm.Leave(t.wanted, dir, func(ctx context.Context) (err error) {
+		return r.vm.Leave(r.wanted, dir, func(ctx context.Context) (err error) {
 			snapshot, err = w.upload(ctx, dir)
 			return err
 		})
 	})
-	failed := err != nil && t.vm.Status().State == engine.Suspended && !errors.Is(err, engine.ErrResumed)
-	t.mu.Lock()
-	isNews := failed && t.uploadErr == nil
-	if t.uploadErr = nil; failed {
-		t.uploadErr = err
+	failed := err != nil && r.vm.Status().State == engine.Suspended && !errors.Is(err, engine.ErrResumed)
+	r.mu.Lock()
+	isNews := failed && r.uploadErr == nil
+	if r.uploadErr = nil; failed {
+		r.uploadErr = err
 	} else if err == nil {
-		t.snapshot = snapshot
+		r.snapshot = snapshot
 	}
-	t.mu.Unlock()
+	r.mu.Unlock()
 	if isNews {
-		w.options.Log.Warn("a snapshot cannot be stored, and is kept until it can", "microvm", t.id, "error", err)
-		w.noteChange(t)
+		w.options.Log.Warn("a snapshot cannot be stored, and is kept until it can", "microvm", r.id, "error", err)
+		w.noteChange(r)
 	}
 	if failed {
-		bounded.Sleep(t.wanted, uploadRetry)
+		bounded.Sleep(w.ctx, uploadRetry)
 	}
-	t.mu.Lock()
-	t.uploading = false
-	t.mu.Unlock()
-	w.noteChange(t)
+	r.mu.Lock()
+	r.uploading = false
+	r.mu.Unlock()
+	w.noteChange(r)
 }
 
 // copyOut stores a MicroVM's memory and disk for a fork or a save.

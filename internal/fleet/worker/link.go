@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sandpit/sandpit/internal/fleet/bundle"
@@ -27,8 +26,6 @@ type link struct {
 	ctx         context.Context
 	credentials *identity.Credentials
 	addresses   []string
-	// answeredAt is when a gateway last answered anything, even with an error.
-	answeredAt atomic.Pointer[time.Time]
 
 	mu     sync.Mutex
 	next   int
@@ -37,9 +34,7 @@ type link struct {
 }
 
 func newLink(ctx context.Context, credentials *identity.Credentials, addresses []string) *link {
-	l := &link{ctx: ctx, credentials: credentials, addresses: addresses, next: rand.N(len(addresses))}
-	l.answeredAt.Store(new(time.Now()))
-	return l
+	return &link{ctx: ctx, credentials: credentials, addresses: addresses, next: rand.N(len(addresses))}
 }
 
 func (l *link) current() *http.Client {
@@ -97,9 +92,7 @@ func callOnce[In, Out any](ctx context.Context, l *link, route protocol.Route[In
 	defer cancel()
 	client := l.current()
 	out, err := route.Call(limited, client, identity.GatewayHost, in)
-	if !protocol.IsUnanswered(err) {
-		l.answeredAt.Store(new(time.Now()))
-	} else if ctx.Err() == nil {
+	if protocol.IsUnanswered(err) && ctx.Err() == nil {
 		l.drop(client)
 	}
 	return out, err

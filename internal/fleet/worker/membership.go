@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -25,8 +24,6 @@ const (
 	retryInterval = 500 * time.Millisecond
 	// reconnectAfter spreads the workers over gateways that have started since they connected.
 	reconnectAfter = 10 * time.Minute
-	// defaultLostAfter holds until a gateway has said.
-	defaultLostAfter = 2 * time.Minute
 )
 
 type membership struct {
@@ -54,6 +51,7 @@ func (w *Worker) keepMembership() {
 	warnings := rate.Sometimes{Interval: 30 * time.Second}
 	for isMember := false; !w.quit.Load(); {
 		var err error
+		began := time.Now()
 		if isMember {
 			isMember, err = w.beat()
 		} else if err = w.join(); err == nil {
@@ -70,11 +68,7 @@ func (w *Worker) keepMembership() {
 		if err != nil && !protocol.IsUnanswered(err) || rand.N(reconnectAfter) < pause {
 			w.link.reconnect(true) // another gateway may do better
 		}
-		if time.Since(*w.link.answeredAt.Load()) > cmp.Or(w.self.LostAfter, defaultLostAfter)/2 {
-			w.setCutOff(true)
-		} else if isMember && err == nil {
-			w.setCutOff(false)
-		}
+		w.noteContact(began, isMember, err)
 		select {
 		case <-time.After(pause):
 		case <-w.beatNow:
@@ -106,15 +100,15 @@ func (w *Worker) join() error {
 
 	// Its guests may have been given up. They get their network back only once the fleet has had its say on each.
 	for residents := range slices.Chunk(w.allResidents(), maxReports) {
-		for _, t := range residents {
-			t.forgetTold()
+		for _, r := range residents {
+			r.forgetTold()
 		}
 		if err := w.report(residents); err != nil {
 			return err
 		}
-		for _, t := range residents {
-			if t.wanted.Err() != nil && t.awaitArrival(w.ctx) {
-				_ = t.vm.Terminate() // which is under way, but may not have begun
+		for _, r := range residents {
+			if r.wanted.Err() != nil && r.awaitArrival(w.ctx) {
+				r.vm.Abandon() // which is under way, but may not have begun
 			}
 		}
 	}
@@ -150,7 +144,6 @@ func (w *Worker) beat() (isMember bool, err error) {
 	}
 	if reply.Rejoin {
 		w.options.Log.Warn("the fleet has given this worker up, so it ends its guests and joins again")
-		w.setCutOff(true)
 		return false, nil
 	}
 	w.mayMove.Store(heartbeat.Load.Draining && !reply.StorageDown)
@@ -164,20 +157,5 @@ func (w *Worker) load() protocol.Load {
 	return protocol.Load{
 		MicroVMs: len(w.allResidents()), Builds: int(w.builds.Load()), FreeMiB: w.node.FreeMemory() >> 20,
 		Draining: w.draining.Load(), Warm: w.versions.warm(),
-	}
-}
-
-// setCutOff keeps a guest that the fleet may have declared terminated from acting on the world. It destroys nothing.
-func (w *Worker) setCutOff(cutOff bool) {
-	if w.cutOff.Swap(cutOff) == cutOff {
-		return
-	}
-	if cutOff {
-		w.options.Log.Warn("guests can reach nothing until the worker is back in the fleet")
-	} else {
-		w.options.Log.Info("guests have their network again")
-	}
-	for _, vm := range w.node.Engine.List() {
-		go func() { _ = vm.RenewEgress(w.ctx) }() // it fails for one that is ending
 	}
 }

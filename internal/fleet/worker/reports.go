@@ -20,31 +20,35 @@ const (
 )
 
 // reportOf returns nil while the MicroVM is arriving. It also begins the upload of one that is suspended.
-func (w *Worker) reportOf(t *resident) *protocol.Report {
-	if !bounded.IsClosed(t.arrived) {
+func (w *Worker) reportOf(r *resident) *protocol.Report {
+	if !bounded.IsClosed(r.arrived) {
 		return nil
 	}
-	if t.refusal != nil {
-		return &protocol.Report{Tenure: t.tenure(), Refusal: protocol.ErrorOf(t.refusal)}
+	if r.refusal != nil {
+		return &protocol.Report{Tenure: r.tenure(), Refusal: protocol.ErrorOf(r.refusal)}
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	record := t.vm.Record()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	record := r.vm.Record()
 	settings, err := w.openSettings(record.Launch.Sealed)
 	if err != nil { // the gateways cannot open this either, and so fail closed
 		settings.Sealed = record.Launch.Sealed
 	}
 	report := &protocol.Report{
-		Tenure: t.tenure(), Sequence: w.self.Incarnation<<sequenceBits | w.reports.Add(1),
+		Tenure: r.tenure(), Sequence: w.self.Incarnation<<sequenceBits | w.reports.Add(1),
 		Status: record.Status, Progress: record.Progress, Deadline: record.Deadline, Sealed: settings.Sealed,
 	}
 	report.Progress.ActiveUntil = time.Time{} // only this worker needs it, and it changes all the time
 	if record.Status.State == engine.Suspended {
-		report.Status.State, report.Snapshot = engine.Suspending, t.snapshot
-		if t.snapshot == "" {
-			report.Status.Reason = cmp.Or(uploadReason(t.uploadErr), report.Status.Reason)
-			w.beginUploadLocked(t)
+		report.Status.State, report.Snapshot = engine.Suspending, r.snapshot
+		if r.snapshot == "" {
+			report.Status.Reason = cmp.Or(uploadReason(r.uploadErr), report.Status.Reason)
+			w.beginUploadLocked(r)
 		}
+	}
+	content := *report
+	if content.Sequence = 0; !reflect.DeepEqual(content, r.latest) {
+		r.latest, r.changedAt = content, report.Sequence
 	}
 	return report
 }
@@ -82,9 +86,9 @@ func (w *Worker) reportSome() (more bool, err error) {
 func (w *Worker) report(taken []*resident) error {
 	var residents []*resident
 	var reports []protocol.Report
-	for _, t := range taken {
-		if report := w.reportOf(t); report != nil && !t.hasTold(*report) {
-			residents, reports = append(residents, t), append(reports, *report)
+	for _, r := range taken {
+		if report := w.reportOf(r); report != nil && !r.hasTold() {
+			residents, reports = append(residents, r), append(reports, *report)
 		}
 	}
 	if len(reports) == 0 {
@@ -94,11 +98,11 @@ func (w *Worker) report(taken []*resident) error {
 	if err == nil && len(verdicts) != len(reports) {
 		err = errors.New("the gateway did not answer every report")
 	}
-	for i, t := range residents {
+	for i, r := range residents {
 		if err != nil {
-			w.noteChange(t)
+			w.noteChange(r)
 		} else {
-			w.follow(t, reports[i], verdicts[i])
+			w.follow(r, reports[i], verdicts[i])
 		}
 	}
 	return err
@@ -107,42 +111,41 @@ func (w *Worker) report(taken []*resident) error {
 func (w *Worker) takeChanged() (taken []*resident, more bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for t := range w.changed {
+	for r := range w.changed {
 		if len(taken) == maxReports {
 			return taken, true
 		}
-		if delete(w.changed, t); w.residents[t.id] == t {
-			taken = append(taken, t)
+		if delete(w.changed, r); w.residents[r.id] == r {
+			taken = append(taken, r)
 		}
 	}
 	return taken, false
 }
 
-func (w *Worker) follow(t *resident, report protocol.Report, verdict protocol.Verdict) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	report.Sequence, t.told = 0, &report
+func (w *Worker) follow(r *resident, report protocol.Report, verdict protocol.Verdict) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.toldAt = report.Sequence
 	switch verdict {
 	case protocol.Forget:
-		t.unwant()
-		go w.forget(t)
+		r.unwant()
+		go w.forget(r)
 	case protocol.End:
-		go func() { _ = t.vm.Terminate() }() // a gateway asks again until it has heard of the end
+		go func() { _ = r.vm.Terminate() }() // a gateway asks again until it has heard of the end
 	case protocol.UploadAgain:
-		t.snapshot, t.told = "", nil
-		w.beginUploadLocked(t)
+		r.snapshot = ""
+		w.beginUploadLocked(r)
 	}
 }
 
-func (t *resident) hasTold(report protocol.Report) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	report.Sequence = 0
-	return reflect.DeepEqual(t.told, &report)
+func (r *resident) hasTold() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.toldAt > 0 && r.toldAt >= r.changedAt
 }
 
-func (t *resident) forgetTold() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.told = nil
+func (r *resident) forgetTold() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.toldAt = 0
 }

@@ -44,8 +44,9 @@ type resident struct {
 	stirred chan struct{}
 
 	mu sync.Mutex
-	// told is the last report that a gateway has answered.
-	told *protocol.Report
+	// latest is what its reports have said since the sequence changedAt. toldAt is that of the last to get a verdict.
+	latest            protocol.Report
+	changedAt, toldAt int64
 	// snapshot is the bundle that it has left in. Until then, uploadErr is why it has not.
 	snapshot  string
 	uploading bool
@@ -54,21 +55,21 @@ type resident struct {
 }
 
 func newResident(id string, terms terms) *resident {
-	t := &resident{id: id, terms: terms, arrived: make(chan struct{}), stirred: make(chan struct{})}
-	t.wanted, t.unwant = context.WithCancel(context.Background())
-	return t
+	r := &resident{id: id, terms: terms, arrived: make(chan struct{}), stirred: make(chan struct{})}
+	r.wanted, r.unwant = context.WithCancel(context.Background())
+	return r
 }
 
-func (t *resident) tenure() protocol.Tenure { return protocol.Tenure{ID: t.id, Epoch: t.Epoch} }
+func (r *resident) tenure() protocol.Tenure { return protocol.Tenure{ID: r.id, Epoch: r.Epoch} }
 
 // awaitArrival reports false if the MicroVM will not be here, or ctx ends first. The resident may be nil.
-func (t *resident) awaitArrival(ctx context.Context) bool {
-	if t == nil {
+func (r *resident) awaitArrival(ctx context.Context) bool {
+	if r == nil {
 		return false
 	}
 	select {
-	case <-t.arrived:
-		return t.vm != nil
+	case <-r.arrived:
+		return r.vm != nil
 	case <-ctx.Done():
 		return false
 	}
@@ -88,40 +89,40 @@ func (w *Worker) allResidents() []*resident {
 }
 
 // noteChange has the resident reported soon. It may be nil.
-func (w *Worker) noteChange(t *resident) {
-	if t == nil {
+func (w *Worker) noteChange(r *resident) {
+	if r == nil {
 		return
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	close(t.stirred)
-	t.stirred = make(chan struct{})
-	w.changed[t] = struct{}{}
+	close(r.stirred)
+	r.stirred = make(chan struct{})
+	w.changed[r] = struct{}{}
 	bounded.Signal(w.unreported)
 }
 
-func (w *Worker) nextChange(t *resident) <-chan struct{} {
+func (w *Worker) nextChange(r *resident) <-chan struct{} {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return t.stirred
+	return r.stirred
 }
 
 // forget ends a tenure that is over, and with it the guest, if there still is one. It returns when the id is free.
-func (w *Worker) forget(t *resident) {
-	t.forgetting.Do(func() {
-		t.unwant()
-		if t.awaitArrival(context.Background()) {
-			if err := w.node.Engine.Forget(t.vm); err != nil && !w.node.Engine.IsClosed() {
-				w.options.Log.Warn("the record of a MicroVM that has left could not be removed", "microvm", t.id, "error", err)
+func (w *Worker) forget(r *resident) {
+	r.forgetting.Do(func() {
+		r.unwant()
+		if r.awaitArrival(context.Background()) {
+			if err := w.node.Engine.Forget(r.vm); err != nil && !w.node.Engine.IsClosed() {
+				w.options.Log.Warn("the record of a MicroVM that has left could not be removed", "microvm", r.id, "error", err)
 			}
 		}
-		if t.holdsVersion {
-			w.versions.release(t.Version)
+		if r.holdsVersion {
+			w.versions.release(r.Version)
 		}
-		w.noteChange(t) // for those who wait on it
+		w.noteChange(r) // for those who wait on it
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		delete(w.residents, t.id)
-		delete(w.changed, t)
+		delete(w.residents, r.id)
+		delete(w.changed, r)
 	})
 }

@@ -21,16 +21,16 @@ const (
 
 // credentialsOf returns nil for a MicroVM that has no role. The gateways assume roles, so a worker needs no keys for AWS.
 func (w *Worker) credentialsOf(vm *engine.MicroVM) imds.Source {
-	t := w.resident(vm.ID)
-	if t == nil || !t.HasRole {
+	r := w.resident(vm.ID)
+	if r == nil || !r.HasRole {
 		return nil
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.role == nil {
-		t.role = (&roleSession{worker: w, id: vm.ID}).credentials
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.role == nil {
+		r.role = (&roleSession{worker: w, id: vm.ID}).credentials
 	}
-	return t.role
+	return r.role
 }
 
 type roleSession struct {

@@ -23,30 +23,30 @@ func (w *Worker) routes() http.Handler {
 	protocol.Measure.Handle(mux, w.measure)
 	protocol.Prefetch.Handle(mux, w.prefetch)
 	mux.HandleFunc("POST "+protocol.BuildPath, w.serveBuild)
-	mux.HandleFunc(protocol.StreamPath+"{id}", func(rw http.ResponseWriter, r *http.Request) {
+	mux.HandleFunc(protocol.StreamPath+"{id}", func(rw http.ResponseWriter, req *http.Request) {
 		var vm *engine.MicroVM
-		if t := w.resident(r.PathValue("id")); t.awaitArrival(r.Context()) {
-			vm = t.vm
+		if r := w.resident(req.PathValue("id")); r.awaitArrival(req.Context()) {
+			vm = r.vm
 		}
-		stream.Serve(rw, r, vm)
+		stream.Serve(rw, req, vm)
 	})
-	return http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
-		if id := r.Header.Get(ingress.MicroVMHeader); id == "" {
-			mux.ServeHTTP(rw, r)
-		} else if t := w.resident(id); t.awaitArrival(r.Context()) {
-			t.deliverer.ServeHTTP(rw, r)
+	return http.HandlerFunc(func(rw http.ResponseWriter, req *http.Request) {
+		if id := req.Header.Get(ingress.MicroVMHeader); id == "" {
+			mux.ServeHTTP(rw, req)
+		} else if r := w.resident(id); r.awaitArrival(req.Context()) {
+			r.deliverer.ServeHTTP(rw, req)
 		} else {
-			ingress.RefuseMoved(rw, r)
+			ingress.RefuseMoved(rw, req)
 		}
 	})
 }
 
 func (w *Worker) locate(_ context.Context, _ identity.Peer, whose protocol.Whose) (protocol.Answer, error) {
-	t := w.resident(whose.ID)
-	if t == nil {
+	r := w.resident(whose.ID)
+	if r == nil {
 		return protocol.Answer{Absent: true}, nil
 	}
-	return protocol.Answer{Report: w.reportOf(t), Ticket: t.Ticket}, nil
+	return protocol.Answer{Report: w.reportOf(r), Ticket: r.Ticket}, nil
 }
 
 func (w *Worker) measure(context.Context, identity.Peer, protocol.None) (map[string]protocol.Use, error) {

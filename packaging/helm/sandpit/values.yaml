@@ -52,7 +52,7 @@ fleetCA:
 cluster:
   domain: cluster.local
   # The ranges of pods, Services and nodes. Private ranges and 100.64.0.0/10 are closed to guests anyway, so list only others.
-  # A worker refuses to start while its own address or the gateways' is open to guests.
+  # A worker refuses to start while its own address, or that of the API server's Service, is open to guests.
   cidrs: []
 
 # Private ranges that a sandbox's egress.allow may open, and that its FROM may pull from.

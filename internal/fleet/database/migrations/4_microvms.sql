@@ -8,7 +8,7 @@ CREATE TABLE workers (
     id       text PRIMARY KEY,
     profile  bytea NOT NULL,
     pod      bytea NOT NULL,
-    -- joins counts the changes of profile, so that gateways read it only then.
+    -- joins is drawn at random at each join, so that gateways read the profile only then.
     joins    bigint NOT NULL,
     load     bytea NOT NULL,
     heard_at timestamptz NOT NULL,

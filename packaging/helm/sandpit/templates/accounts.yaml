@@ -8,13 +8,15 @@ metadata:
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- range list "worker" "builder" }}
 ---
-# Workers and builders. It has no rights: it only tells gateways which pods may join.
+# It has no rights: it only tells gateways which pods may join, and as what.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "sandpit.metadata" (list . "worker") | nindent 2 }}
+  {{- include "sandpit.metadata" (list $ .) | nindent 2 }}
 automountServiceAccountToken: false
+{{- end }}
 ---
 # A gateway checks the token of a worker that joins.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -58,6 +58,7 @@ spec:
             - --fleet-ca-cert=/etc/sandpit/fleet-ca/tls.crt
             - --fleet-ca-key=/etc/sandpit/fleet-ca/tls.key
             - --worker-account={{ .Release.Namespace }}/{{ $name }}-worker
+            - --builder-account={{ .Release.Namespace }}/{{ $name }}-builder
             - --lost-after={{ int $own.lostAfterSeconds }}s
             - --stop-wait={{ int $own.stopWaitSeconds }}s
             - --log-format={{ .Values.logFormat }}

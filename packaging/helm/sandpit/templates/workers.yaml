@@ -30,7 +30,7 @@ spec:
       {{- end }}
     spec:
       {{- include "sandpit.podSettings" (list $ $own) | nindent 6 }}
-      serviceAccountName: {{ $name }}-worker
+      serviceAccountName: {{ $name }}-{{ $component }}
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: {{ $grace }}
       {{- if eq $component "worker" }}
