@@ -42,7 +42,8 @@ func (c *memoryCache) of(vm *engine.Handle, state engine.State, maxAge time.Dura
 		return 0
 	}
 	if _, replaced := c.readings.Swap(vm.ID, reading{bytes, time.Now()}); !replaced {
-		vm.AfterDone(func() { c.readings.Delete(vm.ID) })
+		id := vm.ID // or the whole handle would be kept until then
+		vm.AfterDone(func() { c.readings.Delete(id) })
 	}
 	return bytes
 }
