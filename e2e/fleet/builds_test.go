@@ -27,7 +27,7 @@ func TestBuildsThatAreCutShort(t *testing.T) {
 	// Its app never becomes ready.
 	begin := func(through *gateway) *harness.Process {
 		deploy := s.beginDeploy(through, "--force")
-		testkit.Eventually(t, "the build has a guest", func() bool { return strings.Contains(deploy.Stderr.String()+deploy.Stdout.String(), "waiting\n") })
+		s.until("the build has a guest", func() bool { return strings.Contains(deploy.Stderr.String()+deploy.Stdout.String(), "waiting\n") })
 		return deploy
 	}
 
@@ -38,11 +38,11 @@ func TestBuildsThatAreCutShort(t *testing.T) {
 	}
 	testkit.Contains(t, deploy.Stderr.String(), "interrupted when its worker was lost")
 	s.start(w.Member)
-	testkit.Eventually(t, "the build's guest is gone", func() bool { return len(w.Guests()) == 0 })
+	s.awaitNoGuests(w)
 
 	deploy = begin(doomed)
 	doomed.Kill()
-	testkit.Eventually(t, "the build's guest is gone", func() bool { return len(w.Guests()) == 0 })
+	s.awaitNoGuests(w)
 	s.eventually("another gateway fails the build", func(ctx context.Context) error {
 		versions := testkit.Must(g.api.ListMicrovmImageVersions(ctx, &sdk.ListMicrovmImageVersionsInput{ImageIdentifier: &image}))(t)
 		var reasons []string

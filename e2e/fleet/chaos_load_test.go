@@ -19,11 +19,9 @@ import (
 )
 
 const (
-	// patience is short, so that many calls are repeated through another gateway while the first still works on them.
-	patience = 2 * time.Second
-	maxOwned = 2
-	// names are few, and shared by all users.
-	names = 4
+	// A user gives up a call within maxPatience, so many are repeated through another gateway while the first still works on them.
+	maxPatience = 6 * time.Second
+	maxOwned    = 2
 )
 
 // user makes one call at a time, on MicroVMs of its own, through any gateway.
@@ -53,7 +51,7 @@ func (u *user) work(ctx context.Context) {
 		}
 		vm := u.owned[u.random.IntN(len(u.owned))]
 		switch n := u.random.IntN(100); {
-		case n < 15 || u.hasFailed:
+		case n < 10 || u.hasFailed && n < 70:
 			u.read(vm)
 		case n < 50 && (!vm.isAsleep || vm.autoResumes):
 			u.write(vm)
@@ -82,7 +80,7 @@ func (u *user) drop(vm *owned) {
 
 // call records one request. Do may fill in what the reply says.
 func (u *user) call(call history.Call, do func(context.Context, *gateway, *history.Call) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), maxPatience-upTo(u.random, maxPatience*9/10))
 	defer cancel()
 	call.Began = time.Now()
 	first := u.random.IntN(len(u.gateways))
@@ -124,7 +122,7 @@ func (u *user) launch(ctx context.Context) {
 	token := cryptorand.Text()
 	launch := wire.Launch{ClientToken: token, Payload: token, Labels: map[string]string{"token": token}}
 	if u.random.IntN(2) == 0 {
-		launch.Name = fmt.Sprint("name", u.random.IntN(names))
+		launch.Name = fmt.Sprint("name", len(u.launches)) // which other users try too
 	}
 	if u.random.IntN(3) == 0 {
 		launch.IdleSeconds = 4 * 3600 // only so that a request resumes it

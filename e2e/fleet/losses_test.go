@@ -48,11 +48,11 @@ func TestLostWorkers(t *testing.T) {
 	// One that is given up runs its guests on in silence, and kills them when it returns.
 	testkit.Must(g.invoke(s.soon(), running, "/beacon", ""))(t)
 	calls := s.witness.calls.Load()
-	testkit.Eventually(t, "the beacon is heard", func() bool { return s.witness.calls.Load() > calls })
+	s.until("the beacon is heard", func() bool { return s.witness.calls.Load() > calls })
 	heal = w.paths().begin(hold)
 	wantLost(running)
 	s.awaitLog(w.Member, "guests can reach nothing", 2)
-	testkit.Eventually(t, "the beacon is silent", func() bool {
+	s.until("the beacon is silent", func() bool {
 		calls = s.witness.calls.Load()
 		time.Sleep(time.Second)
 		return s.witness.calls.Load() == calls
@@ -61,7 +61,7 @@ func TestLostWorkers(t *testing.T) {
 		t.Error("the worker killed its guest before it knew")
 	}
 	heal()
-	testkit.Eventually(t, "the guest is killed", func() bool { return len(w.Guests()) == 0 })
+	s.awaitNoGuests(w)
 	running = g.run(wire.Launch{})
 	if late := s.witness.calls.Load() - calls; late > 0 {
 		t.Errorf("a terminated MicroVM called out %d times", late)

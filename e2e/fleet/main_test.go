@@ -6,6 +6,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -32,7 +33,7 @@ import (
 const (
 	// timeout guards against a hang, and measures nothing.
 	timeout      = 2 * time.Minute
-	pollInterval = 50 * time.Millisecond
+	pollInterval = 100 * time.Millisecond
 	region       = "us-east-1"
 	config       = `service: shop
 provider: { name: aws }
@@ -49,7 +50,7 @@ var image = arn.Image(region, "shop-app-dev")
 
 func TestMain(m *testing.M) {
 	build.Init()
-	_ = flag.Set("test.parallel", "4") // these tests mostly wait, so they need no core each
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait, so they need no core each
 	os.Exit(testkit.Isolate(m))
 }
 
@@ -153,7 +154,22 @@ func (s *site) deploy(flags ...string) {
 
 func (s *site) awaitLog(m *fleet.Member, text string, times int) {
 	s.t.Helper()
-	testkit.Eventually(s.t, fmt.Sprintf("%s says %q", m.Name, text), func() bool { return strings.Count(m.Log(), text) >= times })
+	s.until(fmt.Sprintf("%s says %q", m.Name, text), func() bool { return strings.Count(m.Log(), text) >= times })
+}
+
+func (s *site) awaitNoGuests(w *worker) {
+	s.t.Helper()
+	s.until(w.Name+" has no guest", func() bool { return len(w.Guests()) == 0 })
+}
+
+func (s *site) until(what string, happened func() bool) {
+	s.t.Helper()
+	s.eventually(what, func(context.Context) error {
+		if !happened() {
+			return errors.New("it has not happened")
+		}
+		return nil
+	})
 }
 
 // wantNoneRanTwice checks all that the guests have told.

@@ -96,7 +96,7 @@ func wantMoved(s *site, from, to *worker, vms []*microVM) {
 		_, err := handle.Exec(ctx, client.Command{Args: []string{"/app", "/work/after"}, Stdout: &output})
 		ended <- err
 	}()
-	testkit.Eventually(t, "the command runs", func() bool { return output.String() != "" })
+	s.until("the command runs", func() bool { return output.String() != "" })
 
 	from.Signal(syscall.SIGTERM)
 	for i := 0; !bounded.ClosedWithin(from.Process().Exited(), pollInterval); i++ {
