@@ -105,9 +105,9 @@ func (p processes) reapedTime() (total time.Duration) {
 	for _, dir := range p {
 		text, _ := os.ReadFile(dir + "/stat")
 		if fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:])); len(fields) > systemField {
-			var user, system time.Duration
+			var user, system int64
 			_, _ = fmt.Sscan(fields[userField]+" "+fields[systemField], &user, &system) // the kernel wrote them
-			total += (user + system) * tick
+			total += time.Duration(user+system) * tick
 		}
 	}
 	return total
