@@ -19,8 +19,8 @@ import (
 const (
 	// parallelChunks is for one call, and maxTransfers for all, so that a large image does not hold up a resume.
 	parallelChunks, maxTransfers = 8, 16
-	// A bucket that answers nobody is given up after two stalls.
-	stallTimeout = 5 * time.Second
+	// A bucket that answers nobody is given up after two stalls. A busy one can take over 5 seconds to answer an upload.
+	stallTimeout = 15 * time.Second
 	maxAttempts  = 5
 	firstDelay   = 100 * time.Millisecond
 )
