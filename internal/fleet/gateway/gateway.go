@@ -49,7 +49,7 @@ import (
 
 const (
 	// bucketFresh is how long a check of the bucket holds.
-	bucketFresh, bucketTimeout = time.Second, 5 * time.Second
+	bucketFresh, bucketTimeout = time.Second, 15 * time.Second
 	// startChecks lets a new bucket fail its first writes.
 	startChecks = 3
 	// censusFresh is how long a count of all MicroVMs holds, since it reads every live row.
