@@ -83,4 +83,6 @@ func (s Status) EndCause(before StoredProgress) Cause {
 }
 
 // EndReason is that of a MicroVM which is Terminating or Terminated.
-func (r Record) EndReason() string { return cmp.Or(r.Status.Reason, r.Progress.EndReason, reasonSuccess) }
+func (r Record) EndReason() string {
+	return cmp.Or(r.Status.Reason, r.Progress.EndReason, reasonSuccess)
+}
