@@ -128,9 +128,11 @@ soak: build
 	SANDPIT_SOAK_SEEDS=1000 go test -count=1 -timeout 3h -run TestRandom ./internal/serve/integration
 	SANDPIT_SOAK_FAMILIES=40 go test -count=1 -timeout 3h -run TestGenerations ./internal/runtime/gvisor
 
+RACE_PACKAGES = ./internal/... ./client
+
 # The race detector needs a C compiler.
 race:
-	CGO_ENABLED=1 go test -race -vet=off -count=1 -p 2 -timeout 15m $(RACE_FLAGS) ./internal/... ./client
+	CGO_ENABLED=1 go test -race -vet=off -count=1 -p 2 -timeout 15m $(RACE_FLAGS) $(RACE_PACKAGES)
 
 lint:
 	@unformatted=$$($(call go-env,GOROOT)/bin/gofmt -l *.go */); test -z "$$unformatted" || { echo "Run gofmt -w on:" $$unformatted; exit 1; }
