@@ -166,7 +166,7 @@ func (e *endpoint) serve(w http.ResponseWriter, r *http.Request, requestID strin
 }
 
 // passOn sends a request one hop nearer to the app, and its reply back.
-func (e *endpoint) passOn(w http.ResponseWriter, r *http.Request, requestID string, access access, send roundTripper, fail func(http.ResponseWriter, *http.Request, error)) {
+func (e *endpoint) passOn(w http.ResponseWriter, r *http.Request, requestID string, access access, send passthrough.Transport, fail func(http.ResponseWriter, *http.Request, error)) {
 	proxy := &httputil.ReverseProxy{
 		Rewrite:       func(pr *httputil.ProxyRequest) { rewrite(pr, access, requestID) },
 		Transport:     send,
@@ -211,10 +211,6 @@ func admit(ctx context.Context, vm *engine.MicroVM) (delivered func(), err error
 		}
 	}
 }
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 func wantsHTTP2(r *http.Request) bool {
 	// gRPC-Web, which a browser sends, is made for HTTP/1.1.

@@ -22,11 +22,17 @@ func (r *recent[Key, Value]) get(key Key) (value Value, found bool) {
 
 // add returns the value that the key already has, if it has one.
 func (r *recent[Key, Value]) add(key Key, value Value) Value {
+	return r.getOrMake(key, func() Value { return value })
+}
+
+// getOrMake is add for a value that is made only if it is needed. Create must be quick, since the cache is locked.
+func (r *recent[Key, Value]) getOrMake(key Key, create func() Value) Value {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if earlier, found := r.getLocked(key); found {
 		return earlier
 	}
+	value := create()
 	r.putLocked(key, value)
 	return value
 }

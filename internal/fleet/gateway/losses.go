@@ -30,7 +30,7 @@ func (g *Gateway) judgeWorkers(ctx context.Context) error {
 			work.Go(func() error { return g.clearLost(ctx, w) })
 		} else if w.Silent > silentAfter {
 			// Silence counts only for as long as this gateway could have stored a heartbeat.
-			work.Go(func() error { return g.judge(ctx, m, min(w.Silent, view.readAt.Sub(view.steadySince))) })
+			work.Go(func() error { return g.judge(ctx, m, min(w.Silent, view.steadyFor())) })
 		} else if g.options.Cluster != nil && time.Since(m.podCheckedAt) > podCheckFactor*g.options.LostAfter {
 			m.podCheckedAt = time.Now()
 			work.Go(func() error { return g.checkPod(ctx, w) })

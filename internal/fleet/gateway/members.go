@@ -44,6 +44,9 @@ type view struct {
 	rankings, able sync.Map
 }
 
+// steadyFor is how long this gateway could have stored heartbeats without a gap.
+func (v *view) steadyFor() time.Duration { return v.readAt.Sub(v.steadySince) }
+
 // member is one worker.
 type member struct {
 	id string

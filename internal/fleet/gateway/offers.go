@@ -125,7 +125,7 @@ func (p *placing) assign(ctx context.Context, worker string) (assigned bool, err
 func (v *view) explainNoWorker(version *engine.Image) error {
 	runners, lacking := 0, 0
 	for _, m := range v.byID {
-		if w := m.info(); !w.Lost && !w.Load.Draining && w.Profile.Role != protocol.BuildOnly {
+		if w := m.info(); takesMicroVMs(w) {
 			runners++
 			if !hasAll(w.Profile.CPUFeatures, version.Bundle.CPUFeatures) {
 				lacking++

@@ -94,10 +94,9 @@ func (g *Gateway) Pin(key func(*http.Request) string, next http.Handler) http.Ha
 
 // passOn reports false if the peer could not be reached, and the request is untouched.
 func (p *peers) passOn(w http.ResponseWriter, r *http.Request, peer rows.Gateway) (answered bool) {
-	client, found := p.clients.get(peer.Address)
-	if !found {
-		client = p.clients.add(peer.Address, protocol.NewClient(p.ctx, p.credentials, func() string { return peer.Address }, false))
-	}
+	client := p.clients.getOrMake(peer.Address, func() *http.Client {
+		return protocol.NewClient(p.ctx, p.credentials, func() string { return peer.Address }, false)
+	})
 	answered = true
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(pr *httputil.ProxyRequest) {
@@ -109,7 +108,7 @@ func (p *peers) passOn(w http.ResponseWriter, r *http.Request, peer rows.Gateway
 				pr.Out.Body = io.NopCloser(r.Body)
 			}
 		},
-		Transport:     roundTripper(func(out *http.Request) (*http.Response, error) { return protocol.Send(client, out) }),
+		Transport:     passthrough.Transport(func(out *http.Request) (*http.Response, error) { return protocol.Send(client, out) }),
 		FlushInterval: -1,
 		ErrorLog:      slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
@@ -121,10 +120,6 @@ func (p *peers) passOn(w http.ResponseWriter, r *http.Request, peer rows.Gateway
 	proxy.ServeHTTP(w, r)
 	return answered
 }
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 // servePinned serves a request that another gateway has passed on. It is authenticated here, as any other is.
 func servePinned(w http.ResponseWriter, r *http.Request, front http.Handler) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandpit/sandpit/internal/engine"
 	"github.com/sandpit/sandpit/internal/fleet/protocol"
+	"github.com/sandpit/sandpit/internal/fleet/rows"
 )
 
 // Placement needs no agreement between gateways. Each ranks the workers by a hash of the version and the worker's id,
@@ -71,6 +72,10 @@ func byScore[T any](key string, all []T, idOf func(T) string) []T {
 	return sorted
 }
 
+func takesMicroVMs(w *rows.Worker) bool {
+	return !w.Lost && !w.Load.Draining && w.Profile.Role != protocol.BuildOnly
+}
+
 // hasAll takes a processor's features, which are its architecture and then the rest in order, and those of a snapshot.
 func hasAll(has, needs []string) bool {
 	for _, feature := range has {
@@ -100,7 +105,7 @@ func (v *view) ableToRun(features []string) ranking {
 	var able []*member
 	total := 0
 	for _, m := range v.byID {
-		if w := m.info(); !w.Lost && !w.Load.Draining && w.Profile.Role != protocol.BuildOnly && hasAll(w.Profile.CPUFeatures, features) {
+		if w := m.info(); takesMicroVMs(w) && hasAll(w.Profile.CPUFeatures, features) {
 			able, total = append(able, m), total+w.Load.MicroVMs
 		}
 	}

@@ -120,5 +120,5 @@ func (g *Gateway) forgetEnded(ctx context.Context) (err error) {
 
 func (g *Gateway) takeOver(ctx context.Context) error {
 	view := g.members.view.Load()
-	return g.Catalog.TakeOver(ctx, func(keeper string) bool { return g.peers.mayBeAlive(ctx, keeper, view.readAt.Sub(view.steadySince)) })
+	return g.Catalog.TakeOver(ctx, func(keeper string) bool { return g.peers.mayBeAlive(ctx, keeper, view.steadyFor()) })
 }

@@ -61,10 +61,7 @@ func (vm *microVM) Send(r *http.Request, http2 bool) (response *http.Response, e
 }
 
 func (m *member) http2For(microVM string) *http.Client {
-	if client, found := m.byMicroVM.get(microVM); found {
-		return client
-	}
-	return m.byMicroVM.add(microVM, m.newHTTP2())
+	return m.byMicroVM.getOrMake(microVM, m.newHTTP2)
 }
 
 func (vm *microVM) Connect(ctx context.Context, port uint16) (relay.Conn, error) {

@@ -34,3 +34,8 @@ func Abandon(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
 	}
 }
+
+// Transport lets a function make a proxy's next hop.
+type Transport func(*http.Request) (*http.Response, error)
+
+func (f Transport) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
